@@ -1,0 +1,1 @@
+"""One file for each experiment. `get_config(preset)` gives its config."""

@@ -1,0 +1,72 @@
+"""ICL against M²-ICL on unseen linear-regression domains: Wu et al. 2025, Figure 7."""
+
+from ml_collections import ConfigDict
+
+from icljax import choose_preset, node
+from icljax.evaluation import Adaptation
+from icljax.experiments import M2ICL
+from icljax.learners import InContext
+from icljax.tasks import LinearDomains
+from icljax.training import MetaMAML, Train
+
+
+def get_config(preset: str = "small") -> ConfigDict:
+    """`smoke` proves the path, `small` suits two CPU cores, and `paper` needs an accelerator."""
+    fields = choose_preset(preset, smoke=_smoke, small=_small, paper=_paper)()
+    return node(M2ICL, task=node(LinearDomains), **fields)
+
+
+def _smoke() -> dict[str, object]:
+    return {
+        "model": node(InContext, width=16, heads=2, layers=1),
+        "pretrain": node(Train, steps=40, batch_size=16, optimizer="adam"),
+        "maml": node(MetaMAML, inner_steps=1, support_tasks=8, query_tasks=8),
+        "train": node(Train, steps=10, batch_size=2, optimizer="adam"),
+        "adaptation": node(
+            Adaptation, optimizers=("sgd",), sgd_rates=(0.01, 0.1), steps=(1, 2), batch_size=16
+        ),
+        "validation_domains": 2,
+        "prompts": 16,
+    }
+
+
+def _small() -> dict[str, object]:
+    return {
+        "model": node(InContext, width=32, heads=2, layers=3),
+        "pretrain": node(Train, steps=2000, learning_rate=0.01),
+        "maml": node(
+            MetaMAML,
+            inner_steps=2,
+            inner_rate=0.1,
+            inner_clip=1.0,
+            support_tasks=32,
+            query_tasks=32,
+        ),
+        "train": node(Train, steps=700, batch_size=2, learning_rate=0.01, checkpoint_every=250),
+        "adaptation": node(Adaptation, steps=(4, 8, 16, 32, 64, 128), batch_size=32),
+        "validation_domains": 4,
+        "prompts": 128,
+    }
+
+
+def _paper() -> dict[str, object]:
+    adam = {"optimizer": "adam", "learning_rate": 1e-4, "schedule": "constant", "clip": 0.0}
+    return {
+        "model": node(
+            InContext, width=256, heads=8, layers=12, encoding="interleaved", initializer="gpt2"
+        ),
+        "warm_start": False,
+        "pretrain": node(Train, checkpoint_every=10_000, log_every=500, **adam),
+        "maml": node(MetaMAML, inner_steps=5, inner_rate=0.01, support_tasks=64, query_tasks=64),
+        "train": node(Train, steps=100_000, batch_size=1, **adam),
+        "adaptation": node(
+            Adaptation,
+            sgd_rates=(0.001, 0.003, 0.01, 0.03),
+            adam_rates=(1e-5, 3e-5, 1e-4, 3e-4),
+            steps=(1, 2, 5, 10, 20, 50, 100, 200, 500),
+            clip=0.0,
+        ),
+        "validation_domains": 16,
+        "test_domains": 64,
+        "prompts": 1024,
+    }

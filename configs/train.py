@@ -1,0 +1,54 @@
+"""Any learner on any task. By default, a transformer on linear regression: Garg et al. 2022."""
+
+from ml_collections import ConfigDict
+
+from icljax import choose_preset, node
+from icljax.experiments import Training
+from icljax.learners import InContext
+from icljax.tasks import Linear
+from icljax.training import Train
+
+
+def get_config(preset: str = "small") -> ConfigDict:
+    """`smoke` proves the path, `small` suits two CPU cores, and `paper` needs an accelerator."""
+    config = node(Training, **choose_preset(preset, smoke=_smoke, small=_small, paper=_paper)())
+    # Follows an override of task.dim, unless it is overridden too.
+    config.task.points = 2 * config.task.get_ref("dim") + 1
+    return config
+
+
+def _smoke() -> dict[str, object]:
+    return {
+        "task": node(Linear, dim=5),
+        "model": node(InContext, width=16, heads=2, layers=1),
+        "train": node(Train, steps=100, batch_size=16, log_every=10),
+        "test_prompts": 256,
+    }
+
+
+def _small() -> dict[str, object]:
+    return {
+        "task": node(Linear, dim=5),
+        "model": node(InContext, width=64, heads=4, layers=3),
+        "train": node(Train, steps=4000, learning_rate=0.005),
+    }
+
+
+def _paper() -> dict[str, object]:
+    return {
+        "task": node(Linear, dim=20),
+        "model": node(
+            InContext, width=256, heads=8, layers=12, encoding="interleaved", initializer="gpt2"
+        ),
+        "train": node(
+            Train,
+            steps=500_000,
+            optimizer="adam",
+            learning_rate=1e-4,
+            schedule="constant",
+            clip=0.0,
+            log_every=100,
+            checkpoint_every=5000,
+        ),
+        "test_prompts": 10_000,
+    }

@@ -1,0 +1,34 @@
+"""Prompts, tasks, learners, and the config nodes and registry that name them."""
+
+from icljax.core.conformance import ConformanceError, check
+from icljax.core.errors import FieldError, IcljaxError, InputError
+from icljax.core.keys import numbered, stream
+from icljax.core.learner import Learner
+from icljax.core.limits import Range
+from icljax.core.nodes import Node, build, choose_preset, node, to_plain
+from icljax.core.prompt import Prompt
+from icljax.core.registry import kind_of, register, registered
+from icljax.core.task import Sample, Task
+
+__all__ = [
+    "ConformanceError",
+    "FieldError",
+    "IcljaxError",
+    "InputError",
+    "Learner",
+    "Node",
+    "Prompt",
+    "Range",
+    "Sample",
+    "Task",
+    "build",
+    "check",
+    "choose_preset",
+    "kind_of",
+    "node",
+    "numbered",
+    "register",
+    "registered",
+    "stream",
+    "to_plain",
+]

@@ -1,0 +1,30 @@
+"""Bounds on config fields, attached to their types."""
+
+import dataclasses
+import math
+from typing import Annotated
+
+
+@dataclasses.dataclass(frozen=True)
+class Range:
+    """Bounds for `Annotated[int, Range(...)]`. Both count, unless `strict` excludes `low`."""
+
+    low: float
+    high: float = math.inf
+    strict: bool = False
+
+    def __contains__(self, value: float) -> bool:
+        return self.low <= value <= self.high and not (self.strict and value == self.low)
+
+    def __str__(self) -> str:
+        low = f"{'above' if self.strict else 'at least'} {self.low:,}"
+        return low if self.high == math.inf else f"{low} and at most {self.high:,}"
+
+
+Size = Annotated[int, Range(1, 2**20)]
+SampleSize = Annotated[int, Range(2, 2**20)]  # An interval needs two values.
+Steps = Annotated[int, Range(1, 10**9)]
+StepsOrZero = Annotated[int, Range(0, 10**9)]
+Positive = Annotated[float, Range(0, strict=True)]
+NonNegative = Annotated[float, Range(0)]
+Fraction = Annotated[float, Range(0, 1)]

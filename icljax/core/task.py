@@ -1,0 +1,125 @@
+"""A distribution over prompts, as pure functions."""
+
+import abc
+from typing import Annotated, ClassVar, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float
+
+from icljax.core.limits import NonNegative, Range
+from icljax.core.nodes import Node
+from icljax.core.prompt import Prompt
+from icljax.core.shapes import Answers, Domain, Function, Index, Inputs, Key, Outputs
+
+
+class Sample(NamedTuple):
+    """A prompt, with what a learner must not see: its noiseless targets and their source."""
+
+    prompt: Prompt
+    truth: Outputs
+    function: Function
+
+
+class Task(Node, abc.ABC):
+    """Draws a domain, then a function from the domain, then inputs, then labels.
+
+    A subclass defines `sample_function` and `truth`. The rest defaults to scalar regression on
+    Gaussian inputs with one domain. Every method handles one prompt; batch with `jax.vmap`.
+
+    Attributes:
+      dim: Input dimension D.
+      points: Rows N of a prompt, so the longest context has `points - 1` examples.
+      noise: Standard deviation of the label noise.
+    """
+
+    family: ClassVar[str] = "task"
+
+    dim: Annotated[int, Range(1, 4096)] = 5
+    points: Annotated[int, Range(2, 16384)] = 11
+    noise: NonNegative = 0.0
+
+    @property
+    def outputs(self) -> int:
+        """Output dimension E."""
+        return 1
+
+    @property
+    def label_shape(self) -> tuple[int, ...]:
+        """The shape of one of a user's plain labels."""
+        return () if self.outputs == 1 else (self.outputs,)
+
+    @property
+    def metric_name(self) -> str:
+        """What results call `metric`."""
+        return "squared_error"
+
+    @property
+    def lower_is_better(self) -> bool:
+        """The direction of `metric`."""
+        return True
+
+    @property
+    def references(self) -> tuple[str, ...]:
+        """Kinds of the untrained learners that belong on this task's plots."""
+        return ("least_squares",)
+
+    def sample_domain(self, key: Key) -> Domain:
+        """What a group of functions has in common; `None` if the task has one domain."""
+        return None
+
+    @abc.abstractmethod
+    def sample_function(self, key: Key, domain: Domain, active: Float[Array, "D"]) -> Function:
+        """The latent function. `active` is 1 on the input coordinates in use and 0 elsewhere."""
+
+    def sample_inputs(self, key: Key, function: Function) -> Inputs:
+        """The inputs, which may depend on the function, as a trajectory does."""
+        return jax.random.normal(key, (self.points, self.dim))
+
+    @abc.abstractmethod
+    def truth(self, function: Function, x: Inputs) -> Outputs:
+        """The noiseless targets at any number of inputs."""
+
+    def observe(self, key: Key, truth: Outputs) -> Outputs:
+        """The labels that a learner sees."""
+        return truth + self.noise * jax.random.normal(key, truth.shape) if self.noise else truth
+
+    def loss(self, prediction: Outputs, y: Outputs) -> Float[Array, "N"]:
+        """The training loss of each row, against the observed labels."""
+        return jnp.mean((prediction - y) ** 2, axis=-1)
+
+    def metric(self, prediction: Outputs, truth: Outputs) -> Float[Array, "N"]:
+        """The score of each row, against the noiseless targets."""
+        return jnp.mean((prediction - truth) ** 2, axis=-1)
+
+    def encode(self, labels: Float[np.ndarray, "N ..."]) -> Float[np.ndarray, "N E"]:
+        """A user's plain labels, as a prompt holds them."""
+        return labels.reshape(len(labels), self.outputs)
+
+    def decode(self, answers: Answers) -> Float[Array, "Q ..."]:
+        """A learner's output, as a user expects it."""
+        return answers.reshape(len(answers), *self.label_shape)
+
+    def sample(
+        self,
+        key: Key,
+        domain: Domain = None,
+        *,
+        n: Index | None = None,
+        dims: Index | None = None,
+    ) -> Sample:
+        """One prompt, from `domain` or else from a fresh one.
+
+        `n` rows count and the first `dims` coordinates are in use; both default to all. They may
+        be traced, so changing them does not compile again.
+        """
+        domain_key, function_key, input_key, noise_key = jax.random.split(key, 4)
+        if domain is None:
+            domain = self.sample_domain(domain_key)
+        active = (jnp.arange(self.dim) < (self.dim if dims is None else dims)).astype(float)
+        function = self.sample_function(function_key, domain, active)
+        x = self.sample_inputs(input_key, function) * active
+        truth = self.truth(function, x)
+        count = jnp.asarray(self.points if n is None else n, jnp.int32)
+        return Sample(Prompt(x, self.observe(noise_key, truth), count), truth, function)

@@ -1,0 +1,63 @@
+"""One question: which models it needs, and what it finds from them."""
+
+import abc
+from collections.abc import Mapping, Sequence
+from typing import Annotated, ClassVar
+
+from icljax.core import Node, Range
+from icljax.reporting import Findings, Table
+from icljax.runs import ModelSpec, Trained
+
+Models = Mapping[str, Sequence[Trained]]
+
+
+class Experiment(Node, abc.ABC):
+    """A config's top node.
+
+    Attributes:
+      seeds: How many independent runs to make, with seeds 0, 1, and so on.
+    """
+
+    family: ClassVar[str] = "experiment"
+
+    seeds: Annotated[int, Range(1, 1000)] = 1
+
+    @abc.abstractmethod
+    def models(self) -> dict[str, ModelSpec]:
+        """The models to train for each seed, by label, each after the one that it starts from."""
+
+    def check_memory(self) -> None:
+        """Raises `InputError` if the evaluation cannot fit. It runs before any training."""
+
+    @abc.abstractmethod
+    def findings(self, models: Models) -> Findings:
+        """Evaluates `models[label][seed]`."""
+
+
+def models_table(models: Models) -> Table:
+    """What each model cost, and where it is."""
+    rows = [
+        {
+            "model": label,
+            "seed": seed,
+            "weights": model.spec.parameters,
+            "steps": model.step,
+            "passes": model.passes,
+            "seconds": round(model.seconds),
+            "folder": f"models/{model.spec.name}/{model.folder.name}",
+        }
+        for label, by_seed in models.items()
+        for seed, model in enumerate(by_seed)
+    ]
+    caption = (
+        "Passes count forward-and-backward passes over one prompt. Steps, passes and seconds leave "
+        "out any model that this one started from. Seconds include compilation."
+    )
+    return Table(rows, caption)
+
+
+def interval_note(seeds: int, count: int, unit: str) -> str:
+    """Says what the intervals are over."""
+    if seeds > 1:
+        return f"95% t intervals over {seeds} seeds, each with its own {count:,} test {unit}."
+    return f"95% t intervals over {count:,} test {unit}, for one training seed."

@@ -1,0 +1,76 @@
+"""Running an experiment: check, train, evaluate, report."""
+
+import os
+import re
+from pathlib import Path
+
+from ml_collections import ConfigDict
+
+from icljax.core import build, kind_of, to_plain
+from icljax.experiments.experiment import Experiment
+from icljax.reporting import render, text
+from icljax.reporting.findings import save
+from icljax.runs import ModelSpec, Store
+from icljax.runs.files import digest, write_json
+from icljax.runs.memory import check_memory, training_bytes
+from icljax.runs.store import locked
+
+
+def launch(
+    config: ConfigDict | Experiment, workdir: str | os.PathLike[str] = "runs", dry_run: bool = False
+) -> Path:
+    """Runs an experiment, prints its summary and verdicts, and gives the folder of its results.
+
+    Every check comes before any training. `dry_run` stops after them, lists the models, and
+    writes nothing.
+    """
+    experiment = config if isinstance(config, Experiment) else build(Experiment, config)
+    store, specs = Store(workdir), experiment.models()
+    for spec in specs.values():
+        check_memory(spec)
+    experiment.check_memory()
+    name = re.sub(r"\W", "", kind_of(type(experiment)).rpartition(":")[2])
+    identity = [to_plain(experiment, defaults=False), [spec.name for spec in specs.values()]]
+    folder = store.workdir / f"{name}-{digest(identity)}"
+    if dry_run:
+        print(_plan(store, specs, experiment.seeds), f"Results would go to {folder}", sep="\n\n")
+        return folder
+
+    store.require_writable()
+    seeds = range(experiment.seeds)
+    models = {
+        label: [store.get(spec, seed, label=f"{label}, seed {seed}") for seed in seeds]
+        for label, spec in specs.items()
+    }
+    findings = experiment.findings(models)
+    with locked(folder):
+        write_json(folder / "config.json", to_plain(experiment))
+        save(findings, folder)
+        page = render(folder)
+    summary = findings.tables["summary"]
+    verdicts = text.verdicts([claim.record() for claim in findings.claims])
+    print(f"\n{summary.caption}", text.table(summary.rows), verdicts, f"Report: {page}", sep="\n\n")
+    return folder
+
+
+def _plan(store: Store, specs: dict[str, ModelSpec], seeds: int) -> str:
+    def status(spec: ModelSpec, seed: int) -> str:
+        progress = store.progress(spec, seed)
+        if progress.finished:
+            return "stored"
+        return f"to resume from step {progress.step:,}" if progress.step else "to train"
+
+    rows = [
+        {
+            "model": label,
+            "seed": seed,
+            "parameters": spec.parameters,
+            "steps": spec.train.steps,
+            "least_memory": f"{training_bytes(spec) / 1e6:,.0f} MB",
+            "status": status(spec, seed),
+            "folder": store.folder(spec, seed),
+        }
+        for label, spec in specs.items()
+        for seed in range(seeds)
+    ]
+    return text.table(rows) if rows else "There is nothing to train."

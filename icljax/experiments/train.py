@@ -1,0 +1,149 @@
+"""Trains any learner on any task, and scores it beside the task's reference learners."""
+
+import functools
+
+import jax
+import numpy as np
+from jaxtyping import Float
+
+from icljax.core import FieldError, Learner, Task, build, kind_of, register, stream
+from icljax.core.limits import SampleSize
+from icljax.evaluation import Claim, curves, estimate
+from icljax.evaluation.curves import prompts_at_once, score
+from icljax.experiments.experiment import Experiment, Models, interval_note, models_table
+from icljax.learners import Adapter, Full
+from icljax.reporting import Findings, Line, Plot, Table
+from icljax.reporting.findings import curve_rows, interval_columns
+from icljax.runs import ModelSpec
+from icljax.runs.memory import largest_array, require
+from icljax.runs.scalars import read_scalars
+from icljax.runs.spec import weight_shapes
+from icljax.training import Objective, Plain, Train
+
+_REFERENCE_STYLES = ("--", "-", ":", "-.")
+
+
+@register("train")
+class Training(Experiment):
+    """One learner on one task. A learner with nothing to train is only scored.
+
+    Attributes:
+      test_prompts: Fresh prompts to score, for each seed.
+    """
+
+    task: Task
+    model: Learner
+    adapter: Adapter = Full()
+    objective: Objective = Plain()
+    train: Train = Train()
+    test_prompts: SampleSize = 2048
+
+    def check(self) -> None:
+        if not self.model.trainable and (self.adapter, self.objective) != (Full(), Plain()):
+            raise FieldError(
+                "model.kind",
+                f"{self._name!r} has nothing to train or adapt. Keep the 'plain' objective and the "
+                "'full' adapter, or use a learner such as 'icl'.",
+            )
+
+    @property
+    def _name(self) -> str:
+        return kind_of(type(self.model))
+
+    @functools.cached_property
+    def _learners(self) -> dict[str, Learner]:
+        others = [kind for kind in self.task.references if kind != self._name]
+        references = {kind: build(Learner, kind, task=self.task) for kind in others}
+        return {self._name: self.model, **references}
+
+    def models(self) -> dict[str, ModelSpec]:
+        if not self.model.trainable:
+            return {}
+        spec = ModelSpec(
+            task=self.task,
+            model=self.model,
+            adapter=self.adapter,
+            objective=self.objective,
+            train=self.train,
+        )
+        return {self._name: spec}
+
+    def check_memory(self) -> None:
+        task = self.task
+        kept = 4 * self.seeds * self.test_prompts * task.points * len(self._learners)
+        require(kept, "keeping the scores", "test_prompts, task.points or seeds")
+        for name, learner in self._learners.items():
+            one = largest_array(
+                lambda params, key, learner=learner: score(learner, params, task, key),
+                weight_shapes(learner),
+                jax.random.key(0),
+            )
+            weights = largest_array(learner.init, jax.random.key(0))
+            at_once = 1 if one <= weights else prompts_at_once(task, self.test_prompts)
+            require(one * at_once, f"scoring {name}", "task.points or task.dim")
+
+    def _scores(self, name: str, models: Models) -> Float[np.ndarray, "seeds prompts N"]:
+        learner, by_seed = self._learners[name], []
+        for seed in range(self.seeds):
+            if name in models:
+                learner, params = models[name][seed].learner, models[name][seed].params
+            else:
+                params = learner.init(stream(seed, "init"))
+            by_seed.append(curves(learner, params, stream(seed, "test"), self.test_prompts))
+        return np.stack(by_seed)
+
+    def findings(self, models: Models) -> Findings:
+        task, name = self.task, self._name
+        condition, metric, last = kind_of(type(task)), task.metric_name, task.points - 1
+        scores = {learner: self._scores(learner, models) for learner in self._learners}
+        results = [
+            row
+            for learner, values in scores.items()
+            for row in curve_rows(learner, condition, metric, values, "prompts")
+        ]
+        summary = [
+            {"learner": learner, "n": n, "metric": metric}
+            | interval_columns(estimate(values[..., n], "prompts"))
+            for learner, values in scores.items()
+            for n in sorted({0, last // 2, last})
+        ]
+        gain = (scores[name][..., 0] - scores[name][..., last]) * (
+            1 if task.lower_is_better else -1
+        )
+        claim = Claim(
+            "learns_in_context",
+            f"{name} does better with {last} examples than with none.",
+            estimate(gain, "prompts"),
+        )
+
+        note = interval_note(self.seeds, self.test_prompts, "prompts")
+        lines = [Line(name, name, 0)] + [
+            Line(other, other.replace("_", " "), style=_REFERENCE_STYLES[i % 4])
+            for i, other in enumerate(list(scores)[1:])
+        ]
+        y_label = metric.replace("_", " ").capitalize()
+        caption = f"{y_label} by context length. Bands are {note}"
+        plots = [Plot("curves", caption, lines, y_label, log_y=task.lower_is_better)]
+        tables = {"results": Table(results), "summary": Table(summary, note)}
+        if models:
+            tables |= {"training": _losses(models), "models": models_table(models)}
+            seeds = [Line(f"seed {seed}", f"seed {seed}", seed) for seed in range(self.seeds)]
+            caption = "Training loss, averaged over the steps since the point before."
+            plots.append(Plot("loss", caption, seeds[:6], "Loss", "training", "step", "Step"))
+        method = [
+            "Every learner is scored on the same fresh prompts, against the noiseless targets.",
+            "The row for n is the prediction from the first n examples of a prompt.",
+        ]
+        return Findings(f"{name} on {condition}", method, [claim], tables, plots)
+
+
+def _losses(models: Models) -> Table:
+    return Table(
+        [
+            {"learner": f"seed {seed}", "condition": label, "step": record["step"]}
+            | {"mean": record["loss"]}
+            for label, by_seed in models.items()
+            for seed, model in enumerate(by_seed)
+            for record in read_scalars(model.folder)
+        ]
+    )

@@ -1,0 +1,84 @@
+"""Runs an icljax experiment.
+
+  python -m icljax.main --config=configs/NAME.py[:smoke|small|paper] [--workdir=runs]
+                        [--config.a.b=value ...] [--dry_run]
+
+NAME is m2icl or train. --config.a.b=value overrides a field of the config.
+"""
+
+import logging
+import signal
+import sys
+
+import jax
+from absl import app, flags
+
+from icljax.core import IcljaxError, InputError
+from icljax.core.errors import unknown
+from icljax.experiments import launch, read_config
+from icljax.runs.signals import Interrupted
+from icljax.training import use_cpu_cores
+
+_CONFIG = flags.DEFINE_string("config", None, "A config file, and optionally :PRESET.")
+_WORKDIR = flags.DEFINE_string("workdir", "runs", "Where models and results are stored.")
+_DRY_RUN = flags.DEFINE_bool("dry_run", False, "List the models to train, and stop.")
+
+
+def _overrides(arguments: list[str]) -> dict[str, str]:
+    """`--config.a.b=v` or `--config.a.b v`, by path. Alone, the flag means True."""
+    pairs: list[list[str]] = []
+    for argument in arguments:
+        if argument.startswith("--config."):
+            pairs.append(argument.removeprefix("--config.").split("=", 1))
+        elif pairs and len(pairs[-1]) == 1 and not argument.startswith("--"):
+            pairs[-1].append(argument)
+        else:
+            known = ("--config", "--config.FIELD", "--workdir", "--dry_run")
+            raise InputError(unknown("flag", argument.partition("=")[0], known))
+    return {path: values[0] if values else "True" for path, *values in pairs}
+
+
+def _parse(argv: list[str]) -> list[str]:
+    try:
+        return flags.FLAGS(argv, known_only=True)
+    except flags.Error as error:
+        raise InputError(f"{error}. See --help.") from None
+
+
+def _run(argv: list[str]) -> None:
+    logging.getLogger("absl").setLevel(logging.ERROR)
+    logging.getLogger().setLevel(logging.WARNING)
+    log = logging.getLogger("icljax")
+    log.setLevel(logging.INFO)
+    log.addHandler(logging.StreamHandler())
+    log.propagate = False
+
+    overrides = _overrides(argv[1:])
+    if not _CONFIG.value:
+        raise InputError("--config is missing. Try --config=configs/m2icl.py")
+    use_cpu_cores()
+    launch(read_config(_CONFIG.value, overrides), _WORKDIR.value, _DRY_RUN.value)
+
+
+def _fail(message: object, status: int) -> None:
+    print(" ".join(str(message).splitlines()), file=sys.stderr)
+    sys.exit(status)
+
+
+def main() -> None:
+    """Exits with 2 for bad input, 1 for a failed run, and 128 plus the number of a signal."""
+    try:
+        app.run(_run, flags_parser=_parse)
+    except (IcljaxError, OSError) as error:
+        _fail(f"error: {error}", 2 if isinstance(error, InputError) else 1)
+    except (MemoryError, jax.errors.JaxRuntimeError) as error:
+        if not isinstance(error, MemoryError) and "out of memory" not in str(error).lower():
+            raise
+        _fail("error: out of memory. Lower train.microbatch, or the model's or task's size.", 1)
+    except KeyboardInterrupt as stop:
+        number = stop.number if isinstance(stop, Interrupted) else signal.SIGINT
+        _fail(f"Stopped. {stop} Run the same command to resume.".replace("  ", " "), 128 + number)
+
+
+if __name__ == "__main__":
+    main()

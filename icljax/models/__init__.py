@@ -1,0 +1,7 @@
+"""Flax sequence models."""
+
+from icljax.models.attention import Attention
+from icljax.models.backbone import Backbone
+from icljax.models.mixer import Architecture, Mixer, MixerLayer
+
+__all__ = ["Architecture", "Attention", "Backbone", "Mixer", "MixerLayer"]

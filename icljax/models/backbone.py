@@ -1,0 +1,52 @@
+"""The one sequence model: pre-norm residual blocks around pluggable mixers."""
+
+import flax.linen as nn
+from jaxtyping import Array, Float
+
+from icljax.core.shapes import Hidden
+from icljax.models.mixer import Architecture, Mixer, MixerLayer
+
+
+def _norm(name: str) -> nn.LayerNorm:
+    return nn.LayerNorm(epsilon=1e-5, name=name)
+
+
+class Block(nn.Module):
+    """A mixer, then a feed-forward network, each added to the residual stream."""
+
+    mixer: Mixer
+    architecture: Architecture
+
+    @nn.compact
+    def __call__(self, x: Hidden) -> Hidden:
+        arch = self.architecture
+        x = x + MixerLayer(self.mixer, arch, name="mixer")(_norm("mixer_norm")(x))
+        hidden = nn.gelu(arch.dense(4 * arch.width, "expand")(_norm("mlp_norm")(x)))
+        return x + arch.dense(arch.width, "contract", residual=True)(hidden)
+
+
+class Backbone(nn.Module):
+    """Maps tokens to one output each. With `Attention` in every block, this is GPT-2.
+
+    Attributes:
+      mixers: Cycled over the layers, so two mixers make a hybrid.
+      learned_positions: Whether to add a learned vector for each position.
+    """
+
+    mixers: tuple[Mixer, ...]
+    architecture: Architecture
+    outputs: int
+    learned_positions: bool = True
+
+    @nn.compact
+    def __call__(self, tokens: Float[Array, "T features"]) -> Float[Array, "T E"]:
+        arch = self.architecture
+        # PyTorch's default, which Garg et al. leave in place at both ends of GPT-2.
+        ends = nn.initializers.variance_scaling(1 / 3, "fan_in", "uniform")
+        x = nn.Dense(arch.width, kernel_init=ends, name="read_in")(tokens)
+        if self.learned_positions:
+            table = self.param("positions", nn.initializers.normal(0.02), (arch.tokens, arch.width))
+            x = x + table[: len(x)]
+        for i in range(arch.layers):
+            x = Block(self.mixers[i % len(self.mixers)], arch, name=f"block{i}")(x)
+        return nn.Dense(self.outputs, kernel_init=ends, name="read_out")(_norm("final_norm")(x))

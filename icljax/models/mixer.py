@@ -1,0 +1,61 @@
+"""The part of a block that moves information between tokens."""
+
+import abc
+from typing import ClassVar, Literal
+
+import flax.linen as nn
+import jax.numpy as jnp
+
+from icljax.core import Node
+from icljax.core.shapes import Hidden
+
+
+class Architecture(Node):
+    """What every layer of one backbone shares.
+
+    Attributes:
+      tokens: The longest sequence.
+      init: "fan_in" draws weights with variance 1 / inputs; "gpt2" with deviation 0.02.
+      dtype: The precision of matrix products. Weights and the residual stream stay float32.
+    """
+
+    width: int
+    heads: int
+    layers: int
+    tokens: int
+    init: Literal["fan_in", "gpt2"] = "fan_in"
+    dtype: Literal["float32", "bfloat16"] = "float32"
+
+    def dense(self, features: int, name: str, *, residual: bool = False) -> nn.Dense:
+        """A linear layer. One that writes to the `residual` stream starts smaller, as in GPT-2."""
+        variance = 1 / (2 * self.layers) if residual else 1.0
+        kernel_init = nn.initializers.normal(0.02 * variance**0.5)
+        if self.init == "fan_in":
+            kernel_init = nn.initializers.variance_scaling(variance, "fan_in", "normal")
+        dtype = jnp.bfloat16 if self.dtype == "bfloat16" else None
+        return nn.Dense(features, kernel_init=kernel_init, dtype=dtype, name=name)
+
+
+class Mixer(Node, abc.ABC):
+    """A causal map of one sequence. Its fields are its options in a config."""
+
+    family: ClassVar[str] = "mixer"
+
+    def check_architecture(self, architecture: Architecture) -> None:
+        """Raises `FieldError` for sizes that this mixer cannot work with."""
+
+    @abc.abstractmethod
+    def __call__(self, layer: "MixerLayer", x: Hidden) -> Hidden:
+        """Runs inside the compact Flax module `layer`: make sublayers and `layer.param` here."""
+
+
+class MixerLayer(nn.Module):
+    """Holds a mixer's weights, and feeds it the prefix of prefix tuning, if there is one."""
+
+    mixer: Mixer
+    architecture: Architecture
+
+    @nn.compact
+    def __call__(self, x: Hidden) -> Hidden:
+        prefix = self.get_variable("prefix", "tokens", x[:0])
+        return self.mixer(self, jnp.concatenate([prefix, x]))[len(prefix) :]

@@ -1,0 +1,97 @@
+"""Figures, drawn from saved tables."""
+
+import io
+from pathlib import Path
+from typing import Any
+
+import matplotlib
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullFormatter
+
+from icljax.reporting.findings import Line, Plot, read_table
+from icljax.runs.files import write_atomically
+
+# Okabe and Ito's palette, which colour-blind readers can tell apart.
+_PALETTE = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9")
+_MARKERS = "osD^vP"
+_STYLE: Any = {
+    "font.size": 8,
+    "axes.titlesize": 9,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.grid": True,
+    "grid.color": "0.92",
+    "legend.frameon": False,
+    "pdf.fonttype": 42,  # Publishers refuse Type 3 fonts.
+    "text.parse_math": False,
+}
+
+
+def _draw_panel(axes: Axes, plot: Plot, rows: list[dict[str, str]]) -> None:
+    for line in plot.lines:
+        own = [row for row in rows if row["learner"] == line.learner]
+        x, mean, low, high = (
+            np.array([float(row.get(name, "nan")) for row in own])
+            for name in (plot.x, "mean", "low", "high")
+        )
+        look: dict[str, Any] = {"color": "0.3", "linewidth": 1.0, "zorder": 2}
+        if line.color is not None:
+            look = {"color": _PALETTE[line.color % len(_PALETTE)], "linewidth": 1.4, "zorder": 3}
+            if len(x) <= 25 and line.style == "-":
+                look |= {"marker": _MARKERS[line.color % len(_MARKERS)], "markersize": 3}
+        axes.plot(x, mean, linestyle=line.style, label=line.label, **look)
+        if line.color is not None:
+            axes.fill_between(x, low, high, color=look["color"], alpha=0.15, linewidth=0)
+    axes.set_xlabel(plot.x_label)
+    axes.xaxis.set_major_locator(MaxNLocator(6, integer=True, steps=[1, 2, 5, 10]))
+
+
+def _set_log_scale(axes: Axes, plot: Plot, rows: list[dict[str, str]]) -> None:
+    """Frames the coloured lines. A reference that blows up or reaches zero may leave the frame."""
+    coloured = {line.learner for line in plot.lines if line.color is not None}
+    usable = [row for row in rows if 0 < float(row["mean"]) < np.inf]
+    means = np.array([float(row["mean"]) for row in usable])
+    main = [float(row["mean"]) for row in usable if not coloured or row["learner"] in coloured]
+    if main:
+        low, high = max(means.min(), min(main) / 30, 1e-8), min(means.max(), max(main) * 3)
+        axes.set_ylim(low / 1.3, max(low, high) * 1.3)
+        axes.set_yscale("log")
+        axes.yaxis.set_major_locator(LogLocator(subs=(1, 2, 5) if high < 50 * low else (1,)))
+        axes.yaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}"))
+        axes.yaxis.set_minor_formatter(NullFormatter())
+
+
+def draw(plot: Plot, rows: list[dict[str, str]]) -> Figure:
+    """One panel for each condition, at most three across, over one legend."""
+    conditions = list(dict.fromkeys(row["condition"] for row in rows))
+    across = min(3, len(conditions))
+    down = -(-len(conditions) // across)
+    figure = Figure(figsize=(2.2 + 1.6 * across, 0.6 + 2.3 * down), layout="constrained")
+    panels = figure.subplots(down, across, sharey=True, squeeze=False)
+    for axes, condition in zip(panels.flat, conditions, strict=False):
+        _draw_panel(axes, plot, [row for row in rows if row["condition"] == condition])
+        axes.set_title(condition)
+    for axes in panels.flat[len(conditions) :]:
+        axes.set_visible(False)
+    for axes in panels[:, 0]:
+        axes.set_ylabel(plot.y_label)
+    if plot.log_y:
+        _set_log_scale(panels[0, 0], plot, rows)
+    handles, labels = panels[0, 0].get_legend_handles_labels()
+    figure.legend(handles, labels, loc="outside lower center", ncols=across + 1, handlelength=2.6)
+    return figure
+
+
+def write_figure(folder: Path, layout: dict[str, Any]) -> bytes:
+    """Writes `figures/NAME.png` and `.pdf` for one plot of `report.json`, and gives the PNG."""
+    plot = Plot(**layout | {"lines": [Line(*line) for line in layout["lines"]]})
+    (folder / "figures").mkdir(exist_ok=True)
+    with matplotlib.rc_context(_STYLE):
+        figure = draw(plot, read_table(folder, plot.table))
+        for suffix, metadata in (("pdf", {"CreationDate": None}), ("png", None)):
+            image = io.BytesIO()
+            figure.savefig(image, format=suffix, dpi=300, metadata=metadata)
+            write_atomically(folder / "figures" / f"{plot.name}.{suffix}", image.getvalue())
+    return image.getvalue()

@@ -1,0 +1,76 @@
+"""Refusing work that cannot fit in memory, from shapes alone.
+
+The estimates are low, so that they refuse only what is sure to fail.
+"""
+
+import functools
+import math
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import psutil
+
+from icljax.core import InputError, Learner
+from icljax.core.tracing import equations
+from icljax.runs.spec import ModelSpec, weight_shapes
+from icljax.training.trainer import Trainer
+
+
+def _bytes(tree: Any) -> int:
+    return sum(math.prod(leaf.shape) * leaf.dtype.itemsize for leaf in jax.tree.leaves(tree))
+
+
+def capacity() -> int:
+    """The bytes of one accelerator, or of the machine."""
+    stats = jax.local_devices()[0].memory_stats() or {}
+    return stats.get("bytes_limit") or psutil.virtual_memory().total
+
+
+def require(needed: int, what: str, fields: str) -> None:
+    """Raises `InputError` if `what` needs more than `capacity()`."""
+    if needed > capacity():
+        raise InputError(
+            f"{what} needs at least {needed / 1e9:,.1f} GB of memory, and there is "
+            f"{capacity() / 1e9:,.1f} GB. Lower {fields}."
+        )
+
+
+@functools.cache
+def _activation_bytes(learner: Learner) -> int:
+    """What the backward pass of one prompt keeps, apart from the weights."""
+
+    def backward(params: Any, key: jax.Array) -> Any:
+        prompt = learner.task.sample(key).prompt
+        return jax.vjp(lambda p: learner.loss(p, prompt, key), params)[1]
+
+    weights = weight_shapes(learner)
+    return max(0, _bytes(jax.eval_shape(backward, weights, jax.random.key(0))) - _bytes(weights))
+
+
+def gradient_bytes(learner: Learner, prompts: int) -> int:
+    """One device's memory for a gradient step on `prompts` prompts at once."""
+    # The weights, their gradient, and at least one moment of the optimizer.
+    return 3 * _bytes(weight_shapes(learner)) + prompts * _activation_bytes(learner)
+
+
+def training_bytes(spec: ModelSpec) -> int:
+    """The memory for training a model: on each accelerator, or in all on a CPU."""
+    trainer, objective = Trainer(spec.learner, spec.objective, spec.train), spec.objective
+    copies = trainer.microbatch * objective.weight_copies * _bytes(weight_shapes(spec.learner))
+    each = gradient_bytes(spec.learner, trainer.microbatch * objective.prompts) + copies
+    return each * (trainer.mesh.size if jax.default_backend() == "cpu" else 1)
+
+
+def check_memory(spec: ModelSpec) -> None:
+    """Raises `InputError` if training the model cannot fit."""
+    fields = "model.width, model.layers, task.points or train.microbatch"
+    if spec.objective.prompts > 1:
+        fields += ", or the objective's tasks or inner steps"
+    require(training_bytes(spec), f"training {spec.parameters:,} weights", fields)
+
+
+def largest_array(function: Callable[..., Any], *args: Any) -> int:
+    """The bytes of the largest array that `function` computes."""
+    results = (var.aval for eqn in equations(function, *args) for var in eqn.outvars)
+    return max((_bytes(aval) for aval in results if hasattr(aval, "dtype")), default=0)

@@ -1,0 +1,135 @@
+"""The model store: finds, resumes or trains each model, by a hash of what decides its weights."""
+
+import contextlib
+import functools
+import logging
+import os
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+
+import filelock
+import jax
+from tqdm.auto import tqdm
+
+from icljax.core import InputError, stream
+from icljax.core.shapes import Params
+from icljax.runs.checkpoints import Checkpoint, Checkpoints
+from icljax.runs.memory import check_memory
+from icljax.runs.provenance import record_start
+from icljax.runs.scalars import scalar_log
+from icljax.runs.signals import Interrupted, deferred_signals
+from icljax.runs.spec import ModelSpec, read_spec, weight_shapes, write_spec
+from icljax.runs.trained import Trained, from_checkpoint
+from icljax.training import DivergenceError
+from icljax.training.loop import Progress, Snapshot, run
+from icljax.training.trainer import Trainer
+
+_log = logging.getLogger("icljax")
+_trainer = functools.lru_cache(maxsize=8)(Trainer)  # Seeds share compiled code.
+
+
+@contextlib.contextmanager
+def locked(folder: Path) -> Iterator[None]:
+    """Makes `folder` and holds its lock, which the system frees if the process dies."""
+    folder.mkdir(parents=True, exist_ok=True)
+    lock = filelock.FileLock(folder / ".lock")
+    try:
+        lock.acquire(timeout=0)
+    except filelock.Timeout:
+        _log.warning("Waiting for another command that is writing %s", folder)
+        lock.acquire()
+    try:
+        yield
+    finally:
+        lock.release()
+
+
+class Store:
+    """The models under `WORKDIR/models`. Any number of processes may share it."""
+
+    def __init__(self, workdir: str | os.PathLike[str]) -> None:
+        self.workdir = Path(workdir).expanduser()
+
+    def folder(self, spec: ModelSpec, seed: int) -> Path:
+        """Where a model is, or will be."""
+        return self.workdir / "models" / spec.name / f"seed{seed}"
+
+    def require_writable(self) -> None:
+        """Makes the store, or raises `InputError`."""
+        try:
+            for folder in (self.workdir, self.workdir / "models"):
+                folder.mkdir(parents=True, exist_ok=True)
+                tempfile.TemporaryFile(dir=folder).close()
+        except OSError as error:
+            raise InputError(
+                f"cannot write to the workdir {self.workdir} ({error.strerror}). "
+                "Pass another --workdir."
+            ) from None
+
+    def progress(self, spec: ModelSpec, seed: int) -> Progress:
+        """How far a model has trained. Writes nothing."""
+        checkpoint = Checkpoints(self.folder(spec, seed)).newest()
+        return checkpoint.progress if checkpoint else Progress()
+
+    def get(self, spec: ModelSpec, seed: int = 0, *, label: str = "training") -> Trained:
+        """The finished model, after whatever training it still needs."""
+        folder = self.folder(spec, seed)
+        with locked(folder):
+            if not (folder / "spec.json").exists():
+                write_spec(folder, spec, seed)
+            elif read_spec(folder).identity() != spec.identity():
+                raise InputError(f"{folder} holds another model. Move it away and run again.")
+            checkpoints = Checkpoints(folder)
+            checkpoint = checkpoints.newest(tidy=True)
+            if not (checkpoint and checkpoint.progress.finished):
+                self._train(spec, seed, checkpoint, label)
+                checkpoint = checkpoints.newest()
+            if checkpoint is None:
+                raise InputError(f"cannot read back {checkpoints.folder}. Check the disk.")
+            return from_checkpoint(spec, folder, checkpoint)
+
+    def _initial_params(self, spec: ModelSpec, seed: int) -> Params:
+        key = stream(seed, "init")
+        if spec.start is None:
+            return jax.jit(spec.learner.init)(key)
+        params = self.get(spec.start, seed).params
+        if jax.tree.structure(params) == jax.tree.structure(weight_shapes(spec.learner)):
+            return params
+        return spec.adapter.extend(key, spec.model, params)
+
+    def _train(self, spec: ModelSpec, seed: int, last: Checkpoint | None, label: str) -> None:
+        check_memory(spec)
+        folder, train = self.folder(spec, seed), spec.train
+        trainer, checkpoints = _trainer(spec.learner, spec.objective, train), Checkpoints(folder)
+        if last:
+            snapshot = last.snapshot(jax.eval_shape(trainer.init, weight_shapes(spec.learner)))
+            _log.info("Resuming %s from step %d", folder, last.progress.step)
+        else:
+            snapshot = Snapshot(jax.jit(trainer.init)(self._initial_params(spec, seed)), Progress())
+        first = snapshot.progress.step
+        record_start(folder, first)
+        with (
+            deferred_signals() as signals,
+            scalar_log(folder, first) as log,
+            tqdm(desc=label, total=train.steps, initial=first, unit="step", mininterval=1) as bar,
+        ):
+            try:
+                for now, record in run(trainer, snapshot, seed, spec.phase):
+                    step, stopping = now.progress.step, bool(signals)
+                    if record:
+                        log(record)
+                        bar.set_postfix(loss=record["loss"], refresh=False)
+                    bar.update(step - bar.n)
+                    if stopping or now.progress.finished or step % train.checkpoint_every == 0:
+                        checkpoints.save(now)
+                    if stopping:
+                        break
+            except DivergenceError as error:
+                kept = checkpoints.paths()
+                fate = f"The last good checkpoint is {kept[0]}" if kept else "Nothing was saved yet"
+                raise DivergenceError(
+                    f"{label}: {error}. {fate}. Lower the learning rate, or clip the gradient."
+                ) from None
+        if signals:
+            raise Interrupted(signals[0], f"Saved step {step} of {folder}.")

@@ -1,0 +1,18 @@
+"""Objectives, optimizers and the training loop."""
+
+from icljax.training.adaptation import Adapted, adapt
+from icljax.training.devices import use_cpu_cores
+from icljax.training.loop import DivergenceError
+from icljax.training.objectives import MetaMAML, Objective, Plain
+from icljax.training.settings import Train
+
+__all__ = [
+    "Adapted",
+    "DivergenceError",
+    "MetaMAML",
+    "Objective",
+    "Plain",
+    "Train",
+    "adapt",
+    "use_cpu_cores",
+]

@@ -1,0 +1,68 @@
+"""Gradient descent on a domain's tasks: MAML's inner loop, and adaptation at test time."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import optax
+
+from icljax.core import Learner, Prompt, numbered
+from icljax.core.shapes import Index, Key, Params, Scalar
+
+
+class Adapted(NamedTuple):
+    """Adapted weights, and what `adapt` needs to carry on from them."""
+
+    params: Params
+    optimizer_state: optax.OptState
+    steps: Index
+
+
+def mean_loss(learner: Learner, params: Params, prompts: Prompt, key: Key) -> Scalar:
+    """The learner's loss, averaged over a batch of prompts."""
+    keys = numbered(key, len(prompts.x))
+    return jax.vmap(learner.loss, (None, 0, 0))(params, prompts, keys).mean()
+
+
+def adapt(
+    learner: Learner,
+    params: Params | Adapted,
+    prompts: Prompt | Callable[[Index], Prompt],
+    key: Key,
+    *,
+    optimizer: optax.GradientTransformation,
+    steps: Index,
+    first_order: bool = False,
+) -> Adapted:
+    """G(g, Ω): with `optax.sgd`, θ ← θ − η ∇ loss(θ; Ω), repeated. Wu et al. 2025, section 5.1.
+
+    `jax.grad` differentiates through it when `steps` is a Python integer. Each step is
+    rematerialised, so the backward pass keeps only one copy of the adapted weights a step.
+
+    Args:
+      learner: Its `partition` says which weights change.
+      params: The weights to start from, or an earlier result to carry on from.
+      prompts: A batch of the domain's tasks, or a function from step number to batch.
+      key: For losses that draw random numbers.
+      optimizer: The update rule.
+      steps: How many more steps to take.
+      first_order: Treats the gradients as constants when differentiated.
+    """
+    if not isinstance(params, Adapted):
+        params = Adapted(params, optimizer.init(learner.partition(params)[0]), 0)
+    tuned, rebuild = learner.partition(params.params)
+
+    def step(i: Index, carry: tuple[Params, optax.OptState]) -> tuple[Params, optax.OptState]:
+        tuned, state = carry
+        batch = prompts(i) if callable(prompts) else prompts
+        loss_key = jax.random.fold_in(key, i)
+        grads = jax.grad(lambda w: mean_loss(learner, rebuild(w), batch, loss_key))(tuned)
+        if first_order:
+            grads = jax.lax.stop_gradient(grads)
+        updates, state = optimizer.update(grads, state, tuned)
+        return optax.apply_updates(tuned, updates), state
+
+    stop, remat = params.steps + steps, jax.checkpoint(step, prevent_cse=False)
+    tuned, state = jax.lax.fori_loop(params.steps, stop, remat, (tuned, params.optimizer_state))
+    return Adapted(rebuild(tuned), state, jnp.asarray(stop, jnp.int32))

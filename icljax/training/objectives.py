@@ -1,0 +1,111 @@
+"""What training minimises."""
+
+import abc
+import functools
+from collections.abc import Callable
+from typing import Annotated, ClassVar, TypeAlias
+
+import jax
+import optax
+
+from icljax.core import Learner, Node, Prompt, Range, numbered, register
+from icljax.core.limits import NonNegative, Positive, Size
+from icljax.core.shapes import Domain, Index, Key, Params, Scalar
+from icljax.core.task import Task
+from icljax.training.adaptation import adapt, mean_loss
+from icljax.training.optimizers import clipped
+
+Loss: TypeAlias = tuple[Scalar, dict[str, Scalar]]
+
+
+class Objective(Node, abc.ABC):
+    """The loss of one draw: a prompt, or a whole domain. The trainer averages a batch of draws."""
+
+    family: ClassVar[str] = "objective"
+
+    @property
+    def prompts(self) -> int:
+        """How many prompts one draw holds in memory at once."""
+        return 1
+
+    @property
+    def cost(self) -> int:
+        """The arithmetic of one draw's gradient, in forward-and-backward passes over a prompt."""
+        return self.prompts
+
+    @property
+    def weight_copies(self) -> int:
+        """How many more copies of the weights one draw holds in memory."""
+        return 0
+
+    @abc.abstractmethod
+    def loss(self, learner: Learner, params: Params, key: Key, step: Index) -> Loss:
+        """The loss of the draw that `key` determines, and any other scalars to log."""
+
+    def bind(self, learner: Learner) -> Callable[[Params, Key, Index], Loss]:
+        """The pure function `(params, key, step) -> (loss, metrics)`."""
+        return functools.partial(self.loss, learner)
+
+
+@register("plain")
+class Plain(Objective):
+    """The learner's loss on a fresh prompt: Wu et al. 2025, equation 13."""
+
+    def loss(self, learner: Learner, params: Params, key: Key, step: Index) -> Loss:
+        prompt_key, loss_key = jax.random.split(key)
+        return learner.loss(params, learner.task.sample(prompt_key).prompt, loss_key), {}
+
+
+def domain_prompts(task: Task, domain: Domain, keys: Key) -> Prompt:
+    """One prompt a key, each with its own function from `domain`."""
+    return jax.vmap(task.sample, (0, None))(keys, domain).prompt
+
+
+@register("maml")
+class MetaMAML(Objective):
+    """Meta-level MAML, the loss after adapting to a domain: Wu et al. 2025, equation 8.
+
+    Attributes:
+      support_tasks: Tasks of the domain to adapt on.
+      query_tasks: Other tasks of the domain, which score the adapted learner.
+      inner_clip: The largest norm of an inner gradient; 0 for no limit.
+      first_order: Drops the second derivatives.
+    """
+
+    inner_steps: Annotated[int, Range(1, 10_000)] = 5
+    inner_rate: Positive = 0.01
+    inner_clip: NonNegative = 0.0
+    support_tasks: Size = 64
+    query_tasks: Size = 64
+    first_order: bool = False
+
+    @property
+    def prompts(self) -> int:
+        return self.support_tasks + self.query_tasks
+
+    @property
+    def cost(self) -> int:
+        # A second-order step takes a gradient (1), recomputes it (1) and differentiates it (2).
+        passes = 1 if self.first_order else 4
+        return passes * self.inner_steps * self.support_tasks + self.query_tasks
+
+    @property
+    def weight_copies(self) -> int:
+        return 1 if self.first_order else self.inner_steps
+
+    def loss(self, learner: Learner, params: Params, key: Key, step: Index) -> Loss:
+        task = learner.task
+        domain_key, support_key, query_key, inner_key, outer_key = jax.random.split(key, 5)
+        domain = task.sample_domain(domain_key)
+        support = domain_prompts(task, domain, numbered(support_key, self.support_tasks))
+        query = domain_prompts(task, domain, numbered(query_key, self.query_tasks))
+        adapted = adapt(
+            learner,
+            params,
+            support,
+            inner_key,
+            optimizer=clipped(optax.sgd(self.inner_rate), self.inner_clip),
+            steps=self.inner_steps,
+            first_order=self.first_order,
+        )
+        return mean_loss(learner, adapted.params, query, outer_key), {}

@@ -1,0 +1,43 @@
+"""How a model is trained."""
+
+from typing import ClassVar, Literal
+
+from icljax.core import FieldError, Node
+from icljax.core.limits import Fraction, NonNegative, Positive, Size, Steps, StepsOrZero
+
+
+class Train(Node):
+    """Optimisation settings.
+
+    Attributes:
+      batch_size: Draws a step: prompts, or domains under meta-level MAML.
+      microbatch: The most draws that a device handles at once. By default, what fits a CPU's
+        cache, or the whole batch on an accelerator. It changes only memory, speed and rounding.
+      warmup: The share of the steps over which "cosine" rises to the learning rate.
+      clip: The largest gradient norm; 0 for no limit.
+      patience: Stops after this many validations with no new best, and returns the best weights.
+        0 turns validation off.
+      validation_size: Draws in the fixed validation set.
+    """
+
+    # These change what is written along the way, never the weights.
+    bookkeeping: ClassVar[tuple[str, ...]] = ("log_every", "checkpoint_every")
+
+    steps: Steps = 2000
+    batch_size: Size = 64
+    microbatch: Size | None = None
+    optimizer: Literal["adam", "adamw", "muon"] = "muon"
+    learning_rate: Positive = 3e-3
+    weight_decay: NonNegative = 0.0
+    schedule: Literal["constant", "cosine"] = "cosine"
+    warmup: Fraction = 0.05
+    clip: NonNegative = 1.0
+    patience: StepsOrZero = 0
+    validate_every: Steps = 250
+    validation_size: Size = 1024
+    log_every: Steps = 50
+    checkpoint_every: Steps = 1000
+
+    def check(self) -> None:
+        if self.optimizer == "adam" and self.weight_decay:
+            raise FieldError("weight_decay", "'adam' has none. Set it to 0, or use 'adamw'.")

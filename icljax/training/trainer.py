@@ -1,0 +1,121 @@
+"""The compiled part of training: sampling, gradients and updates, many steps to a call."""
+
+import functools
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import optax
+from jax.sharding import NamedSharding, PartitionSpec
+from jaxtyping import Array, Float
+
+from icljax.core import Learner, numbered
+from icljax.core.shapes import Index, Key, Params, Scalar
+from icljax.training.devices import AXIS, largest_divisor, mesh_for, on_each_device
+from icljax.training.objectives import Loss, Objective
+from icljax.training.optimizers import optimizer, schedule
+from icljax.training.settings import Train
+
+MOST_STEPS_A_CALL = 100
+_CPU_MICROBATCH_ROWS = 256
+# By default XLA aborts when one CPU device waits 40 s for another, as after Ctrl-Z.
+_PATIENT = {"xla_cpu_collective_call_terminate_timeout_seconds": 10**7}
+
+
+class State(NamedTuple):
+    """All that the next step depends on, apart from its number and the seed."""
+
+    params: Params
+    optimizer: optax.OptState
+
+
+class Trainer:
+    """Compiled functions for one learner, objective and setting. Seeds share them.
+
+    Draw i of step s has the key `(stream, s, i)`. So neither the cut into calls, microbatches and
+    devices nor a restart changes the data.
+    """
+
+    def __init__(self, learner: Learner, objective: Objective, train: Train) -> None:
+        self.learner, self.objective, self.train = learner, objective, train
+        self.optimizer = optimizer(train)
+        self.mesh = mesh_for(learner, train.batch_size)
+        self.microbatch = largest_divisor(train.batch_size // self.mesh.size, self._most_draws())
+        self._advance = jax.jit(
+            on_each_device(self._steps, self.mesh), donate_argnums=0, compiler_options=_PATIENT
+        )
+        self._validate = jax.jit(self._validation_loss)
+
+    def _most_draws(self) -> int:
+        if self.train.microbatch:
+            return self.train.microbatch
+        if jax.default_backend() != "cpu":
+            return self.train.batch_size
+        return _CPU_MICROBATCH_ROWS // (self.objective.prompts * self.learner.task.points)
+
+    def init(self, params: Params) -> State:
+        """The state before the first step."""
+        return State(params, self.optimizer.init(params))
+
+    def place(self, state: State) -> State:
+        """A copy of `state` on the devices, which `advance` may consume."""
+        replicated = NamedSharding(self.mesh, PartitionSpec())
+        return jax.device_put(jax.tree.map(jnp.array, jax.device_get(state)), replicated)
+
+    def advance(
+        self, state: State, key: Key, start: int, count: int
+    ) -> tuple[State, dict[str, Float[Any, "count"]]]:
+        """Takes up to `MOST_STEPS_A_CALL` steps, and gives each one's scalars. Donates `state`."""
+        state, scalars = self._advance(state, key, start, start + count)
+        return state, {name: values[:count] for name, values in jax.device_get(scalars).items()}
+
+    def validate(self, params: Params, key: Key) -> float:
+        """The objective on the fixed draws of `key`, at the last step of training."""
+        return float(self._validate(params, key))
+
+    def _steps(self, state: State, key: Key, start: Index, stop: Index) -> tuple[State, dict]:
+        """A scan of fixed length that idles from `stop` on, so one program serves every count."""
+        update = jax.jit(self._update)
+        blank = optax.tree.zeros_like(jax.eval_shape(update, state, key, jnp.int32(0))[1])
+
+        def body(state: State, step: Array) -> tuple[State, dict]:
+            return jax.lax.cond(step < stop, update, lambda s, *_: (s, blank), state, key, step)
+
+        return jax.lax.scan(body, state, start + jnp.arange(MOST_STEPS_A_CALL, dtype=jnp.int32))
+
+    def _update(self, state: State, key: Key, step: Array) -> tuple[State, dict[str, Scalar]]:
+        share = self.train.batch_size // self.mesh.size
+        keys = numbered(jax.random.fold_in(key, step), share, jax.lax.axis_index(AXIS) * share)
+        gradient = functools.partial(
+            jax.value_and_grad(self._loss, has_aux=True), state.params, step
+        )
+        local = _average(gradient, keys, self.microbatch)
+        (loss, metrics), grads = jax.lax.pmean(local, AXIS)
+        updates, optimizer_state = self.optimizer.update(grads, state.optimizer, state.params)
+        scalars = {
+            "loss": loss,
+            "grad_norm": optax.tree.norm(grads),
+            "learning_rate": jnp.asarray(schedule(self.train)(step)),
+        }
+        return State(optax.apply_updates(state.params, updates), optimizer_state), scalars | metrics
+
+    def _loss(self, params: Params, step: Index, keys: Key) -> Loss:
+        draws = jax.vmap(self.objective.bind(self.learner), (None, 0, None))(params, keys, step)
+        return jax.tree.map(jnp.mean, draws)
+
+    def _validation_loss(self, params: Params, key: Key) -> Scalar:
+        size = self.train.validation_size
+        loss = functools.partial(self._loss, params, self.train.steps - 1)
+        return _average(loss, numbered(key, size), largest_divisor(size, self.microbatch))[0]
+
+
+def _average(function: Callable[[Key], Any], keys: Key, microbatch: int) -> Any:
+    """The mean of `function` over equal groups of keys, one group in memory at a time."""
+    groups = keys.reshape(-1, microbatch)
+    if len(groups) == 1:
+        return function(groups[0])
+    function = jax.jit(function)
+    zeros = optax.tree.zeros_like(jax.eval_shape(function, groups[0]))
+    total, _ = jax.lax.scan(lambda t, k: (optax.tree.add(t, function(k)), None), zeros, groups)
+    return optax.tree.scale(1 / len(groups), total)
