@@ -19,7 +19,8 @@ def get_config(preset: str = "small") -> ConfigDict:
 def _smoke() -> dict[str, object]:
     return {
         "model": node(InContext, width=16, heads=2, layers=1),
-        "pretrain": node(Train, steps=40, batch_size=16, optimizer="adam"),
+        "warm_start": False,
+        "pretrain": node(Train, batch_size=16, optimizer="adam"),
         "maml": node(MetaMAML, inner_steps=1, support_tasks=8, query_tasks=8),
         "train": node(Train, steps=10, batch_size=2, optimizer="adam"),
         "adaptation": node(

@@ -1,7 +1,6 @@
 """Config nodes: frozen, checked dataclasses, and their plain `{kind, fields...}` form."""
 
 import dataclasses
-import functools
 import math
 import numbers
 import types
@@ -53,7 +52,6 @@ class Node:
         return dataclasses.replace(self, **changes)  # type: ignore[type-var]
 
 
-@functools.cache
 def field_types(cls: type[Any]) -> dict[str, Any]:
     """The annotation of each field of a node class."""
     hints = typing.get_type_hints(cls, include_extras=True)

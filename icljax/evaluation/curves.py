@@ -1,14 +1,16 @@
 """Scores by context length. Learners given the same key see the same prompts."""
 
 import functools
+from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from icljax.core import Learner, Task, numbered
+from icljax.core import Learner, Prompt, Task, numbered
 from icljax.core.shapes import Domain, Index, Key, Params
+from icljax.training.devices import compiled
 
 _ROWS_AT_ONCE = 1024
 
@@ -18,35 +20,40 @@ def prompts_at_once(task: Task, prompts: int) -> int:
     return max(1, min(prompts, _ROWS_AT_ONCE // task.points))
 
 
-def score(
-    learner: Learner, params: Params, task: Task, key: Key, domain: Domain = None
-) -> Float[Array, "N"]:
+def score(learner: Learner, params: Params, task: Task, key: Key) -> Float[Array, "N"]:
     """The task's metric on one prompt, with 0 to N − 1 examples as context."""
-    sample = task.sample(key, domain)
+    sample = task.sample(key)
     return task.metric(learner.prequential(params, sample.prompt), sample.truth)
 
 
 def mean_curve(
-    learner: Learner, params: Params, key: Key, domain: Domain, prompts: int
-) -> Float[Array, "N"]:
-    """The mean of `score` over prompts of one domain of the learner's task. Traceable."""
-    size = prompts_at_once(learner.task, prompts)
-    calls = -(-prompts // size)
+    task: Task,
+    prequential: Callable[[Prompt], Float[Array, "*learners N E"]],
+    key: Key,
+    domain: Domain,
+    prompts: int,
+) -> Float[Array, "*learners N"]:
+    """The task's metric, averaged over prompts of one domain. Traceable."""
+    calls = -(-prompts // prompts_at_once(task, prompts))
     size = -(-prompts // calls)
+    metric = jnp.vectorize(task.metric, signature="(n,e),(n,e)->(n)")
 
-    def total(i: Array) -> Float[Array, "N"]:
-        keys = numbered(key, size, i * size)
-        scores = jax.vmap(lambda k: score(learner, params, learner.task, k, domain))(keys)
-        return jnp.sum(scores, axis=0, where=(i * size + jnp.arange(size) < prompts)[:, None])
+    def one(key: Key, counts: Array) -> Array:
+        sample = task.sample(key, domain)
+        return jnp.where(counts, metric(prequential(sample.prompt), sample.truth), 0)
 
-    return jax.lax.map(total, jnp.arange(calls)).sum(axis=0) / prompts
+    def total(start: Array) -> Array:
+        return jax.vmap(one)(numbered(key, size, start), start + jnp.arange(size) < prompts).sum(0)
+
+    return jax.lax.map(total, size * jnp.arange(calls)).sum(axis=0) / prompts
 
 
-@functools.partial(jax.jit, static_argnums=(0, 1, 2))
-def _scores(
-    learner: Learner, task: Task, size: int, params: Params, key: Key, start: Index
-) -> Float[Array, "B N"]:
-    return jax.vmap(lambda k: score(learner, params, task, k))(numbered(key, size, start))
+@functools.lru_cache(maxsize=32)
+def _program(learner: Learner, task: Task, size: int) -> Callable[..., Float[Array, "B N"]]:
+    def scores(params: Params, key: Key, start: Index) -> Float[Array, "B N"]:
+        return jax.vmap(lambda k: score(learner, params, task, k))(numbered(key, size, start))
+
+    return compiled(scores)
 
 
 def curves(
@@ -55,6 +62,6 @@ def curves(
     """`score` on each of `prompts` fresh prompts from `task`; by default, the learner's own."""
     task = task or learner.task
     size, params = prompts_at_once(task, prompts), jax.device_put(params)
-    starts = range(0, prompts, size)
-    parts = [np.asarray(_scores(learner, task, size, params, key, start)) for start in starts]
+    program = _program(learner, task, size)
+    parts = [np.asarray(program(params, key, start)) for start in range(0, prompts, size)]
     return np.concatenate(parts)[:prompts]

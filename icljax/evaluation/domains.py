@@ -9,14 +9,15 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
+from jax.sharding import Mesh
 from jaxtyping import Array, Float, Int
 
-from icljax.core import FieldError, Learner, Node, Prompt, numbered
+from icljax.core import FieldError, Learner, Node, Prompt, Task, numbered
 from icljax.core.limits import NonNegative, Positive, Size
 from icljax.core.shapes import Domain, Index, Key, Params
 from icljax.evaluation.curves import mean_curve
 from icljax.training.adaptation import Adapted, adapt
-from icljax.training.devices import AXIS, mesh_for, on_each_device
+from icljax.training.devices import AXIS, compiled, mesh_for, on_each_device
 from icljax.training.objectives import domain_prompts
 from icljax.training.optimizers import clipped
 
@@ -52,6 +53,9 @@ class Adaptation(Node):
             if list(values) != sorted(set(values)):
                 raise FieldError(name, f"must increase, as in {tuple(sorted(set(values)))}.")
 
+        if len(set(self.optimizers)) < len(self.optimizers):
+            raise FieldError("optimizers", "names one twice. List each once.")
+
     def rates(self, optimizer: str) -> tuple[float, ...]:
         """The rates to try with one of `optimizers`."""
         return self.sgd_rates if optimizer == "sgd" else self.adam_rates
@@ -63,43 +67,49 @@ class Adaptation(Node):
         return [Recipe(*rule, steps) for rule, steps in itertools.product(rules, self.steps)]
 
 
-def _open(learner: Learner, key: Key) -> tuple[Domain, Key, Key, Key]:
+def _open(task: Task, key: Key) -> tuple[Domain, Key, Key, Key]:
     """A domain, and separate keys for its adaptation tasks, its scored tasks and the loss."""
     domain_key, support_key, query_key, loss_key = jax.random.split(key, 4)
-    return learner.task.sample_domain(domain_key), support_key, query_key, loss_key
+    return task.sample_domain(domain_key), support_key, query_key, loss_key
 
 
-def _over_domains(learner: Learner, function: Callable[..., Array]) -> Callable[..., np.ndarray]:
+def _over_domains(mesh: Mesh, function: Callable[..., Array]) -> Callable[..., np.ndarray]:
     """Maps `function(domain_key, *args)` over a stream's domains, one a device at a time."""
-    mesh = mesh_for(learner)
 
     def local(key: Key, first: Index, *args: Any) -> Array:
         return function(jax.random.fold_in(key, first + jax.lax.axis_index(AXIS)), *args)[None]
 
-    compiled = jax.jit(on_each_device(local, mesh, gather=True))
+    program = compiled(on_each_device(local, mesh, gather=True))
 
     def mapped(key: Key, domains: int, *args: Any) -> np.ndarray:
-        parts = [np.asarray(compiled(key, i, *args)) for i in range(0, domains, mesh.size)]
+        parts = [np.asarray(program(key, i, *args)) for i in range(0, domains, mesh.size)]
         return np.concatenate(parts)[:domains]
 
     return mapped
 
 
 def reference_curves(
-    learner: Learner,
-    params_for: Callable[[Domain], Params],
+    rules: Sequence[tuple[Learner, Callable[[Domain], Params]]],
     keys: Sequence[Key],
     domains: int,
     prompts: int,
-) -> Float[np.ndarray, "keys domains N"]:
-    """The curves of a learner that does not adapt, on the prompts that `DomainScorer` scores."""
+) -> Float[np.ndarray, "rules keys domains N"]:
+    """Curves on the prompts that `DomainScorer` scores, for learners that do not adapt.
 
-    def one(key: Key) -> Float[Array, "N"]:
-        domain, _, query_key, _ = _open(learner, key)
-        return mean_curve(learner, params_for(domain), query_key, domain, prompts)
+    A rule is a learner, and a function from the true domain to its parameters.
+    """
+    task = rules[0][0].task
 
-    mapped = _over_domains(learner, one)
-    return np.stack([mapped(key, domains) for key in keys])
+    def one(key: Key) -> Float[Array, "rules N"]:
+        domain, _, query_key, _ = _open(task, key)
+        bound = [functools.partial(rule.prequential, knowing(domain)) for rule, knowing in rules]
+        return mean_curve(
+            task, lambda p: jnp.stack([f(p) for f in bound]), query_key, domain, prompts
+        )
+
+    mesh = min((mesh_for(learner) for learner, _ in rules), key=lambda mesh: mesh.size)
+    mapped = _over_domains(mesh, one)
+    return np.moveaxis(np.stack([mapped(key, domains) for key in keys]), 2, 0)
 
 
 class DomainScorer:
@@ -111,7 +121,7 @@ class DomainScorer:
     def __init__(self, learner: Learner, adaptation: Adaptation, prompts: int) -> None:
         self.learner, self.adaptation, self.prompts = learner, adaptation, prompts
         self._programs = {
-            name: _over_domains(learner, functools.partial(self._one_domain, name))
+            name: _over_domains(mesh_for(learner), functools.partial(self._one_domain, name))
             for name in adaptation.optimizers
         }
 
@@ -136,7 +146,7 @@ class DomainScorer:
     ) -> Float[Array, "M N"]:
         """The curve after each number of steps in `marks`; negative ones are padding."""
         learner, settings = self.learner, self.adaptation
-        domain, support_key, query_key, loss_key = _open(learner, key)
+        domain, support_key, query_key, loss_key = _open(learner.task, key)
         support = domain_prompts(learner.task, domain, numbered(support_key, settings.tasks[-1]))
         size = min(settings.batch_size, settings.tasks[-1])
         optimizer = clipped((optax.sgd if name == "sgd" else optax.adam)(rate), settings.clip)
@@ -148,7 +158,8 @@ class DomainScorer:
         def reach(so_far: Adapted, mark: Array) -> tuple[Adapted, Array]:
             more = mark - so_far.steps
             adapted = adapt(learner, so_far, batch, loss_key, optimizer=optimizer, steps=more)
-            return adapted, mean_curve(learner, adapted.params, query_key, domain, self.prompts)
+            predict = functools.partial(learner.prequential, adapted.params)
+            return adapted, mean_curve(learner.task, predict, query_key, domain, self.prompts)
 
         def skip(so_far: Adapted, mark: Array) -> tuple[Adapted, Array]:
             return so_far, jnp.zeros(learner.task.points)

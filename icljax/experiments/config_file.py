@@ -15,7 +15,7 @@ import traceback
 import typing
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
 from ml_collections import ConfigDict
 
@@ -89,7 +89,7 @@ def _override(config: ConfigDict, base: type[Node], path: list[str], text: str) 
         if rest:
             _descend(config, name, hints[name], rest, text)
         else:
-            _assign(config, name, text)
+            _assign(config, name, hints[name], text)
     except FieldError as error:
         raise error.under(name) from None
 
@@ -126,14 +126,15 @@ def _change_kind(config: ConfigDict, cls: type[Node], kind: str) -> None:
     config.update({k: v for k, v in node(cls).items() if k not in config}, kind=kind)
 
 
-def _assign(config: ConfigDict, name: str, text: str) -> None:
+def _assign(config: ConfigDict, name: str, hint: Any, text: str) -> None:
+    whole = typing.get_args(hint)[:1] == (int,) and typing.get_origin(hint) is Annotated
     old = config.get(name)
     value = text if isinstance(old, str) else _literal(text)
     if isinstance(old, tuple | list) and isinstance(value, str):
         value = tuple(_literal(item.strip()) for item in text.strip("()[]").split(","))
     elif isinstance(old, tuple | list) and not isinstance(value, tuple | list):
         value = (value,)
-    if type(old) is int and not isinstance(value, int | float | None):
+    if whole and not isinstance(value, int | float):
         # Other fields may be computed from this one, before the node can check it.
         raise FieldError("", f"must be a whole number, not {text!r}.")
     with config.ignore_type():

@@ -130,14 +130,13 @@ class M2ICL(Experiment):
             Bayes(task=self.task),
             [stream(seed, "test domains") for seed in range(self.seeds)],
         )
-        sizes = (self.test_domains, self.prompts)
-        return {
-            "least_squares": reference_curves(
-                LeastSquares(task=self.task), lambda _: {}, keys, *sizes
-            ),
-            "bayes": reference_curves(bayes, lambda _: bayes.knowing(None), keys, *sizes),
-            "bayes_domain": reference_curves(bayes, bayes.knowing, keys, *sizes),
+        rules = {
+            "least_squares": (LeastSquares(task=self.task), lambda _: {}),
+            "bayes": (bayes, lambda _: bayes.knowing(None)),
+            "bayes_domain": (bayes, bayes.knowing),
         }
+        curves = reference_curves(list(rules.values()), keys, self.test_domains, self.prompts)
+        return dict(zip(rules, curves, strict=True))
 
     def _method(self, models: Models) -> list[str]:
         icl, m2icl = (models[name][0] for name in ("icl", "m2icl"))

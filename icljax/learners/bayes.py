@@ -63,6 +63,7 @@ class Bayes(Learner):
             log_weights = jax.nn.log_softmax(log_weights + evidence)
             return (belief, log_weights), jnp.exp(log_weights) @ belief.mean
 
+        means: Array
         with jax.default_matmul_precision("highest"):
             _, means = jax.lax.scan(observe, (prior, jnp.zeros(len(prior.mean))), (x, y[:, 0]))
         return jnp.concatenate([prior.mean.mean(axis=0, keepdims=True), means])

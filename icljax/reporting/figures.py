@@ -86,7 +86,7 @@ def draw(plot: Plot, rows: list[dict[str, str]]) -> Figure:
 
 def write_figure(folder: Path, layout: dict[str, Any]) -> bytes:
     """Writes `figures/NAME.png` and `.pdf` for one plot of `report.json`, and gives the PNG."""
-    plot = Plot(**layout | {"lines": [Line(*line) for line in layout["lines"]]})
+    plot = Plot(**layout)._replace(lines=[Line(*line) for line in layout["lines"]])
     (folder / "figures").mkdir(exist_ok=True)
     with matplotlib.rc_context(_STYLE):
         figure = draw(plot, read_table(folder, plot.table))

@@ -50,7 +50,7 @@ class Checkpoint(NamedTuple):
                 f"{self.path} holds arrays of other shapes than its spec.json describes. "
                 "Restore the spec and the code that it was trained with."
             )
-        return structure.unflatten(arrays)
+        return jax.tree.unflatten(structure, arrays)
 
 
 def _named(params: Params) -> dict[str, Any]:

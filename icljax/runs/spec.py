@@ -52,7 +52,7 @@ class ModelSpec(Node):
             learner = self.learner
         except FieldError as error:
             raise error.under("adapter") from None
-        if self.start and _layout(self.start.learner) not in map(_layout, (self.model, learner)):
+        if self.start and layout(self.start.learner) not in map(layout, (self.model, learner)):
             raise FieldError("start", "has weights of other shapes. Give both the same model.")
 
     @functools.cached_property
@@ -111,7 +111,8 @@ def weight_shapes(learner: Learner) -> Params:
     return jax.eval_shape(learner.init, jax.random.key(0))
 
 
-def _layout(learner: Learner) -> tuple[Any, ...]:
+def layout(learner: Learner) -> tuple[Any, ...]:
+    """Equal for two learners if each can use the other's parameters."""
     leaves, structure = jax.tree.flatten(weight_shapes(learner))
     return structure, [leaf.shape for leaf in leaves]
 

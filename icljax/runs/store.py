@@ -19,9 +19,10 @@ from icljax.runs.memory import check_memory
 from icljax.runs.provenance import record_start
 from icljax.runs.scalars import scalar_log
 from icljax.runs.signals import Interrupted, deferred_signals
-from icljax.runs.spec import ModelSpec, read_spec, weight_shapes, write_spec
+from icljax.runs.spec import ModelSpec, layout, read_spec, weight_shapes, write_spec
 from icljax.runs.trained import Trained, from_checkpoint
 from icljax.training import DivergenceError
+from icljax.training.devices import compiled
 from icljax.training.loop import Progress, Snapshot, run
 from icljax.training.trainer import Trainer
 
@@ -92,9 +93,9 @@ class Store:
     def _initial_params(self, spec: ModelSpec, seed: int) -> Params:
         key = stream(seed, "init")
         if spec.start is None:
-            return jax.jit(spec.learner.init)(key)
+            return compiled(spec.learner.init)(key)
         params = self.get(spec.start, seed).params
-        if jax.tree.structure(params) == jax.tree.structure(weight_shapes(spec.learner)):
+        if layout(spec.start.learner) == layout(spec.learner):
             return params
         return spec.adapter.extend(key, spec.model, params)
 

@@ -16,6 +16,12 @@ from icljax.core.tracing import equations
 AXIS = "batch"
 _LINALG = {value for name, value in vars(jax.lax.linalg).items() if name.endswith("_p")}
 _MOST_CPU_DEVICES = 8
+_CPU_OPTIONS = {
+    # Higher levels triple the time to compile a sampler, and the steps run no faster.
+    "xla_backend_optimization_level": 1,
+    # By default XLA aborts when one CPU device waits 40 s for another, as after Ctrl-Z.
+    "xla_cpu_collective_call_terminate_timeout_seconds": 10**7,
+}
 
 
 def use_cpu_cores() -> None:
@@ -29,6 +35,12 @@ def use_cpu_cores() -> None:
         process = psutil.Process()
         cores = len(process.cpu_affinity()) if hasattr(process, "cpu_affinity") else os.cpu_count()
         jax.config.update("jax_num_cpu_devices", min(cores or 1, _MOST_CPU_DEVICES))
+
+
+def compiled(function: Callable[..., Any], **options: Any) -> Any:
+    """`jax.jit` for an outermost function, with the compiler settings that suit the device."""
+    settings = _CPU_OPTIONS if jax.default_backend() == "cpu" else None
+    return jax.jit(function, compiler_options=settings, **options)
 
 
 def largest_divisor(number: int, at_most: int) -> int:

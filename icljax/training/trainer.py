@@ -12,15 +12,13 @@ from jaxtyping import Array, Float
 
 from icljax.core import Learner, numbered
 from icljax.core.shapes import Index, Key, Params, Scalar
-from icljax.training.devices import AXIS, largest_divisor, mesh_for, on_each_device
+from icljax.training.devices import AXIS, compiled, largest_divisor, mesh_for, on_each_device
 from icljax.training.objectives import Loss, Objective
 from icljax.training.optimizers import optimizer, schedule
 from icljax.training.settings import Train
 
 MOST_STEPS_A_CALL = 100
 _CPU_MICROBATCH_ROWS = 256
-# By default XLA aborts when one CPU device waits 40 s for another, as after Ctrl-Z.
-_PATIENT = {"xla_cpu_collective_call_terminate_timeout_seconds": 10**7}
 
 
 class State(NamedTuple):
@@ -42,10 +40,8 @@ class Trainer:
         self.optimizer = optimizer(train)
         self.mesh = mesh_for(learner, train.batch_size)
         self.microbatch = largest_divisor(train.batch_size // self.mesh.size, self._most_draws())
-        self._advance = jax.jit(
-            on_each_device(self._steps, self.mesh), donate_argnums=0, compiler_options=_PATIENT
-        )
-        self._validate = jax.jit(self._validation_loss)
+        self._advance = compiled(on_each_device(self._steps, self.mesh), donate_argnums=0)
+        self._validate = compiled(self._validation_loss)
 
     def _most_draws(self) -> int:
         if self.train.microbatch:

@@ -1,0 +1,71 @@
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import hypothesis
+import jax
+import pytest
+
+from icljax.learners import InContext
+from icljax.runs import ModelSpec
+from icljax.tasks import Linear
+from icljax.training import Train
+
+jax.config.update("jax_num_cpu_devices", 2)
+hypothesis.settings.register_profile(
+    "seeded", derandomize=True, deadline=None, max_examples=25, database=None
+)
+hypothesis.settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def compile_once(tmp_path_factory):
+    """Tests and their subprocesses share compiled programs."""
+    folder = str(tmp_path_factory.mktemp("compiled"))
+    os.environ["JAX_COMPILATION_CACHE_DIR"] = folder
+    os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0.2"
+    jax.config.update("jax_compilation_cache_dir", folder)
+    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.2)
+
+
+@pytest.fixture(scope="session")
+def reference():
+    folder = Path(__file__).parents[2] / "shared" / "reference"
+    if not folder.is_dir():
+        pytest.skip("the outputs of other implementations are not in ../shared/reference")
+    return folder
+
+
+@pytest.fixture
+def float64():
+    with jax.enable_x64(True):
+        yield
+
+
+@pytest.fixture(scope="session")
+def spec():
+    task = Linear(dim=2, points=5)
+    return ModelSpec(
+        task=task,
+        model=InContext(task=task, width=8, heads=2, layers=1),
+        train=Train(steps=30, batch_size=8, optimizer="adam", log_every=4, checkpoint_every=10),
+    )
+
+
+@pytest.fixture(scope="session")
+def command(tmp_path_factory):
+    """Starts the real command line, in an empty folder."""
+    folder = tmp_path_factory.mktemp("empty")
+
+    def start(*flags, python=("-m", "icljax.main"), **env):
+        return subprocess.Popen(
+            [sys.executable, *python, *map(str, flags)],
+            cwd=folder,
+            env=os.environ | env,
+            text=True,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
+        )
+
+    return start

@@ -1,0 +1,100 @@
+import jax
+import jax.numpy as jnp
+import pytest
+
+import icljax
+from icljax import ConformanceError, Learner, Task
+from icljax.learners import Adapter, Bayes, InContext
+from icljax.tasks import Linear, LinearDomains
+
+TASK = LinearDomains(dim=2, points=6)
+SMALL = {"width": 8, "heads": 2, "layers": 2}
+
+
+@pytest.mark.parametrize("cls", icljax.registered(Task).values())
+def test_every_task(cls):
+    icljax.check(cls())
+
+
+@pytest.mark.parametrize("cls", icljax.registered(Learner).values())
+def test_every_learner(cls):
+    icljax.check(cls(task=TASK, **(SMALL if cls is InContext else {})))
+
+
+@pytest.mark.parametrize("kind", icljax.registered(Adapter).keys() - {"full"})
+def test_every_adapter_on_the_interleaved_encoding(kind):
+    model = InContext(task=TASK, encoding="interleaved", **SMALL)
+    learner = icljax.registered(Adapter)[kind]().attach(model)
+    params = jax.jit(learner.init)(jax.random.key(0))
+    params["adapter"] = jax.tree.map(lambda w: w + 0.1, params["adapter"])
+    icljax.check(learner, params)
+
+
+def test_the_bayes_rule_on_a_mixture_prior():
+    icljax.check(Bayes(task=TASK.replace(covariance="wishart")))
+
+
+class Mean(Learner):
+    def predict(self, params, prompt, x_query):
+        total = prompt.zero_padded().y.sum(axis=0)
+        return jnp.tile(total / jnp.maximum(prompt.n, 1), (len(x_query), 1))
+
+
+class SeesItsTarget(Mean):
+    def prequential(self, params, prompt):
+        return prompt.y
+
+
+class ReadsPadding(Mean):
+    def predict(self, params, prompt, x_query):
+        return super().predict(params, prompt._replace(n=len(prompt.x)), x_query)
+
+
+class MixesQueries(Mean):
+    def predict(self, params, prompt, x_query):
+        return super().predict(params, prompt, x_query) + x_query.mean()
+
+
+class DividesByN(Mean):
+    def predict(self, params, prompt, x_query):
+        return super().predict(params, prompt, x_query) / prompt.n
+
+
+class Disagrees(Mean):
+    def prequential(self, params, prompt):
+        return super().prequential(params, prompt) + 1
+
+
+class CopiesLast(Learner):
+    order_invariant = True
+
+    def predict(self, params, prompt, x_query):
+        return jnp.tile(prompt.zero_padded().y[prompt.n - 1], (len(x_query), 1))
+
+
+@pytest.mark.parametrize(
+    ("cls", "rule"),
+    [
+        (SeesItsTarget, "own target"),
+        (ReadsPadding, "padding"),
+        (MixesQueries, "other queries"),
+        (DividesByN, "n = 0"),
+        (Disagrees, "agrees with predict"),
+        (CopiesLast, "order"),
+    ],
+)
+def test_a_faulty_learner_is_caught(cls, rule):
+    with pytest.raises(ConformanceError, match=rule):
+        icljax.check(cls(task=TASK))
+
+
+@pytest.mark.parametrize(
+    ("truth", "rule"),
+    [
+        (lambda self, w, x: x @ w, "targets are"),
+        (lambda self, w, x: (x @ w - (x @ w).mean())[:, None], "row by row"),
+    ],
+)
+def test_a_faulty_task_is_caught(truth, rule):
+    with pytest.raises(ConformanceError, match=rule):
+        icljax.check(type("Faulty", (Linear,), {"truth": truth})())

@@ -1,0 +1,90 @@
+import json
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from icljax.core import build
+from icljax.evaluation.domains import DomainScorer, Recipe
+from icljax.experiments import Experiment, launch, read_config
+from icljax.experiments.m2icl_report import Tuning, claims
+from icljax.reporting.findings import read_table
+
+
+@given(
+    preset=st.sampled_from(["smoke", "small", "paper"]),
+    steps=st.integers(1, 1000),
+    batch=st.integers(1, 100),
+)
+def test_icl_gets_at_least_the_compute_of_m2icl(preset, steps, batch):
+    flags = {"train.steps": str(steps), "pretrain.batch_size": str(batch), "pretrain.patience": "3"}
+    specs = build(Experiment, read_config(f"configs/m2icl.py:{preset}", flags)).models()
+    icl, m2icl = specs["icl"], specs["m2icl"]
+    passes = m2icl.train.steps * m2icl.train.batch_size * m2icl.objective.cost
+    assert icl.train.steps * batch >= passes
+    assert icl.start == m2icl.start
+    assert icl.train.patience == 0
+
+
+def test_claims_follow_the_scores():
+    noise = np.random.default_rng(0).normal(0, 0.01, size=(1, 32, 3))
+    errors = {"icl": (5, 5), "icl_adapted": (1, 3), "m2icl_adapted": (2, 2)}
+    scores = {
+        (name, tasks): (1 + noise) * error
+        for name, pair in errors.items()
+        for tasks, error in zip((8, 64), pair, strict=True)
+    }
+    assert {claim.id: claim.verdict for claim in claims(scores)} == {
+        "m2icl_beats_icl_8": "supported",
+        "m2icl_beats_icl_64": "supported",
+        "m2icl_beats_icl_adapted_8": "contradicted",
+        "m2icl_beats_icl_adapted_64": "supported",
+        "advantage_shrinks": "contradicted",
+    }
+
+
+def test_tuning_passes_over_a_recipe_that_diverged():
+    grid = [Recipe("sgd", rate, 1) for rate in (0.1, 0.2, 0.3)]
+    run = Tuning("icl", 0, 8, grid, np.array([np.nan, 2.0, 1.0]))
+    assert (run.best, run.edges) == (grid[2], "highest rate, most steps")
+
+
+def test_the_experiment_is_fair_and_complete(tmp_path, monkeypatch, capsys):
+    calls, curves = [], DomainScorer.curves
+
+    def watched(self, params, key, domains, tasks, recipes):
+        calls.append((str(key), domains, tasks, tuple(recipes)))
+        return curves(self, params, key, domains, tasks, recipes)
+
+    monkeypatch.setattr(DomainScorer, "curves", watched)
+    config = read_config(
+        "configs/m2icl.py:smoke",
+        {"adapter.kind": "prefix", "warm_start": "True", "pretrain.steps": "20"},
+    )
+    folder = launch(config, tmp_path)
+
+    tuning, testing = calls[:6], calls[6:]
+    assert tuning[:3] == tuning[3:]
+    assert len({call[:2] for call in testing}) == 1
+    assert testing[0][0] != tuning[0][0]
+    assert testing[0][1] >= 32
+    grid = read_table(folder, "tuning")
+    for call, chosen in zip(testing, read_table(folder, "recipes"), strict=True):
+        own = [
+            r for r in grid if (r["learner"], r["tasks"]) == (chosen["learner"], chosen["tasks"])
+        ]
+        best = min(own, key=lambda row: float(row["validation_error"]))
+        assert call[3][-1] == (best["optimizer"], float(best["rate"]), int(best["steps"]))
+
+    rows = read_table(folder, "results")
+    assert list(rows[0])[:7] == ["learner", "condition", "n", "metric", "mean", "low", "high"]
+    assert len(rows) == 7 * 3 * 11
+    assert {(row["interval_over"], row["count"]) for row in rows} == {("domains", "32")}
+    assert all(float(row["low"]) < float(row["mean"]) < float(row["high"]) for row in rows)
+    means = {(r["learner"], r["tasks"]): float(r["mean"]) for r in read_table(folder, "summary")}
+    assert min(means, key=means.get) == ("bayes_domain", "0")
+    effects = {c["id"]: c["effect"] for c in json.loads((folder / "claims.json").read_text())}
+    gap = means["icl_adapted", "64"] - means["m2icl_adapted", "64"]
+    assert effects["m2icl_beats_icl_adapted_64"] == pytest.approx(gap, abs=1e-6)
+    assert capsys.readouterr().out.endswith(f"Report: {folder / 'report.html'}\n")

@@ -1,0 +1,117 @@
+import chex
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+import pytest
+
+from icljax.core import numbered, stream
+from icljax.learners import LeastSquares
+from icljax.tasks import Linear
+from icljax.training import DivergenceError, Objective, Plain, Train
+from icljax.training.devices import devices_for
+from icljax.training.loop import Progress, Snapshot, run
+from icljax.training.optimizers import optimizer, schedule
+from icljax.training.trainer import Trainer
+
+KEY = jax.random.key(0)
+
+
+@pytest.mark.parametrize("microbatch", [None, 1])
+def test_steps_match_a_plain_python_loop(spec, microbatch):
+    train = Train(
+        batch_size=8, microbatch=microbatch, optimizer="adam", schedule="constant", clip=0
+    )
+    trainer, params = Trainer(spec.model, Plain(), train), jax.jit(spec.model.init)(KEY)
+    first = trainer.place(trainer.init(params))
+    _, scalars = trainer.advance(first, KEY, 0, 5)
+    assert all(leaf.is_deleted() for leaf in jax.tree.leaves(first))
+
+    @jax.jit
+    @jax.value_and_grad
+    def loss(params, keys):
+        return jax.vmap(lambda key: Plain().loss(spec.model, params, key, 0)[0])(keys).mean()
+
+    adam = optax.adam(train.learning_rate)
+    state = adam.init(params)
+    for step in range(5):
+        value, grads = loss(params, numbered(jax.random.fold_in(KEY, step), 8))
+        assert scalars["loss"][step] == pytest.approx(value, rel=1e-4)
+        assert scalars["grad_norm"][step] == pytest.approx(optax.tree.norm(grads), rel=1e-4)
+        updates, state = adam.update(grads, state)
+        params = optax.apply_updates(params, updates)
+
+
+def test_the_cosine_schedule():
+    rate = schedule(Train(steps=110, warmup=1 / 11, learning_rate=2.0))
+    assert 0 < rate(0) < rate(5) < rate(10)
+    assert [rate(10), rate(60), rate(110)] == pytest.approx([2, 1, 0], abs=1e-6)
+
+
+def first_update(grads, **settings):
+    update = optimizer(Train(schedule="constant", learning_rate=1, **settings))
+    params = jax.tree.map(jnp.ones_like, grads)
+    return update.update(grads, update.init(params), params)[0]
+
+
+def test_muon_orthogonalises_hidden_kernels_only():
+    g = jax.random.normal(KEY, (16, 16)) * jnp.logspace(0, -1, 16)
+    updates = first_update({"hidden": {"kernel": g}, "read_in": {"kernel": g}}, optimizer="muon")
+    spectrum = np.linalg.svdvals(updates["hidden"]["kernel"])
+    assert spectrum[0] / spectrum[12] < 2 < np.divide(*np.linalg.svdvals(g)[[0, 12]])
+    assert np.allclose(jnp.sign(updates["read_in"]["kernel"]), -jnp.sign(g))
+
+
+def test_adamw_decays_matrices_only():
+    zeros = {"kernel": jnp.zeros((2, 2)), "bias": jnp.zeros(2)}
+    updates = first_update(zeros, optimizer="adamw", weight_decay=0.1)
+    chex.assert_trees_all_close(updates, zeros | {"kernel": jnp.full((2, 2), -0.1)})
+
+
+def test_clipping_bounds_what_the_optimizer_sees():
+    update = optimizer(Train(optimizer="adam", clip=0.5))
+    grads = jnp.array([30.0, 40.0])
+    state = update.update(grads, update.init(grads))[1]
+    chex.assert_trees_all_close(optax.tree.get(state, "mu"), 0.1 * jnp.array([0.3, 0.4]))
+
+
+class Drift(Objective):
+    """Its gradient always raises θ, while its value is least at θ = 1."""
+
+    broken_from: int = 10**6
+
+    def loss(self, learner, params, key, step):
+        value = jax.lax.stop_gradient((params - 1) ** 2 + params) - params
+        return jnp.where(step + 1 >= self.broken_from, jnp.nan, value), {"theta": params}
+
+
+def drift(spec, objective, **settings):
+    train = Train(optimizer="adam", schedule="constant", learning_rate=0.1, **settings)
+    trainer = Trainer(spec.model, objective, train)
+    return list(run(trainer, Snapshot(trainer.init(jnp.zeros(())), Progress()), seed=0))
+
+
+def test_early_stopping_returns_the_best_weights(spec):
+    history = drift(spec, Drift(), patience=2, validate_every=5, validation_size=4)
+    records = [record for _, record in history if record]
+    assert [record["step"] for record in records] == [5, 10, 15, 20]
+    losses = [record["validation_loss"] for record in records]
+    assert losses == pytest.approx([0.25, 0, 0.25, 1], abs=1e-3)
+    assert records[0]["theta"] == pytest.approx(0.2, abs=1e-3)
+    assert history[-1][0].params == pytest.approx(1, abs=1e-3)
+
+
+def test_a_non_finite_loss_gives_its_step(spec):
+    with pytest.raises(DivergenceError, match=r"step 37$"):
+        drift(spec, Drift(broken_from=37))
+
+
+def test_streams_differ():
+    keys = [stream(seed, name) for seed in (0, 1) for name in ("train 0", "train 1", "test")]
+    assert len({tuple(jax.random.key_data(key).tolist()) for key in keys}) == 6
+
+
+@pytest.mark.skipif(jax.default_backend() != "cpu", reason="only CPU devices share a thread pool")
+def test_factorisations_get_one_cpu_device(spec):
+    assert len(devices_for(spec.model)) == 2
+    assert len(devices_for(LeastSquares(task=Linear()))) == 1
