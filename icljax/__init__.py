@@ -1,6 +1,16 @@
 """In-context learning research in JAX."""
 
-from icljax import evaluation, experiments, learners, models, reporting, runs, tasks, training
+from icljax import (
+    evaluation,
+    experiments,
+    kernels,
+    learners,
+    models,
+    reporting,
+    runs,
+    tasks,
+    training,
+)
 from icljax.core import (
     ConformanceError,
     IcljaxError,
@@ -31,6 +41,7 @@ __all__ = [
     "choose_preset",
     "evaluation",
     "experiments",
+    "kernels",
     "learners",
     "load",
     "models",

@@ -17,11 +17,16 @@ from icljax.core import IcljaxError, InputError
 from icljax.core.errors import unknown
 from icljax.experiments import launch, read_config
 from icljax.runs.signals import Interrupted
-from icljax.training import use_cpu_cores
+from icljax.training import connect, use_cpu_cores
 
 _CONFIG = flags.DEFINE_string("config", None, "A config file, and optionally :PRESET.")
 _WORKDIR = flags.DEFINE_string("workdir", "runs", "Where models and results are stored.")
 _DRY_RUN = flags.DEFINE_bool("dry_run", False, "List the models to train, and stop.")
+_DISTRIBUTED = flags.DEFINE_bool("distributed", False, "Join a SLURM, MPI or TPU pod job.")
+_COORDINATOR = flags.DEFINE_string("coordinator", None, "HOST:PORT of process 0, to join by hand.")
+_NUM_PROCESSES = flags.DEFINE_integer("num_processes", None, "With --coordinator: how many.")
+_PROCESS_ID = flags.DEFINE_integer("process_id", None, "With --coordinator: this one, from 0.")
+_BY_HAND = (_COORDINATOR, _NUM_PROCESSES, _PROCESS_ID)
 
 
 def _overrides(arguments: list[str]) -> dict[str, str]:
@@ -33,7 +38,9 @@ def _overrides(arguments: list[str]) -> dict[str, str]:
         elif pairs and len(pairs[-1]) == 1 and not argument.startswith("--"):
             pairs[-1].append(argument)
         else:
-            known = ("--config", "--config.FIELD", "--workdir", "--dry_run")
+            known = [
+                f"--{flag.name}" for flag in (_CONFIG, _WORKDIR, _DRY_RUN, _DISTRIBUTED, *_BY_HAND)
+            ]
             raise InputError(unknown("flag", argument.partition("=")[0], known))
     return {path: values[0] if values else "True" for path, *values in pairs}
 
@@ -57,6 +64,8 @@ def _run(argv: list[str]) -> None:
     if not _CONFIG.value:
         raise InputError("--config is missing. Try --config=configs/m2icl.py")
     use_cpu_cores()
+    if _DISTRIBUTED.value or any(flag.present for flag in _BY_HAND):
+        connect(_COORDINATOR.value, _NUM_PROCESSES.value, _PROCESS_ID.value)
     launch(read_config(_CONFIG.value, overrides), _WORKDIR.value, _DRY_RUN.value)
 
 

@@ -1,6 +1,7 @@
 import os
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import hypothesis
@@ -17,6 +18,14 @@ hypothesis.settings.register_profile(
     "seeded", derandomize=True, deadline=None, max_examples=25, database=None
 )
 hypothesis.settings.load_profile("seeded")
+
+
+def pytest_configure(config):
+    if config.option.markexpr != "gpu":
+        # Tests spend their time compiling tiny programs. Training keeps its own compiler settings.
+        os.environ["JAX_PLATFORMS"] = "cpu"
+        os.environ["XLA_FLAGS"] = "--xla_backend_optimization_level=0"
+        jax.config.update("jax_platforms", "cpu")
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -53,13 +62,33 @@ def spec():
     )
 
 
+class Command(subprocess.Popen):
+    def finish(self, status=0):
+        """Its output and errors, once it has ended with `status` and no traceback."""
+        try:
+            out, err = self.communicate(timeout=200)
+        finally:
+            self.kill()
+        assert self.returncode == status, err
+        assert "Traceback" not in err
+        return out, err
+
+    def wait_for(self, workdir, pattern):
+        deadline = time.monotonic() + 200  # Against a hang, which would block the whole suite.
+        while not list(workdir.glob(pattern)):
+            if time.monotonic() > deadline:
+                self.kill()
+            assert self.poll() is None, self.stderr.read()
+            time.sleep(0.005)
+
+
 @pytest.fixture(scope="session")
 def command(tmp_path_factory):
     """Starts the real command line, in an empty folder."""
     folder = tmp_path_factory.mktemp("empty")
 
     def start(*flags, python=("-m", "icljax.main"), **env):
-        return subprocess.Popen(
+        return Command(
             [sys.executable, *python, *map(str, flags)],
             cwd=folder,
             env=os.environ | env,

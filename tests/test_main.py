@@ -3,7 +3,6 @@
 import json
 import shutil
 import signal
-import time
 
 import chex
 import pytest
@@ -32,26 +31,10 @@ main()
 """
 
 
-def finish(process, status=0):
-    try:
-        out, err = process.communicate(timeout=300)
-    finally:
-        process.kill()
-    assert process.returncode == status, err
-    assert "Traceback" not in err
-    return out, err
-
-
-def wait_for(process, workdir, pattern):
-    while not list(workdir.glob(pattern)):
-        assert process.poll() is None, process.stderr.read()
-        time.sleep(0.005)
-
-
 @pytest.fixture(scope="module")
 def clean(command, tmp_path_factory):
     workdir = tmp_path_factory.mktemp("clean")
-    out, err = finish(command(*TRAIN, f"--workdir={workdir}"))
+    out, err = command(*TRAIN, f"--workdir={workdir}").finish()
     assert "the installed one is used" in err
     assert "1500/1500" in err
     assert out.endswith(f"Report: {next(workdir.glob('train-*/report.html'))}\n")
@@ -74,33 +57,33 @@ def test_the_model_learns_in_context(clean):
 
 def test_stops_of_every_kind_end_in_the_same_results(command, clean, tmp_path):
     flags = (*TRAIN, f"--workdir={tmp_path}")
-    finish(command(*flags, python=("-c", KILLED_IN_A_SAVE)), -signal.SIGKILL)
+    command(*flags, python=("-c", KILLED_IN_A_SAVE)).finish(-signal.SIGKILL)
     assert list(tmp_path.glob("models/*/seed0/checkpoints/1000*tmp*"))
 
     process = command(*flags)
-    wait_for(process, tmp_path, "models/*/seed0/checkpoints/1000")
+    process.wait_for(tmp_path, "models/*/seed0/checkpoints/1000")
     process.terminate()
-    assert "Run the same command to resume" in finish(process, 128 + signal.SIGTERM)[1]
+    assert "Run the same command to resume" in process.finish(128 + signal.SIGTERM)[1]
 
-    finish(command(*flags))
+    command(*flags).finish()
     assert_same_results(tmp_path, clean)
 
 
 def test_two_commands_share_one_workdir(command, clean, tmp_path):
     for process in [command(*TRAIN, f"--workdir={tmp_path}") for _ in range(2)]:
-        finish(process)
+        process.finish()
     assert_same_results(tmp_path, clean)
     assert len(json.loads(next(tmp_path.glob("**/provenance.json")).read_text())) == 1
 
 
 def test_one_more_seed_trains_one_more_model(command, clean, tmp_path):
     flags = (*TRAIN, "--workdir", shutil.copytree(clean, tmp_path / "runs"), "--config.seeds", 2)
-    plan = finish(command(*flags, "--dry_run"))[0].splitlines()
+    plan = command(*flags, "--dry_run").finish()[0].splitlines()
     assert "stored" in plan[2]
     assert "to train" in plan[3]
     assert not list(tmp_path.glob("**/seed1"))
 
-    out, err = finish(command(*flags))
+    out, err = command(*flags).finish()
     assert "seed 1" in err
     assert "seed 0" not in err
     assert "over 2 seeds" in out
@@ -111,5 +94,5 @@ def test_one_more_seed_trains_one_more_model(command, clean, tmp_path):
     [([], "--config is missing"), (["--dryrun"], "Did you mean '--dry_run'")],
 )
 def test_bad_flags_get_one_line(command, flags, message):
-    (line,) = finish(command(*flags), 2)[1].splitlines()
+    (line,) = command(*flags).finish(2)[1].splitlines()
     assert message in line

@@ -19,6 +19,9 @@ class FieldError(InputError):
         super().__init__(f"{path}: {problem}" if path else problem)
         self.path, self.problem = path, problem
 
+    def __reduce__(self) -> tuple[type, tuple[str, str]]:
+        return FieldError, (self.path, self.problem)
+
     def under(self, parent: str) -> "FieldError":
         """The same error, as seen from the node that holds `parent`."""
         return FieldError(f"{parent}.{self.path}" if self.path else parent, self.problem)

@@ -10,7 +10,7 @@ from jaxtyping import Array, Float
 
 from icljax.core import Learner, Prompt, Task, numbered
 from icljax.core.shapes import Domain, Index, Key, Params
-from icljax.training.devices import compiled
+from icljax.training.devices import mesh_for, spread
 
 _ROWS_AT_ONCE = 1024
 
@@ -49,11 +49,11 @@ def mean_curve(
 
 
 @functools.lru_cache(maxsize=32)
-def _program(learner: Learner, task: Task, size: int) -> Callable[..., Float[Array, "B N"]]:
-    def scores(params: Params, key: Key, start: Index) -> Float[Array, "B N"]:
-        return jax.vmap(lambda k: score(learner, params, task, k))(numbered(key, size, start))
+def _program(learner: Learner, task: Task, size: int) -> Callable[..., np.ndarray]:
+    def scores(i: Index, params: Params, key: Key) -> Float[Array, "B N"]:
+        return jax.vmap(lambda k: score(learner, params, task, k))(numbered(key, size, i * size))
 
-    return compiled(scores)
+    return spread(scores, mesh_for(learner))
 
 
 def curves(
@@ -62,6 +62,5 @@ def curves(
     """`score` on each of `prompts` fresh prompts from `task`; by default, the learner's own."""
     task = task or learner.task
     size, params = prompts_at_once(task, prompts), jax.device_put(params)
-    program = _program(learner, task, size)
-    parts = [np.asarray(program(params, key, start)) for start in range(0, prompts, size)]
-    return np.concatenate(parts)[:prompts]
+    groups = _program(learner, task, size)(-(-prompts // size), params, key)
+    return groups.reshape(-1, task.points)[:prompts]

@@ -3,13 +3,12 @@
 import functools
 import itertools
 from collections.abc import Callable, Sequence
-from typing import Any, Literal, NamedTuple
+from typing import Literal, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
-from jax.sharding import Mesh
 from jaxtyping import Array, Float, Int
 
 from icljax.core import FieldError, Learner, Node, Prompt, Task, numbered
@@ -17,7 +16,7 @@ from icljax.core.limits import NonNegative, Positive, Size
 from icljax.core.shapes import Domain, Index, Key, Params
 from icljax.evaluation.curves import mean_curve
 from icljax.training.adaptation import Adapted, adapt
-from icljax.training.devices import AXIS, compiled, mesh_for, on_each_device
+from icljax.training.devices import mesh_for, spread
 from icljax.training.objectives import domain_prompts
 from icljax.training.optimizers import clipped
 
@@ -67,25 +66,10 @@ class Adaptation(Node):
         return [Recipe(*rule, steps) for rule, steps in itertools.product(rules, self.steps)]
 
 
-def _open(task: Task, key: Key) -> tuple[Domain, Key, Key, Key]:
-    """A domain, and separate keys for its adaptation tasks, its scored tasks and the loss."""
-    domain_key, support_key, query_key, loss_key = jax.random.split(key, 4)
+def _open(task: Task, key: Key, i: Index) -> tuple[Domain, Key, Key, Key]:
+    """Domain i, and separate keys for its adaptation tasks, its scored tasks and the loss."""
+    domain_key, support_key, query_key, loss_key = jax.random.split(jax.random.fold_in(key, i), 4)
     return task.sample_domain(domain_key), support_key, query_key, loss_key
-
-
-def _over_domains(mesh: Mesh, function: Callable[..., Array]) -> Callable[..., np.ndarray]:
-    """Maps `function(domain_key, *args)` over a stream's domains, one a device at a time."""
-
-    def local(key: Key, first: Index, *args: Any) -> Array:
-        return function(jax.random.fold_in(key, first + jax.lax.axis_index(AXIS)), *args)[None]
-
-    program = compiled(on_each_device(local, mesh, gather=True))
-
-    def mapped(key: Key, domains: int, *args: Any) -> np.ndarray:
-        parts = [np.asarray(program(key, i, *args)) for i in range(0, domains, mesh.size)]
-        return np.concatenate(parts)[:domains]
-
-    return mapped
 
 
 def reference_curves(
@@ -100,16 +84,16 @@ def reference_curves(
     """
     task = rules[0][0].task
 
-    def one(key: Key) -> Float[Array, "rules N"]:
-        domain, _, query_key, _ = _open(task, key)
+    def one(i: Index, key: Key) -> Float[Array, "rules N"]:
+        domain, _, query_key, _ = _open(task, key, i)
         bound = [functools.partial(rule.prequential, knowing(domain)) for rule, knowing in rules]
         return mean_curve(
             task, lambda p: jnp.stack([f(p) for f in bound]), query_key, domain, prompts
         )
 
     mesh = min((mesh_for(learner) for learner, _ in rules), key=lambda mesh: mesh.size)
-    mapped = _over_domains(mesh, one)
-    return np.moveaxis(np.stack([mapped(key, domains) for key in keys]), 2, 0)
+    mapped = spread(one, mesh)
+    return np.moveaxis(np.stack([mapped(domains, key) for key in keys]), 2, 0)
 
 
 class DomainScorer:
@@ -121,7 +105,7 @@ class DomainScorer:
     def __init__(self, learner: Learner, adaptation: Adaptation, prompts: int) -> None:
         self.learner, self.adaptation, self.prompts = learner, adaptation, prompts
         self._programs = {
-            name: _over_domains(mesh_for(learner), functools.partial(self._one_domain, name))
+            name: spread(functools.partial(self._one_domain, name), mesh_for(learner))
             for name in adaptation.optimizers
         }
 
@@ -137,16 +121,23 @@ class DomainScorer:
             steps = [recipe.steps for recipe in group]
             marks = np.full(len(self.adaptation.steps) + 1, -1, np.int32)
             marks[: len(steps)] = steps
-            run = self._programs[optimizer](key, domains, params, tasks, rate, marks)
+            run = self._programs[optimizer](domains, key, params, tasks, rate, marks)
             runs.append(run.swapaxes(0, 1)[: len(steps)])
         return np.concatenate(runs)
 
     def _one_domain(
-        self, name: str, key: Key, params: Params, tasks: Index, rate: float, marks: Int[Array, "M"]
+        self,
+        name: str,
+        i: Index,
+        key: Key,
+        params: Params,
+        tasks: Index,
+        rate: float,
+        marks: Int[Array, "M"],
     ) -> Float[Array, "M N"]:
         """The curve after each number of steps in `marks`; negative ones are padding."""
         learner, settings = self.learner, self.adaptation
-        domain, support_key, query_key, loss_key = _open(learner.task, key)
+        domain, support_key, query_key, loss_key = _open(learner.task, key, i)
         support = domain_prompts(learner.task, domain, numbered(support_key, settings.tasks[-1]))
         size = min(settings.batch_size, settings.tasks[-1])
         optimizer = clipped((optax.sgd if name == "sgd" else optax.adam)(rate), settings.clip)

@@ -79,7 +79,7 @@ def _run(path: Path, preset: str) -> ConfigDict:
 def _override(config: ConfigDict, base: type[Node], path: list[str], text: str) -> None:
     name, *rest = path
     if base.family and name == "kind":
-        _change_kind(config, resolve(base, text), text)
+        _change_kind(config, base, text)
         return
     cls = resolve(base, config.get("kind")) if base.family else base
     hints = {k: hint for k, hint in field_types(cls).items() if k not in cls.given}
@@ -119,11 +119,14 @@ def _descend(config: ConfigDict, name: str, hint: Any, path: list[str], text: st
         config[name] = tuple(items)
 
 
-def _change_kind(config: ConfigDict, cls: type[Node], kind: str) -> None:
-    """Keeps the fields that the new kind shares, drops the rest, and adds its defaults."""
-    for name in set(config) - set(field_types(cls)):
-        del config[name]
-    config.update({k: v for k, v in node(cls).items() if k not in config}, kind=kind)
+def _change_kind(config: ConfigDict, base: type[Node], kind: str) -> None:
+    """Takes the new kind's fields and defaults, but keeps shared values that the config chose."""
+    old, new = node(resolve(base, config.get("kind", kind))), node(resolve(base, kind))
+    for name in list(config):
+        untouched = name in old and name in new and config[name] == old[name] != new[name]
+        if untouched or name not in field_types(resolve(base, kind)):
+            del config[name]
+    config.update({name: value for name, value in new.items() if name not in config}, kind=kind)
 
 
 def _assign(config: ConfigDict, name: str, hint: Any, text: str) -> None:

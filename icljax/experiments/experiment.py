@@ -26,8 +26,8 @@ class Experiment(Node, abc.ABC):
     def models(self) -> dict[str, ModelSpec]:
         """The models to train for each seed, by label, each after the one that it starts from."""
 
-    def check_memory(self) -> None:
-        """Raises `InputError` if the evaluation cannot fit. It runs before any training."""
+    def preflight(self) -> None:
+        """Raises `InputError` before any training, if this machine cannot do the rest."""
 
     @abc.abstractmethod
     def findings(self, models: Models) -> Findings:

@@ -6,14 +6,15 @@ from pathlib import Path
 
 from ml_collections import ConfigDict
 
-from icljax.core import build, kind_of, to_plain
+from icljax.core import InputError, build, kind_of, to_plain
 from icljax.experiments.experiment import Experiment
-from icljax.reporting import render, text
+from icljax.reporting import Findings, render, text
 from icljax.reporting.findings import save
 from icljax.runs import ModelSpec, Store
 from icljax.runs.files import digest, write_json
-from icljax.runs.memory import check_memory, training_bytes
+from icljax.runs.memory import check_memory
 from icljax.runs.store import locked
+from icljax.training.hosts import from_leader
 
 
 def launch(
@@ -26,23 +27,34 @@ def launch(
     """
     experiment = config if isinstance(config, Experiment) else build(Experiment, config)
     store, specs = Store(workdir), experiment.models()
+    seeds = range(experiment.seeds)
+    experiment.preflight()
     for spec in specs.values():
-        check_memory(spec)
-    experiment.check_memory()
+        try:
+            check_memory(spec)
+        except InputError:
+            # A machine that could not train a model may still score it.
+            if not all(store.progress(spec, seed).finished for seed in seeds):
+                raise
     name = re.sub(r"\W", "", kind_of(type(experiment)).rpartition(":")[2])
     identity = [to_plain(experiment, defaults=False), [spec.name for spec in specs.values()]]
     folder = store.workdir / f"{name}-{digest(identity)}"
     if dry_run:
-        print(_plan(store, specs, experiment.seeds), f"Results would go to {folder}", sep="\n\n")
+        plan = _plan(store, specs, experiment.seeds)
+        from_leader(lambda: print(plan, f"Results would go to {folder}", sep="\n\n"))
         return folder
 
-    store.require_writable()
-    seeds = range(experiment.seeds)
+    from_leader(store.require_writable)
     models = {
         label: [store.get(spec, seed, label=f"{label}, seed {seed}") for seed in seeds]
         for label, spec in specs.items()
     }
     findings = experiment.findings(models)
+    from_leader(lambda: _publish(experiment, findings, folder))
+    return folder
+
+
+def _publish(experiment: Experiment, findings: Findings, folder: Path) -> None:
     with locked(folder):
         write_json(folder / "config.json", to_plain(experiment))
         save(findings, folder)
@@ -50,7 +62,6 @@ def launch(
     summary = findings.tables["summary"]
     verdicts = text.verdicts([claim.record() for claim in findings.claims])
     print(f"\n{summary.caption}", text.table(summary.rows), verdicts, f"Report: {page}", sep="\n\n")
-    return folder
 
 
 def _plan(store: Store, specs: dict[str, ModelSpec], seeds: int) -> str:
@@ -66,7 +77,7 @@ def _plan(store: Store, specs: dict[str, ModelSpec], seeds: int) -> str:
             "seed": seed,
             "parameters": spec.parameters,
             "steps": spec.train.steps,
-            "least_memory": f"{training_bytes(spec) / 1e6:,.0f} MB",
+            "size": f"{4 * spec.parameters / 1e6:,.2f} MB",
             "status": status(spec, seed),
             "folder": store.folder(spec, seed),
         }

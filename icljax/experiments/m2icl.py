@@ -5,7 +5,6 @@ import math
 import jax
 import numpy as np
 from jaxtyping import Float
-from tqdm.auto import tqdm
 
 from icljax.core import FieldError, Learner, Task, kind_of, register, stream, to_plain
 from icljax.core.limits import SampleSize, Size
@@ -20,6 +19,8 @@ from icljax.runs.memory import gradient_bytes, require
 from icljax.runs.scores import remembered
 from icljax.tasks import LinearDomains
 from icljax.training import MetaMAML, Train
+from icljax.training.devices import mesh_for
+from icljax.training.hosts import progress_bar
 
 
 @register("m2icl")
@@ -74,7 +75,11 @@ class M2ICL(Experiment):
             "m2icl": shared.replace(objective=self.maml, train=self.train),
         }
 
-    def check_memory(self) -> None:
+    def preflight(self) -> None:
+        try:
+            mesh_for(self.model, self.pretrain.batch_size)
+        except FieldError as error:
+            raise error.under("pretrain") from None
         task, most = self.task, self.adaptation.tasks[-1]
         devices = jax.local_device_count() if jax.default_backend() == "cpu" else 1
         step = gradient_bytes(self.model, min(self.adaptation.batch_size, most))
@@ -90,12 +95,12 @@ class M2ICL(Experiment):
             for tasks in self.adaptation.tasks
         ]
         grid, tuning = self.adaptation.grid, []
-        for name, seed, tasks in tqdm(runs, desc="tuning on validation domains", unit="run"):
+        for name, seed, tasks in progress_bar("tuning on validation domains", "run", iterable=runs):
             errors = self._score(scorer, models[name][seed], seed, "validation", tasks, grid)
             tuning.append(Tuning(name, seed, tasks, grid, errors.mean(axis=(1, 2), dtype=float)))
 
         curves: dict[tuple[str, int], list[np.ndarray]] = {}
-        for run in tqdm(tuning, desc="scoring on test domains", unit="run"):
+        for run in progress_bar("scoring on test domains", "run", iterable=tuning):
             model, recipes = models[run.learner][run.seed], [run.best._replace(steps=0), run.best]
             before, after = self._score(scorer, model, run.seed, "test", run.tasks, recipes)
             curves.setdefault((run.learner, run.tasks), []).append(before)

@@ -68,7 +68,7 @@ class Training(Experiment):
         )
         return {self._name: spec}
 
-    def check_memory(self) -> None:
+    def preflight(self) -> None:
         task = self.task
         kept = 4 * self.seeds * self.test_prompts * task.points * len(self._learners)
         require(kept, "keeping the scores", "test_prompts, task.points or seeds")

@@ -1,16 +1,19 @@
 """Softmax attention."""
 
-import jax
 import jax.numpy as jnp
 
 from icljax.core import FieldError, register
 from icljax.core.shapes import Hidden
+from icljax.kernels import attention
+from icljax.kernels.backends import Backend
 from icljax.models.mixer import Architecture, Mixer, MixerLayer
 
 
 @register("attention")
 class Attention(Mixer):
-    """Causal multi-head softmax attention, as in GPT-2."""
+    """Causal multi-head softmax attention, as in GPT-2. See `icljax.kernels.attention`."""
+
+    backend: Backend = "auto"
 
     def check_architecture(self, architecture: Architecture) -> None:
         width, heads = architecture.width, architecture.heads
@@ -24,9 +27,7 @@ class Attention(Mixer):
 
     def __call__(self, layer: MixerLayer, x: Hidden) -> Hidden:
         arch, tokens = layer.architecture, len(x)
-        qkv = arch.dense(3 * arch.width, "qkv")(x).reshape(tokens, 3 * arch.heads, -1)
-        q, k, v = jnp.split(qkv, 3, axis=1)
-        scores = jnp.einsum("qhd,khd->hqk", q, k, preferred_element_type=x.dtype)
-        scores = jnp.where(jnp.tri(tokens, dtype=bool), scores * q.shape[-1] ** -0.5, -jnp.inf)
-        mixed = jnp.einsum("hqk,khd->qhd", jax.nn.softmax(scores).astype(v.dtype), v)
+        qkv = arch.dense(3 * arch.width, "qkv")(x).reshape(1, tokens, 3 * arch.heads, -1)
+        q, k, v = jnp.split(qkv, 3, axis=2)
+        mixed = attention(q, k, v, causal=True, backend=self.backend)
         return arch.dense(arch.width, "out", residual=True)(mixed.reshape(tokens, arch.width))

@@ -65,6 +65,14 @@ def _checksum(arrays: dict[str, Any], progress: dict[str, Any]) -> str:
     return total.hexdigest()
 
 
+def _alone() -> ocp.Context:
+    """Every process holds all of the weights, so Orbax need not wait for the others."""
+    context = ocp.Context()
+    context.multiprocessing.primary_host = jax.process_index()
+    context.multiprocessing.active_processes = {jax.process_index()}
+    return context
+
+
 class Checkpoints:
     """The newest two checkpoints of one model. Only the holder of its lock may change them."""
 
@@ -87,7 +95,8 @@ class Checkpoints:
             raise DivergenceError(f"the weights are not finite after step {progress.step}")
         facts = dataclasses.asdict(progress)
         metadata: Any = {"progress": facts, "sha256": _checksum(arrays, facts)}
-        ocp.save(self.folder / str(progress.step), arrays, custom_metadata=metadata)
+        with _alone():
+            ocp.save(self.folder / str(progress.step), arrays, custom_metadata=metadata)
         for old in self.paths()[_KEEP:]:
             shutil.rmtree(old.rename(old.with_name(f"{old.name}.tmp")))
 
@@ -112,8 +121,9 @@ class Checkpoints:
 
 
 def _read(path: Path) -> Checkpoint:
-    metadata: Any = ocp.metadata(path).custom_metadata
-    arrays = ocp.load(path)
+    with _alone():
+        metadata: Any = ocp.metadata(path).custom_metadata
+        arrays = ocp.load(path)
     if _checksum(arrays, metadata["progress"]) != metadata["sha256"]:
         raise ValueError("its checksum does not match")
     return Checkpoint(path, arrays, Progress(**metadata["progress"]), metadata["sha256"])

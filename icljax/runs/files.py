@@ -24,10 +24,10 @@ def write_json(path: Path, data: Any) -> None:
     write_atomically(path, json.dumps(data, indent=2, allow_nan=False, ensure_ascii=False) + "\n")
 
 
-def read_json(path: Path, fix: str) -> Any:
+def read_json(path: Path, fix: str, **options: Any) -> Any:
     """Reads JSON, or names the file and the `fix`."""
     try:
-        return json.loads(path.read_bytes())
+        return json.loads(path.read_bytes(), **options)
     except (OSError, ValueError) as error:
         raise InputError(f"cannot read {path} ({error}). {fix}") from None
 

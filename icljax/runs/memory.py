@@ -14,6 +14,7 @@ import psutil
 from icljax.core import InputError, Learner
 from icljax.core.tracing import equations
 from icljax.runs.spec import ModelSpec, weight_shapes
+from icljax.training.devices import PART
 from icljax.training.trainer import Trainer
 
 
@@ -58,8 +59,9 @@ def training_bytes(spec: ModelSpec) -> int:
     """The memory for training a model: on each accelerator, or in all on a CPU."""
     trainer, objective = Trainer(spec.learner, spec.objective, spec.train), spec.objective
     copies = trainer.microbatch * objective.weight_copies * _bytes(weight_shapes(spec.learner))
-    each = gradient_bytes(spec.learner, trainer.microbatch * objective.prompts) + copies
-    return each * (trainer.mesh.size if jax.default_backend() == "cpu" else 1)
+    prompts = objective.prompts // trainer.mesh.shape[PART]
+    each = gradient_bytes(spec.learner, trainer.microbatch * prompts) + copies
+    return each * (len(trainer.mesh.local_devices) if jax.default_backend() == "cpu" else 1)
 
 
 def check_memory(spec: ModelSpec) -> None:

@@ -1,9 +1,11 @@
 """Slow evaluations, kept beside the model that they score."""
 
 import contextlib
+import functools
 import io
 import zipfile
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -11,6 +13,7 @@ import numpy as np
 from icljax.core.version import __version__
 from icljax.runs.files import digest, write_atomically
 from icljax.runs.trained import Trained
+from icljax.training.hosts import from_leader
 
 
 def remembered(model: Trained, settings: Any, compute: Callable[[], np.ndarray]) -> np.ndarray:
@@ -19,11 +22,22 @@ def remembered(model: Trained, settings: Any, compute: Callable[[], np.ndarray])
     `settings` is JSON-ready, and holds all that the result depends on apart from the weights.
     """
     path = model.folder / "scores" / f"{digest([__version__, model.checksum, settings])}.npz"
+    scores = from_leader(lambda: _read(path))
+    if scores is None:
+        scores = compute()
+        from_leader(functools.partial(_write, path, scores))
+    return scores
+
+
+def _read(path: Path) -> np.ndarray | None:
     unreadable = (OSError, ValueError, EOFError, KeyError, zipfile.BadZipFile)
-    with contextlib.suppress(*unreadable), np.load(path) as stored:
-        return stored["scores"]
-    scores, buffer = compute(), io.BytesIO()
+    with contextlib.suppress(*unreadable), path.open("rb") as file:
+        return np.load(file)["scores"]
+    return None
+
+
+def _write(path: Path, scores: np.ndarray) -> None:
+    buffer = io.BytesIO()
     np.savez(buffer, scores=scores)
     path.parent.mkdir(exist_ok=True)
     write_atomically(path, buffer.getvalue())
-    return scores

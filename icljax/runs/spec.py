@@ -131,11 +131,14 @@ def write_spec(folder: Path, spec: ModelSpec, seed: int) -> None:
     write_json(folder / "spec.json", data)
 
 
-def read_spec(folder: Path) -> ModelSpec:
-    """Reads `spec.json`. It imports nothing, so a stored file cannot choose code to run."""
+def read_spec(folder: Path, *, any_backend: bool = False) -> ModelSpec:
+    """Reads `spec.json`. It imports nothing, so a stored file cannot choose code to run.
+
+    `any_backend` reads the backend "pallas" as "auto", for a machine that may lack that GPU.
+    """
     path = folder / "spec.json"
     fix = "Restore it, or delete it and run the training command again."
-    data = read_json(path, fix)
+    data = read_json(path, fix, object_hook=_any_backend if any_backend else None)
     version = data.get("format_version") if isinstance(data, dict) else None
     if not isinstance(version, int):
         raise InputError(f"{path} has no format_version. {fix}")
@@ -154,6 +157,10 @@ def read_spec(folder: Path) -> ModelSpec:
     except FieldError as error:
         hint = " If it is your own, import its module first." if error.path.endswith("kind") else ""
         raise InputError(f"{path}: {error}{hint}") from None
+
+
+def _any_backend(fields: dict[str, Any]) -> dict[str, Any]:
+    return fields | {"backend": "auto"} if fields.get("backend") == "pallas" else fields
 
 
 def _kinds(data: Any) -> Iterator[str]:

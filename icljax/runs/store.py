@@ -10,7 +10,6 @@ from pathlib import Path
 
 import filelock
 import jax
-from tqdm.auto import tqdm
 
 from icljax.core import InputError, stream
 from icljax.core.shapes import Params
@@ -23,6 +22,7 @@ from icljax.runs.spec import ModelSpec, layout, read_spec, weight_shapes, write_
 from icljax.runs.trained import Trained, from_checkpoint
 from icljax.training import DivergenceError
 from icljax.training.devices import compiled
+from icljax.training.hosts import from_leader, is_leader, largest, progress_bar
 from icljax.training.loop import Progress, Snapshot, run
 from icljax.training.trainer import Trainer
 
@@ -44,6 +44,15 @@ def locked(folder: Path) -> Iterator[None]:
         yield
     finally:
         lock.release()
+
+
+def _open(folder: Path, spec: ModelSpec, seed: int) -> Checkpoint | None:
+    """Makes sure that a locked folder is this model's, and gives its newest checkpoint."""
+    if not (folder / "spec.json").exists():
+        write_spec(folder, spec, seed)
+    elif read_spec(folder).identity() != spec.identity():
+        raise InputError(f"{folder} holds another model. Move it away and run again.")
+    return Checkpoints(folder).newest(tidy=True)
 
 
 class Store:
@@ -70,25 +79,20 @@ class Store:
 
     def progress(self, spec: ModelSpec, seed: int) -> Progress:
         """How far a model has trained. Writes nothing."""
-        checkpoint = Checkpoints(self.folder(spec, seed)).newest()
+        checkpoint = from_leader(Checkpoints(self.folder(spec, seed)).newest)
         return checkpoint.progress if checkpoint else Progress()
 
     def get(self, spec: ModelSpec, seed: int = 0, *, label: str = "training") -> Trained:
         """The finished model, after whatever training it still needs."""
         folder = self.folder(spec, seed)
-        with locked(folder):
-            if not (folder / "spec.json").exists():
-                write_spec(folder, spec, seed)
-            elif read_spec(folder).identity() != spec.identity():
-                raise InputError(f"{folder} holds another model. Move it away and run again.")
-            checkpoints = Checkpoints(folder)
-            checkpoint = checkpoints.newest(tidy=True)
+        with locked(folder) if is_leader() else contextlib.nullcontext():
+            checkpoint = from_leader(lambda: _open(folder, spec, seed))
             if not (checkpoint and checkpoint.progress.finished):
                 self._train(spec, seed, checkpoint, label)
-                checkpoint = checkpoints.newest()
-            if checkpoint is None:
-                raise InputError(f"cannot read back {checkpoints.folder}. Check the disk.")
-            return from_checkpoint(spec, folder, checkpoint)
+                checkpoint = from_leader(Checkpoints(folder).newest)
+        if checkpoint is None:
+            raise InputError(f"cannot read back the checkpoints of {folder}. Check the disk.")
+        return from_checkpoint(spec, folder, checkpoint)
 
     def _initial_params(self, spec: ModelSpec, seed: int) -> Params:
         key = stream(seed, "init")
@@ -109,28 +113,28 @@ class Store:
         else:
             snapshot = Snapshot(jax.jit(trainer.init)(self._initial_params(spec, seed)), Progress())
         first = snapshot.progress.step
-        record_start(folder, first)
+        from_leader(lambda: record_start(folder, first))
         with (
             deferred_signals() as signals,
-            scalar_log(folder, first) as log,
-            tqdm(desc=label, total=train.steps, initial=first, unit="step", mininterval=1) as bar,
+            scalar_log(folder, first) if is_leader() else contextlib.nullcontext() as log,
+            progress_bar(label, "step", total=train.steps, initial=first) as bar,
         ):
             try:
                 for now, record in run(trainer, snapshot, seed, spec.phase):
-                    step, stopping = now.progress.step, bool(signals)
-                    if record:
+                    step, stopping = now.progress.step, largest(max(signals, default=0))
+                    if record and log:
                         log(record)
                         bar.set_postfix(loss=record["loss"], refresh=False)
                     bar.update(step - bar.n)
                     if stopping or now.progress.finished or step % train.checkpoint_every == 0:
-                        checkpoints.save(now)
+                        from_leader(functools.partial(checkpoints.save, now))
                     if stopping:
                         break
             except DivergenceError as error:
-                kept = checkpoints.paths()
+                kept = from_leader(checkpoints.paths)
                 fate = f"The last good checkpoint is {kept[0]}" if kept else "Nothing was saved yet"
                 raise DivergenceError(
                     f"{label}: {error}. {fate}. Lower the learning rate, or clip the gradient."
                 ) from None
-        if signals:
-            raise Interrupted(signals[0], f"Saved step {step} of {folder}.")
+        if number := largest(max(signals, default=0)):
+            raise Interrupted(number, f"Saved step {step} of {folder}.")

@@ -111,7 +111,7 @@ def load(folder: str | os.PathLike[str]) -> Trained:
     It writes nothing and runs no stored code. An unfinished run gives its newest weights.
     """
     folder = _model_folder(Path(folder).expanduser())
-    spec, checkpoint = read_spec(folder), Checkpoints(folder).newest()
+    spec, checkpoint = read_spec(folder, any_backend=True), Checkpoints(folder).newest()
     if checkpoint is None:
         raise InputError(f"{folder} has no sound checkpoint. Run its training command again.")
     if not checkpoint.progress.finished:

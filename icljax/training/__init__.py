@@ -2,6 +2,7 @@
 
 from icljax.training.adaptation import Adapted, adapt
 from icljax.training.devices import use_cpu_cores
+from icljax.training.hosts import connect
 from icljax.training.loop import DivergenceError
 from icljax.training.objectives import MetaMAML, Objective, Plain
 from icljax.training.settings import Train
@@ -14,5 +15,6 @@ __all__ = [
     "Plain",
     "Train",
     "adapt",
+    "connect",
     "use_cpu_cores",
 ]

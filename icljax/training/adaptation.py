@@ -19,9 +19,8 @@ class Adapted(NamedTuple):
     steps: Index
 
 
-def mean_loss(learner: Learner, params: Params, prompts: Prompt, key: Key) -> Scalar:
-    """The learner's loss, averaged over a batch of prompts."""
-    keys = numbered(key, len(prompts.x))
+def mean_loss(learner: Learner, params: Params, prompts: Prompt, keys: Key) -> Scalar:
+    """The learner's loss, averaged over a batch of prompts with one key each."""
     return jax.vmap(learner.loss, (None, 0, 0))(params, prompts, keys).mean()
 
 
@@ -44,7 +43,7 @@ def adapt(
       learner: Its `partition` says which weights change.
       params: The weights to start from, or an earlier result to carry on from.
       prompts: A batch of the domain's tasks, or a function from step number to batch.
-      key: For losses that draw random numbers.
+      key: For losses that draw random numbers: one key, or one for each prompt of a batch.
       optimizer: The update rule.
       steps: How many more steps to take.
       first_order: Treats the gradients as constants when differentiated.
@@ -56,8 +55,9 @@ def adapt(
     def step(i: Index, carry: tuple[Params, optax.OptState]) -> tuple[Params, optax.OptState]:
         tuned, state = carry
         batch = prompts(i) if callable(prompts) else prompts
-        loss_key = jax.random.fold_in(key, i)
-        grads = jax.grad(lambda w: mean_loss(learner, rebuild(w), batch, loss_key))(tuned)
+        keys = key if key.ndim else numbered(key, len(batch.x))
+        keys = jax.vmap(jax.random.fold_in, (0, None))(keys, i)
+        grads = jax.grad(lambda w: mean_loss(learner, rebuild(w), batch, keys))(tuned)
         if first_order:
             grads = jax.lax.stop_gradient(grads)
         updates, state = optimizer.update(grads, state, tuned)

@@ -1,6 +1,7 @@
-"""Spreading work over the local devices."""
+"""Spreading work over devices."""
 
 import functools
+import math
 import os
 from collections.abc import Callable
 from typing import Any
@@ -10,10 +11,12 @@ import numpy as np
 import psutil
 from jax.sharding import Mesh, PartitionSpec
 
-from icljax.core import Learner
+from icljax.core import FieldError, Learner, numbered
+from icljax.core.shapes import Index, Key
 from icljax.core.tracing import equations
+from icljax.training.hosts import one_device_each
 
-AXIS = "batch"
+AXES = BATCH, PART = ("batch", "part")
 _LINALG = {value for name, value in vars(jax.lax.linalg).items() if name.endswith("_p")}
 _MOST_CPU_DEVICES = 8
 _CPU_OPTIONS = {
@@ -22,6 +25,7 @@ _CPU_OPTIONS = {
     # By default XLA aborts when one CPU device waits 40 s for another, as after Ctrl-Z.
     "xla_cpu_collective_call_terminate_timeout_seconds": 10**7,
 }
+_cores_are_devices = False
 
 
 def use_cpu_cores() -> None:
@@ -30,17 +34,23 @@ def use_cpu_cores() -> None:
     XLA splits a small model's operations poorly, so giving each core its own prompts is faster.
     A device count set through `JAX_NUM_CPU_DEVICES` or `XLA_FLAGS` is left alone.
     """
+    global _cores_are_devices
     forced = "xla_force_host_platform_device_count" in os.environ.get("XLA_FLAGS", "")
     if jax.config.jax_num_cpu_devices < 0 and not forced:  # type: ignore[attr-defined]
         process = psutil.Process()
         cores = len(process.cpu_affinity()) if hasattr(process, "cpu_affinity") else os.cpu_count()
         jax.config.update("jax_num_cpu_devices", min(cores or 1, _MOST_CPU_DEVICES))
+        _cores_are_devices = True
 
 
 def compiled(function: Callable[..., Any], **options: Any) -> Any:
-    """`jax.jit` for an outermost function, with the compiler settings that suit the device."""
+    """`jax.jit` for an outermost function, with the compiler settings that suit the device.
+
+    A call waits for every device, so that the next collective cannot overtake this one.
+    """
     settings = _CPU_OPTIONS if jax.default_backend() == "cpu" else None
-    return jax.jit(function, compiler_options=settings, **options)
+    program = jax.jit(function, compiler_options=settings, **options)
+    return lambda *args: jax.block_until_ready(program(*args))
 
 
 def largest_divisor(number: int, at_most: int) -> int:
@@ -62,26 +72,68 @@ def devices_for(learner: Learner) -> list[jax.Device]:
     """The devices that may work for a learner at the same time.
 
     On a CPU a batched factorisation waits for the thread pool that runs it, so one on every core
-    can deadlock. Such work gets one device.
+    can deadlock. Such work gets one device in each process.
     """
-    devices = jax.local_devices()
-    shared = jax.default_backend() == "cpu" and len(devices) > 1
-    return devices[:1] if shared and _factorises(learner) else devices
+    devices = jax.devices()
+    if jax.default_backend() == "cpu" and jax.local_device_count() > 1 and _factorises(learner):
+        return one_device_each()
+    return devices
 
 
-def mesh_for(learner: Learner, draws: int | None = None) -> Mesh:
-    """The learner's devices, or as many of them as can share `draws` equally."""
+def mesh_for(learner: Learner, draws: int | None = None, parts: int = 1) -> Mesh:
+    """The learner's devices, as a grid of `BATCH` by `PART`.
+
+    Args:
+      learner: Who the devices work for.
+      draws: The batch to share equally; by default, any.
+      parts: Each draw can be cut into any divisor of this, if the draws alone do not go round.
+    """
     devices = devices_for(learner)
-    return Mesh(np.array(devices[: largest_divisor(draws or len(devices), len(devices))]), (AXIS,))
-
-
-def on_each_device(function: Callable[..., Any], mesh: Mesh, *, gather: bool = False) -> Any:
-    """Runs `function` once a device, on copies of its arguments.
-
-    `jax.lax.axis_index(AXIS)` tells the copies apart. With `gather` their results are
-    concatenated; without, they must be equal.
-    """
-    results = PartitionSpec(AXIS) if gather else PartitionSpec()
-    return jax.shard_map(
-        function, mesh=mesh, in_specs=PartitionSpec(), out_specs=results, check_vma=False
+    counts = [len(devices)]
+    if _cores_are_devices and jax.process_count() == 1:
+        # The user did not ask for these devices, so their number must never be an error.
+        counts += range(len(devices) - 1, 0, -1)
+    for count in counts:
+        across = math.gcd(draws or count, count)
+        if parts % (count // across) == 0:
+            return Mesh(np.array(devices[:count]).reshape(across, -1), AXES)
+    raise FieldError(
+        "batch_size",
+        f"a batch of {draws} does not divide among {len(devices)} devices. "
+        f"Use a multiple of {len(devices)}, or make fewer of them visible.",
     )
+
+
+def own_keys(key: Key, count: int, axis: str | None) -> Key:
+    """This device's share of `numbered(key, count)` along a mesh axis; with none, all of them."""
+    if axis is None:
+        return numbered(key, count)
+    share = count // jax.lax.axis_size(axis)
+    return numbered(key, share, jax.lax.axis_index(axis) * share)
+
+
+def on_each_device(function: Callable[..., Any], mesh: Mesh) -> Any:
+    """Runs `function` once a device, on copies of its arguments, for one common result.
+
+    `jax.lax.axis_index` tells the copies apart.
+    """
+    whole = PartitionSpec()
+    return jax.shard_map(function, mesh=mesh, in_specs=whole, out_specs=whole, check_vma=False)
+
+
+def spread(function: Callable[..., jax.Array], mesh: Mesh) -> Callable[..., np.ndarray]:
+    """From `function(i, *args)`, makes `(count, *args)`, which stacks it over i below `count`.
+
+    Each device holds one i at a time, so device memory does not grow with `count`.
+    """
+
+    def each(first: Index, *args: Any) -> jax.Array:
+        return jax.lax.all_gather(function(first + jax.lax.axis_index(BATCH), *args), BATCH)
+
+    program = compiled(on_each_device(each, mesh))
+
+    def stacked(count: int, *args: Any) -> np.ndarray:
+        parts = [np.asarray(program(first, *args)) for first in range(0, count, mesh.size)]
+        return np.concatenate(parts)[:count]
+
+    return stacked

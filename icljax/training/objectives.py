@@ -2,17 +2,19 @@
 
 import abc
 import functools
+import math
 from collections.abc import Callable
 from typing import Annotated, ClassVar, TypeAlias
 
 import jax
 import optax
 
-from icljax.core import Learner, Node, Prompt, Range, numbered, register
+from icljax.core import Learner, Node, Prompt, Range, register
 from icljax.core.limits import NonNegative, Positive, Size
 from icljax.core.shapes import Domain, Index, Key, Params, Scalar
 from icljax.core.task import Task
 from icljax.training.adaptation import adapt, mean_loss
+from icljax.training.devices import own_keys
 from icljax.training.optimizers import clipped
 
 Loss: TypeAlias = tuple[Scalar, dict[str, Scalar]]
@@ -37,6 +39,17 @@ class Objective(Node, abc.ABC):
     def weight_copies(self) -> int:
         """How many more copies of the weights one draw holds in memory."""
         return 0
+
+    @property
+    def parts(self) -> int:
+        """Any number of devices that divides this can share one draw, through `shared_loss`."""
+        return 1
+
+    def shared_loss(
+        self, learner: Learner, params: Params, key: Key, step: Index, axis: str | None
+    ) -> Loss:
+        """One device's term of `loss`, which is the mean of these over the mesh axis `axis`."""
+        return self.loss(learner, params, key, step)
 
     @abc.abstractmethod
     def loss(self, learner: Learner, params: Params, key: Key, step: Index) -> Loss:
@@ -93,19 +106,38 @@ class MetaMAML(Objective):
     def weight_copies(self) -> int:
         return 1 if self.first_order else self.inner_steps
 
+    @property
+    def parts(self) -> int:
+        return math.gcd(self.support_tasks, self.query_tasks)
+
     def loss(self, learner: Learner, params: Params, key: Key, step: Index) -> Loss:
-        task = learner.task
+        return self._loss(learner, params, key, None)
+
+    def shared_loss(
+        self, learner: Learner, params: Params, key: Key, step: Index, axis: str | None
+    ) -> Loss:
+        return (
+            self._loss(learner, params, key, axis)
+            if axis
+            else self.loss(learner, params, key, step)
+        )
+
+    def _loss(self, learner: Learner, params: Params, key: Key, axis: str | None) -> Loss:
         domain_key, support_key, query_key, inner_key, outer_key = jax.random.split(key, 5)
-        domain = task.sample_domain(domain_key)
-        support = domain_prompts(task, domain, numbered(support_key, self.support_tasks))
-        query = domain_prompts(task, domain, numbered(query_key, self.query_tasks))
+        domain = learner.task.sample_domain(domain_key)
+        inner, outer = self.support_tasks, self.query_tasks
+        support = domain_prompts(learner.task, domain, own_keys(support_key, inner, axis))
+        query = domain_prompts(learner.task, domain, own_keys(query_key, outer, axis))
+        sgd = clipped(optax.sgd(self.inner_rate), self.inner_clip)
+        if axis:
+            sgd = optax.chain(optax.stateless(lambda grads, _: jax.lax.pmean(grads, axis)), sgd)
         adapted = adapt(
             learner,
             params,
             support,
-            inner_key,
-            optimizer=clipped(optax.sgd(self.inner_rate), self.inner_clip),
+            own_keys(inner_key, inner, axis),
+            optimizer=sgd,
             steps=self.inner_steps,
             first_order=self.first_order,
         )
-        return mean_loss(learner, adapted.params, query, outer_key), {}
+        return mean_loss(learner, adapted.params, query, own_keys(outer_key, outer, axis)), {}

@@ -6,13 +6,23 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 import optax
 from jax.sharding import NamedSharding, PartitionSpec
 from jaxtyping import Array, Float
 
-from icljax.core import Learner, numbered
+from icljax.core import FieldError, Learner, numbered
 from icljax.core.shapes import Index, Key, Params, Scalar
-from icljax.training.devices import AXIS, compiled, largest_divisor, mesh_for, on_each_device
+from icljax.training.devices import (
+    AXES,
+    BATCH,
+    PART,
+    compiled,
+    largest_divisor,
+    mesh_for,
+    on_each_device,
+    own_keys,
+)
 from icljax.training.objectives import Loss, Objective
 from icljax.training.optimizers import optimizer, schedule
 from icljax.training.settings import Train
@@ -38,10 +48,14 @@ class Trainer:
     def __init__(self, learner: Learner, objective: Objective, train: Train) -> None:
         self.learner, self.objective, self.train = learner, objective, train
         self.optimizer = optimizer(train)
-        self.mesh = mesh_for(learner, train.batch_size)
-        self.microbatch = largest_divisor(train.batch_size // self.mesh.size, self._most_draws())
+        try:
+            self.mesh = mesh_for(learner, train.batch_size, objective.parts)
+        except FieldError as error:
+            raise error.under("train") from None
+        share = train.batch_size // self.mesh.shape[BATCH]
+        self.microbatch = largest_divisor(share, self._most_draws())
         self._advance = compiled(on_each_device(self._steps, self.mesh), donate_argnums=0)
-        self._validate = compiled(self._validation_loss)
+        self._validate = compiled(on_each_device(self._validation_loss, self.mesh))
 
     def _most_draws(self) -> int:
         if self.train.microbatch:
@@ -57,7 +71,11 @@ class Trainer:
     def place(self, state: State) -> State:
         """A copy of `state` on the devices, which `advance` may consume."""
         replicated = NamedSharding(self.mesh, PartitionSpec())
-        return jax.device_put(jax.tree.map(jnp.array, jax.device_get(state)), replicated)
+
+        def copy(array: Any) -> jax.Array:
+            return jax.make_array_from_callback(array.shape, replicated, lambda _: np.array(array))
+
+        return jax.tree.map(copy, state)
 
     def advance(
         self, state: State, key: Key, start: int, count: int
@@ -81,13 +99,10 @@ class Trainer:
         return jax.lax.scan(body, state, start + jnp.arange(MOST_STEPS_A_CALL, dtype=jnp.int32))
 
     def _update(self, state: State, key: Key, step: Array) -> tuple[State, dict[str, Scalar]]:
-        share = self.train.batch_size // self.mesh.size
-        keys = numbered(jax.random.fold_in(key, step), share, jax.lax.axis_index(AXIS) * share)
-        gradient = functools.partial(
-            jax.value_and_grad(self._loss, has_aux=True), state.params, step
-        )
-        local = _average(gradient, keys, self.microbatch)
-        (loss, metrics), grads = jax.lax.pmean(local, AXIS)
+        keys = own_keys(jax.random.fold_in(key, step), self.train.batch_size, BATCH)
+        loss_of = functools.partial(self._loss, PART if self.mesh.shape[PART] > 1 else None)
+        gradient = functools.partial(jax.value_and_grad(loss_of, has_aux=True), state.params, step)
+        (loss, metrics), grads = jax.lax.pmean(_average(gradient, keys, self.microbatch), AXES)
         updates, optimizer_state = self.optimizer.update(grads, state.optimizer, state.params)
         scalars = {
             "loss": loss,
@@ -96,13 +111,13 @@ class Trainer:
         }
         return State(optax.apply_updates(state.params, updates), optimizer_state), scalars | metrics
 
-    def _loss(self, params: Params, step: Index, keys: Key) -> Loss:
-        draws = jax.vmap(self.objective.bind(self.learner), (None, 0, None))(params, keys, step)
-        return jax.tree.map(jnp.mean, draws)
+    def _loss(self, axis: str | None, params: Params, step: Index, keys: Key) -> Loss:
+        draws = jax.vmap(lambda k: self.objective.shared_loss(self.learner, params, k, step, axis))
+        return jax.tree.map(jnp.mean, draws(keys))
 
     def _validation_loss(self, params: Params, key: Key) -> Scalar:
         size = self.train.validation_size
-        loss = functools.partial(self._loss, params, self.train.steps - 1)
+        loss = functools.partial(self._loss, None, params, self.train.steps - 1)
         return _average(loss, numbered(key, size), largest_divisor(size, self.microbatch))[0]
 
 

@@ -43,7 +43,7 @@ def test_overriding_a_kind_brings_in_its_fields():
 @pytest.mark.parametrize(
     ("config", "flags", "message"),
     [
-        ("train.py:smol", {}, "unknown preset 'smol'. Did you mean 'small'"),
+        ("train.py:smal", {}, "unknown preset 'smal'. Did you mean 'small'"),
         ("m2ilc.py", {}, "Did you mean 'configs/m2icl.py'"),
         ("train.py", {"model.widht": "8"}, "model.widht: unknown field .* Did you mean 'width'"),
         ("train.py", {"task.kind": "liner"}, "task.kind: unknown task .* Did you mean 'linear'"),

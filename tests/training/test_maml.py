@@ -78,7 +78,7 @@ def test_the_meta_gradient_matches_finite_differences(float64, adapter):
     gradient = loss(flat)[1]
     for direction in rng.normal(size=(3, len(flat))):
         slope = (loss(flat + 1e-6 * direction)[0] - loss(flat - 1e-6 * direction)[0]) / 2e-6
-        assert gradient @ direction == pytest.approx(slope, rel=1e-6)
+        assert float(gradient @ direction) == pytest.approx(float(slope), rel=1e-6)
 
 
 @pytest.mark.parametrize("adapter", [LoRA(), Prefix()], ids=str)

@@ -8,7 +8,7 @@ import pytest
 from icljax.core import numbered, stream
 from icljax.learners import LeastSquares
 from icljax.tasks import Linear
-from icljax.training import DivergenceError, Objective, Plain, Train
+from icljax.training import DivergenceError, MetaMAML, Objective, Plain, Train
 from icljax.training.devices import devices_for
 from icljax.training.loop import Progress, Snapshot, run
 from icljax.training.optimizers import optimizer, schedule
@@ -36,8 +36,8 @@ def test_steps_match_a_plain_python_loop(spec, microbatch):
     state = adam.init(params)
     for step in range(5):
         value, grads = loss(params, numbered(jax.random.fold_in(KEY, step), 8))
-        assert scalars["loss"][step] == pytest.approx(value, rel=1e-4)
-        assert scalars["grad_norm"][step] == pytest.approx(optax.tree.norm(grads), rel=1e-4)
+        assert scalars["loss"][step] == pytest.approx(float(value), rel=1e-4)
+        assert scalars["grad_norm"][step] == pytest.approx(float(optax.tree.norm(grads)), rel=1e-4)
         updates, state = adam.update(grads, state)
         params = optax.apply_updates(params, updates)
 
@@ -111,7 +111,20 @@ def test_streams_differ():
     assert len({tuple(jax.random.key_data(key).tolist()) for key in keys}) == 6
 
 
-@pytest.mark.skipif(jax.default_backend() != "cpu", reason="only CPU devices share a thread pool")
 def test_factorisations_get_one_cpu_device(spec):
     assert len(devices_for(spec.model)) == 2
     assert len(devices_for(LeastSquares(task=Linear()))) == 1
+
+
+def test_devices_that_share_one_domain_give_its_exact_meta_gradient(spec, float64):
+    maml = MetaMAML(inner_steps=2, inner_rate=0.1, inner_clip=1, support_tasks=4, query_tasks=2)
+    trainer = Trainer(spec.model, maml, Train(batch_size=1, optimizer="adam", clip=0))
+    assert dict(trainer.mesh.shape) == {"batch": 1, "part": 2}
+    rng, shapes = np.random.default_rng(0), jax.eval_shape(spec.model.init, KEY)
+    params = jax.tree.map(lambda shape: rng.normal(0, 0.5, shape.shape), shapes)
+    state, _ = trainer.advance(trainer.place(trainer.init(params)), KEY, 0, 1)
+
+    (key,) = numbered(jax.random.fold_in(KEY, 0), 1)
+    whole = jax.jit(jax.grad(lambda params: maml.loss(spec.model, params, key, 0)[0]))(params)
+    shared = optax.tree.scale(10, optax.tree.get(state.optimizer, "mu"))
+    chex.assert_trees_all_close(shared, whole, atol=1e-10, rtol=1e-10)

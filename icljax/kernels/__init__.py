@@ -1,0 +1,7 @@
+"""Attention and the selective scan, as Pallas kernels and in XLA."""
+
+from icljax.kernels.attention_pallas import AttentionTiles
+from icljax.kernels.operations import attention, selective_scan
+from icljax.kernels.scan_pallas import ScanTiles
+
+__all__ = ["AttentionTiles", "ScanTiles", "attention", "selective_scan"]

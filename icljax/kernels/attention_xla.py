@@ -1,0 +1,48 @@
+"""Softmax attention in plain JAX."""
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Float, Int
+
+from icljax.kernels.blocks import accumulator, round_up
+
+Heads = Float[Array, "batch time heads head_dim"]
+
+# Longer sequences go through in groups of queries, so that memory is linear in length.
+_MOST_TOKENS_AT_ONCE = 2048
+_QUERIES_A_GROUP = 256
+
+
+def visible(
+    query: Int[Array, "..."],
+    key: Int[Array, "..."],
+    causal: bool,
+    context: Int[Array, "..."] | None,
+) -> Bool[Array, "..."]:
+    """Whether the token at `query` attends to the one at `key`. Every token sees itself."""
+    if causal:
+        return key <= query
+    return jnp.asarray(True) if context is None else (key < context) | (key == query)
+
+
+def attention(
+    q: Heads, k: Heads, v: Heads, causal: bool, context: Int[Array, "batch"] | None
+) -> Heads:
+    """softmax(q kᵀ / √head_dim) v, over the visible keys."""
+    batch, time, heads, size = q.shape
+    lengths = None if context is None else context[:, None, None, None]
+
+    def attend(q: Heads, positions: Int[Array, "queries"]) -> Heads:
+        scores = jnp.einsum("bqhd,bkhd->bhqk", q, k, preferred_element_type=accumulator(q.dtype))
+        mask = visible(positions[:, None], jnp.arange(time), causal, lengths)
+        weights = jax.nn.softmax(jnp.where(mask, scores * size**-0.5, -jnp.inf))
+        return jnp.einsum("bhqk,bkhd->bqhd", weights.astype(v.dtype), v)
+
+    if time <= _MOST_TOKENS_AT_ONCE:
+        return attend(q, jnp.arange(time))
+    # The last group is filled up with copies of the last query.
+    groups = jnp.minimum(jnp.arange(round_up(time, _QUERIES_A_GROUP)), time - 1)
+    parts = jax.lax.map(
+        jax.checkpoint(lambda rows: attend(q[:, rows], rows)), groups.reshape(-1, _QUERIES_A_GROUP)
+    )
+    return parts.swapaxes(0, 1).reshape(batch, -1, heads, size)[:, :time]
