@@ -83,14 +83,14 @@ def test_two_processes_stop_together_resume_and_match_one(command, runs, tmp_pat
                 *MAML,
                 *join,
                 f"--process_id={i}",
-                f"--workdir={tmp_path}/{i}",
+                f"--workdir={tmp_path}",
                 JAX_NUM_CPU_DEVICES="2",
             )
             for i in range(2)
         ]
 
     leader, follower = pair()
-    leader.wait_for(tmp_path, "0/models/*/seed0/tensorboard")
+    leader.wait_for(tmp_path, "models/*/seed0/tensorboard")
     follower.terminate()
     for process in (leader, follower):
         assert "Saved step" in process.finish(128 + signal.SIGTERM)[1]
@@ -98,11 +98,10 @@ def test_two_processes_stop_together_resume_and_match_one(command, runs, tmp_pat
     leader, follower = pair()
     assert "Report:" in leader.finish()[0]
     assert "Report:" not in follower.finish()[0]
-    assert not (tmp_path / "1").exists()
-    first, second = starts(tmp_path / "0")
+    first, second = starts(tmp_path)
     assert first == (0, 4, 2)
     assert 0 < second[0] < 40
-    assert_same_to_rounding(tmp_path / "0", runs["1"])
+    assert_same_to_rounding(tmp_path, runs["1"])
 
 
 def test_a_batch_that_does_not_divide_is_refused(spec):

@@ -15,6 +15,7 @@ from orbax.checkpoint import v1 as ocp
 
 from icljax.core import InputError
 from icljax.core.shapes import Params
+from icljax.training.hosts import from_leader
 from icljax.training.loop import DivergenceError, Progress, Snapshot
 from icljax.training.trainer import State
 
@@ -66,7 +67,7 @@ def _checksum(arrays: dict[str, Any], progress: dict[str, Any]) -> str:
 
 
 def _alone() -> ocp.Context:
-    """Every process holds all of the weights, so Orbax need not wait for the others."""
+    """Lets one process read a checkpoint without waiting for the others."""
     context = ocp.Context()
     context.multiprocessing.primary_host = jax.process_index()
     context.multiprocessing.active_processes = {jax.process_index()}
@@ -85,7 +86,7 @@ class Checkpoints:
         return sorted(found, key=lambda path: -int(path.name))
 
     def save(self, snapshot: Snapshot) -> None:
-        """Saves, then drops older checkpoints. Weights that are not finite are never saved."""
+        """Saves finite weights, then drops older checkpoints. Every process must call it."""
         state, progress, best = snapshot
         arrays = {"params": _named(state.params), "optimizer": jax.tree.leaves(state.optimizer)}
         if best is not None:
@@ -95,8 +96,12 @@ class Checkpoints:
             raise DivergenceError(f"the weights are not finite after step {progress.step}")
         facts = dataclasses.asdict(progress)
         metadata: Any = {"progress": facts, "sha256": _checksum(arrays, facts)}
-        with _alone():
-            ocp.save(self.folder / str(progress.step), arrays, custom_metadata=metadata)
+        ocp.save(
+            from_leader(lambda: self.folder / str(progress.step)), arrays, custom_metadata=metadata
+        )
+        from_leader(self._drop_old)
+
+    def _drop_old(self) -> None:
         for old in self.paths()[_KEEP:]:
             shutil.rmtree(old.rename(old.with_name(f"{old.name}.tmp")))
 

@@ -127,7 +127,7 @@ class Store:
                         bar.set_postfix(loss=record["loss"], refresh=False)
                     bar.update(step - bar.n)
                     if stopping or now.progress.finished or step % train.checkpoint_every == 0:
-                        from_leader(functools.partial(checkpoints.save, now))
+                        checkpoints.save(now)
                     if stopping:
                         break
             except DivergenceError as error:

@@ -1,7 +1,7 @@
 """One run on several processes.
 
-Every process runs the same code on its share of each batch. Only process 0, the leader, touches
-the workdir, so the others need no shared file system. With one process all of this costs nothing.
+Every process runs the same code on its share of each batch. Process 0, the leader, locks, reads
+and writes the workdir for all. With one process none of this costs anything.
 """
 
 import functools
@@ -76,11 +76,7 @@ def _reducer() -> tuple[NamedSharding, Callable[[jax.Array], jax.Array]]:
 
 
 def _maximum(array: np.ndarray) -> np.ndarray:
-    """The elementwise maximum over processes.
-
-    `multihost_utils` involves every device but waits for only one. On CPUs its next call can then
-    overtake the last and hang.
-    """
+    """The elementwise maximum over processes."""
     by_process, reduce = _reducer()
     return np.asarray(reduce(jax.make_array_from_process_local_data(by_process, array[None])))
 

@@ -10,14 +10,14 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from jax.experimental import topologies
-from jax.sharding import AbstractDevice, AbstractMesh, NamedSharding, PartitionSpec
+from jax.sharding import AbstractDevice, AbstractMesh, AxisType, NamedSharding, PartitionSpec
 
 from icljax import InputError
 from icljax.kernels import attention, backends, selective_scan
 from icljax.learners import InContext
-from icljax.models import Attention, Mixer
+from icljax.models import Attention
 from icljax.runs import Store, load
-from icljax.tasks import LinearDomains
+from icljax.tasks import Linear
 from icljax.training import MetaMAML, Plain, Train, devices
 from icljax.training.trainer import Trainer
 
@@ -39,7 +39,8 @@ needs_compiler = pytest.mark.skipif(
 
 def pretend(kind, platform="gpu", sizes=(), names=()):
     device = AbstractDevice(kind, 1, platform)
-    return jax.sharding.use_abstract_mesh(AbstractMesh(sizes, names, abstract_device=device))
+    types = (AxisType.Auto,) * len(names)
+    return jax.sharding.use_abstract_mesh(AbstractMesh(sizes, names, types, abstract_device=device))
 
 
 def uses_pallas(backend, q=Q):
@@ -93,24 +94,18 @@ def test_a_model_trained_on_pallas_loads_without_a_gpu(spec, tmp_path):
     assert load(tmp_path).predict(*arrays) == model.predict(*arrays)
 
 
-class Scan(Mixer):
-    """The least mixer that trains through the selective scan."""
-
-    backend: str = "auto"
+class BothKernels(Attention):
+    """Attention, then the least that trains through the selective scan."""
 
     def __call__(self, layer, x):
-        dense, width = layer.architecture.dense, x.shape[1]
-        a = -jnp.exp(layer.param("a", jax.nn.initializers.normal(), (width, 4)))
-        delta = jax.nn.softplus(dense(width, "delta")(x))
-        b, c = dense(4, "b")(x), dense(4, "c")(x)
-        return selective_scan(x[None], delta[None], a, b[None], c[None], backend=self.backend)[0]
+        x = super().__call__(layer, x)[None]
+        a = -jnp.exp(layer.param("a", jax.nn.initializers.normal(), (x.shape[-1], 4)))
+        return selective_scan(x, x**2, a, x[..., :4], x[..., -4:], backend=self.backend)[0]
 
 
 def hybrid(backend="auto"):
-    mixers = (Attention(backend=backend), Scan(backend=backend))
-    return InContext(
-        task=LinearDomains(dim=2, points=3), width=24, heads=2, layers=2, mixers=mixers
-    )
+    mixers = (BothKernels(backend=backend),)
+    return InContext(task=Linear(dim=2, points=3), width=24, heads=2, layers=1, mixers=mixers)
 
 
 MAML = MetaMAML(inner_steps=2, inner_rate=0.1, support_tasks=2, query_tasks=2)
@@ -147,8 +142,8 @@ def gpu(kind):
 def training_call(objective, monkeypatch, device):
     """The trainer's own compiled call, with sampling, the scan over steps and the optimizer."""
     monkeypatch.setattr(devices, "devices_for", lambda learner: [device])
-    learner = hybrid().replace(task=LinearDomains(points=22))
-    trainer = Trainer(learner, objective, Train(batch_size=2, microbatch=2))
+    learner = hybrid()
+    trainer = Trainer(learner, objective, Train(batch_size=2, microbatch=2, optimizer="adam"))
     state = jax.eval_shape(lambda key: trainer.init(learner.init(key)), KEY)
     sharding = NamedSharding(trainer.mesh, PartitionSpec())
     arguments = jax.tree.map(
@@ -158,15 +153,19 @@ def training_call(objective, monkeypatch, device):
     return jax.jit(devices.on_each_device(trainer._steps, trainer.mesh)).trace(*arguments)
 
 
+@pytest.mark.cubin
 @needs_compiler
 @pytest.mark.parametrize("objective", [Plain(), MAML], ids=["plain", "maml"])
 @pytest.mark.parametrize("kind", GPUS)
 def test_a_whole_step_compiles_to_cubins(monkeypatch, kind, objective):
-    program = training_call(objective, monkeypatch, gpu(kind)).lower().compile().as_text()
+    lowered = training_call(objective, monkeypatch, gpu(kind)).lower()
+    # XLA's own matrix products go to cuBLAS, which leaves less to compile.
+    program = lowered.compile({"xla_gpu_enable_triton_gemm": False}).as_text()
     for kernel in ("attention_forward", "attention_backward_keys", "scan_forward", "scan_backward"):
         assert kernel in program
 
 
+@pytest.mark.cubin
 @needs_compiler
 @pytest.mark.parametrize("dtype", [jnp.float32, jnp.bfloat16])
 @pytest.mark.parametrize(("time", "size"), [(1, 6), (202, 64), (16384, 128)])
