@@ -21,7 +21,9 @@ hypothesis.settings.load_profile("seeded")
 
 
 def pytest_configure(config):
-    if config.option.markexpr != "gpu":
+    if config.option.markexpr == "gpu":
+        os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"  # Two workers share the GPU.
+    else:
         # Tests spend their time compiling tiny programs. Training keeps its own compiler settings.
         os.environ["JAX_PLATFORMS"] = "cpu"
         os.environ["XLA_FLAGS"] = "--xla_backend_optimization_level=0"
