@@ -63,6 +63,8 @@ def _run(argv: list[str]) -> None:
     overrides = _overrides(argv[1:])
     if not _CONFIG.value:
         raise InputError("--config is missing. Try --config=configs/m2icl.py")
+    if not _WORKDIR.value or _WORKDIR.value.startswith("--"):
+        raise InputError("--workdir has no value. Name a folder, as in --workdir=runs")
     use_cpu_cores()
     if _DISTRIBUTED.value or any(flag.present for flag in _BY_HAND):
         connect(_COORDINATOR.value, _NUM_PROCESSES.value, _PROCESS_ID.value)

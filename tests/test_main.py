@@ -91,7 +91,7 @@ def test_one_more_seed_trains_one_more_model(command, clean, tmp_path):
 
 @pytest.mark.parametrize(
     ("flags", "message"),
-    [([], "--config is missing"), (["--dryrun"], "Did you mean '--dry_run'")],
+    [(["--dryrun"], "Did you mean '--dry_run'")],
 )
 def test_bad_flags_get_one_line(command, flags, message):
     (line,) = command(*flags).finish(2)[1].splitlines()

@@ -1,7 +1,6 @@
 """Config nodes: frozen, checked dataclasses, and their plain `{kind, fields...}` form."""
 
 import dataclasses
-import math
 import numbers
 import types
 import typing
@@ -14,6 +13,7 @@ from icljax.core.errors import FieldError, InputError, unknown
 from icljax.core.registry import kind_of, resolve
 
 AnyNode = TypeVar("AnyNode", bound="Node")
+_FLOAT32_MAX = 3.4e38
 
 
 @dataclass_transform(frozen_default=True, kw_only_default=True)
@@ -72,6 +72,8 @@ def build(base: type[AnyNode], config: Any, **given: Any) -> AnyNode:
         raise FieldError("", f"is a group of fields, not {config!r}. Set one of its fields.")
     values = dict(config)
     cls = resolve(base, values.pop("kind", None)) if base.family else base
+    if missing := ", ".join(sorted(getattr(cls, "__abstractmethods__", ()))):
+        raise FieldError("kind", f"{kind_of(cls)!r} is incomplete. Define {missing}.")
     fields = {field.name: field for field in _own_fields(cls)}
     for name in values:
         if name not in fields:
@@ -132,9 +134,9 @@ def _coerce(value: Any, hint: Any, parent: Node) -> Any:
         return build(hint, value, **vars(parent))
     elif hint in (int, float):
         number = isinstance(value, numbers.Real) and not isinstance(value, bool)
-        if not (number and abs(value) < math.inf and (hint is float or value == int(value))):
+        if not (number and abs(value) < _FLOAT32_MAX and (hint is float or value == int(value))):
             what = "whole" if hint is int else "finite"
-            raise FieldError("", f"must be a {what} number, not {value!r}.")
+            raise FieldError("", f"must be a {what} number within float32, not {value!r:.40}.")
         return hint(value)
     elif hint in (bool, str) and not isinstance(value, hint):
         raise FieldError("", f"must be {'text' if hint is str else 'True or False'}: {value!r}.")

@@ -30,8 +30,9 @@ def register(kind: str) -> Callable[[Class], Class]:
 
 
 def registered(base: Class) -> dict[str, Class]:
-    """Every registered class in the family of `base`, such as `Task`, by kind."""
-    return dict(_FAMILIES[base.family])  # type: ignore[arg-type]
+    """Every registered subclass of `base`, such as `Task`, by kind."""
+    family = _FAMILIES[base.family]
+    return {kind: cls for kind, cls in family.items() if issubclass(cls, base)}  # type: ignore[misc]
 
 
 def kind_of(cls: type[Any]) -> str:

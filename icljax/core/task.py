@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from icljax.core.limits import NonNegative, Range
+from icljax.core.limits import Deviation, Range
 from icljax.core.nodes import Node
 from icljax.core.prompt import Prompt
 from icljax.core.shapes import Answers, Domain, Function, Index, Inputs, Key, Outputs
@@ -38,7 +38,7 @@ class Task(Node, abc.ABC):
 
     dim: Annotated[int, Range(1, 4096)] = 5
     points: Annotated[int, Range(2, 16384)] = 11
-    noise: NonNegative = 0.0
+    noise: Deviation = 0.0
 
     @property
     def outputs(self) -> int:

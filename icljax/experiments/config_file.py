@@ -9,6 +9,7 @@ import importlib.resources
 import importlib.util
 import inspect
 import logging
+import os
 import re
 import sys
 import traceback
@@ -31,7 +32,7 @@ def read_config(argument: str, overrides: Mapping[str, str] | None = None) -> Co
     name, colon, preset = argument.rpartition(":")
     if not colon or preset.lower().endswith(".py"):
         name, preset = argument, ""
-    config = _run(_find(Path(name).expanduser()), preset)
+    config = _run(_find(Path(os.path.expanduser(name))), preset)
     # Kinds go first, from the outside in, since they decide which fields there are.
     for path, text in sorted((overrides or {}).items(), key=lambda item: _order(item[0])):
         _override(config, Experiment, re.findall(r"[^.\[\]]+", path) or [path], text)
@@ -101,6 +102,8 @@ def _descend(config: ConfigDict, name: str, hint: Any, path: list[str], text: st
         raise FieldError("", "has no fields of its own. Set it as a whole.")
 
     def overridden(child: Any, path: list[str]) -> ConfigDict:
+        if not isinstance(child, ConfigDict | dict | str | None):
+            raise FieldError("", f"is a group of fields, not {child!r}. Set one of its fields.")
         if not isinstance(child, ConfigDict):
             child = ConfigDict({"kind": child} if isinstance(child, str) else child)
         _override(child, base, path, text)
@@ -140,13 +143,16 @@ def _assign(config: ConfigDict, name: str, hint: Any, text: str) -> None:
     if whole and not isinstance(value, int | float):
         # Other fields may be computed from this one, before the node can check it.
         raise FieldError("", f"must be a whole number, not {text!r}.")
-    with config.ignore_type():
-        config[name] = value
+    try:
+        with config.ignore_type():
+            config[name] = value
+    except (ValueError, OverflowError) as error:
+        raise FieldError("", f"cannot be {text!r:.40} ({error}).") from None
 
 
 def _literal(text: str) -> Any:
     words = {"true": True, "false": False, "none": None}
     try:
         return words[text.lower()] if text.lower() in words else ast.literal_eval(text)
-    except (ValueError, SyntaxError):
+    except (ValueError, SyntaxError, TypeError):
         return text

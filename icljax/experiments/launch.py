@@ -22,8 +22,8 @@ def launch(
 ) -> Path:
     """Runs an experiment, prints its summary and verdicts, and gives the folder of its results.
 
-    Every check comes before any training. `dry_run` stops after them, lists the models, and
-    writes nothing.
+    Every check comes before any training. `dry_run` checks all but the workdir, lists the
+    models, and writes nothing.
     """
     experiment = config if isinstance(config, Experiment) else build(Experiment, config)
     store, specs = Store(workdir), experiment.models()

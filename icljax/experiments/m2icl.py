@@ -15,12 +15,15 @@ from icljax.experiments.m2icl_report import Scores, Tuning, report
 from icljax.learners import Adapter, Bayes, Full, LeastSquares
 from icljax.reporting import Findings
 from icljax.runs import ModelSpec, Trained
-from icljax.runs.memory import gradient_bytes, require
+from icljax.runs.memory import gradient_bytes, require, require_scoring
 from icljax.runs.scores import remembered
 from icljax.tasks import LinearDomains
 from icljax.training import MetaMAML, Train
 from icljax.training.devices import mesh_for
 from icljax.training.hosts import progress_bar
+
+# `cost` counts matrix products. The rest of MAML's arithmetic adds a few percent.
+_COMPUTE_MARGIN = 1.05
 
 
 @register("m2icl")
@@ -62,7 +65,7 @@ class M2ICL(Experiment):
     @property
     def _matched_steps(self) -> int:
         passes = self.train.steps * self.train.batch_size * self.maml.cost
-        return math.ceil(passes / self.pretrain.batch_size)
+        return math.ceil(_COMPUTE_MARGIN * passes / self.pretrain.batch_size)
 
     def models(self) -> dict[str, ModelSpec]:
         base = ModelSpec(task=self.task, model=self.model, train=self.pretrain)
@@ -85,6 +88,11 @@ class M2ICL(Experiment):
         step = gradient_bytes(self.model, min(self.adaptation.batch_size, most))
         prompts = 4 * most * task.points * (task.dim + task.outputs)
         require(devices * (step + prompts), "adapting", "adaptation.batch_size or adaptation.tasks")
+
+        kept = 4 * 7 * self.seeds * len(self.adaptation.tasks) * self.test_domains * task.points
+        require(kept, "keeping the scores", "test_domains, task.points or seeds")
+        for rule in (Bayes(task=task), LeastSquares(task=task)):
+            require_scoring(rule, self.prompts)
 
     def findings(self, models: Models) -> Findings:
         scorer = DomainScorer(models["icl"][0].learner, self.adaptation, self.prompts)

@@ -2,22 +2,19 @@
 
 import functools
 
-import jax
 import numpy as np
 from jaxtyping import Float
 
 from icljax.core import FieldError, Learner, Task, build, kind_of, register, stream
 from icljax.core.limits import SampleSize
 from icljax.evaluation import Claim, curves, estimate
-from icljax.evaluation.curves import prompts_at_once, score
 from icljax.experiments.experiment import Experiment, Models, interval_note, models_table
 from icljax.learners import Adapter, Full
 from icljax.reporting import Findings, Line, Plot, Table
 from icljax.reporting.findings import curve_rows, interval_columns
 from icljax.runs import ModelSpec
-from icljax.runs.memory import largest_array, require
+from icljax.runs.memory import require, require_scoring
 from icljax.runs.scalars import read_scalars
-from icljax.runs.spec import weight_shapes
 from icljax.training import Objective, Plain, Train
 
 _REFERENCE_STYLES = ("--", "-", ":", "-.")
@@ -72,15 +69,8 @@ class Training(Experiment):
         task = self.task
         kept = 4 * self.seeds * self.test_prompts * task.points * len(self._learners)
         require(kept, "keeping the scores", "test_prompts, task.points or seeds")
-        for name, learner in self._learners.items():
-            one = largest_array(
-                lambda params, key, learner=learner: score(learner, params, task, key),
-                weight_shapes(learner),
-                jax.random.key(0),
-            )
-            weights = largest_array(learner.init, jax.random.key(0))
-            at_once = 1 if one <= weights else prompts_at_once(task, self.test_prompts)
-            require(one * at_once, f"scoring {name}", "task.points or task.dim")
+        for learner in self._learners.values():
+            require_scoring(learner, self.test_prompts)
 
     def _scores(self, name: str, models: Models) -> Float[np.ndarray, "seeds prompts N"]:
         learner, by_seed = self._learners[name], []
@@ -126,7 +116,9 @@ class Training(Experiment):
         plots = [Plot("curves", caption, lines, y_label, log_y=task.lower_is_better)]
         tables = {"results": Table(results), "summary": Table(summary, note)}
         if models:
-            tables |= {"training": _losses(models), "models": models_table(models)}
+            tables["models"] = models_table(models)
+        if (losses := _losses(models)).rows:
+            tables["training"] = losses
             seeds = [Line(f"seed {seed}", f"seed {seed}", seed) for seed in range(self.seeds)]
             caption = "Training loss, averaged over the steps since the point before."
             plots.append(Plot("loss", caption, seeds[:6], "Loss", "training", "step", "Step"))

@@ -17,6 +17,13 @@ from icljax.kernels.scan_pallas import MOST_STATE_SIZE, ScanTiles
 from icljax.kernels.sharding import per_shard
 
 
+def _real(kernel: str, *values: Array) -> list[Array]:
+    arrays = [jnp.asarray(value) for value in values]
+    if any(jnp.iscomplexobj(array) for array in arrays):
+        raise InputError(f"{kernel}: the arrays must be real, not complex.")
+    return [array.astype(jnp.result_type(array, float)) for array in arrays]
+
+
 def attention(
     q: Heads,
     k: Heads,
@@ -39,7 +46,10 @@ def attention(
         "auto" takes "pallas" where it can run, and "xla" elsewhere.
       tiles: Overrides the kernel's tiling, for tuning.
     """
-    shapes = [jnp.shape(x) for x in (q, k, v)]
+    q, k, v = _real("attention", q, k, v)
+    if causal not in (True, False):
+        raise InputError(f"attention: causal must be True or False, not {causal!r}.")
+    shapes = [x.shape for x in (q, k, v)]
     if len(shapes[0]) != 4 or 0 in shapes[0] or len(set(shapes)) > 1:
         raise InputError(
             f"attention: q, k and v must each be [batch, time, heads, head_dim], not {shapes}."
@@ -53,6 +63,7 @@ def attention(
                 f"attention: context must be integers of shape [{len(q)}], not {context.dtype} "
                 f"of shape {list(context.shape)}."
             )
+    tiles = tiles and AttentionTiles(*tiles)
     if tiles and any(side != power_of_two(side, 16) for side in tiles[:2]):
         raise InputError(f"attention: tile sides must be powers of two from 16 up, not {tiles}.")
     dtype = jnp.result_type(q, k, v, float)
@@ -60,7 +71,7 @@ def attention(
     chosen = choose("attention", backend, dtype, obstacle)
     arrays = [jnp.asarray(x, dtype) for x in (q, k, v)] + ([] if context is None else [context])
     layout = "BtHd BtHd BtHd" + " B" * (context is not None)
-    return per_shard(functools.partial(_attention, causal, chosen, tiles), layout, *arrays)
+    return per_shard(functools.partial(_attention, bool(causal), chosen, tiles), layout, *arrays)
 
 
 @functools.partial(jax.jit, static_argnums=(0, 1, 2))
@@ -99,7 +110,8 @@ def selective_scan(
     The state is kept in float32 or wider, and y has the type of `u`. `backend` and `tiles` are as
     for `attention`.
     """
-    shapes = [jnp.shape(x) for x in (u, delta, a, b, c)]
+    arrays = _real("selective_scan", u, delta, a, b, c)
+    shapes = [x.shape for x in arrays]
     first, states = shapes[0], shapes[2][-1:]
     wanted = [first, first, first[2:] + states, first[:2] + states, first[:2] + states]
     if len(first) != 3 or len(shapes[2]) != 2 or 0 in first + states or shapes != wanted:
@@ -107,9 +119,9 @@ def selective_scan(
             "selective_scan: u and delta must be [batch, time, D], a [D, N], and b and c "
             f"[batch, time, N], not {shapes}."
         )
+    tiles = tiles and ScanTiles(*tiles)
     if tiles and (tiles.channels != power_of_two(tiles.channels) or tiles.steps < 1):
         raise InputError(f"selective_scan: {tiles} needs a power of two of channels, and a step.")
-    arrays = [jnp.asarray(x, jnp.result_type(x, float)) for x in (u, delta, a, b, c)]
     obstacle = f"it takes N up to {MOST_STATE_SIZE}" if states[0] > MOST_STATE_SIZE else None
     chosen = choose("selective_scan", backend, arrays[0].dtype, obstacle)
     return per_shard(functools.partial(_scan, chosen, tiles), "BtD BtD Dn Btn Btn", *arrays)

@@ -131,4 +131,6 @@ def _read(path: Path) -> Checkpoint:
         arrays = ocp.load(path)
     if _checksum(arrays, metadata["progress"]) != metadata["sha256"]:
         raise ValueError("its checksum does not match")
+    if metadata["progress"]["step"] != int(path.name):
+        raise ValueError("it holds another step than its name says")
     return Checkpoint(path, arrays, Progress(**metadata["progress"]), metadata["sha256"])

@@ -5,14 +5,14 @@ The estimates are low, so that they refuse only what is sure to fail.
 
 import functools
 import math
-from collections.abc import Callable
 from typing import Any
 
 import jax
 import psutil
 
-from icljax.core import InputError, Learner
+from icljax.core import InputError, Learner, kind_of, numbered
 from icljax.core.tracing import equations
+from icljax.evaluation.curves import prompts_at_once, score
 from icljax.runs.spec import ModelSpec, weight_shapes
 from icljax.training.devices import PART
 from icljax.training.trainer import Trainer
@@ -72,7 +72,15 @@ def check_memory(spec: ModelSpec) -> None:
     require(training_bytes(spec), f"training {spec.parameters:,} weights", fields)
 
 
-def largest_array(function: Callable[..., Any], *args: Any) -> int:
-    """The bytes of the largest array that `function` computes."""
-    results = (var.aval for eqn in equations(function, *args) for var in eqn.outvars)
-    return max((_bytes(aval) for aval in results if hasattr(aval, "dtype")), default=0)
+def require_scoring(learner: Learner, prompts: int) -> None:
+    """Raises `InputError` if any one array that scoring computes cannot fit."""
+    task = learner.task
+
+    def scores(params: Any, key: jax.Array) -> jax.Array:
+        keys = numbered(key, prompts_at_once(task, prompts))
+        return jax.vmap(lambda key: score(learner, params, task, key))(keys)
+
+    eqns = equations(scores, weight_shapes(learner), jax.random.key(0))
+    arrays = [var.aval for eqn in eqns for var in eqn.outvars if hasattr(var.aval, "dtype")]
+    what = f"scoring {kind_of(type(learner))}"
+    require(max(map(_bytes, arrays)), what, "task.points, task.dim or model.width")

@@ -9,6 +9,7 @@ from typing import Any
 
 import jax
 
+from icljax.core import InputError
 from icljax.core.version import __version__
 from icljax.runs.files import read_json, write_json
 
@@ -32,6 +33,8 @@ def record_start(folder: Path, step: int) -> None:
     """Adds an entry to `provenance.json`, which lists each time that training began or resumed."""
     path = folder / "provenance.json"
     entries = read_json(path, "Delete it and run again.") if path.exists() else []
+    if not isinstance(entries, list):
+        raise InputError(f"{path} is not a list. Delete it and run again.")
     now = datetime.datetime.now(datetime.UTC).isoformat(timespec="seconds")
     entry = {"time": now, "from_step": step, "command": sys.argv[1:], **environment()}
     write_json(path, [*entries, entry])

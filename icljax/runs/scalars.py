@@ -14,11 +14,13 @@ Record = dict[str, float]
 
 
 def read_scalars(folder: Path) -> list[Record]:
-    """The records of a model, less any line that a crash cut short."""
+    """The records of a model, less any line that is damaged or was cut short."""
     path, records = folder / "metrics.jsonl", []
     for line in path.read_bytes().splitlines() if path.exists() else ():
-        with contextlib.suppress(ValueError):
-            records.append(json.loads(line))
+        with contextlib.suppress(ValueError, TypeError):
+            record = json.loads(line)
+            if "step" in record and "loss" in record:
+                records.append(record)
     return records
 
 

@@ -20,7 +20,10 @@ def remembered(model: Trained, settings: Any, compute: Callable[[], np.ndarray])
     """The result of `compute`, which a rerun reads back if it is whole.
 
     `settings` is JSON-ready, and holds all that the result depends on apart from the weights.
+    A user's own classes are always scored afresh, since an edit to their metric leaves no trace.
     """
+    if not model.spec.built_in:
+        return compute()
     path = model.folder / "scores" / f"{digest([__version__, model.checksum, settings])}.npz"
     scores = from_leader(lambda: _read(path))
     if scores is None:

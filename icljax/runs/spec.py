@@ -88,15 +88,20 @@ class ModelSpec(Node):
         plain["train"] = {k: v for k, v in train.items() if k not in Train.bookkeeping}
         return plain | {"start": self.start and self.start.identity()}
 
+    @property
+    def built_in(self) -> bool:
+        """Whether every class involved is icljax's own."""
+        return all(type(part).__module__.startswith("icljax.") for part in _parts(self))
+
     def _foreign_code(self) -> list[Any]:
-        """Hashes of the traced loss and initialiser, if any class comes from outside icljax.
+        """Hashes of the traced gradient and initialiser, if any class comes from outside icljax.
 
         An edit to a user's task or mixer, or to anything that it calls, then renames the model.
         """
-        if all(type(part).__module__.startswith("icljax.") for part in _parts(self)):
+        if self.built_in:
             return []
         key, learner = jax.random.key(0), self.learner
-        loss = jax.jit(lambda *args: self.objective.loss(learner, *args))
+        loss = jax.jit(jax.value_and_grad(lambda *args: self.objective.loss(learner, *args)[0]))
         programs = (
             loss.trace(weight_shapes(learner), key, 0),
             jax.jit(lambda key: learner.init(key)).trace(key),
@@ -157,6 +162,11 @@ def read_spec(folder: Path, *, any_backend: bool = False) -> ModelSpec:
     except FieldError as error:
         hint = " If it is your own, import its module first." if error.path.endswith("kind") else ""
         raise InputError(f"{path}: {error}{hint}") from None
+
+
+def stored_seed(folder: Path) -> Any:
+    """The seed that `spec.json` records."""
+    return read_json(folder / "spec.json", "Restore it.").get("seed")
 
 
 def _any_backend(fields: dict[str, Any]) -> dict[str, Any]:

@@ -18,7 +18,7 @@ from icljax.runs.memory import check_memory
 from icljax.runs.provenance import record_start
 from icljax.runs.scalars import scalar_log
 from icljax.runs.signals import Interrupted, deferred_signals
-from icljax.runs.spec import ModelSpec, layout, read_spec, weight_shapes, write_spec
+from icljax.runs.spec import ModelSpec, layout, read_spec, stored_seed, weight_shapes, write_spec
 from icljax.runs.trained import Trained, from_checkpoint
 from icljax.training import DivergenceError
 from icljax.training.devices import compiled
@@ -46,12 +46,16 @@ def locked(folder: Path) -> Iterator[None]:
         lock.release()
 
 
+def _require_own(folder: Path, spec: ModelSpec, seed: int) -> None:
+    if read_spec(folder).identity() != spec.identity() or stored_seed(folder) != seed:
+        raise InputError(f"{folder} holds another model or seed. Move it away and run again.")
+
+
 def _open(folder: Path, spec: ModelSpec, seed: int) -> Checkpoint | None:
     """Makes sure that a locked folder is this model's, and gives its newest checkpoint."""
     if not (folder / "spec.json").exists():
         write_spec(folder, spec, seed)
-    elif read_spec(folder).identity() != spec.identity():
-        raise InputError(f"{folder} holds another model. Move it away and run again.")
+    _require_own(folder, spec, seed)
     return Checkpoints(folder).newest(tidy=True)
 
 
@@ -59,7 +63,7 @@ class Store:
     """The models under `WORKDIR/models`. Any number of processes may share it."""
 
     def __init__(self, workdir: str | os.PathLike[str]) -> None:
-        self.workdir = Path(workdir).expanduser()
+        self.workdir = Path(os.path.expanduser(workdir))
 
     def folder(self, spec: ModelSpec, seed: int) -> Path:
         """Where a model is, or will be."""
@@ -79,7 +83,10 @@ class Store:
 
     def progress(self, spec: ModelSpec, seed: int) -> Progress:
         """How far a model has trained. Writes nothing."""
-        checkpoint = from_leader(Checkpoints(self.folder(spec, seed)).newest)
+        folder = self.folder(spec, seed)
+        checkpoint = from_leader(Checkpoints(folder).newest)
+        if checkpoint and (folder / "spec.json").exists():
+            _require_own(folder, spec, seed)
         return checkpoint.progress if checkpoint else Progress()
 
     def get(self, spec: ModelSpec, seed: int = 0, *, label: str = "training") -> Trained:

@@ -18,6 +18,7 @@ from icljax.runs.checkpoints import Checkpoint, Checkpoints
 from icljax.runs.spec import ModelSpec, read_spec, weight_shapes
 
 _QUERIES_AT_ONCE = 32
+_LARGEST = 1e15  # Its square, summed over a layer, still fits float32.
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -84,7 +85,7 @@ def _numbers(name: str, values: ArrayLike, shape: tuple[int | str, ...]) -> np.n
     """`values` as finite float32 of `shape`, in which a name stands for any size."""
     wanted = f"[{', '.join(map(str, shape))}]"
     try:
-        array = np.asarray(values, np.float32)
+        array = np.ma.asarray(values).astype(float, casting="same_kind").filled(np.nan)
     except (TypeError, ValueError) as error:
         raise InputError(f"{name} must be numbers of shape {wanted} ({error}).") from None
     if array.shape == (0,) and isinstance(shape[0], str):
@@ -93,8 +94,10 @@ def _numbers(name: str, values: ArrayLike, shape: tuple[int | str, ...]) -> np.n
     if array.ndim != len(shape) or any(isinstance(b, int) and a != b for a, b in sizes):
         raise InputError(f"{name} must have shape {wanted}, not {list(array.shape)}.")
     if not np.isfinite(array).all():
-        raise InputError(f"{name} holds NaN or infinity. Drop or fill those rows.")
-    return array
+        raise InputError(f"{name} holds NaN, infinity or masked values. Drop or fill those rows.")
+    if np.abs(array).max(initial=0) > _LARGEST:
+        raise InputError(f"{name} holds values above {_LARGEST:g}, which would overflow. Scale it.")
+    return array.astype(np.float32)
 
 
 def from_checkpoint(spec: ModelSpec, folder: Path, checkpoint: Checkpoint) -> Trained:
@@ -110,7 +113,7 @@ def load(folder: str | os.PathLike[str]) -> Trained:
 
     It writes nothing and runs no stored code. An unfinished run gives its newest weights.
     """
-    folder = _model_folder(Path(folder).expanduser())
+    folder = _model_folder(Path(os.path.expanduser(folder)))
     spec, checkpoint = read_spec(folder, any_backend=True), Checkpoints(folder).newest()
     if checkpoint is None:
         raise InputError(f"{folder} has no sound checkpoint. Run its training command again.")

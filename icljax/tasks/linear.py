@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from icljax.core import Task, register, stream
-from icljax.core.limits import Fraction, NonNegative
+from icljax.core.limits import Deviation, Fraction
 from icljax.core.shapes import Domain, Inputs, Key, Outputs
 
 _COVARIANCE_DRAWS = 256
@@ -65,7 +65,7 @@ class LinearDomains(Linear):
         d degrees of freedom.
     """
 
-    noise: NonNegative = 0.1
+    noise: Deviation = 0.1
     domain_share: Fraction = 0.9
     covariance: Literal["isotropic", "wishart"] = "isotropic"
 

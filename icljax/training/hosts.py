@@ -36,7 +36,8 @@ def connect(
     if (coordinator, num_processes, process_id) != (None, None, None):
         if not coordinator or num_processes is None or process_id is None:
             raise InputError("give --coordinator, --num_processes and --process_id together.")
-        if not coordinator.rpartition(":")[2].isdecimal() or ":" not in coordinator:
+        host, _, port = coordinator.rpartition(":")
+        if not (host and port.isdecimal() and 0 < int(port) < 2**16):
             raise InputError(f"--coordinator must be HOST:PORT, not {coordinator!r}.")
         if not 0 <= process_id < num_processes:
             raise InputError(f"--process_id must be from 0 to {num_processes - 1}.")

@@ -21,7 +21,7 @@ def test_every_learner(cls):
     icljax.check(cls(task=TASK, **(SMALL if cls is InContext else {})))
 
 
-@pytest.mark.parametrize("kind", icljax.registered(Adapter).keys() - {"full"})
+@pytest.mark.parametrize("kind", sorted(icljax.registered(Adapter).keys() - {"full"}))
 def test_every_adapter_on_the_interleaved_encoding(kind):
     model = InContext(task=TASK, encoding="interleaved", **SMALL)
     learner = icljax.registered(Adapter)[kind]().attach(model)

@@ -132,6 +132,7 @@ def test_the_last_of_16384_tokens(oracles):
         ((1, 4, 2, 8), {"backend": "palas"}, "Did you mean 'pallas'"),
         ((1, 4, 2, 8), {"context": [1, 2]}, r"context must be integers of shape \[1\]"),
         ((1, 4, 2, 8), {"context": [1], "causal": True}, "two masks"),
+        ((1, 4, 2, 8), {"causal": "false"}, "True or False"),
         ((1, 4, 2, 129), {"backend": "interpret"}, "heads up to 128"),
         ((1, 4, 2, 8), {"backend": "interpret", "tiles": AttentionTiles(24, 16)}, "powers of two"),
     ],

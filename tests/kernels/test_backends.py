@@ -1,7 +1,6 @@
 """Which backend runs where, and compiling for accelerators that are not here."""
 
 import contextlib
-import importlib.util
 import logging
 import sys
 
@@ -31,10 +30,12 @@ GPUS = {
     "NVIDIA H100 80GB HBM3": ("major: 9 minor: 0 feature_extension: ACCELERATED_FEATURES", 232448),
 }
 
-needs_compiler = pytest.mark.skipif(
-    importlib.util.find_spec("jax_cuda12_plugin") is None or sys.version_info < (3, 12),
-    reason="compiling to cubins needs Python 3.12, jax-cuda12-plugin and nvidia-cuda-nvcc-cu12",
-)
+
+@pytest.fixture
+def compiler(request):
+    """These tests run only when asked for, and then fail if the CUDA plugin is missing."""
+    if request.config.option.markexpr != "cubin":
+        pytest.skip("run `pytest -m cubin`; docs/kernels.md says what it needs")
 
 
 def pretend(kind, platform="gpu", sizes=(), names=()):
@@ -154,7 +155,7 @@ def training_call(objective, monkeypatch, device):
 
 
 @pytest.mark.cubin
-@needs_compiler
+@pytest.mark.usefixtures("compiler")
 @pytest.mark.parametrize("objective", [Plain(), MAML], ids=["plain", "maml"])
 @pytest.mark.parametrize("kind", GPUS)
 def test_a_whole_step_compiles_to_cubins(monkeypatch, kind, objective):
@@ -166,7 +167,7 @@ def test_a_whole_step_compiles_to_cubins(monkeypatch, kind, objective):
 
 
 @pytest.mark.cubin
-@needs_compiler
+@pytest.mark.usefixtures("compiler")
 @pytest.mark.parametrize("dtype", [jnp.float32, jnp.bfloat16])
 @pytest.mark.parametrize(("time", "size"), [(1, 6), (202, 64), (16384, 128)])
 def test_default_tiles_fit_the_smallest_gpu(time, size, dtype):

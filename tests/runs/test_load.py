@@ -45,6 +45,9 @@ def test_predict_agrees_with_training_and_compiles_once(model, n, q):
         (np.ones((5, 2)), np.ones(5), np.ones((1, 2)), "at most 4"),
         ([[1, 2], [3]], np.ones(2), np.ones((1, 2)), "x must be numbers"),
         (np.ones((1, 2)), [np.nan], np.ones((1, 2)), "y holds NaN"),
+        (np.ones((1, 2)), np.ma.masked_all(1), np.ones((1, 2)), "masked"),
+        (np.ones((1, 2)) * 1j, [1], np.ones((1, 2)), "x must be numbers"),
+        (np.ones((1, 2)) * 1e30, [1], np.ones((1, 2)), "would overflow"),
     ],
 )
 def test_bad_arrays_are_named(model, x, y, x_query, message):

@@ -1,3 +1,4 @@
+import dataclasses
 import json
 import shutil
 import signal
@@ -11,6 +12,7 @@ from tensorboardX.proto.event_pb2 import Event
 
 from icljax import InputError
 from icljax.learners import LoRA
+from icljax.models import Attention
 from icljax.runs import Store
 from icljax.runs.checkpoints import Checkpoints
 from icljax.runs.scalars import read_scalars
@@ -76,6 +78,23 @@ def test_editing_a_users_task_renames_the_model(spec):
         return spec.replace(task=task, model=spec.model.replace(task=task)).name
 
     assert name(jnp.tanh) == name(jnp.tanh) != name(jnp.sin)
+
+
+def test_an_edit_that_changes_only_the_gradient_renames_the_model(spec):
+    def name(gate):
+        class Mine(Attention):
+            def __call__(self, layer, x):
+                return x * gate(x)
+
+        return spec.replace(model=spec.model.replace(mixers=(Mine(),))).name
+
+    assert name(lambda x: x) != name(jax.lax.stop_gradient)
+
+
+def test_a_copied_seed_is_refused(spec, store):
+    shutil.copytree(store.folder(spec, 0), store.folder(spec, 1))
+    with pytest.raises(InputError, match="another model or seed"):
+        store.get(spec, seed=1)
 
 
 def test_a_warm_start_keeps_the_weights_and_draws_fresh_data(spec, clean, store):
@@ -178,3 +197,5 @@ def test_scores_are_remembered_by_their_settings(spec, store):
     for file in (model.folder / "scores").iterdir():
         file.write_bytes(file.read_bytes()[:50])
     assert remembered(model, ["a"], lambda: np.array(4)) == 4
+    mine = dataclasses.replace(model, spec=spec.replace(objective=Breaks()))
+    assert remembered(mine, ["a"], lambda: np.array(5)) == 5
