@@ -34,7 +34,7 @@ def _smoke() -> dict[str, object]:
 def _small() -> dict[str, object]:
     return {
         "model": node(InContext, width=32, heads=2, layers=3),
-        "pretrain": node(Train, steps=2000, learning_rate=0.01),
+        "pretrain": node(Train, steps=1500, learning_rate=0.01),
         "maml": node(
             MetaMAML,
             inner_steps=2,
@@ -43,7 +43,7 @@ def _small() -> dict[str, object]:
             support_tasks=32,
             query_tasks=32,
         ),
-        "train": node(Train, steps=700, batch_size=2, learning_rate=0.01, checkpoint_every=250),
+        "train": node(Train, steps=500, batch_size=2, learning_rate=0.01, checkpoint_every=250),
         "adaptation": node(Adaptation, steps=(4, 8, 16, 32, 64, 128), batch_size=32),
         "validation_domains": 4,
         "prompts": 128,

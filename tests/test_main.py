@@ -69,6 +69,7 @@ def test_stops_of_every_kind_end_in_the_same_results(command, clean, tmp_path):
     assert_same_results(tmp_path, clean)
 
 
+@pytest.mark.slow
 def test_two_commands_share_one_workdir(command, clean, tmp_path):
     for process in [command(*TRAIN, f"--workdir={tmp_path}") for _ in range(2)]:
         process.finish()
@@ -76,6 +77,7 @@ def test_two_commands_share_one_workdir(command, clean, tmp_path):
     assert len(json.loads(next(tmp_path.glob("**/provenance.json")).read_text())) == 1
 
 
+@pytest.mark.slow
 def test_one_more_seed_trains_one_more_model(command, clean, tmp_path):
     flags = (*TRAIN, "--workdir", shutil.copytree(clean, tmp_path / "runs"), "--config.seeds", 2)
     plan = command(*flags, "--dry_run").finish()[0].splitlines()

@@ -60,11 +60,13 @@ def runs(command, tmp_path_factory):
     return folders
 
 
+@pytest.mark.slow
 def test_four_devices_match_one(runs):
     assert starts(runs["4"]) == [(0, 4, 1)]
     assert_same_to_rounding(runs["4"], runs["1"])
 
 
+@pytest.mark.slow
 def test_a_run_saved_on_four_devices_resumes_on_one(command, runs, tmp_path):
     shutil.copytree(runs["4"] / "models", tmp_path / "models")
     shutil.rmtree(next(tmp_path.glob("**/checkpoints/40")))
@@ -73,6 +75,7 @@ def test_a_run_saved_on_four_devices_resumes_on_one(command, runs, tmp_path):
     assert_same_to_rounding(tmp_path, runs["1"])
 
 
+@pytest.mark.slow
 def test_two_processes_stop_together_resume_and_match_one(command, runs, tmp_path):
     def pair():
         with socket.create_server(("127.0.0.1", 0)) as free:

@@ -112,7 +112,7 @@ class Kernels(NamedTuple):
     tiles: ScanTiles
     interpret: bool
 
-    def forward(self, inputs: Inputs, _: None) -> tuple[Array, Starts]:
+    def forward(self, inputs: Inputs, fixed: None) -> tuple[Array, Starts]:
         """y, and the state at the start of each chunk."""
         u, _, a, _, _ = inputs
         specs, (batch, time, _) = self._specs(u, a), u.shape
@@ -121,7 +121,7 @@ class Kernels(NamedTuple):
         y, saved = self._run(scan_forward, inputs, [], results)
         return y, saved
 
-    def backward(self, inputs: Inputs, _: None, starts: Starts, d_y: Array) -> Inputs:
+    def backward(self, inputs: Inputs, fixed: None, starts: Starts, d_y: Array) -> Inputs:
         """The cotangents of the inputs.
 
         Sums across programs are left to XLA: atomic additions would not repeat bit for bit.

@@ -85,7 +85,7 @@ def _numbers(name: str, values: ArrayLike, shape: tuple[int | str, ...]) -> np.n
     """`values` as finite float32 of `shape`, in which a name stands for any size."""
     wanted = f"[{', '.join(map(str, shape))}]"
     try:
-        array = np.ma.asarray(values).astype(float, casting="same_kind").filled(np.nan)
+        array = np.ma.filled(np.ma.asarray(values).astype(float, casting="same_kind"), np.nan)
     except (TypeError, ValueError) as error:
         raise InputError(f"{name} must be numbers of shape {wanted} ({error}).") from None
     if array.shape == (0,) and isinstance(shape[0], str):

@@ -50,6 +50,7 @@ def test_tuning_passes_over_a_recipe_that_diverged():
     assert (run.best, run.edges) == (grid[2], "highest rate, most steps")
 
 
+@pytest.mark.slow
 def test_the_experiment_is_fair_and_complete(tmp_path, monkeypatch, capsys):
     calls, curves = [], DomainScorer.curves
 

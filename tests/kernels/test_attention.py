@@ -65,6 +65,7 @@ def value_and_gradient(function, inputs, context):
 
 
 @pytest.mark.parametrize("tiles", [(16, 32), (32, 16)])
+@pytest.mark.slow
 def test_any_context_length(oracles, tiles):
     kernel = partial(fused, tiles=AttentionTiles(*tiles))
 
@@ -118,6 +119,7 @@ def test_training_on_16384_tokens_holds_no_square_matrix(backend):
     assert max(sizes) <= 16384 * (64 if backend == "interpret" else 256)
 
 
+@pytest.mark.slow
 def test_the_last_of_16384_tokens(oracles):
     q, k, v = oracles.heads(1, 16384, 1, 4)
     got = fused(q, k, v, causal=True, tiles=AttentionTiles(512, 512))[0, -1, 0]

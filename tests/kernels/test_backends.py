@@ -31,13 +31,6 @@ GPUS = {
 }
 
 
-@pytest.fixture
-def compiler(request):
-    """These tests run only when asked for, and then fail if the CUDA plugin is missing."""
-    if request.config.option.markexpr != "cubin":
-        pytest.skip("run `pytest -m cubin`; docs/kernels.md says what it needs")
-
-
 def pretend(kind, platform="gpu", sizes=(), names=()):
     device = AbstractDevice(kind, 1, platform)
     types = (AxisType.Auto,) * len(names)
@@ -112,6 +105,7 @@ def hybrid(backend="auto"):
 MAML = MetaMAML(inner_steps=2, inner_rate=0.1, support_tasks=2, query_tasks=2)
 
 
+@pytest.mark.slow
 def test_m2icl_trains_through_both_kernels(float64):
     rng, shapes = np.random.default_rng(0), jax.eval_shape(hybrid().init, KEY)
     params = jax.tree.map(lambda shape: rng.normal(0, 0.2, shape.shape), shapes)
@@ -155,7 +149,6 @@ def training_call(objective, monkeypatch, device):
 
 
 @pytest.mark.cubin
-@pytest.mark.usefixtures("compiler")
 @pytest.mark.parametrize("objective", [Plain(), MAML], ids=["plain", "maml"])
 @pytest.mark.parametrize("kind", GPUS)
 def test_a_whole_step_compiles_to_cubins(monkeypatch, kind, objective):
@@ -167,7 +160,6 @@ def test_a_whole_step_compiles_to_cubins(monkeypatch, kind, objective):
 
 
 @pytest.mark.cubin
-@pytest.mark.usefixtures("compiler")
 @pytest.mark.parametrize("dtype", [jnp.float32, jnp.bfloat16])
 @pytest.mark.parametrize(("time", "size"), [(1, 6), (202, 64), (16384, 128)])
 def test_default_tiles_fit_the_smallest_gpu(time, size, dtype):
@@ -192,6 +184,7 @@ def test_default_tiles_fit_the_smallest_gpu(time, size, dtype):
 @pytest.mark.parametrize(
     ("device", "platform"), [(("NVIDIA L4",), "cuda"), (("TPU v5 lite", "tpu"), "tpu")]
 )
+@pytest.mark.slow
 def test_a_gradient_lowers(device, platform, objective):
     learner = hybrid()
     params = jax.eval_shape(learner.init, KEY)
@@ -203,6 +196,7 @@ def test_a_gradient_lowers(device, platform, objective):
     assert ("triton" in text) == (platform == "cuda")
 
 
+@pytest.mark.slow
 def test_pallas_lowers_inside_a_checked_shard_map(oracles):
     def loss(q, u, delta, a, b, c):
         mixed = attention(q, q, q, causal=True).sum() + selective_scan(u, delta, a, b, c).sum()

@@ -42,6 +42,7 @@ def test_bfloat16(oracles):
 @pytest.mark.parametrize(
     "function", [partial(fused, tiles=ScanTiles(2, 2)), xla], ids=["interpret", "xla"]
 )
+@pytest.mark.slow
 def test_extreme_decay_over_16384_steps(oracles, function):
     u, delta, _, b, c = oracles.sequence(1, 16384, 2, 1)
     a = np.array([[-1e30], [0]], np.float32)

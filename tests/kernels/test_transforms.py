@@ -38,6 +38,7 @@ def gradient(function):
     return jax.grad(lambda inputs: jnp.sum(function(*inputs) ** 2))
 
 
+@pytest.mark.slow
 def test_vmap_scan_and_checkpoint_to_second_order(oracles, case):
     kernel, oracle, inputs = case
 
@@ -59,6 +60,7 @@ def test_vmap_scan_and_checkpoint_to_second_order(oracles, case):
 
 @pytest.mark.parametrize("backend", ["interpret", "xla"])
 @pytest.mark.parametrize("how", ["auto", "explicit", "shard_map"])
+@pytest.mark.slow
 def test_sharded_batches(case, backend, how):
     kernel, oracle, inputs = case
     mesh = jax.make_mesh((2,), ("x",), (AxisType.Explicit if how == "explicit" else AxisType.Auto,))

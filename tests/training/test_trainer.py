@@ -116,6 +116,7 @@ def test_factorisations_get_one_cpu_device(spec):
     assert len(devices_for(LeastSquares(task=Linear()))) == 1
 
 
+@pytest.mark.slow
 def test_devices_that_share_one_domain_give_its_exact_meta_gradient(spec, float64):
     maml = MetaMAML(inner_steps=2, inner_rate=0.1, inner_clip=1, support_tasks=4, query_tasks=2)
     trainer = Trainer(spec.model, maml, Train(batch_size=1, optimizer="adam", clip=0))
