@@ -9,6 +9,7 @@ NAME is m2icl or train. --config.a.b=value overrides a field of the config.
 import logging
 import signal
 import sys
+from typing import Any
 
 import jax
 from absl import app, flags
@@ -52,7 +53,14 @@ def _parse(argv: list[str]) -> list[str]:
         raise InputError(f"{error}. See --help.") from None
 
 
-def _run(argv: list[str]) -> None:
+def _unraisable(event: Any) -> None:
+    # When Orbax gives up on a damaged checkpoint, reads still in flight find its loop closed.
+    if str(event.exc_value) != "Event loop is closed":
+        sys.__unraisablehook__(event)
+
+
+def _configure_logging() -> None:
+    sys.unraisablehook = _unraisable
     logging.getLogger("absl").setLevel(logging.ERROR)
     logging.getLogger().setLevel(logging.WARNING)
     log = logging.getLogger("icljax")
@@ -60,6 +68,9 @@ def _run(argv: list[str]) -> None:
     log.addHandler(logging.StreamHandler())
     log.propagate = False
 
+
+def _run(argv: list[str]) -> None:
+    _configure_logging()
     overrides = _overrides(argv[1:])
     if not _CONFIG.value:
         raise InputError("--config is missing. Try --config=configs/m2icl.py")
