@@ -76,9 +76,10 @@ def _run(argv: list[str]) -> None:
         raise InputError("--config is missing. Try --config=configs/m2icl.py")
     if not _WORKDIR.value or _WORKDIR.value.startswith("--"):
         raise InputError("--workdir has no value. Name a folder, as in --workdir=runs")
-    use_cpu_cores()
     if _DISTRIBUTED.value or any(flag.present for flag in _BY_HAND):
         connect(_COORDINATOR.value, _NUM_PROCESSES.value, _PROCESS_ID.value)
+    else:
+        use_cpu_cores()
     launch(read_config(_CONFIG.value, overrides), _WORKDIR.value, _DRY_RUN.value)
 
 

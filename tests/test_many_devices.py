@@ -87,7 +87,7 @@ def test_two_processes_stop_together_resume_and_match_one(command, runs, tmp_pat
                 *join,
                 f"--process_id={i}",
                 f"--workdir={tmp_path}",
-                JAX_NUM_CPU_DEVICES="2",
+                JAX_ENABLE_COMPILATION_CACHE="false",
             )
             for i in range(2)
         ]
@@ -102,7 +102,7 @@ def test_two_processes_stop_together_resume_and_match_one(command, runs, tmp_pat
     assert "Report:" in leader.finish()[0]
     assert "Report:" not in follower.finish()[0]
     first, second = starts(tmp_path)
-    assert first == (0, 4, 2)
+    assert first == (0, 2, 2)
     assert 0 < second[0] < 40
     assert_same_to_rounding(tmp_path, runs["1"])
 

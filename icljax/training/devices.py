@@ -9,6 +9,7 @@ from typing import Any
 import jax
 import numpy as np
 import psutil
+from jax.flatten_util import ravel_pytree
 from jax.sharding import Mesh, PartitionSpec
 
 from icljax.core import FieldError, Learner, numbered
@@ -102,6 +103,17 @@ def mesh_for(learner: Learner, draws: int | None = None, parts: int = 1) -> Mesh
         f"a batch of {draws} does not divide among {len(devices)} devices. "
         f"Use a multiple of {len(devices)}, or make fewer of them visible.",
     )
+
+
+def mean_over(tree: Any, axes: str | tuple[str, ...]) -> Any:
+    """The mean of a tree over mesh axes, in a single collective.
+
+    Processes then have no independent collectives that they could start in different orders.
+    """
+    if jax.process_count() == 1:
+        return jax.lax.pmean(tree, axes)
+    flat, unravel = ravel_pytree(tree)
+    return unravel(jax.lax.pmean(flat, axes))
 
 
 def own_keys(key: Key, count: int, axis: str | None) -> Key:

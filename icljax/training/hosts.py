@@ -5,6 +5,7 @@ and writes the workdir for all. With one process none of this costs anything.
 """
 
 import functools
+import logging
 import pickle
 from collections.abc import Callable
 from typing import Any, TypeVar
@@ -51,6 +52,10 @@ def connect(
             f"--distributed found no cluster ({error}) Launch through SLURM or on a TPU pod, or "
             "give --coordinator, --num_processes and --process_id."
         ) from None
+    if jax.default_backend() == "cpu" and min(jax.process_count(), jax.local_device_count()) > 1:
+        logging.getLogger("icljax").warning(
+            "CPU processes with several devices each can hang. Use one process a core instead."
+        )
 
 
 def is_leader() -> bool:

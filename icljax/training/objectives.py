@@ -14,7 +14,7 @@ from icljax.core.limits import NonNegative, Positive, Size
 from icljax.core.shapes import Domain, Index, Key, Params, Scalar
 from icljax.core.task import Task
 from icljax.training.adaptation import adapt, mean_loss
-from icljax.training.devices import own_keys
+from icljax.training.devices import mean_over, own_keys
 from icljax.training.optimizers import clipped
 
 Loss: TypeAlias = tuple[Scalar, dict[str, Scalar]]
@@ -130,7 +130,7 @@ class MetaMAML(Objective):
         query = domain_prompts(learner.task, domain, own_keys(query_key, outer, axis))
         sgd = clipped(optax.sgd(self.inner_rate), self.inner_clip)
         if axis:
-            sgd = optax.chain(optax.stateless(lambda grads, _: jax.lax.pmean(grads, axis)), sgd)
+            sgd = optax.chain(optax.stateless(lambda grads, _: mean_over(grads, axis)), sgd)
         adapted = adapt(
             learner,
             params,

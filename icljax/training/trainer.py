@@ -19,6 +19,7 @@ from icljax.training.devices import (
     PART,
     compiled,
     largest_divisor,
+    mean_over,
     mesh_for,
     on_each_device,
     own_keys,
@@ -102,7 +103,7 @@ class Trainer:
         keys = own_keys(jax.random.fold_in(key, step), self.train.batch_size, BATCH)
         loss_of = functools.partial(self._loss, PART if self.mesh.shape[PART] > 1 else None)
         gradient = functools.partial(jax.value_and_grad(loss_of, has_aux=True), state.params, step)
-        (loss, metrics), grads = jax.lax.pmean(_average(gradient, keys, self.microbatch), AXES)
+        (loss, metrics), grads = mean_over(_average(gradient, keys, self.microbatch), AXES)
         updates, optimizer_state = self.optimizer.update(grads, state.optimizer, state.params)
         scalars = {
             "loss": loss,
