@@ -1,6 +1,7 @@
 """Orbax checkpoints with a checksum, in `checkpoints/STEP`."""
 
 import dataclasses
+import functools
 import hashlib
 import json
 import logging
@@ -110,9 +111,10 @@ class Checkpoints:
 
         `tidy` also renames them to `STEP.damaged-ID`, and removes what a killed save left behind.
         """
-        for leftover in self.folder.glob("*tmp*") if tidy else ():
-            shutil.rmtree(leftover, ignore_errors=True)
-        for path in self.paths():
+        if tidy:
+            from_leader(self._drop_leftovers)
+        # Orbax numbers its operations, so every process must read just what the others read.
+        for path in from_leader(self.paths):
             try:
                 return _read(path)
             except MemoryError:
@@ -121,8 +123,13 @@ class Checkpoints:
                 reason = " ".join(str(error).split())[:80]
                 _log.warning("Checkpoint %s is damaged, so it is passed over (%s).", path, reason)
                 if tidy:
-                    path.rename(path.with_name(f"{path.name}.damaged-{uuid.uuid4().hex[:6]}"))
+                    aside = path.with_name(f"{path.name}.damaged-{uuid.uuid4().hex[:6]}")
+                    from_leader(functools.partial(path.rename, aside))
         return None
+
+    def _drop_leftovers(self) -> None:
+        for leftover in self.folder.glob("*tmp*"):
+            shutil.rmtree(leftover, ignore_errors=True)
 
 
 def _read(path: Path) -> Checkpoint:

@@ -51,12 +51,11 @@ def _require_own(folder: Path, spec: ModelSpec, seed: int) -> None:
         raise InputError(f"{folder} holds another model or seed. Move it away and run again.")
 
 
-def _open(folder: Path, spec: ModelSpec, seed: int) -> Checkpoint | None:
-    """Makes sure that a locked folder is this model's, and gives its newest checkpoint."""
+def _open(folder: Path, spec: ModelSpec, seed: int) -> None:
+    """Makes sure that a locked folder is this model's."""
     if not (folder / "spec.json").exists():
         write_spec(folder, spec, seed)
     _require_own(folder, spec, seed)
-    return Checkpoints(folder).newest(tidy=True)
 
 
 class Store:
@@ -84,7 +83,7 @@ class Store:
     def progress(self, spec: ModelSpec, seed: int) -> Progress:
         """How far a model has trained. Writes nothing."""
         folder = self.folder(spec, seed)
-        checkpoint = from_leader(Checkpoints(folder).newest)
+        checkpoint = Checkpoints(folder).newest()
         if checkpoint and (folder / "spec.json").exists():
             _require_own(folder, spec, seed)
         return checkpoint.progress if checkpoint else Progress()
@@ -93,10 +92,11 @@ class Store:
         """The finished model, after whatever training it still needs."""
         folder = self.folder(spec, seed)
         with locked(folder) if is_leader() else contextlib.nullcontext():
-            checkpoint = from_leader(lambda: _open(folder, spec, seed))
+            from_leader(lambda: _open(folder, spec, seed))
+            checkpoint = Checkpoints(folder).newest(tidy=True)
             if not (checkpoint and checkpoint.progress.finished):
                 self._train(spec, seed, checkpoint, label)
-                checkpoint = from_leader(Checkpoints(folder).newest)
+                checkpoint = Checkpoints(folder).newest()
         if checkpoint is None:
             raise InputError(f"cannot read back the checkpoints of {folder}. Check the disk.")
         return from_checkpoint(spec, folder, checkpoint)

@@ -1,7 +1,7 @@
 """One run on several processes.
 
-Every process runs the same code on its share of each batch. Process 0, the leader, locks, reads
-and writes the workdir for all. With one process none of this costs anything.
+Every process runs the same code on its share of each batch. Process 0, the leader, holds the
+locks and writes the results. With one process none of this costs anything.
 """
 
 import functools
