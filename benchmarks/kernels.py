@@ -15,6 +15,7 @@ import os
 import statistics
 import time
 from collections.abc import Callable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -28,6 +29,8 @@ from icljax.reporting import text
 from icljax.runs.provenance import environment
 
 Row = dict[str, Any]
+Timer = Callable[[], Row]
+Compiler = Callable[[], Timer]
 
 
 class Case(NamedTuple):
@@ -96,19 +99,27 @@ def milliseconds(call: Callable[[], Any], wait: Callable[[Any], Any]) -> float:
         return (time.perf_counter() - start) / calls
 
     timed(2)
-    calls = int(np.clip(0.05 / timed(1), 1, 200))
+    calls = int(np.clip(0.02 / timed(1), 1, 200))
     return 1e3 * statistics.median(timed(calls) for _ in range(5))
 
 
-def time_jax(function: Callable[..., jax.Array], case: Case) -> Row:
+@functools.cache
+def device_inputs(case: Case) -> list[jax.Array]:
+    return [jnp.asarray(x, case.dtype) for x in case.inputs()]
+
+
+def compile_jax(function: Callable[..., jax.Array], case: Case) -> Timer:
     def both_passes(*inputs: jax.Array) -> Any:
         out, pull = jax.vjp(function, *inputs)
         return pull(out)
 
-    inputs = [jnp.asarray(x, case.dtype) for x in case.inputs()]
-    program = jax.jit(both_passes).lower(*inputs).compile()
-    ms = milliseconds(lambda: program(*inputs), jax.block_until_ready)
-    return {"ms": ms, "scratch_mb": program.memory_analysis().temp_size_in_bytes / 1e6}
+    inputs = device_inputs(case)
+    both, forward = (jax.jit(f).lower(*inputs).compile() for f in (both_passes, function))
+    return lambda: {
+        "ms": milliseconds(lambda: both(*inputs), jax.block_until_ready),
+        "forward_ms": milliseconds(lambda: forward(*inputs), jax.block_until_ready),
+        "scratch_mb": both.memory_analysis().temp_size_in_bytes / 1e6,
+    }
 
 
 def time_pytorch(case: Case) -> Row:
@@ -129,13 +140,13 @@ def time_pytorch(case: Case) -> Row:
     return {"ms": milliseconds(both_passes, lambda grads: grads[0][0, 0, 0, 0].item())}
 
 
-def ours(case: Case, backend: str, tiles: Any = None) -> Callable[[], Row]:
+def ours(case: Case, backend: str, tiles: Any = None) -> Compiler:
     function = functools.partial(attention, causal=True) if case.kernel == "attention" else None
     bound = functools.partial(function or selective_scan, backend=backend, tiles=tiles)
-    return functools.partial(time_jax, bound, case)
+    return functools.partial(compile_jax, bound, case)
 
 
-def peers(case: Case) -> Iterator[tuple[str, Callable[[], Row]]]:
+def peers(case: Case) -> Iterator[tuple[str, Compiler]]:
     yield "xla (icljax)", ours(case, "xla")
     if case.kernel == "scan":
         forms = {
@@ -149,24 +160,25 @@ def peers(case: Case) -> Iterator[tuple[str, Callable[[], Row]]]:
         if case.dtype == "bfloat16":  # cuDNN has no float32.
             forms["cudnn"] = functools.partial(dense, implementation="cudnn")
         if importlib.util.find_spec("torch"):
-            yield "pytorch", functools.partial(time_pytorch, case)
+            yield "pytorch", lambda: functools.partial(time_pytorch, case)
     for name, form in forms.items():
-        yield name, functools.partial(time_jax, form, case)
+        yield name, functools.partial(compile_jax, form, case)
 
 
 def tilings(case: Case) -> Iterator[Any]:
     if case.kernel == "scan":
-        for channels, steps, values in itertools.product((16, 32, 64), (8, 16), (8, 4)):
+        for channels, steps, values in itertools.product((16, 32, 64), (8, 4), (8, 4)):
             yield ScanTiles(channels, steps, channels * case.shape[3] // (32 * values))
         return
-    sides = [(32, 32), (16, 16), (64, 32), (32, 64), (64, 64)]
+    sides, options = [(32, 32), (16, 16), (32, 16), (64, 32), (64, 16)], [(2, 1), (4, 2), (1, 1)]
     if case.shape[1] > 256:
-        sides = [(128, 64), (64, 64), (64, 32), (128, 32), (128, 128)]
-    for (warps, stages), side in itertools.product(((4, 2), (2, 2), (8, 3), (4, 3)), sides):
+        sides = [(128, 64), (64, 64), (64, 32), (128, 32), (64, 128)]
+        options = [(4, 3), (8, 3), (4, 2)]
+    for (warps, stages), side in itertools.product(options, sides):
         yield AttentionTiles(*side, warps, stages)
 
 
-def plan(backend: str) -> Iterator[tuple[Case, str, Callable[[], Row]]]:
+def plan(backend: str) -> Iterator[tuple[Case, str, Compiler]]:
     """What to time, the most important first. The sweep takes the cases in turn."""
     cases = WITHOUT_PALLAS if backend == "xla" else [*SHORT, *LONG, *SCANS]
     for case in cases:
@@ -179,6 +191,16 @@ def plan(backend: str) -> Iterator[tuple[Case, str, Callable[[], Row]]]:
             for case, tiles in zip(cases, turn, strict=True):
                 if tiles:
                     yield case, f"sweep {tiles}", ours(case, backend, tiles)
+
+
+def compiled_ahead(backend: str) -> Iterator[tuple[Case, str, Future[Timer]]]:
+    """The plan, with the sweep compiled in parallel groups. Nothing compiles during a timing."""
+    for sweep, entries in itertools.groupby(plan(backend), lambda e: e[1].startswith("sweep")):
+        threads = os.cpu_count() if sweep else 1  # XLA's own forms time candidates as they compile.
+        while group := list(itertools.islice(entries, threads)):
+            with ThreadPoolExecutor(threads) as pool:
+                ready = [(case, form, pool.submit(compiler)) for case, form, compiler in group]
+            yield from ready
 
 
 def verdicts(rows: list[Row]) -> list[Row]:
@@ -211,13 +233,13 @@ def main() -> None:
     options = parser.parse_args()
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # Leaves PyTorch some memory.
     deadline, rows = time.monotonic() + options.seconds, []
-    for case, form, measure in plan(choose("benchmark", "auto", jnp.float32)):
+    for case, form, timer in compiled_ahead(choose("benchmark", "auto", jnp.float32)):
         if time.monotonic() > deadline:
             print("Out of time: the rest was not measured.")
             break
         row = {"case": str(case), "form": form, "ms": None, "scratch_mb": None, "error": None}
         try:
-            row |= measure()
+            row |= timer.result()()
         except Exception as error:  # A tiling may not fit, and a peer may lack this GPU.
             row["error"] = " ".join(str(error).split())[:120]
         print(f"{case!s:<36}{form:<66}{row['error'] or text.cell(row['ms']) + ' ms'}", flush=True)

@@ -1,7 +1,8 @@
 """Fused attention: the tiled online softmax of Dao et al. 2022, forward and backward.
 
-One program handles one tile of queries, or of keys, for one head of one prompt. The backward pass
-is two kernels, so it needs no atomic additions and repeats bit for bit.
+One program holds one tile of queries, or of keys, for one head of one prompt, and streams tiles of
+the other kind past it. Only tiles on the mask's edge pay for a mask. The backward pass is two
+kernels, so it needs no atomic additions and repeats bit for bit.
 """
 
 import math
@@ -13,6 +14,7 @@ import jax.numpy as jnp
 from jax.experimental import pallas as pl
 from jaxtyping import Array, Float, Int
 
+from icljax.core.shapes import Index
 from icljax.kernels.attention_xla import Heads, visible
 from icljax.kernels.blocks import Span, accumulator, launch, load, power_of_two, round_up, store
 
@@ -21,11 +23,16 @@ _LEAST_TILE = 16  # Of a Triton matrix product.
 _NO_SCORE = -1e30  # Finite, so that a row with nothing visible yet gives no NaN.
 
 Context = Int[Array, "batch"] | None
+Mask = Callable[[Array], Array]
+Body = Callable[[Span, Mask, Any], Any]
 Saved = tuple[Heads, Float[Array, "batch heads time"]]
 
 
 class AttentionTiles(NamedTuple):
-    """Tile sizes, which are powers of two from 16 up, and Triton's warps and pipeline stages."""
+    """Tile sizes, which are powers of two from 16 up, and Triton's warps and pipeline stages.
+
+    The kernel that holds keys and streams queries takes the two sizes the other way round.
+    """
 
     queries: int
     keys: int
@@ -55,52 +62,76 @@ class _Layout(NamedTuple):
     def scale(self) -> float:
         return self.size**-0.5
 
+    @property
+    def log2_scale(self) -> float:
+        """Scores are kept in base-2 units, since exp2 is one instruction."""
+        return self.scale * math.log2(math.e)
+
     def rows(self, tile: Array, height: int) -> Span:
-        return Span(tile * height, height, self.time - tile * height)
+        return Span(
+            tile * height, height, self.time - tile * height if self.time % height else height
+        )
 
     @property
     def features(self) -> Span:
         return Span(0, power_of_two(self.size, _LEAST_TILE), self.size)
 
-    def scores(
-        self, q: Array, k: Array, rows: Span, columns: Span, n: Array
-    ) -> tuple[Array, Array]:
-        """A tile of scores, in base-2 units since exp2 is one instruction, and which count."""
-        scores = _dot(q, k, 1, 1) * (self.scale * math.log2(math.e))
-        query = rows.start + jax.lax.broadcasted_iota(jnp.int32, scores.shape, 0)
-        key = columns.start + jax.lax.broadcasted_iota(jnp.int32, scores.shape, 1)
+    @property
+    def held_queries(self) -> Span:
+        """This program's queries. The last come first, as they see the most keys."""
+        height = self.tiles.queries
+        return self.rows(pl.cdiv(self.time, height) - 1 - pl.program_id(0), height)
+
+    def masked(self, scores: Array, queries: Span, keys: Span, n: Array, query_axis: int) -> Array:
+        query = queries.start + jax.lax.broadcasted_iota(jnp.int32, scores.shape, query_axis)
+        key = keys.start + jax.lax.broadcasted_iota(jnp.int32, scores.shape, 1 - query_axis)
         seen = key < self.time
         if self.causal or self.has_context:
             seen &= visible(query, key, self.causal, n)
-        return jnp.where(seen, scores, _NO_SCORE), seen
+        return jnp.where(seen, scores, _NO_SCORE)
 
-    def over_keys(self, tile: Array, n: Array, body: Callable[[Span, Any], Any], carry: Any) -> Any:
+    def over_keys(self, queries: Span, n: Array, body: Body, carry: Any) -> Any:
         """Folds `body` over just the key tiles that a tile of queries can see."""
         height, width = self.tiles[:2]
-        end = _tiles(jnp.minimum((tile + 1) * height, self.time), width)
+        end = _tiles(jnp.minimum(queries.start + height, self.time), width)
+        clear = _whole_tiles(queries.start if self.causal else n, width)
         shared = end if self.causal else _tiles(n, width)
         # After the context's tiles come those on the diagonal, where queries see themselves.
-        own = jnp.maximum(shared, _whole_tiles(tile * height, width))
+        own = jnp.maximum(shared, _whole_tiles(queries.start, width))
 
-        def step(i: Array, carry: Any) -> Any:
-            return body(self.rows(jnp.where(i < shared, i, i - shared + own), width), carry)
+        def inside(i: Array, carry: Any) -> Any:
+            return body(Span(i * width, width, width), lambda scores: scores, carry)
 
-        return jax.lax.fori_loop(jnp.int32(0), shared + jnp.maximum(end - own, 0), step, carry)
+        def on_the_edge(i: Array, carry: Any) -> Any:
+            keys = self.rows(jnp.where(i < shared, i, i - shared + own), width)
+            return body(keys, lambda scores: self.masked(scores, queries, keys, n, 0), carry)
 
-    def over_queries(
-        self, tile: Array, n: Array, body: Callable[[Span, Any], Any], carry: Any
-    ) -> Any:
+        carry = jax.lax.fori_loop(jnp.int32(0), clear, inside, carry)
+        return jax.lax.fori_loop(clear, shared + jnp.maximum(end - own, 0), on_the_edge, carry)
+
+    def over_queries(self, keys: Span, n: Array, body: Body, carry: Any) -> Any:
         """Folds `body` over just the query tiles that can see a tile of keys."""
         height, width = self.tiles[:2]
-        first, end = _whole_tiles(tile * width, height), _tiles(jnp.int32(self.time), height)
+        first, end = _whole_tiles(keys.start, width), _tiles(jnp.int32(self.time), width)
+        clear = _tiles(jnp.minimum(keys.start + height, self.time), width)
         if not self.causal:
-            own_end = _tiles(jnp.minimum((tile + 1) * width, self.time), height)
-            in_context = tile * width < n
-            first, end = jnp.where(in_context, 0, first), jnp.where(in_context, end, own_end)
-        return jax.lax.fori_loop(first, end, lambda i, c: body(self.rows(i, height), c), carry)
+            some, every = keys.start < n, keys.start + height <= n
+            first, end = jnp.where(some, 0, first), jnp.where(some, end, clear)
+            clear = jnp.where(every, 0, end)
+
+        def on_the_edge(i: Array, carry: Any) -> Any:
+            queries = self.rows(i, width)
+            return body(queries, lambda scores: self.masked(scores, queries, keys, n, 1), carry)
+
+        def inside(i: Array, carry: Any) -> Any:
+            return body(self.rows(i, width), lambda scores: scores, carry)
+
+        return jax.lax.fori_loop(
+            clear, end, inside, jax.lax.fori_loop(first, clear, on_the_edge, carry)
+        )
 
 
-def _whole_tiles(count: Array, side: int) -> Array:
+def _whole_tiles(count: Index, side: int) -> Array:
     return jax.lax.div(count, jnp.int32(side))
 
 
@@ -118,72 +149,60 @@ def _dot(a: Array, b: Array, a_axis: int, b_axis: int) -> Array:
 def attention_forward(
     at: _Layout, q_ref: Any, k_ref: Any, v_ref: Any, n_ref: Any, *outputs: Any
 ) -> None:
-    tile, n = pl.program_id(0), n_ref[...]
-    rows = at.rows(tile, at.tiles.queries)
+    rows, n = at.held_queries, n_ref[...]
     q = load(q_ref, rows, at.features)
 
-    def absorb(columns: Span, carry: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
+    def absorb(keys: Span, mask: Mask, carry: tuple[Array, ...]) -> tuple[Array, ...]:
+        # A row with nothing visible yet gathers junk, which its first real score fades to zero.
         peak, total, mixed = carry
-        scores, seen = at.scores(q, load(k_ref, columns, at.features), rows, columns, n)
+        scores = mask(_dot(q, load(k_ref, keys, at.features), 1, 1) * at.log2_scale)
         new_peak = jnp.maximum(peak, scores.max(axis=1))
-        weights = jnp.where(seen, jnp.exp2(scores - new_peak[:, None]), 0)
-        fade = jnp.exp2(peak - new_peak)
-        mixed = mixed * fade[:, None] + _dot(weights, load(v_ref, columns, at.features), 1, 0)
+        weights, fade = jnp.exp2(scores - new_peak[:, None]), jnp.exp2(peak - new_peak)
+        mixed = mixed * fade[:, None] + _dot(weights, load(v_ref, keys, at.features), 1, 0)
         return new_peak, total * fade + weights.sum(axis=1), mixed
 
     zeros = jnp.zeros(len(q), accumulator(q.dtype))
     empty = (zeros + _NO_SCORE, zeros, jnp.zeros(q.shape, zeros.dtype))
-    peak, total, mixed = at.over_keys(tile, n, absorb, empty)
-    total = jnp.maximum(total, 1)  # Already so, except in overhanging rows.
+    peak, total, mixed = at.over_keys(rows, n, absorb, empty)
     store(outputs[0], mixed / total[:, None], rows, at.features)
     store(outputs[1], peak + jnp.log2(total), rows)
 
 
-def _score_gradients(
-    at: _Layout, rows: Span, columns: Span, n: Array, queries: tuple[Array, ...], k: Array, v: Array
-) -> tuple[Array, Array]:
-    """A tile of the attention weights, recomputed, and the cotangent of q kᵀ there."""
-    q, d_out, log_total, d_mean = queries
-    weights = jnp.exp2(at.scores(q, k, rows, columns, n)[0] - log_total[:, None])
-    return weights, weights * (_dot(d_out, v, 1, 1) - d_mean[:, None]) * at.scale
+def attention_backward_queries(at: _Layout, *refs: Any) -> None:
+    q_ref, k_ref, v_ref, n_ref, d_out_ref, log_total_ref, out_ref, d_q_ref, d_mean_ref = refs
+    rows, n = at.held_queries, n_ref[...]
+    q, d_out, out = (load(ref, rows, at.features) for ref in (q_ref, d_out_ref, out_ref))
+    log_total = load(log_total_ref, rows)
+    d_mean = jnp.sum(out.astype(log_total.dtype) * d_out, axis=1)  # Of the weights' cotangents.
+    store(d_mean_ref, d_mean, rows)
+
+    def add(keys: Span, mask: Mask, d_q: Array) -> Array:
+        k, v = load(k_ref, keys, at.features), load(v_ref, keys, at.features)
+        weights = jnp.exp2(mask(_dot(q, k, 1, 1) * at.log2_scale) - log_total[:, None])
+        return d_q + _dot(weights * (_dot(d_out, v, 1, 1) - d_mean[:, None]), k, 1, 0)
+
+    d_q = at.over_keys(rows, n, add, jnp.zeros(q.shape, log_total.dtype))
+    store(d_q_ref, d_q * at.scale, rows, at.features)
 
 
-def _load_queries(at: _Layout, rows: Span, refs: tuple[Any, ...]) -> tuple[Array, ...]:
-    q, d_out, log_total, d_mean = refs
-    wide = (load(q, rows, at.features), load(d_out, rows, at.features))
-    return *wide, load(log_total, rows), load(d_mean, rows)
+def attention_backward_keys(at: _Layout, *refs: Any) -> None:
+    """Works on the transposed scores, so that no tile is transposed in registers."""
+    q_ref, k_ref, v_ref, n_ref, d_out_ref, log_total_ref, d_mean_ref, d_k_ref, d_v_ref = refs
+    keys, n = at.rows(pl.program_id(0), at.tiles.queries), n_ref[...]
+    k, v = load(k_ref, keys, at.features), load(v_ref, keys, at.features)
 
-
-def attention_backward_queries(at: _Layout, k_ref: Any, v_ref: Any, n_ref: Any, *refs: Any) -> None:
-    tile, n = pl.program_id(0), n_ref[...]
-    rows = at.rows(tile, at.tiles.queries)
-    queries = _load_queries(at, rows, refs[:4])
-
-    def add(columns: Span, d_q: Array) -> Array:
-        k, v = load(k_ref, columns, at.features), load(v_ref, columns, at.features)
-        return d_q + _dot(_score_gradients(at, rows, columns, n, queries, k, v)[1], k, 1, 0)
-
-    zeros = jnp.zeros(queries[0].shape, accumulator(k_ref.dtype))
-    store(refs[4], at.over_keys(tile, n, add, zeros), rows, at.features)
-
-
-def attention_backward_keys(at: _Layout, k_ref: Any, v_ref: Any, n_ref: Any, *refs: Any) -> None:
-    tile, n = pl.program_id(0), n_ref[...]
-    columns = at.rows(tile, at.tiles.keys)
-    k, v = load(k_ref, columns, at.features), load(v_ref, columns, at.features)
-
-    def add(rows: Span, sums: tuple[Array, Array]) -> tuple[Array, Array]:
-        # Overhanging rows load as zeros, so they add nothing.
-        queries = _load_queries(at, rows, refs[:4])
-        weights, d_scores = _score_gradients(at, rows, columns, n, queries, k, v)
-        return sums[0] + _dot(d_scores.T, queries[0], 1, 0), sums[1] + _dot(
-            weights.T, queries[1], 1, 0
-        )
+    def add(rows: Span, mask: Mask, sums: tuple[Array, Array]) -> tuple[Array, Array]:
+        # Overhanging queries load as zeros, so they add nothing.
+        q, d_out = load(q_ref, rows, at.features), load(d_out_ref, rows, at.features)
+        log_total, d_mean = load(log_total_ref, rows)[None], load(d_mean_ref, rows)[None]
+        weights = jnp.exp2(mask(_dot(k, q, 1, 1) * at.log2_scale) - log_total)
+        d_scores = weights * (_dot(v, d_out, 1, 1) - d_mean)
+        return sums[0] + _dot(d_scores, q, 1, 0), sums[1] + _dot(weights, d_out, 1, 0)
 
     zeros = jnp.zeros(k.shape, accumulator(k.dtype))
-    d_k, d_v = at.over_queries(tile, n, add, (zeros, zeros))
-    store(refs[4], d_k, columns, at.features)
-    store(refs[5], d_v, columns, at.features)
+    d_k, d_v = at.over_queries(keys, n, add, (zeros, zeros))
+    store(d_k_ref, d_k * at.scale, keys, at.features)
+    store(d_v_ref, d_v, keys, at.features)
 
 
 class Kernels(NamedTuple):
@@ -199,23 +218,21 @@ class Kernels(NamedTuple):
         batch, time, heads, _ = q.shape
         results = [(q.shape, q.dtype), ((batch, heads, time), accumulator(q.dtype))]
         arrays = [*inputs, _lengths(q, context)]
-        out, log_total = self._run(attention_forward, self.tiles.queries, context, arrays, results)
+        out, log_total = self._run(attention_forward, context, arrays, results)
         return out, (out, log_total)
 
     def backward(
         self, inputs: tuple[Heads, ...], context: Context, saved: Saved, d_out: Heads
     ) -> tuple[Heads, ...]:
         """The cotangents of q, k and v."""
-        (q, k, v), (out, log_total) = inputs, saved
-        d_mean = jnp.sum(out.astype(log_total.dtype) * d_out, axis=-1).swapaxes(1, 2)
-        arrays, like = [k, v, _lengths(q, context), q, d_out, log_total, d_mean], (q.shape, q.dtype)
-        d_q = self._run(attention_backward_queries, self.tiles.queries, context, arrays, [like])
-        return d_q + self._run(
-            attention_backward_keys, self.tiles.keys, context, arrays, [like, like]
-        )
+        out, log_total = saved
+        arrays, like = [*inputs, _lengths(out, context), d_out, log_total], (out.shape, out.dtype)
+        results = [like, (log_total.shape, log_total.dtype)]
+        d_q, d_mean = self._run(attention_backward_queries, context, [*arrays, out], results)
+        return d_q, *self._run(attention_backward_keys, context, [*arrays, d_mean], [like, like])
 
     def _run(
-        self, kernel: Any, side: int, context: Context, arrays: list[Array], results: list[Any]
+        self, kernel: Any, context: Context, arrays: list[Array], results: list[Any]
     ) -> tuple[Array, ...]:
         batch, time, heads, size = arrays[0].shape
         at = _Layout(time, size, self.causal, context is not None, self.tiles)
@@ -229,7 +246,7 @@ class Kernels(NamedTuple):
         return launch(
             kernel,
             (at,),
-            (pl.cdiv(time, side), batch, heads),
+            (pl.cdiv(time, self.tiles.queries), batch, heads),
             [(array, specs[array.ndim]) for array in arrays],
             [(shape, dtype, specs[len(shape)]) for shape, dtype in results],
             warps=self.tiles.warps,

@@ -28,24 +28,28 @@ class Span(NamedTuple):
     valid: Index
 
 
-def _select(ref: Any, spans: Sequence[Span]) -> tuple[Any, jax.Array]:
+def _select(ref: Any, spans: Sequence[Span]) -> tuple[Any, jax.Array | None]:
+    """The block, and its mask unless it is known to lie inside."""
     starts = [(jnp.int32(span.start), span.size) for span in spans]
     view = ref.at[tuple(start if size is None else pl.ds(start, size) for start, size in starts)]
     shape = tuple(span.size for span in spans if span.size is not None)
-    mask, axis = jnp.ones(shape, bool), 0
-    for span in spans:
-        if span.size is None:
-            mask &= span.valid > 0
-        else:
-            mask &= jax.lax.broadcasted_iota(jnp.int32, shape, axis) < span.valid
-            axis += 1
+    mask, axis = None, 0
+    for _, size, valid in spans:
+        if not (isinstance(valid, int) and valid >= (size or 1)):
+            places = (
+                jax.lax.broadcasted_iota(jnp.int32, shape, axis)
+                if size
+                else jnp.zeros(shape, jnp.int32)
+            )
+            mask = places < valid if mask is None else mask & (places < valid)
+        axis += size is not None
     return view, mask
 
 
 def load(ref: Any, *spans: Span) -> jax.Array:
     """A block, with zeros past the edge of the array."""
     view, mask = _select(ref, spans)
-    return triton().load(view, mask=mask, other=0.0)
+    return triton().load(view, mask=mask, other=None if mask is None else 0.0)
 
 
 def store(ref: Any, value: jax.Array, *spans: Span) -> None:
