@@ -3,7 +3,8 @@
   python -m icljax.main --config=configs/NAME.py[:smoke|small|paper] [--workdir=runs]
                         [--config.a.b=value ...] [--dry_run]
 
-NAME is m2icl or train. --config.a.b=value overrides a field of the config.
+NAME is architectures, curriculum, function_families, m2icl, shifts or train.
+--config.a.b=value overrides a field of the config.
 """
 
 import logging

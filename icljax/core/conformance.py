@@ -61,7 +61,8 @@ def _check_task(task: Task, rules: _Rules) -> None:
     rules.hold(all(np.isfinite(a).all() for a in jax.tree.leaves(batch)), "samples are finite")
     rules.agree(jax.tree.map(lambda a: a[0], batch), sample, "jit and vmap change nothing")
     rules.hold(np.ptp(batch.prompt.x, axis=0).any(), "other keys give other prompts")
-    rules.agree(task.truth(sample.function, x[-1:]), sample.truth[-1:], "truth acts row by row")
+    alone, together = (task.truth(sample.function, rows)[-1] for rows in (x[-1:], x))
+    rules.agree(alone, together, "truth acts row by row")
     for score in (task.loss(y, y), task.metric(y, sample.truth)):
         rules.hold(score.shape == (rows,), "loss and metric give one number a row")
     narrow = jax.jit(task.sample)(keys[0], task.sample_domain(keys[1]), n=1, dims=1)

@@ -53,13 +53,13 @@ class Node:
 
 
 def field_types(cls: type[Any]) -> dict[str, Any]:
-    """The annotation of each field of a node class."""
+    """The annotation of each field of a node class, apart from those that it derives."""
     hints = typing.get_type_hints(cls, include_extras=True)
-    return {field.name: hints[field.name] for field in dataclasses.fields(cls)}
+    return {field.name: hints[field.name] for field in dataclasses.fields(cls) if field.init}
 
 
 def _own_fields(cls: type[Any]) -> list[dataclasses.Field[Any]]:
-    return [field for field in dataclasses.fields(cls) if field.name not in cls.given]
+    return [f for f in dataclasses.fields(cls) if f.init and f.name not in cls.given]
 
 
 def build(base: type[AnyNode], config: Any, **given: Any) -> AnyNode:

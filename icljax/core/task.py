@@ -11,7 +11,7 @@ from jaxtyping import Array, Float
 from icljax.core.limits import Deviation, Range
 from icljax.core.nodes import Node
 from icljax.core.prompt import Prompt
-from icljax.core.shapes import Answers, Domain, Function, Index, Inputs, Key, Outputs
+from icljax.core.shapes import Answers, Domain, Function, Index, Inputs, Key, Outputs, Queries
 
 
 class Sample(NamedTuple):
@@ -65,6 +65,16 @@ class Task(Node, abc.ABC):
         """Kinds of the untrained learners that belong on this task's plots."""
         return ("least_squares",)
 
+    @property
+    def independent_inputs(self) -> bool:
+        """False if each input follows from the one before, so that a shift must not move them."""
+        return True
+
+    @property
+    def separate_queries(self) -> bool:
+        """Whether scoring asks `sample_queries`, and not simply each next input of the prompt."""
+        return False
+
     def sample_domain(self, key: Key) -> Domain:
         """What a group of functions has in common; `None` if the task has one domain."""
         return None
@@ -77,6 +87,10 @@ class Task(Node, abc.ABC):
         """The inputs, which may depend on the function, as a trajectory does."""
         return jax.random.normal(key, (self.points, self.dim))
 
+    def sample_queries(self, key: Key, function: Function, x: Inputs) -> Queries:
+        """Row i is the query that follows the first i examples. See `separate_queries`."""
+        return x
+
     @abc.abstractmethod
     def truth(self, function: Function, x: Inputs) -> Outputs:
         """The noiseless targets at any number of inputs."""
@@ -84,6 +98,10 @@ class Task(Node, abc.ABC):
     def observe(self, key: Key, truth: Outputs) -> Outputs:
         """The labels that a learner sees."""
         return truth + self.noise * jax.random.normal(key, truth.shape) if self.noise else truth
+
+    def observe_inputs(self, key: Key, x: Inputs) -> Inputs:
+        """The inputs that a learner sees."""
+        return x
 
     def loss(self, prediction: Outputs, y: Outputs) -> Float[Array, "N"]:
         """The training loss of each row, against the observed labels."""
@@ -121,5 +139,6 @@ class Task(Node, abc.ABC):
         function = self.sample_function(function_key, domain, active)
         x = self.sample_inputs(input_key, function) * active
         truth = self.truth(function, x)
+        x = self.observe_inputs(jax.random.fold_in(noise_key, 2**29), x) * active
         count = jnp.asarray(self.points if n is None else n, jnp.int32)
         return Sample(Prompt(x, self.observe(noise_key, truth), count), truth, function)

@@ -1,8 +1,18 @@
 """Curves, intervals and claims."""
 
-from icljax.evaluation.claims import Claim
-from icljax.evaluation.curves import curves
+from icljax.evaluation.baselines import references
+from icljax.evaluation.claims import Claim, Match
+from icljax.evaluation.curves import compare, curves
 from icljax.evaluation.domains import Adaptation
 from icljax.evaluation.intervals import Estimate, estimate
 
-__all__ = ["Adaptation", "Claim", "Estimate", "curves", "estimate"]
+__all__ = [
+    "Adaptation",
+    "Claim",
+    "Estimate",
+    "Match",
+    "compare",
+    "curves",
+    "estimate",
+    "references",
+]

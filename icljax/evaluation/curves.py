@@ -1,7 +1,8 @@
 """Scores by context length. Learners given the same key see the same prompts."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -9,21 +10,51 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from icljax.core import Learner, Prompt, Task, numbered
-from icljax.core.shapes import Domain, Index, Key, Params
-from icljax.training.devices import mesh_for, spread
+from icljax.core.shapes import Domain, Index, Key, Outputs, Params, Queries
+from icljax.training.devices import compiled, mesh_for, spread
+
+Name = TypeVar("Name")
+Metric = Callable[[Outputs, Outputs], Float[Array, "N"]]
 
 _ROWS_AT_ONCE = 1024
 
 
+class Questions(NamedTuple):
+    """Row i asks for `truth[i]` after i examples: at `queries[i]`, or else at `prompt.x[i]`."""
+
+    prompt: Prompt
+    queries: Queries | None
+    truth: Outputs
+
+
 def prompts_at_once(task: Task, prompts: int) -> int:
     """How many prompts are scored together. It bounds memory however many there are."""
-    return max(1, min(prompts, _ROWS_AT_ONCE // task.points))
+    rows = task.points ** (2 if task.separate_queries else 1)
+    return max(1, min(prompts, _ROWS_AT_ONCE // rows))
+
+
+def ask(task: Task, key: Key, domain: Domain = None) -> Questions:
+    """One prompt's questions."""
+    prompt, truth, function = task.sample(key, domain)
+    if not task.separate_queries:
+        return Questions(prompt, None, truth)
+    queries = task.sample_queries(jax.random.fold_in(key, 2**28), function, prompt.x)
+    return Questions(prompt, queries, task.truth(function, queries))
+
+
+def answer(learner: Learner, params: Params, questions: Questions) -> Outputs:
+    """A learner's prediction for each row. Separate queries take one pass each."""
+    prompt, queries, _ = questions
+    if queries is None:
+        return learner.prequential(params, prompt)
+    each = jax.vmap(lambda i, query: learner.predict(params, prompt.first(i), query[None])[0])
+    return each(jnp.arange(len(queries)), queries)
 
 
 def score(learner: Learner, params: Params, task: Task, key: Key) -> Float[Array, "N"]:
     """The task's metric on one prompt, with 0 to N − 1 examples as context."""
-    sample = task.sample(key)
-    return task.metric(learner.prequential(params, sample.prompt), sample.truth)
+    questions = ask(task, key)
+    return task.metric(answer(learner, params, questions), questions.truth)
 
 
 def mean_curve(
@@ -48,19 +79,51 @@ def mean_curve(
     return jax.lax.map(total, size * jnp.arange(calls)).sum(axis=0) / prompts
 
 
-@functools.lru_cache(maxsize=32)
-def _program(learner: Learner, task: Task, size: int) -> Callable[..., np.ndarray]:
-    def scores(i: Index, params: Params, key: Key) -> Float[Array, "B N"]:
-        return jax.vmap(lambda k: score(learner, params, task, k))(numbered(key, size, i * size))
+@functools.lru_cache(maxsize=128)
+def _asker(task: Task, size: int) -> Callable[[Key, Index], Questions]:
+    return compiled(lambda key, start: jax.vmap(lambda k: ask(task, k))(numbered(key, size, start)))
 
-    return spread(scores, mesh_for(learner))
+
+@functools.lru_cache(maxsize=128)
+def _answerer(learner: Learner) -> Callable[..., np.ndarray]:
+    def group(i: Index, params: Params, groups: Questions) -> Float[Array, "B N E"]:
+        own = jax.tree.map(lambda array: array[i], groups)
+        return jax.vmap(lambda questions: answer(learner, params, questions))(own)
+
+    return spread(group, mesh_for(learner))
+
+
+@functools.lru_cache(maxsize=128)
+def _marker(metric: Metric) -> Callable[[Any, Any], Array]:
+    return compiled(jax.vmap(metric))
+
+
+def compare(
+    learners: Mapping[Name, tuple[Learner, Params]],
+    task: Task,
+    key: Key,
+    prompts: int,
+    metric: Metric | None = None,
+) -> dict[Name, Float[np.ndarray, "prompts N"]]:
+    """Scores `(learner, params)` pairs on the same fresh prompts, by the task's metric or another.
+
+    Sampling and predicting are compiled apart, so a new task does not compile a learner again.
+    """
+    groups, mark = jax.device_count(), _marker(metric or task.metric)
+    size = prompts_at_once(task, -(-prompts // groups))
+    placed = {name: jax.device_put(params) for name, (_, params) in learners.items()}
+    scores: dict[Name, list[np.ndarray]] = {name: [] for name in learners}
+    for start in range(0, prompts, groups * size):
+        questions = jax.device_get(_asker(task, groups * size)(key, start))
+        grouped = jax.tree.map(lambda a: a.reshape(groups, size, *a.shape[1:]), questions)
+        for name, (learner, _) in learners.items():
+            answers = np.concatenate(_answerer(learner)(groups, placed[name], grouped))
+            scores[name].append(np.asarray(mark(answers, questions.truth)))
+    return {name: np.concatenate(parts)[:prompts] for name, parts in scores.items()}
 
 
 def curves(
     learner: Learner, params: Params, key: Key, prompts: int, task: Task | None = None
 ) -> Float[np.ndarray, "prompts N"]:
     """`score` on each of `prompts` fresh prompts from `task`; by default, the learner's own."""
-    task = task or learner.task
-    size, params = prompts_at_once(task, prompts), jax.device_put(params)
-    groups = _program(learner, task, size)(-(-prompts // size), params, key)
-    return groups.reshape(-1, task.points)[:prompts]
+    return compare({0: (learner, params)}, task or learner.task, key, prompts)[0]

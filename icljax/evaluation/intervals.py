@@ -28,5 +28,7 @@ def estimate(scores: Float[np.ndarray, "seeds units"], unit: str) -> Estimate:
     with np.errstate(invalid="ignore"):
         values, over = (scores.mean(axis=1), "seeds") if len(scores) > 1 else (scores[0], unit)
         mean, count = values.mean(), len(values)
+        if count < 2:
+            return Estimate(float(mean), np.nan, np.nan, over, count)
         half = scipy.stats.t.ppf(0.975, count - 1) * values.std(ddof=1) / np.sqrt(count)
         return Estimate(float(mean), float(mean - half), float(mean + half), over, count)

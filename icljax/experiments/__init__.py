@@ -1,9 +1,27 @@
 """Experiments, and running one from a config."""
 
+from icljax.experiments.architectures import Architectures
 from icljax.experiments.config_file import read_config
+from icljax.experiments.curricula import Arm, Curricula
 from icljax.experiments.experiment import Experiment
+from icljax.experiments.function_families import FunctionFamilies
 from icljax.experiments.launch import launch
 from icljax.experiments.m2icl import M2ICL
+from icljax.experiments.shifts import Shifts
+from icljax.experiments.study import Design, Problem
 from icljax.experiments.train import Training
 
-__all__ = ["M2ICL", "Experiment", "Training", "launch", "read_config"]
+__all__ = [
+    "M2ICL",
+    "Architectures",
+    "Arm",
+    "Curricula",
+    "Design",
+    "Experiment",
+    "FunctionFamilies",
+    "Problem",
+    "Shifts",
+    "Training",
+    "launch",
+    "read_config",
+]

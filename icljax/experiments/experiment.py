@@ -44,6 +44,7 @@ def models_table(models: Models) -> Table:
             "steps": model.step,
             "passes": model.passes,
             "seconds": round(model.seconds),
+            "ms_a_step": model.step_seconds and 1e3 * model.step_seconds,
             "folder": f"models/{model.spec.name}/{model.folder.name}",
         }
         for label, by_seed in models.items()
@@ -51,7 +52,8 @@ def models_table(models: Models) -> Table:
     ]
     caption = (
         "Passes count forward-and-backward passes over one prompt. Steps, passes and seconds leave "
-        "out any model that this one started from. Seconds include compilation."
+        "out any model that this one started from. Seconds include compilation; "
+        "the time of a step is from the fastest run of full-size steps."
     )
     return Table(rows, caption)
 

@@ -7,17 +7,16 @@ from jaxtyping import Float
 
 from icljax.core import FieldError, Learner, Task, build, kind_of, register, stream
 from icljax.core.limits import SampleSize
-from icljax.evaluation import Claim, curves, estimate
+from icljax.evaluation import Claim, curves, estimate, references
 from icljax.experiments.experiment import Experiment, Models, interval_note, models_table
 from icljax.learners import Adapter, Full
 from icljax.reporting import Findings, Line, Plot, Table
+from icljax.reporting.figures import REFERENCE_STYLES
 from icljax.reporting.findings import curve_rows, interval_columns
 from icljax.runs import ModelSpec
 from icljax.runs.memory import require, require_scoring
 from icljax.runs.scalars import read_scalars
 from icljax.training import Objective, Plain, Train
-
-_REFERENCE_STYLES = ("--", "-", ":", "-.")
 
 
 @register("train")
@@ -50,8 +49,7 @@ class Training(Experiment):
     @functools.cached_property
     def _learners(self) -> dict[str, Learner]:
         others = [kind for kind in self.task.references if kind != self._name]
-        references = {kind: build(Learner, kind, task=self.task) for kind in others}
-        return {self._name: self.model, **references}
+        return {self._name: self.model} | {k: build(Learner, k, task=self.task) for k in others}
 
     def models(self) -> dict[str, ModelSpec]:
         if not self.model.trainable:
@@ -77,6 +75,8 @@ class Training(Experiment):
         for seed in range(self.seeds):
             if name in models:
                 learner, params = models[name][seed].learner, models[name][seed].params
+            elif name != self._name:
+                learner, params = references(self.task)[name]
             else:
                 params = learner.init(stream(seed, "init"))
             by_seed.append(curves(learner, params, stream(seed, "test"), self.test_prompts))
@@ -108,7 +108,7 @@ class Training(Experiment):
 
         note = interval_note(self.seeds, self.test_prompts, "prompts")
         lines = [Line(name, name, 0)] + [
-            Line(other, other.replace("_", " "), style=_REFERENCE_STYLES[i % 4])
+            Line(other, other.replace("_", " "), style=REFERENCE_STYLES[i % len(REFERENCE_STYLES)])
             for i, other in enumerate(list(scores)[1:])
         ]
         y_label = metric.replace("_", " ").capitalize()

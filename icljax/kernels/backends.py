@@ -48,6 +48,11 @@ def _library_obstacle() -> str | None:
     return None
 
 
+def pallas_runs() -> bool:
+    """Whether this machine can run the Pallas kernels, and not just interpret them."""
+    return not (_device_obstacle(_device()) or _library_obstacle())
+
+
 def choose(kernel: str, backend: str, dtype: Any, obstacle: str | None = None) -> str:
     """Resolves `backend` to "xla", "pallas" or "interpret".
 

@@ -73,6 +73,17 @@ def accumulator(dtype: Any) -> Any:
     return jnp.promote_types(dtype, jnp.float32)
 
 
+def over_batch(function: Callable[..., jax.Array], *arrays: Any) -> jax.Array:
+    """`jax.vmap`, but a batch of one loses its axis.
+
+    Models call the kernels on one prompt under their own `vmap`. On a CPU, the spare axis would
+    make the sums in the backward pass several times slower.
+    """
+    if len(arrays[0]) > 1:
+        return jax.vmap(function)(*arrays)
+    return function(*jax.tree.map(lambda array: array[0], arrays))[None]
+
+
 def launch(
     kernel: Callable[..., None],
     static: tuple[Any, ...],

@@ -4,7 +4,7 @@ import flax.linen as nn
 from jaxtyping import Array, Float
 
 from icljax.core.shapes import Hidden
-from icljax.models.mixer import Architecture, Mixer, MixerLayer
+from icljax.models.mixer import TORCH_UNIFORM, Architecture, Mixer, MixerLayer
 
 
 def _norm(name: str) -> nn.LayerNorm:
@@ -12,7 +12,7 @@ def _norm(name: str) -> nn.LayerNorm:
 
 
 class Block(nn.Module):
-    """A mixer, then a feed-forward network, each added to the residual stream."""
+    """A mixer, then as a rule a feed-forward network, each added to the residual stream."""
 
     mixer: Mixer
     architecture: Architecture
@@ -21,6 +21,8 @@ class Block(nn.Module):
     def __call__(self, x: Hidden) -> Hidden:
         arch = self.architecture
         x = x + MixerLayer(self.mixer, arch, name="mixer")(_norm("mixer_norm")(x))
+        if not self.mixer.followed_by_mlp:
+            return x
         hidden = nn.gelu(arch.dense(4 * arch.width, "expand")(_norm("mlp_norm")(x)))
         return x + arch.dense(arch.width, "contract", residual=True)(hidden)
 
@@ -41,12 +43,12 @@ class Backbone(nn.Module):
     @nn.compact
     def __call__(self, tokens: Float[Array, "T features"]) -> Float[Array, "T E"]:
         arch = self.architecture
-        # PyTorch's default, which Garg et al. leave in place at both ends of GPT-2.
-        ends = nn.initializers.variance_scaling(1 / 3, "fan_in", "uniform")
-        x = nn.Dense(arch.width, kernel_init=ends, name="read_in")(tokens)
+        x = nn.Dense(arch.width, kernel_init=TORCH_UNIFORM, name="read_in")(tokens)
         if self.learned_positions:
             table = self.param("positions", nn.initializers.normal(0.02), (arch.tokens, arch.width))
             x = x + table[: len(x)]
         for i in range(arch.layers):
             x = Block(self.mixers[i % len(self.mixers)], arch, name=f"block{i}")(x)
-        return nn.Dense(self.outputs, kernel_init=ends, name="read_out")(_norm("final_norm")(x))
+        return nn.Dense(self.outputs, kernel_init=TORCH_UNIFORM, name="read_out")(
+            _norm("final_norm")(x)
+        )

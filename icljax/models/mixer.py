@@ -9,6 +9,9 @@ import jax.numpy as jnp
 from icljax.core import Node
 from icljax.core.shapes import Hidden
 
+# PyTorch's default, which the authors of each model leave in place for some of its layers.
+TORCH_UNIFORM = nn.initializers.variance_scaling(1 / 3, "fan_in", "uniform")
+
 
 class Architecture(Node):
     """What every layer of one backbone shares.
@@ -26,20 +29,27 @@ class Architecture(Node):
     init: Literal["fan_in", "gpt2"] = "fan_in"
     dtype: Literal["float32", "bfloat16"] = "float32"
 
-    def dense(self, features: int, name: str, *, residual: bool = False) -> nn.Dense:
+    def dense(
+        self, features: int, name: str, *, residual: bool = False, bias: bool = True
+    ) -> nn.Dense:
         """A linear layer. One that writes to the `residual` stream starts smaller, as in GPT-2."""
         variance = 1 / (2 * self.layers) if residual else 1.0
         kernel_init = nn.initializers.normal(0.02 * variance**0.5)
         if self.init == "fan_in":
             kernel_init = nn.initializers.variance_scaling(variance, "fan_in", "normal")
         dtype = jnp.bfloat16 if self.dtype == "bfloat16" else None
-        return nn.Dense(features, kernel_init=kernel_init, dtype=dtype, name=name)
+        return nn.Dense(features, bias, kernel_init=kernel_init, dtype=dtype, name=name)
 
 
 class Mixer(Node, abc.ABC):
     """A causal map of one sequence. Its fields are its options in a config."""
 
     family: ClassVar[str] = "mixer"
+
+    @property
+    def followed_by_mlp(self) -> bool:
+        """Whether its block goes on to a feed-forward network."""
+        return True
 
     def check_architecture(self, architecture: Architecture) -> None:
         """Raises `FieldError` for sizes that this mixer cannot work with."""

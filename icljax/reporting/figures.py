@@ -16,6 +16,8 @@ from icljax.runs.files import write_atomically
 # Okabe and Ito's palette, which colour-blind readers can tell apart.
 _PALETTE = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9")
 _MARKERS = "osD^vP"
+REFERENCE_STYLES = ("--", "-", ":", "-.", "long dashes")
+_DASHES = {"long dashes": (0, (9, 2))}
 _STYLE: Any = {
     "font.size": 8,
     "axes.titlesize": 9,
@@ -41,7 +43,7 @@ def _draw_panel(axes: Axes, plot: Plot, rows: list[dict[str, str]]) -> None:
             look = {"color": _PALETTE[line.color % len(_PALETTE)], "linewidth": 1.4, "zorder": 3}
             if len(x) <= 25 and line.style == "-":
                 look |= {"marker": _MARKERS[line.color % len(_MARKERS)], "markersize": 3}
-        axes.plot(x, mean, linestyle=line.style, label=line.label, **look)
+        axes.plot(x, mean, linestyle=_DASHES.get(line.style, line.style), label=line.label, **look)
         if line.color is not None:
             axes.fill_between(x, low, high, color=look["color"], alpha=0.15, linewidth=0)
     axes.set_xlabel(plot.x_label)
@@ -64,15 +66,16 @@ def _set_log_scale(axes: Axes, plot: Plot, rows: list[dict[str, str]]) -> None:
 
 
 def draw(plot: Plot, rows: list[dict[str, str]]) -> Figure:
-    """One panel for each condition, at most three across, over one legend."""
+    """One panel for each condition, over one legend."""
+    rows = [row for row in rows if (plot.where or {}).items() <= row.items()]
     conditions = list(dict.fromkeys(row["condition"] for row in rows))
-    across = min(3, len(conditions))
+    across = min(3 if len(conditions) in (5, 6, 9) else 4, len(conditions))
     down = -(-len(conditions) // across)
     figure = Figure(figsize=(2.2 + 1.6 * across, 0.6 + 2.3 * down), layout="constrained")
     panels = figure.subplots(down, across, sharey=True, squeeze=False)
     for axes, condition in zip(panels.flat, conditions, strict=False):
         _draw_panel(axes, plot, [row for row in rows if row["condition"] == condition])
-        axes.set_title(condition)
+        axes.set_title(condition.replace("_", " "))
     for axes in panels.flat[len(conditions) :]:
         axes.set_visible(False)
     for axes in panels[:, 0]:
@@ -80,7 +83,9 @@ def draw(plot: Plot, rows: list[dict[str, str]]) -> Figure:
     if plot.log_y:
         _set_log_scale(panels[0, 0], plot, rows)
     handles, labels = panels[0, 0].get_legend_handles_labels()
-    figure.legend(handles, labels, loc="outside lower center", ncols=across + 1, handlelength=2.6)
+    figure.legend(
+        handles, labels, loc="outside lower center", ncols=max(3, across + 1), handlelength=2.6
+    )
     return figure
 
 

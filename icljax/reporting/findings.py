@@ -2,14 +2,14 @@
 
 import csv
 import io
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 from jaxtyping import Float
 
-from icljax.evaluation import Claim, Estimate, estimate
+from icljax.evaluation import Claim, Estimate, Match, estimate
 from icljax.runs.files import write_atomically, write_json
 from icljax.runs.provenance import environment
 from icljax.runs.spec import FORMAT_VERSION
@@ -27,7 +27,10 @@ class Line(NamedTuple):
 
 
 class Plot(NamedTuple):
-    """A figure of `mean` against column `x` of a table, with one panel for each condition."""
+    """A figure of `mean` against column `x` of a table, with one panel for each condition.
+
+    `where` keeps only the rows that have these values in these columns.
+    """
 
     name: str
     caption: str
@@ -37,6 +40,7 @@ class Plot(NamedTuple):
     x: str = "n"
     x_label: str = "Examples in context"
     log_y: bool = True
+    where: dict[str, str] | None = None
 
 
 class Table(NamedTuple):
@@ -51,7 +55,7 @@ class Findings(NamedTuple):
 
     title: str
     method: list[str]
-    claims: list[Claim]
+    claims: Sequence[Claim | Match]
     tables: dict[str, Table]
     plots: list[Plot]
 

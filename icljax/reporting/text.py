@@ -27,7 +27,8 @@ def table(rows: Sequence[Mapping[str, Any]]) -> str:
 def effect(claim: Mapping[str, Any]) -> str:
     """The effect and interval of an entry of `claims.json`."""
     mean, low, high = map(cell, (claim["effect"], *claim["interval"]))
-    return f"{mean} [{low}, {high}] over {claim['count']:,} {claim['interval_over']}"
+    margin = f", margin ±{claim['margin']:g}" if "margin" in claim else ""
+    return f"{mean} [{low}, {high}] over {claim['count']:,} {claim['interval_over']}{margin}"
 
 
 def verdicts(claims: Sequence[Mapping[str, Any]]) -> str:

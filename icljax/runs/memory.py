@@ -13,7 +13,8 @@ import psutil
 from icljax.core import InputError, Learner, kind_of, numbered
 from icljax.core.tracing import equations
 from icljax.evaluation.curves import prompts_at_once, score
-from icljax.runs.spec import ModelSpec, weight_shapes
+from icljax.learners.sizing import weight_shapes
+from icljax.runs.spec import ModelSpec
 from icljax.training.devices import PART
 from icljax.training.trainer import Trainer
 

@@ -20,8 +20,8 @@ from icljax.core import (
     to_plain,
 )
 from icljax.core.nodes import field_types
-from icljax.core.shapes import Params
 from icljax.learners import Adapter, Full
+from icljax.learners.sizing import count_parameters, weight_shapes
 from icljax.runs.files import digest, read_json, write_json
 from icljax.training import Objective, Plain, Train
 
@@ -48,6 +48,16 @@ class ModelSpec(Node):
         if not self.model.trainable:
             kind = kind_of(type(self.model))
             raise FieldError("model.kind", f"{kind!r} has nothing to train. Use one such as 'icl'.")
+        if self.task.separate_queries:
+            raise FieldError(
+                "task", "shifts the queries, which only scoring asks. Train on its base."
+            )
+        if (settled := self.objective.settled(self.task)) >= self.train.steps:
+            raise FieldError(
+                "train.steps",
+                f"the curriculum reaches the task's size only at step {settled:,}. Train for "
+                "longer than that, or lower its stage_steps.",
+            )
         try:
             learner = self.learner
         except FieldError as error:
@@ -68,7 +78,7 @@ class ModelSpec(Node):
     @property
     def parameters(self) -> int:
         """The number of weights."""
-        return sum(leaf.size for leaf in jax.tree.leaves(weight_shapes(self.learner)))
+        return count_parameters(self.learner)
 
     @functools.cached_property
     def name(self) -> str:
@@ -108,12 +118,6 @@ class ModelSpec(Node):
         )
         texts = [program.lower(lowering_platforms=("cpu",)).as_text() for program in programs]
         return [digest(texts), self.start and self.start.name]
-
-
-@functools.cache
-def weight_shapes(learner: Learner) -> Params:
-    """A learner's parameters as shapes only, at no cost in memory."""
-    return jax.eval_shape(learner.init, jax.random.key(0))
 
 
 def layout(learner: Learner) -> tuple[Any, ...]:

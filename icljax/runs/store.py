@@ -13,12 +13,13 @@ import jax
 
 from icljax.core import InputError, stream
 from icljax.core.shapes import Params
+from icljax.learners.sizing import weight_shapes
 from icljax.runs.checkpoints import Checkpoint, Checkpoints
 from icljax.runs.memory import check_memory
 from icljax.runs.provenance import record_start
 from icljax.runs.scalars import scalar_log
 from icljax.runs.signals import Interrupted, deferred_signals
-from icljax.runs.spec import ModelSpec, layout, read_spec, stored_seed, weight_shapes, write_spec
+from icljax.runs.spec import ModelSpec, layout, read_spec, stored_seed, write_spec
 from icljax.runs.trained import Trained, from_checkpoint
 from icljax.training import DivergenceError
 from icljax.training.devices import compiled

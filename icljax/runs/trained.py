@@ -14,8 +14,9 @@ from numpy.typing import ArrayLike
 
 from icljax.core import InputError, Learner, Prompt
 from icljax.core.shapes import Params, Queries
+from icljax.learners.sizing import weight_shapes
 from icljax.runs.checkpoints import Checkpoint, Checkpoints
-from icljax.runs.spec import ModelSpec, read_spec, weight_shapes
+from icljax.runs.spec import ModelSpec, read_spec
 
 _QUERIES_AT_ONCE = 32
 _LARGEST = 1e15  # Its square, summed over a layer, still fits float32.
@@ -29,6 +30,7 @@ class Trained:
       step: How many steps it trained for.
       seconds: How long they took, with compilation.
       checksum: Identifies the checkpoint.
+      step_seconds: The time of one step at its fastest, if that was recorded.
     """
 
     spec: ModelSpec
@@ -37,6 +39,7 @@ class Trained:
     step: int
     seconds: float
     checksum: str
+    step_seconds: float | None = None
 
     @property
     def learner(self) -> Learner:
@@ -104,7 +107,13 @@ def from_checkpoint(spec: ModelSpec, folder: Path, checkpoint: Checkpoint) -> Tr
     """The model that a checkpoint holds."""
     params, progress = checkpoint.params(weight_shapes(spec.learner)), checkpoint.progress
     return Trained(
-        spec, jax.device_put(params), folder, progress.step, progress.seconds, checkpoint.checksum
+        spec,
+        jax.device_put(params),
+        folder,
+        progress.step,
+        progress.seconds,
+        checkpoint.checksum,
+        progress.step_seconds,
     )
 
 

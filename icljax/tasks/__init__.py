@@ -1,5 +1,54 @@
-"""Pure samplers of prompts."""
+"""Pure samplers of prompts, and shifts of them."""
 
+from icljax.tasks.dynamics import Dynamics, LogisticMap, PolynomialMap, System, TanhMap
+from icljax.tasks.flows import Duffing, Lorenz, VanDerPol
+from icljax.tasks.garg import DecisionTree, ReluNetwork, SparseLinear
+from icljax.tasks.kernel import GaussianKernel
 from icljax.tasks.linear import Gaussian, Linear, LinearDomains
+from icljax.tasks.regression import Regression
+from icljax.tasks.shifted import Shift, Shifted
+from icljax.tasks.shifts import (
+    Covariance,
+    InputNoise,
+    LabelNoise,
+    LongerContext,
+    Orthant,
+    OrthogonalQuery,
+    RepeatedQuery,
+    ScaleFunction,
+    ScaleInputs,
+    standard_shifts,
+)
+from icljax.tasks.wrappers import Pooled
 
-__all__ = ["Gaussian", "Linear", "LinearDomains"]
+__all__ = [
+    "Covariance",
+    "DecisionTree",
+    "Duffing",
+    "Dynamics",
+    "Gaussian",
+    "GaussianKernel",
+    "InputNoise",
+    "LabelNoise",
+    "Linear",
+    "LinearDomains",
+    "LogisticMap",
+    "LongerContext",
+    "Lorenz",
+    "Orthant",
+    "OrthogonalQuery",
+    "PolynomialMap",
+    "Pooled",
+    "Regression",
+    "ReluNetwork",
+    "RepeatedQuery",
+    "ScaleFunction",
+    "ScaleInputs",
+    "Shift",
+    "Shifted",
+    "SparseLinear",
+    "System",
+    "TanhMap",
+    "VanDerPol",
+    "standard_shifts",
+]

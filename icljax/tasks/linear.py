@@ -1,4 +1,4 @@
-"""Linear regression with Gaussian weights, in one domain or many."""
+"""Linear regression, in one domain or many."""
 
 from typing import Literal, NamedTuple
 
@@ -6,9 +6,10 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from icljax.core import Task, register, stream
+from icljax.core import FieldError, register, stream
 from icljax.core.limits import Deviation, Fraction
 from icljax.core.shapes import Domain, Inputs, Key, Outputs
+from icljax.tasks.regression import Regression, inner, unit_vector
 
 _COVARIANCE_DRAWS = 256
 
@@ -21,37 +22,42 @@ class Gaussian(NamedTuple):
 
 
 @register("linear")
-class Linear(Task):
-    """y = ⟨w, x⟩ + noise, with w and x from N(0, I): Garg et al. 2022."""
+class Linear(Regression):
+    """y = ⟨w, x⟩ + noise: Garg et al. 2022.
 
-    @property
-    def metric_name(self) -> str:
-        return "relative_error"
+    Attributes:
+      weights: w is from N(0, I), or is a "unit" vector as in "Probing In-Context Learning".
+    """
+
+    weights: Literal["gaussian", "unit"] = "gaussian"
 
     @property
     def references(self) -> tuple[str, ...]:
-        return ("least_squares", "bayes")
+        best = "bayes" if self.weights == "gaussian" else "ridge"
+        return ("least_squares", best, "averaging", "nearest_neighbours")
+
+    @property
+    def weight_power(self) -> float:
+        """E‖w‖²."""
+        return self.dim if self.weights == "gaussian" else 1.0
 
     @property
     def signal_power(self) -> float:
-        """E⟨w, x⟩², the squared error of always predicting zero."""
-        return self.dim
+        return self.weight_power * self.input_variance
 
     def prior(self, domain: Domain = None) -> Gaussian:
-        """The distribution of w as a mixture, within `domain` or else over all domains."""
+        """The distribution of Gaussian w as a mixture, within `domain` or else over all domains."""
         return Gaussian(jnp.zeros((1, self.dim)), jnp.eye(self.dim)[None])
 
     def sample_function(
         self, key: Key, domain: Domain, active: Float[Array, "D"]
     ) -> Float[Array, "D"]:
+        if self.weights == "unit":
+            return unit_vector(key, active)
         return jax.random.normal(key, (self.dim,)) * active
 
     def truth(self, function: Float[Array, "D"], x: Inputs) -> Outputs:
-        # Not a matrix product, which an accelerator would round to fewer bits.
-        return jnp.sum(x * function, axis=-1, keepdims=True)
-
-    def metric(self, prediction: Outputs, truth: Outputs) -> Float[Array, "N"]:
-        return super().metric(prediction, truth) / self.signal_power
+        return inner(x, function)[:, None]
 
 
 @register("linear_domains")
@@ -69,8 +75,16 @@ class LinearDomains(Linear):
     domain_share: Fraction = 0.9
     covariance: Literal["isotropic", "wishart"] = "isotropic"
 
+    def check(self) -> None:
+        if self.weights != "gaussian":
+            raise FieldError("weights", "a domain's weights are Gaussian. Use the task 'linear'.")
+
     @property
-    def signal_power(self) -> float:
+    def references(self) -> tuple[str, ...]:
+        return ("least_squares", "bayes")
+
+    @property
+    def weight_power(self) -> float:
         return 1.0
 
     def sample_domain(self, key: Key) -> Gaussian:

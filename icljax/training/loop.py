@@ -29,6 +29,7 @@ class Progress:
     Attributes:
       totals: Sums of each scalar over the steps after `logged`.
       stale: Validations since the one with `best_loss`.
+      step_seconds: The time a full-size step took in the fastest run of steps.
     """
 
     step: int = 0
@@ -38,6 +39,7 @@ class Progress:
     totals: dict[str, float] = dataclasses.field(default_factory=dict)
     best_loss: float | None = None
     stale: int = 0
+    step_seconds: float | None = None
 
 
 class Snapshot(NamedTuple):
@@ -63,7 +65,7 @@ def run(
     """
     train, key = trainer.train, stream(seed, f"train {phase}")
     state, progress, best = trainer.place(snapshot.state), snapshot.progress, snapshot.best
-    pace = 1
+    pace, settled = 1, trainer.objective.settled(trainer.learner.task)
     while not progress.finished:
         count = min(pace, _steps_to_next_event(train, progress.step))
         began = time.perf_counter()
@@ -75,6 +77,8 @@ def run(
         if not finite.all():
             step = progress.step + int(np.argmin(finite)) + 1
             raise DivergenceError(f"the loss or its gradient is not finite at step {step}")
+        if progress.step >= settled:
+            progress.step_seconds = min(progress.step_seconds or np.inf, elapsed / count)
         progress.step += count
         progress.seconds += elapsed
         for name, values in scalars.items():
@@ -83,11 +87,12 @@ def run(
 
         progress.finished = progress.step == train.steps
         record = {}
-        if train.patience and (progress.finished or progress.step % train.validate_every == 0):
+        if train.validates and (progress.finished or progress.step % train.validate_every == 0):
             loss = trainer.validate(state.params, stream(seed, "validation"))
             if not np.isfinite(loss):
                 raise DivergenceError(f"the validation loss is not finite at step {progress.step}")
             record["validation_loss"] = loss
+        if record and train.patience and progress.step > settled:
             progress.stale += 1
             if progress.best_loss is None or loss < progress.best_loss:
                 best = jax.tree.map(np.array, state.params)
@@ -103,6 +108,6 @@ def run(
 
 def _steps_to_next_event(train: Train, step: int) -> int:
     periods = [train.steps, train.log_every, train.checkpoint_every]
-    if train.patience:
+    if train.validates:
         periods.append(train.validate_every)
     return min(period - step % period for period in periods)

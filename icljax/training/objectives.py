@@ -4,7 +4,7 @@ import abc
 import functools
 import math
 from collections.abc import Callable
-from typing import Annotated, ClassVar, TypeAlias
+from typing import Annotated, ClassVar, Literal, TypeAlias
 
 import jax
 import optax
@@ -13,7 +13,9 @@ from icljax.core import Learner, Node, Prompt, Range, register
 from icljax.core.limits import NonNegative, Positive, Size
 from icljax.core.shapes import Domain, Index, Key, Params, Scalar
 from icljax.core.task import Task
+from icljax.tasks import Pooled
 from icljax.training.adaptation import adapt, mean_loss
+from icljax.training.curriculum import Curriculum
 from icljax.training.devices import mean_over, own_keys
 from icljax.training.optimizers import clipped
 
@@ -45,6 +47,18 @@ class Objective(Node, abc.ABC):
         """Any number of devices that divides this can share one draw, through `shared_loss`."""
         return 1
 
+    def settled(self, task: Task) -> int:
+        """The first step from which the draws no longer change with the step."""
+        return 0
+
+    def stage(self, task: Task, step: int) -> tuple["Objective", int | None]:
+        """A cheaper objective that equals this one from `step` on, and the step where that ends."""
+        return self, None
+
+    def held_out(self) -> "Objective":
+        """The objective for validation, whose draws training never sees."""
+        return self
+
     def shared_loss(
         self, learner: Learner, params: Params, key: Key, step: Index, axis: str | None
     ) -> Loss:
@@ -60,13 +74,49 @@ class Objective(Node, abc.ABC):
         return functools.partial(self.loss, learner)
 
 
+class Staged(Objective):
+    """An objective that draws its prompts through `sample`, and so can follow a curriculum."""
+
+    curriculum: Curriculum | None = None
+
+    def settled(self, task: Task) -> int:
+        return self.curriculum.settled(task) if self.curriculum else 0
+
+    def stage(self, task: Task, step: int) -> tuple[Objective, int | None]:
+        if self.curriculum is None:
+            return self, None
+        shorter, end = self.curriculum.bucket(task, step)
+        return self.replace(curriculum=shorter), end
+
+    def sample(self, task: Task, key: Key, step: Index, domain: Domain = None) -> Prompt:
+        """One training prompt for `step`."""
+        if self.curriculum is None:
+            return task.sample(key, domain).prompt
+        return self.curriculum.sample(task, key, step, domain)
+
+
 @register("plain")
-class Plain(Objective):
-    """The learner's loss on a fresh prompt: Wu et al. 2025, equation 13."""
+class Plain(Staged):
+    """The learner's loss on a fresh prompt: Wu et al. 2025, equation 13.
+
+    Attributes:
+      pool: Trains on just this many functions. Validation and tests still draw new ones.
+      scored: "last" scores only the last row: "Probing In-Context Learning", section 3.4.
+    """
+
+    pool: Annotated[int, Range(1, 2**31 - 1)] | None = None
+    scored: Literal["all", "last"] = "all"
+
+    def held_out(self) -> Objective:
+        return self.replace(pool=None)
 
     def loss(self, learner: Learner, params: Params, key: Key, step: Index) -> Loss:
         prompt_key, loss_key = jax.random.split(key)
-        return learner.loss(params, learner.task.sample(prompt_key).prompt, loss_key), {}
+        task = Pooled(base=learner.task, size=self.pool) if self.pool else learner.task
+        prompt = self.sample(task, prompt_key, step)
+        if self.scored == "all":
+            return learner.loss(params, prompt, loss_key), {}
+        return task.loss(learner.prequential(params, prompt), prompt.y)[prompt.n - 1], {}
 
 
 def domain_prompts(task: Task, domain: Domain, keys: Key) -> Prompt:
@@ -75,7 +125,7 @@ def domain_prompts(task: Task, domain: Domain, keys: Key) -> Prompt:
 
 
 @register("maml")
-class MetaMAML(Objective):
+class MetaMAML(Staged):
     """Meta-level MAML, the loss after adapting to a domain: Wu et al. 2025, equation 8.
 
     Attributes:
@@ -111,23 +161,24 @@ class MetaMAML(Objective):
         return math.gcd(self.support_tasks, self.query_tasks)
 
     def loss(self, learner: Learner, params: Params, key: Key, step: Index) -> Loss:
-        return self._loss(learner, params, key, None)
+        return self._loss(learner, params, key, step, None)
 
     def shared_loss(
         self, learner: Learner, params: Params, key: Key, step: Index, axis: str | None
     ) -> Loss:
-        return (
-            self._loss(learner, params, key, axis)
-            if axis
-            else self.loss(learner, params, key, step)
-        )
+        if axis is None or type(self).loss is not MetaMAML.loss:  # A subclass's own loss is whole.
+            return self.loss(learner, params, key, step)
+        return self._loss(learner, params, key, step, axis)
 
-    def _loss(self, learner: Learner, params: Params, key: Key, axis: str | None) -> Loss:
+    def _loss(
+        self, learner: Learner, params: Params, key: Key, step: Index, axis: str | None
+    ) -> Loss:
         domain_key, support_key, query_key, inner_key, outer_key = jax.random.split(key, 5)
         domain = learner.task.sample_domain(domain_key)
         inner, outer = self.support_tasks, self.query_tasks
-        support = domain_prompts(learner.task, domain, own_keys(support_key, inner, axis))
-        query = domain_prompts(learner.task, domain, own_keys(query_key, outer, axis))
+        prompts = jax.vmap(lambda key: self.sample(learner.task, key, step, domain))
+        support = prompts(own_keys(support_key, inner, axis))
+        query = prompts(own_keys(query_key, outer, axis))
         sgd = clipped(optax.sgd(self.inner_rate), self.inner_clip)
         if axis:
             sgd = optax.chain(optax.stateless(lambda grads, _: mean_over(grads, axis)), sgd)

@@ -16,7 +16,8 @@ class Train(Node):
       warmup: The share of the steps over which "cosine" rises to the learning rate.
       clip: The largest gradient norm; 0 for no limit.
       patience: Stops after this many validations with no new best, and returns the best weights.
-        0 turns validation off.
+        0 never stops early. Validations during a curriculum do not count.
+      monitor: Logs the validation loss even with no patience, and changes nothing else.
       validation_size: Draws in the fixed validation set.
     """
 
@@ -33,10 +34,16 @@ class Train(Node):
     warmup: Fraction = 0.05
     clip: NonNegative = 1.0
     patience: StepsOrZero = 0
+    monitor: bool = False
     validate_every: Steps = 250
     validation_size: Size = 1024
     log_every: Steps = 50
     checkpoint_every: Steps = 1000
+
+    @property
+    def validates(self) -> bool:
+        """Whether the loss on held-out draws of the final size is taken as training goes."""
+        return self.monitor or self.patience > 0
 
     def check(self) -> None:
         if self.optimizer == "adam" and self.weight_decay:

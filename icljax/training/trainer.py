@@ -55,8 +55,12 @@ class Trainer:
             raise error.under("train") from None
         share = train.batch_size // self.mesh.shape[BATCH]
         self.microbatch = largest_divisor(share, self._most_draws())
-        self._advance = compiled(on_each_device(self._steps, self.mesh), donate_argnums=0)
+        self._program = functools.cache(self._compile)
         self._validate = compiled(on_each_device(self._validation_loss, self.mesh))
+
+    def _compile(self, objective: Objective) -> Callable[..., Any]:
+        steps = functools.partial(self._steps, objective)
+        return compiled(on_each_device(steps, self.mesh), donate_argnums=0)
 
     def _most_draws(self) -> int:
         if self.train.microbatch:
@@ -82,16 +86,26 @@ class Trainer:
         self, state: State, key: Key, start: int, count: int
     ) -> tuple[State, dict[str, Float[Any, "count"]]]:
         """Takes up to `MOST_STEPS_A_CALL` steps, and gives each one's scalars. Donates `state`."""
-        state, scalars = self._advance(state, key, start, start + count)
-        return state, {name: values[:count] for name, values in jax.device_get(scalars).items()}
+        stop, parts = start + count, []
+        while start < stop:
+            objective, end = self.objective.stage(self.learner.task, start)
+            end = min(end or stop, stop)
+            state, scalars = self._program(objective)(state, key, start, end)
+            parts.append(
+                {name: row[: end - start] for name, row in jax.device_get(scalars).items()}
+            )
+            start = end
+        return state, jax.tree.map(lambda *rows: np.concatenate(rows), *parts)
 
     def validate(self, params: Params, key: Key) -> float:
         """The objective on the fixed draws of `key`, at the last step of training."""
         return float(self._validate(params, key))
 
-    def _steps(self, state: State, key: Key, start: Index, stop: Index) -> tuple[State, dict]:
+    def _steps(
+        self, objective: Objective, state: State, key: Key, start: Index, stop: Index
+    ) -> tuple[State, dict]:
         """A scan of fixed length that idles from `stop` on, so one program serves every count."""
-        update = jax.jit(self._update)
+        update = jax.jit(functools.partial(self._update, objective))
         blank = optax.tree.zeros_like(jax.eval_shape(update, state, key, jnp.int32(0))[1])
 
         def body(state: State, step: Array) -> tuple[State, dict]:
@@ -99,9 +113,13 @@ class Trainer:
 
         return jax.lax.scan(body, state, start + jnp.arange(MOST_STEPS_A_CALL, dtype=jnp.int32))
 
-    def _update(self, state: State, key: Key, step: Array) -> tuple[State, dict[str, Scalar]]:
+    def _update(
+        self, objective: Objective, state: State, key: Key, step: Array
+    ) -> tuple[State, dict[str, Scalar]]:
         keys = own_keys(jax.random.fold_in(key, step), self.train.batch_size, BATCH)
-        loss_of = functools.partial(self._loss, PART if self.mesh.shape[PART] > 1 else None)
+        loss_of = functools.partial(
+            self._loss, objective, PART if self.mesh.shape[PART] > 1 else None
+        )
         gradient = functools.partial(jax.value_and_grad(loss_of, has_aux=True), state.params, step)
         (loss, metrics), grads = mean_over(_average(gradient, keys, self.microbatch), AXES)
         updates, optimizer_state = self.optimizer.update(grads, state.optimizer, state.params)
@@ -112,13 +130,17 @@ class Trainer:
         }
         return State(optax.apply_updates(state.params, updates), optimizer_state), scalars | metrics
 
-    def _loss(self, axis: str | None, params: Params, step: Index, keys: Key) -> Loss:
-        draws = jax.vmap(lambda k: self.objective.shared_loss(self.learner, params, k, step, axis))
+    def _loss(
+        self, objective: Objective, axis: str | None, params: Params, step: Index, keys: Key
+    ) -> Loss:
+        draws = jax.vmap(lambda k: objective.shared_loss(self.learner, params, k, step, axis))
         return jax.tree.map(jnp.mean, draws(keys))
 
     def _validation_loss(self, params: Params, key: Key) -> Scalar:
         size = self.train.validation_size
-        loss = functools.partial(self._loss, None, params, self.train.steps - 1)
+        loss = functools.partial(
+            self._loss, self.objective.held_out(), None, params, self.train.steps - 1
+        )
         return _average(loss, numbered(key, size), largest_divisor(size, self.microbatch))[0]
 
 

@@ -5,20 +5,29 @@ import pytest
 import icljax
 from icljax import ConformanceError, Learner, Task
 from icljax.learners import Adapter, Bayes, InContext
-from icljax.tasks import Linear, LinearDomains
+from icljax.tasks import GaussianKernel, Linear, LinearDomains
 
 TASK = LinearDomains(dim=2, points=6)
 SMALL = {"width": 8, "heads": 2, "layers": 2}
 
 
-@pytest.mark.parametrize("cls", icljax.registered(Task).values())
-def test_every_task(cls):
-    icljax.check(cls())
+TASK_FIELDS = {"pooled": {"base": TASK}, "shifted": {"base": TASK, "shift": "input_noise"}}
+LEARNER_FIELDS = {
+    "icl": SMALL,
+    "gaussian_process": {"task": GaussianKernel(dim=2, points=6)},
+    "lasso": {"steps": 50},
+    "network": {"hidden": 4, "steps": 10},
+}
 
 
-@pytest.mark.parametrize("cls", icljax.registered(Learner).values())
-def test_every_learner(cls):
-    icljax.check(cls(task=TASK, **(SMALL if cls is InContext else {})))
+@pytest.mark.parametrize("kind", icljax.registered(Task))
+def test_every_task(kind):
+    icljax.check(icljax.registered(Task)[kind](**TASK_FIELDS.get(kind, {})))
+
+
+@pytest.mark.parametrize("kind", icljax.registered(Learner))
+def test_every_learner(kind):
+    icljax.check(icljax.registered(Learner)[kind](**{"task": TASK} | LEARNER_FIELDS.get(kind, {})))
 
 
 @pytest.mark.parametrize("kind", sorted(icljax.registered(Adapter).keys() - {"full"}))

@@ -1,0 +1,95 @@
+"""The models of "Probing In-Context Learning". Its configs share these, and so share the store."""
+
+from typing import Any
+
+from ml_collections import ConfigDict
+
+from icljax import Task, choose_preset, node
+from icljax.experiments import Design, Problem
+from icljax.models import Attention, Hyena, Mamba
+from icljax.tasks import GaussianKernel, Linear, PolynomialMap
+from icljax.training import Curriculum, Plain, Train
+
+Fields = dict[str, Any]
+
+
+def study(preset: str) -> Fields:
+    """The fields of a `Study`."""
+    return choose_preset(preset, smoke=_smoke, small=_small, paper=_paper)()
+
+
+def nonlinear(preset: str, name: str, task: type[Task], **fields: Any) -> ConfigDict:
+    """A kernel or dynamics problem, at a preset's size."""
+    dim, points = choose_preset(preset, smoke=(2, 6), small=(6, 21), paper=(20, 101))
+    problem = node(Problem, name=name, task=node(task, dim=dim, points=points, **fields))
+    if preset == "paper":
+        problem.objective = _paper_objective(first_points=26, points_a_stage=5)
+        if task is not GaussianKernel:
+            problem.train = _paper_train(100_000, patience=10, validate_every=1000)
+    return problem
+
+
+def _problems(preset: str, linear: ConfigDict) -> tuple[ConfigDict, ...]:
+    return (
+        linear,
+        nonlinear(preset, "kernel", GaussianKernel),
+        nonlinear(preset, "dynamics", PolynomialMap),
+        nonlinear(preset, "dynamics_independent", PolynomialMap, inputs="uniform"),
+    )
+
+
+def _designs(
+    layers: int, hyena: Fields, mamba: Fields, mamba_layers: int, **shared: Any
+) -> tuple[ConfigDict, ...]:
+    unplaced = {"learned_positions": False, **shared}
+    hybrid = (node(Mamba, **mamba), node(Attention))
+    return (
+        node(Design, name="gpt2", layers=layers, fused=True, **shared),
+        node(Design, name="hyena", layers=layers, mixers=(node(Hyena, **hyena),), **unplaced),
+        node(Design, name="mamba", layers=mamba_layers, mixers=hybrid[:1], **unplaced),
+        node(Design, name="hybrid", layers=2 * round(layers * 2 / 3), mixers=hybrid, **unplaced),
+    )
+
+
+def _smoke() -> Fields:
+    return {
+        "architectures": _designs(1, {"filter_width": 4}, {"state": 2}, 1, heads=1)[:3],
+        "problems": (nonlinear("smoke", "dynamics", PolynomialMap, inputs="uniform"),),
+        "parameters": 3500,
+        "train": node(Train, steps=20, batch_size=8, optimizer="adam", log_every=10),
+        "test_prompts": 32,
+    }
+
+
+def _small() -> Fields:
+    linear = node(Problem, name="linear", task=node(Linear, dim=5, points=11, weights="unit"))
+    return {
+        "seeds": 3,
+        "architectures": _designs(3, {"filter_width": 16}, {"state": 8}, 3, heads=2),
+        "problems": _problems("small", linear),
+        "parameters": 40_000,
+        "train": node(Train, steps=2000, batch_size=32, learning_rate=0.01, checkpoint_every=2000),
+    }
+
+
+def _paper_objective(**curriculum: int) -> ConfigDict:
+    return node(Plain, pool=10_000, curriculum=node(Curriculum, **curriculum))
+
+
+def _paper_train(steps: int, **fields: int) -> ConfigDict:
+    recipe = {"optimizer": "adam", "learning_rate": 1e-4, "warmup": 3000 / steps, "clip": 0.0}
+    return node(Train, steps=steps, log_every=100, checkpoint_every=5000, **recipe, **fields)
+
+
+def _paper() -> Fields:
+    task = node(Linear, dim=20, points=41, weights="unit")
+    linear = node(Problem, name="linear", task=task, objective=_paper_objective())
+    return {
+        "seeds": 3,
+        "architectures": _designs(
+            12, {}, {}, 24, heads=8, encoding="interleaved", initializer="gpt2"
+        ),
+        "problems": _problems("paper", linear),
+        "parameters": 9_500_000,
+        "train": _paper_train(50_000),
+    }

@@ -1,0 +1,62 @@
+"""Linear regression with and without a curriculum: Wu et al. 2025, Figure 8."""
+
+from ml_collections import ConfigDict
+
+from icljax import choose_preset, node
+from icljax.experiments import Arm, Curricula
+from icljax.learners import InContext
+from icljax.tasks import Linear
+from icljax.training import Curriculum, Train
+
+
+def get_config(preset: str = "small") -> ConfigDict:
+    """`smoke` proves the path, `small` suits two CPU cores, and `paper` needs an accelerator."""
+    return node(Curricula, **choose_preset(preset, smoke=_smoke, small=_small, paper=_paper)())
+
+
+def _arms(dims: int, slow: int, fast: int) -> tuple[ConfigDict, ...]:
+    """Wu et al. grow the dimension alone. "Probing In-Context Learning" grows the prompt too."""
+    alone = node(Curriculum, first_dims=dims, first_points=None, stage_steps=slow)
+    both = node(Curriculum, first_dims=dims, first_points=2 * dims + 1, stage_steps=fast)
+    return (
+        node(Arm, name="dimension", curriculum=alone),
+        node(Arm, name="dimension_and_length", curriculum=both),
+    )
+
+
+def _smoke() -> dict[str, object]:
+    sizes = {"batch_size": 8, "log_every": 5, "validate_every": 5, "validation_size": 16}
+    return {
+        "seeds": 2,
+        "task": node(Linear, dim=3, points=7),
+        "model": node(InContext, width=16, heads=2, layers=1),
+        "arms": _arms(1, 5, 5)[:1],
+        "train": node(Train, steps=20, optimizer="adam", **sizes),
+        "test_prompts": 32,
+    }
+
+
+def _small() -> dict[str, object]:
+    sizes = {"batch_size": 32, "validate_every": 100, "validation_size": 256}
+    return {
+        "seeds": 3,
+        "task": node(Linear, dim=12, points=25),
+        "model": node(InContext, width=48, heads=2, layers=3),
+        "arms": _arms(3, 150, 30),
+        "train": node(Train, steps=5000, learning_rate=0.01, checkpoint_every=2500, **sizes),
+    }
+
+
+def _paper() -> dict[str, object]:
+    adam = {"optimizer": "adam", "learning_rate": 1e-4, "schedule": "constant", "clip": 0.0}
+    every = {"log_every": 500, "validate_every": 2500, "checkpoint_every": 10_000}
+    return {
+        "seeds": 3,
+        "task": node(Linear, dim=20, points=41),
+        "model": node(
+            InContext, width=256, heads=8, layers=12, encoding="interleaved", initializer="gpt2"
+        ),
+        "arms": _arms(5, 10_000, 2000),
+        "train": node(Train, steps=500_000, **adam, **every),
+        "test_prompts": 10_000,
+    }

@@ -1,0 +1,19 @@
+"""The models of architectures.py on shifted prompts: "Probing In-Context Learning", appendix B."""
+
+from icljax.configs._study import study
+from ml_collections import ConfigDict
+
+from icljax import node
+from icljax.experiments import Shifts
+from icljax.tasks import RepeatedQuery, ScaleInputs
+
+
+def get_config(preset: str = "small") -> ConfigDict:
+    """`smoke` proves the path, `small` suits two CPU cores, and `paper` needs an accelerator."""
+    fields = study(preset)
+    if preset == "smoke":
+        fields["architectures"] = fields["architectures"][2:]
+        fields["shifts"] = (node(ScaleInputs), node(RepeatedQuery))
+    if preset == "small":
+        fields["test_prompts"] = 256
+    return node(Shifts, **fields)

@@ -1,0 +1,121 @@
+"""Does the architecture matter? "Probing In-Context Learning", sections 5.2 and 6.1."""
+
+from collections.abc import Iterator, Mapping
+
+import numpy as np
+
+from icljax.core import register
+from icljax.core.limits import Positive
+from icljax.evaluation import Claim, Match, estimate
+from icljax.evaluation.errors import Errors, Scores
+from icljax.experiments.experiment import Models, interval_note, models_table
+from icljax.experiments.learned import Bars
+from icljax.experiments.study import Study
+from icljax.experiments.study_report import RELATIVE, Y_LABEL, error_rows, lines, summary_row
+from icljax.reporting import Findings, Plot, Table
+from icljax.reporting.findings import curve_rows
+
+ByCase = Mapping[str, Errors]
+
+
+@register("architectures")
+class Architectures(Study):
+    """Architectures of one size, on tasks of rising difficulty.
+
+    Claims find their subjects by name: the architectures "gpt2", "hyena" and "mamba", and the
+    problems "linear", "dynamics" and "dynamics_independent". One that lacks them is left out.
+
+    Attributes:
+      margin: Two relative errors this near count as the same.
+    """
+
+    margin: Positive = 0.02
+
+    def _bars(self, test: ByCase) -> Bars:
+        return Bars(test, {case: p.task for case, p in self.cases.items()}, self.names)
+
+    def claims(self, test: ByCase, validation: ByCase) -> Iterator[Claim | Match]:
+        """The paper's claims, from errors by problem."""
+        bars, names, cases = self._bars(test), set(self.names), list(self.cases)
+
+        def lead(winner: str, loser: str, case: str) -> Scores:
+            return test[case].late(loser) - test[case].late(winner)
+
+        if {"gpt2", "mamba"} <= names and "dynamics" in test:
+            edge = lead("mamba", "gpt2", "dynamics")
+            statement = "On dynamics, Mamba's late error is below the transformer's."
+            claim = Claim("mamba_wins_on_dynamics", statement, estimate(edge, "prompts"))
+            yield bars.gate(claim, ["gpt2", "mamba"], ["dynamics"])
+            if "dynamics_independent" in test:
+                more = estimate(edge - lead("mamba", "gpt2", "dynamics_independent"), "prompts")
+                statement = "Mamba's lead is larger on trajectories than on independent inputs."
+                claim = Claim("mamba_gains_from_time", statement, more)
+                yield bars.gate(claim, ["gpt2", "mamba"], ["dynamics", "dynamics_independent"])
+        if {"gpt2", "hyena"} <= names and "linear" in test:
+            gap = estimate(test["linear"].last("hyena") - test["linear"].last("gpt2"), "prompts")
+            statement = "With the longest linear context, Hyena's error equals the transformer's."
+            match = Match("hyena_catches_up", statement, gap, self.margin)
+            yield bars.gate(match, ["gpt2", "hyena"], ["linear"])
+        if {"gpt2", "gpt2_fused"} <= names:
+            gap = estimate(np.mean([lead("gpt2", "gpt2_fused", c) for c in cases], 0), "prompts")
+            statement = "The fused kernel's late error differs from the baseline's."
+            match = Match("fused_kernel_differs", statement, gap, self.margin, apart=True)
+            yield bars.gate(match, ["gpt2", "gpt2_fused"], cases)
+        rivals = [design.name for design in self.architectures]
+        if len(rivals) > 1 and len(cases) > 1 and "linear" in test:
+            spreads = {}
+            for case in cases:
+                best, *_, worst = sorted(rivals, key=lambda n: validation[case].late(n).mean())
+                spreads[case] = lead(best, worst, case)
+            linear = spreads.pop("linear")
+            wider = estimate(np.mean(list(spreads.values()), axis=0) - linear, "prompts")
+            statement = "Best and worst architecture differ more on harder tasks than on linear."
+            yield bars.gate(Claim("gaps_widen_on_harder_tasks", statement, wider), rivals, cases)
+
+    def findings(self, models: Models) -> Findings:
+        test, validation = self.errors(models, "test"), self.errors(models, "validation")
+        note = interval_note(self.seeds, self.test_prompts, "prompts")
+        results, overview, summary, plots = [], [], [], []
+        for i, (case, problem) in enumerate(self.cases.items()):
+            errors, rules = test[case], problem.task.references
+            best = min(rules, key=lambda rule: validation[case].late(rule).mean(), default="zero")
+            results += error_rows(errors, case)
+            for label, name in {
+                **{name: name for name in self.names},
+                "best_reference": best,
+            }.items():
+                overview += curve_rows(
+                    label, case, "relative_error", errors.relative(name), "prompts"
+                )
+                last = float(errors.last(name).mean())
+                summary.append(
+                    summary_row(errors.late(name), condition=case, learner=name) | {"last": last}
+                )
+            caption = f"{case.replace('_', ' ').capitalize()}, beside all its reference learners."
+            where = RELATIVE | {"condition": case}
+            plots.append(
+                Plot(f"problem{i}", caption, lines(self.names, rules), Y_LABEL, where=where)
+            )
+        caption = f"Each architecture, and the best reference learner. Bands are {note}"
+        drawn = lines(self.names, ["best_reference"])
+        tables = {
+            "results": Table(results),
+            "overview": Table(overview),
+            "summary": Table(
+                summary, f"Late error, and the error with the longest context. {note}"
+            ),
+            "learning": self._bars(test).table(),
+            "models": models_table(models),
+        }
+        method = [
+            *self.method(),
+            "The best reference, and the best and worst architecture, are chosen on validation "
+            "prompts.",
+        ]
+        return Findings(
+            "Architectures on tasks of rising difficulty",
+            method,
+            list(self.claims(test, validation)),
+            tables,
+            [Plot("architectures", caption, drawn, Y_LABEL, "overview"), *plots],
+        )

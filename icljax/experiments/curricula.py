@@ -1,0 +1,175 @@
+"""Does a curriculum help? Wu et al. 2025, Figure 8; "Probing In-Context Learning", 6.4."""
+
+from collections.abc import Iterator, Mapping
+
+import numpy as np
+from jaxtyping import Float
+
+from icljax.core import FieldError, InputError, Learner, Node, Task, kind_of, register
+from icljax.core.limits import Positive, SampleSize
+from icljax.evaluation import Claim, Match, estimate
+from icljax.evaluation.baselines import references
+from icljax.evaluation.errors import Errors, measure
+from icljax.experiments.experiment import Experiment, Models, interval_note, models_table
+from icljax.experiments.learned import Bars
+from icljax.experiments.study_report import RELATIVE, Y_LABEL, error_rows, lines, summary_row
+from icljax.reporting import Findings, Plot, Table
+from icljax.reporting.findings import Row, interval_columns
+from icljax.runs import ModelSpec, Trained
+from icljax.runs.memory import require
+from icljax.runs.scalars import read_scalars
+from icljax.training import Curriculum, Plain, Train
+
+History = dict[int, float]
+
+_NONE = "no_curriculum"
+_CONVERGED = 0.9  # Of the way from predicting zero to the final loss.
+_TRACES = {
+    "validation_loss": ("Held-out loss", "The loss on fixed, unseen prompts of the full task."),
+    "loss": ("Training loss", "Training loss. A curriculum's prompts grow harder as it goes."),
+    "grad_norm": ("Gradient norm", "The gradient's norm, before clipping."),
+    "dims": ("Dimensions", "The dimensions in use."),
+}
+
+
+class Arm(Node):
+    """A curriculum to compare with having none."""
+
+    name: str
+    curriculum: Curriculum = Curriculum()
+
+
+@register("curriculum")
+class Curricula(Experiment):
+    """One learner, trained with each curriculum and with none, for the same number of steps.
+
+    Attributes:
+      margin: Two relative errors this near count as the same.
+    """
+
+    task: Task
+    model: Learner
+    arms: tuple[Arm, ...]
+    train: Train = Train()
+    test_prompts: SampleSize = 1024
+    margin: Positive = 0.02
+
+    def check(self) -> None:
+        names = [_NONE, *(arm.name for arm in self.arms), *{"zero", *self.task.references}]
+        if len(set(names)) < len(names):
+            raise FieldError("arms", "two share a name, or use a reference's. Give each its own.")
+        if self.train.patience:
+            raise FieldError("train.patience", "every arm must train equally long. Set it to 0.")
+        if not self.task.lower_is_better:
+            raise FieldError("task", "this experiment compares squared errors. Use a regression.")
+
+    @property
+    def _curricula(self) -> dict[str, Curriculum | None]:
+        return {_NONE: None, **{arm.name: arm.curriculum for arm in self.arms}}
+
+    def models(self) -> dict[str, ModelSpec]:
+        base = ModelSpec(task=self.task, model=self.model, train=self.train.replace(monitor=True))
+        return {n: base.replace(objective=Plain(curriculum=c)) for n, c in self._curricula.items()}
+
+    def preflight(self) -> None:
+        curves = self.task.points * (len(self.arms) + len(self.task.references))
+        require(4 * self.seeds * self.test_prompts * curves, "keeping the scores", "test_prompts")
+
+    def claims(
+        self, errors: Errors, held_out: Mapping[str, list[History]]
+    ) -> Iterator[Claim | Match]:
+        """For each arm, from the test errors and each seed's held-out loss by step."""
+        bars, untrained = self._bars(errors), errors.raw["zero"].mean() + self.task.noise**2
+        for name in (arm.name for arm in self.arms):
+            pairs = zip(held_out[_NONE], held_out[name], strict=True)
+            steps = np.array([_steps_to_converge(pair, untrained) for pair in pairs])
+            saved = estimate((steps[:, 0] - steps[:, 1])[None], "seeds")
+            statement = f"With the curriculum {name!r}, training converges in fewer steps."
+            yield Claim(f"{name}_converges_sooner", statement, saved)
+            gap = (errors.relative(name) - errors.relative(_NONE)).mean(axis=-1)
+            statement = f"With the curriculum {name!r}, training ends at the same error."
+            match = Match(f"{name}_ends_the_same", statement, estimate(gap, "prompts"), self.margin)
+            yield bars.gate(match, [_NONE, name], [self._condition])
+
+    @property
+    def _condition(self) -> str:
+        return f"{kind_of(type(self.task))}, d = {self.task.dim}"
+
+    def _bars(self, errors: Errors) -> Bars:
+        return Bars({self._condition: errors}, {self._condition: self.task}, list(self._curricula))
+
+    def _history(self, name: str, model: Trained, scalar: str) -> History:
+        records, curriculum = read_scalars(model.folder), self._curricula[name]
+        if not any("validation_loss" in record for record in records):
+            raise InputError(
+                f"{model.folder} has lost its metrics.jsonl. Delete the folder, and run again."
+            )
+        for record in records:
+            step = int(record["step"]) - 1
+            record["dims"] = float(
+                curriculum.size(self.task, step)[0] if curriculum else self.task.dim
+            )
+        return {int(record["step"]): record[scalar] for record in records if scalar in record}
+
+    def _trace_rows(self, name: str, scalar: str, by_seed: list[History]) -> Iterator[Row]:
+        for step in sorted(set(by_seed[0]).intersection(*by_seed)):
+            values = np.array([[history[step] for history in by_seed]])
+            labels = {"learner": name, "condition": self._condition, "step": step, "metric": scalar}
+            yield labels | interval_columns(estimate(values, "seeds"))
+
+    def findings(self, models: Models) -> Findings:
+        names, note = list(models), interval_note(self.seeds, self.test_prompts, "prompts")
+        by_seed = [
+            {name: (models[name][seed].learner, models[name][seed].params) for name in names}
+            | references(self.task)
+            for seed in range(self.seeds)
+        ]
+        errors = measure(by_seed, self.task, self.test_prompts)
+        traces = {
+            scalar: {name: [self._history(name, m, scalar) for m in models[name]] for name in names}
+            for scalar in _TRACES
+        }
+        training, plots = [], []
+        for scalar, (label, caption) in _TRACES.items():
+            for name, histories in traces[scalar].items():
+                training += self._trace_rows(name, scalar, histories)
+            axes = {"x": "step", "x_label": "Step", "log_y": scalar != "dims"}
+            where = {"metric": scalar}
+            plots.append(
+                Plot(scalar, caption, lines(names), label, "training", where=where, **axes)
+            )  # type: ignore[arg-type]
+        caption, drawn = (
+            f"Test error after training. Bands are {note}",
+            lines(names, self.task.references),
+        )
+        plots.insert(1, Plot("curves", caption, drawn, Y_LABEL, where=RELATIVE))
+        summary = [
+            summary_row(errors.relative(name).mean(axis=-1), learner=name)
+            | {"last": float(errors.last(name).mean())}
+            for name in errors.raw
+        ]
+        tables = {
+            "results": Table(list(error_rows(errors, self._condition))),
+            "training": Table(training),
+            "summary": Table(
+                summary, f"Relative error over all contexts, and with the longest. {note}"
+            ),
+            "learning": self._bars(errors).table(),
+            "models": models_table(models),
+        }
+        method = [
+            "Seed for seed, all arms start from the same weights and meet the same test prompts.",
+            f"A run has converged when its held-out loss has come {_CONVERGED:.0%} of the way from "
+            "that of predicting zero to the higher of the pair's final losses. The effect is in "
+            "steps, and needs two seeds or more.",
+            "Relative error is the squared error against the noiseless target, over that of "
+            "predicting zero on the same prompts.",
+        ]
+        claims = list(self.claims(errors, traces["validation_loss"]))
+        return Findings("Training with and without a curriculum", method, claims, tables, plots)
+
+
+def _steps_to_converge(pair: tuple[History, History], untrained: float) -> Float[np.ndarray, "2"]:
+    final = max(history[max(history)] for history in pair)
+    target = final + (1 - _CONVERGED) * max(untrained - final, 0)
+    return np.array([min(step for step, loss in h.items() if loss <= target) for h in pair])

@@ -1,0 +1,65 @@
+"""A comparison of models that have not learned says nothing, so each must first clear a bar."""
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import TypeVar
+
+from icljax.core import Task
+from icljax.evaluation import Claim, Match
+from icljax.evaluation.errors import Errors
+from icljax.reporting import Table
+from icljax.tasks import Linear
+
+Verdict = TypeVar("Verdict", Claim, Match)
+
+SOLVED = 0.1  # A task counts as solved below this relative error.
+_TRIVIAL = ("zero", "mean", "copy_last")
+
+
+def error_and_bar(errors: Errors, name: str, task: Task) -> tuple[float, float]:
+    """A model has learned if the first is below the second."""
+    if isinstance(task, Linear) and not task.noise and task.points > 2 * task.dim:
+        return float(errors.relative(name)[..., 2 * task.dim].mean()), SOLVED
+    trivial = [errors.late(rule).mean() for rule in _TRIVIAL if rule in errors.raw]
+    return float(errors.late(name).mean()), float(min(trivial))
+
+
+class Bars:
+    """Which architectures have learned which cases."""
+
+    def __init__(
+        self, errors: Mapping[str, Errors], tasks: Mapping[str, Task], names: Sequence[str]
+    ) -> None:
+        self._results = {
+            (name, case): error_and_bar(errors[case], name, task)
+            for case, task in tasks.items()
+            for name in names
+        }
+
+    def _passed(self, name: str, case: str) -> bool:
+        error, bar = self._results[name, case]
+        return error < bar
+
+    def gate(self, claim: Verdict, names: Sequence[str], cases: Sequence[str]) -> Verdict:
+        """The claim, left undecided if one of the models behind it has not learned."""
+        failed = [f"{n} on {case}" for n in names for case in cases if not self._passed(n, case)]
+        if not failed:
+            return claim
+        return claim._replace(
+            statement=f"{claim.statement} Not judged, since {failed[0]} has not learned.",
+            effect=claim.effect._replace(low=-math.inf, high=math.inf),
+        )
+
+    def table(self) -> Table:
+        """Each model beside its bar."""
+        rows = [
+            {"learner": name, "condition": case, "error": error, "bar": bar}
+            | {"learned": "yes" if self._passed(name, case) else "no"}
+            for (name, case), (error, bar) in self._results.items()
+        ]
+        caption = (
+            f"On noiseless linear regression, the relative error at n = 2d must be below {SOLVED}. "
+            "Elsewhere, the late error must be below that of the zero, mean and copy-last "
+            "predictors. A claim that rests on a model that misses its bar is inconclusive."
+        )
+        return Table(rows, caption)

@@ -1,0 +1,48 @@
+"""Causal convolutions along time, with one filter a channel."""
+
+from typing import Literal, get_args
+
+import jax.numpy as jnp
+from jaxtyping import Array, Float
+
+from icljax.core import InputError
+from icljax.core.errors import unknown
+from icljax.kernels.blocks import accumulator, power_of_two
+
+Method = Literal["auto", "fft", "direct"]
+Signal = Float[Array, "time channels"]
+
+_MOST_DIRECT_STEPS = 64
+
+
+def short_convolution(u: Signal, taps: Float[Array, "taps channels"]) -> Signal:
+    """A sum of a few delayed copies of `u`. The last tap weighs the current step."""
+    padded = jnp.pad(u, ((len(taps) - 1, 0), (0, 0)))
+    return jnp.asarray(sum(tap * padded[i : i + len(u)] for i, tap in enumerate(taps)))
+
+
+def long_convolution(u: Signal, h: Signal, *, method: Method = "auto") -> Signal:
+    """y[t] = Σ h[t − s] u[s] over s ≤ t, for a filter as long as the signal.
+
+    "direct" takes time² operations and is exactly causal. "fft" takes time × log(time), and its
+    rounding lets every input touch every output: in each channel, y is off by at most
+    ε log₂(2 time) ‖h‖₂ ‖u‖₂, where ε is 1.2e-7 in float32. "auto" is "direct" up to 64 steps.
+    """
+    if method not in get_args(Method):
+        raise InputError(f"long_convolution: {unknown('method', method, get_args(Method))}")
+    if jnp.ndim(u) != 2 or jnp.shape(u) != jnp.shape(h):
+        shapes = [jnp.shape(u), jnp.shape(h)]
+        raise InputError(f"long_convolution: u and h must each be [time, channels], not {shapes}.")
+    time, dtype = len(u), accumulator(jnp.result_type(u, h))
+    u, h = jnp.asarray(u, dtype), jnp.asarray(h, dtype)
+    if method == "direct" or (method == "auto" and time <= _MOST_DIRECT_STEPS):
+        return jnp.einsum("cst,sc->tc", _delays(h.T), u, precision="highest")
+    size = power_of_two(2 * time - 1)  # Long enough that the end does not wrap onto the start.
+    return jnp.fft.irfft(jnp.fft.rfft(u.T, size) * jnp.fft.rfft(h.T, size), size)[:, :time].T
+
+
+def _delays(h: Float[Array, "channels time"]) -> Float[Array, "channels time time"]:
+    """Row s is the filter delayed by s steps. Reshaping builds it, so no gradient scatters."""
+    channels, time = h.shape
+    repeated = jnp.tile(jnp.pad(h, ((0, 0), (0, time))), time)[:, : time * (2 * time - 1)]
+    return repeated.reshape(channels, time, 2 * time - 1)[..., :time]

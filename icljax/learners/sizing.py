@@ -1,0 +1,64 @@
+"""Giving different architectures the same number of weights."""
+
+import functools
+import math
+
+import jax
+
+from icljax.core import FieldError, Learner
+from icljax.core.shapes import Params
+from icljax.learners.in_context import InContext
+
+
+@functools.cache
+def weight_shapes(learner: Learner) -> Params:
+    """A learner's parameters as shapes only, at no cost in memory."""
+    return jax.eval_shape(learner.init, jax.random.key(0))
+
+
+def count_parameters(learner: Learner) -> int:
+    """The number of weights."""
+    return sum(leaf.size for leaf in jax.tree.leaves(weight_shapes(learner)))
+
+
+def sized(model: InContext, parameters: int, tolerance: float = 0.05) -> InContext:
+    """`model` with its width changed to have `parameters` weights, within `tolerance`.
+
+    Rounder widths run faster, so the roundest that fits is taken. The depth changes, by one layer,
+    only if no width fits.
+    """
+    if not parameters >= 1:
+        raise FieldError("parameters", f"must be at least 1, not {parameters}.")
+    nearest = model
+
+    def miss(candidate: InContext) -> float:
+        return abs(count_parameters(candidate) / parameters - 1)
+
+    for layers in (n for n in (model.layers, model.layers + 1, model.layers - 1) if n):
+        ideal = _ideal_width(model.replace(layers=layers), parameters)
+        for step in (16, 8, 4, model.heads, 1):
+            width = max(1, round(ideal / step)) * step
+            if abs(width / ideal - 1) > 2 * tolerance and step not in (model.heads, 1):
+                continue
+            try:
+                candidate = model.replace(layers=layers, width=width)
+            except FieldError:  # A mixer refuses this width.
+                continue
+            if miss(candidate) <= tolerance:
+                return candidate
+            nearest = min(nearest, candidate, key=miss)
+    raise FieldError(
+        "parameters",
+        f"no width comes within {tolerance:.0%} of {parameters:,} weights; the nearest has "
+        f"{count_parameters(nearest):,}. Change the budget, or the layers or heads.",
+    )
+
+
+def _ideal_width(model: InContext, parameters: int) -> float:
+    """Fits weights = a width² + b width + c at three widths, and solves it."""
+    unit = math.lcm(16, model.width)
+    one, two, three = (count_parameters(model.replace(width=i * unit)) for i in (1, 2, 3))
+    a = (three - 2 * two + one) / 2
+    b = two - one - 3 * a
+    spare = max(parameters - (one - a - b), 1)
+    return unit * 2 * spare / (b + math.sqrt(b**2 + 4 * a * spare))

@@ -1,0 +1,73 @@
+"""The Hyena operator: Poli et al. 2023."""
+
+import math
+from typing import Annotated
+
+import flax.linen as nn
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float
+
+from icljax.core import Range, register
+from icljax.core.limits import Positive, Size
+from icljax.core.shapes import Hidden
+from icljax.kernels.convolution import Method, long_convolution
+from icljax.models.mixer import TORCH_UNIFORM, Mixer, MixerLayer
+from icljax.models.short_convolution import ShortConvolution, Taps
+
+# A filter's window falls to 1% after this share of the longest sequence, by channel.
+_SLOWEST, _FASTEST = 1.5, 0.3
+
+
+@register("hyena")
+class Hyena(Mixer):
+    """Gates alternate with long convolutions: Poli et al. 2023, definition 3.1.
+
+    Attributes:
+      order: The number of gates. As in the authors' code, there is one long filter fewer.
+      filter_width: The width of the sine network that gives the filters.
+      bands: Frequencies among the network's position features, which number 2 × bands + 1.
+      frequency: The initial frequency of the sines.
+      taps: The length of the short convolution.
+      convolution: See `icljax.kernels.long_convolution`.
+    """
+
+    order: Annotated[int, Range(2, 64)] = 2
+    filter_width: Size = 64
+    bands: Annotated[int, Range(1, 1024)] = 2
+    frequency: Positive = 10.0
+    taps: Taps = 3
+    convolution: Method = "auto"
+
+    def __call__(self, layer: MixerLayer, x: Hidden) -> Hidden:
+        arch = layer.architecture
+        groups = arch.dense((self.order + 1) * arch.width, "in")(x)
+        groups = ShortConvolution(self.taps, name="short")(groups)
+        last_gate, *gates, value = jnp.split(groups, self.order + 1, axis=1)
+        filters = self._filters(layer, len(x))
+        skips = layer.param("skip", nn.initializers.normal(1.0), (filters.shape[1],))
+        for i, gate in enumerate(reversed(gates)):
+            own, value = slice(i * arch.width, (i + 1) * arch.width), value * gate
+            mixed = long_convolution(value, filters[:, own], method=self.convolution)
+            value = mixed + skips[own] * value
+        return arch.dense(arch.width, "out", residual=True)(value * last_gate)
+
+    def _filters(self, layer: MixerLayer, tokens: int) -> Float[Array, "T channels"]:
+        """Window(t) × FFN(PositionalEncoding(t)): Poli et al. 2023, equation 7.
+
+        Positions are measured against the longest sequence, so padding changes nothing.
+        """
+        longest, channels = layer.architecture.tokens, (self.order - 1) * layer.architecture.width
+        lags = np.arange(tokens)[:, None]
+        t = lags / max(longest - 1, 1)
+        angles = 2 * np.pi * lags / longest * np.linspace(1e-4, self.bands - 1, self.bands)
+        h = jnp.asarray(np.concatenate([t, np.cos(angles), -np.sin(angles)], axis=1))
+        # Sines of large arguments need every bit, so this network ignores the model's dtype.
+        options = {"kernel_init": TORCH_UNIFORM, "precision": "highest"}
+        constant = nn.initializers.constant(self.frequency)
+        frequency = layer.param("frequency", constant, (self.filter_width,))
+        for i in range(3):
+            h = jnp.sin(frequency * nn.Dense(self.filter_width, name=f"filter{i}", **options)(h))
+        h = nn.Dense(channels, use_bias=False, name="filter3", **options)(h)
+        rates = math.log(100) * np.linspace(1 / _SLOWEST, 1 / _FASTEST, channels)
+        return h * np.exp(-t * rates)

@@ -1,0 +1,70 @@
+"""The Mamba block: Gu and Dao 2023."""
+
+import math
+from typing import Annotated, Any
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float
+
+from icljax.core import Range, register
+from icljax.core.limits import Size
+from icljax.core.shapes import Hidden, Key
+from icljax.kernels import selective_scan
+from icljax.kernels.backends import Backend
+from icljax.models.mixer import TORCH_UNIFORM, Mixer, MixerLayer
+from icljax.models.short_convolution import ShortConvolution, Taps
+
+_LEAST_STEP, _MOST_STEP = 0.001, 0.1
+
+
+@register("mamba")
+class Mamba(Mixer):
+    """A gated selective state-space layer: Gu and Dao 2023, algorithm 2 and Figure 3.
+
+    Attributes:
+      state: N, the states of each channel.
+      expansion: Channels, as a multiple of the width.
+      taps: The length of the short convolution.
+      step_rank: The rank of the map that gives the step sizes; by default, width / 16.
+      mlp: Whether a feed-forward network follows. In the paper, none does.
+      backend: See `icljax.kernels.selective_scan`.
+    """
+
+    state: Annotated[int, Range(1, 1024)] = 16
+    expansion: Annotated[int, Range(1, 64)] = 2
+    taps: Taps = 4
+    step_rank: Size | None = None
+    mlp: bool = False
+    backend: Backend = "auto"
+
+    @property
+    def followed_by_mlp(self) -> bool:
+        return self.mlp
+
+    def __call__(self, layer: MixerLayer, x: Hidden) -> Hidden:
+        arch, states = layer.architecture, self.state
+        channels, rank = self.expansion * arch.width, self.step_rank or math.ceil(arch.width / 16)
+        u, gate = jnp.split(arch.dense(2 * channels, "in", bias=False)(x), 2, axis=1)
+        u = nn.silu(ShortConvolution(self.taps, name="short")(u))
+        selection = arch.dense(rank + 2 * states, "select", bias=False)(u)
+        low_rank, b, c = jnp.split(selection, [rank, rank + states], axis=1)
+        step = nn.Dense(channels, kernel_init=TORCH_UNIFORM, bias_init=_step_bias, name="step")
+        delta = nn.softplus(step(low_rank))
+        # Stored flat, which keeps weight decay off it. At first, state n decays at rate n.
+        log_rates = layer.param(
+            "log_rates", lambda _: jnp.tile(jnp.log(1.0 + jnp.arange(states)), channels)
+        )
+        a = -jnp.exp(log_rates).reshape(channels, states)
+        y = selective_scan(u[None], delta[None], a, b[None], c[None], backend=self.backend)[0]
+        y = y + layer.param("skip", nn.initializers.ones, (channels,)) * u
+        return arch.dense(arch.width, "out", residual=True, bias=False)(y * nn.silu(gate))
+
+
+def _step_bias(
+    key: Key, shape: Any, dtype: Any = None, out_sharding: Any = None
+) -> Float[Array, "channels"]:
+    """The inverse softplus of log-uniform step sizes."""
+    logs = jax.random.uniform(key, shape, dtype, math.log(_LEAST_STEP), math.log(_MOST_STEP))
+    return jnp.log(jnp.expm1(jnp.exp(logs)))

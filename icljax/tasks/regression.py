@@ -1,0 +1,53 @@
+"""What the scalar regression tasks share."""
+
+import abc
+from typing import Literal
+
+import jax
+from jaxtyping import Array, Float
+
+from icljax.core import Task
+from icljax.core.shapes import Function, Inputs, Key, Outputs
+
+
+class Regression(Task):
+    """Independent inputs, scored relative to the predictor that always says zero.
+
+    Attributes:
+      inputs: N(0, I), or uniform on [−1, 1]^d.
+    """
+
+    inputs: Literal["gaussian", "uniform"] = "gaussian"
+
+    @property
+    def metric_name(self) -> str:
+        return "relative_error"
+
+    @property
+    def input_variance(self) -> float:
+        """Of one coordinate."""
+        return 1.0 if self.inputs == "gaussian" else 1 / 3
+
+    @property
+    @abc.abstractmethod
+    def signal_power(self) -> float:
+        """E f(x)², the squared error of always predicting zero."""
+
+    def sample_inputs(self, key: Key, function: Function) -> Inputs:
+        if self.inputs == "gaussian":
+            return super().sample_inputs(key, function)
+        return jax.random.uniform(key, (self.points, self.dim), minval=-1, maxval=1)
+
+    def metric(self, prediction: Outputs, truth: Outputs) -> Float[Array, "N"]:
+        return super().metric(prediction, truth) / self.signal_power
+
+
+def inner(x: Float[Array, "... D"], w: Float[Array, "... D"]) -> Float[Array, "..."]:
+    """⟨x, w⟩. Not a matrix product, which an accelerator would round to fewer bits."""
+    return (x * w).sum(axis=-1)
+
+
+def unit_vector(key: Key, active: Float[Array, "D"]) -> Float[Array, "D"]:
+    """Uniform on the sphere of the active coordinates."""
+    w = jax.random.normal(key, active.shape) * active
+    return w / inner(w, w) ** 0.5

@@ -1,0 +1,123 @@
+"""Tasks made from other tasks."""
+
+import dataclasses
+from collections.abc import Callable
+from typing import Annotated
+
+import jax
+import numpy as np
+from jaxtyping import Array, Float
+
+from icljax.core import Range, Task, register, stream
+from icljax.core.shapes import Answers, Domain, Function, Inputs, Key, Outputs, Queries
+
+# These know the prior of one task, so they are not the best learners on another.
+_OWN_PRIOR = ("bayes", "gaussian_process")
+
+
+class Wrapper(Task):
+    """The same task as `base`, in all that a subclass does not override."""
+
+    base: Task
+    dim: int = dataclasses.field(init=False)
+    points: int = dataclasses.field(init=False)
+    noise: float = dataclasses.field(init=False)
+
+    def check(self) -> None:
+        for name in ("dim", "points", "noise"):
+            object.__setattr__(self, name, getattr(self.inner, name))
+
+    @property
+    def inner(self) -> Task:
+        """The task that does the work."""
+        return self.base
+
+    @property
+    def outputs(self) -> int:
+        return self.inner.outputs
+
+    @property
+    def label_shape(self) -> tuple[int, ...]:
+        return self.inner.label_shape
+
+    @property
+    def metric_name(self) -> str:
+        return self.inner.metric_name
+
+    @property
+    def lower_is_better(self) -> bool:
+        return self.inner.lower_is_better
+
+    @property
+    def references(self) -> tuple[str, ...]:
+        return tuple(kind for kind in self.inner.references if kind not in _OWN_PRIOR)
+
+    @property
+    def independent_inputs(self) -> bool:
+        return self.inner.independent_inputs
+
+    @property
+    def separate_queries(self) -> bool:
+        return self.inner.separate_queries
+
+    def sample_domain(self, key: Key) -> Domain:
+        return self.inner.sample_domain(key)
+
+    def sample_function(self, key: Key, domain: Domain, active: Float[Array, "D"]) -> Function:
+        return self.inner.sample_function(key, domain, active)
+
+    def sample_inputs(self, key: Key, function: Function) -> Inputs:
+        return self.inner.sample_inputs(key, function)
+
+    def sample_queries(self, key: Key, function: Function, x: Inputs) -> Queries:
+        return self.inner.sample_queries(key, function, x)
+
+    def truth(self, function: Function, x: Inputs) -> Outputs:
+        return self.inner.truth(function, x)
+
+    def observe(self, key: Key, truth: Outputs) -> Outputs:
+        return self.inner.observe(key, truth)
+
+    def observe_inputs(self, key: Key, x: Inputs) -> Inputs:
+        return self.inner.observe_inputs(key, x)
+
+    def loss(self, prediction: Outputs, y: Outputs) -> Float[Array, "N"]:
+        return self.inner.loss(prediction, y)
+
+    def metric(self, prediction: Outputs, truth: Outputs) -> Float[Array, "N"]:
+        return self.inner.metric(prediction, truth)
+
+    def encode(self, labels: Float[np.ndarray, "N ..."]) -> Float[np.ndarray, "N E"]:
+        return self.inner.encode(labels)
+
+    def decode(self, answers: Answers) -> Float[Array, "Q ..."]:
+        return self.inner.decode(answers)
+
+
+def change_root(task: Task, change: Callable[[Task], Task]) -> Task:
+    """The same wrappers, around `change` of the innermost task."""
+    if isinstance(task, Wrapper):
+        return task.replace(base=change_root(task.base, change))
+    return change(task)
+
+
+@register("pooled")
+class Pooled(Wrapper):
+    """`base` with just `size` functions, each from its own domain. Inputs and noise stay fresh.
+
+    The pool depends on `seed` alone, and a larger pool holds a smaller one.
+    """
+
+    size: Annotated[int, Range(1, 2**31 - 1)] = 10_000
+    seed: Annotated[int, Range(0, 2**31 - 1)] = 0
+
+    def sample_domain(self, key: Key) -> Domain:
+        return None
+
+    def member(self, index: Array | int, active: Float[Array, "D"]) -> Function:
+        """Function number `index` of the pool."""
+        domain_key, key = jax.random.split(jax.random.fold_in(stream(self.seed, "pool"), index))
+        return self.base.sample_function(key, self.base.sample_domain(domain_key), active)
+
+    def sample_function(self, key: Key, domain: Domain, active: Float[Array, "D"]) -> Function:
+        return self.member(jax.random.randint(key, (), 0, self.size), active)

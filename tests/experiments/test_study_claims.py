@@ -1,0 +1,133 @@
+"""The claims of the regression experiments, on errors whose verdicts are known."""
+
+import numpy as np
+import pytest
+
+from icljax import InputError
+from icljax.core import build
+from icljax.evaluation import Match, estimate
+from icljax.evaluation.errors import Errors
+from icljax.experiments import Experiment, read_config
+
+
+def experiment(name, **overrides):
+    return build(Experiment, read_config(f"configs/{name}.py", overrides))
+
+
+def errors(scale=1.0, **levels):
+    """Curves that fall from 1 to each level by n = 3, with a little noise."""
+    rng, falling = np.random.default_rng(0), np.arange(11) >= 3
+    levels = {"zero": 1, "mean": 0.9} | levels
+    curves = {name: np.where(falling, level, 1) for name, level in levels.items()}
+    return Errors({n: scale * c * rng.uniform(0.99, 1.01, (3, 20, 11)) for n, c in curves.items()})
+
+
+def verdicts(claims):
+    return [claim.verdict[0] for claim in claims]
+
+
+@pytest.mark.parametrize(
+    ("values", "same", "apart"),
+    [
+        ([0.01, 0.011, 0.012], "supported", "contradicted"),
+        ([-0.05, -0.051, -0.052], "contradicted", "supported"),
+        ([-0.03, 0.0, 0.03], "inconclusive", "inconclusive"),
+        ([0.0], "inconclusive", "inconclusive"),
+    ],
+)
+def test_a_match_needs_its_whole_interval_on_one_side_of_the_margin(values, same, apart):
+    match = Match("id", "", estimate(np.array([values]), "seeds"), 0.02)
+    assert (match.verdict, match._replace(apart=True).verdict) == (same, apart)
+
+
+def test_architecture_claims():
+    def judged(hyena, mamba, fused=0.3):
+        easy = errors(gpt2=0.02, gpt2_fused=0.02, hyena=hyena, mamba=0.03, hybrid=0.03)
+        hard = {"gpt2": 0.3, "gpt2_fused": fused, "hyena": 0.3, "hybrid": 0.3}
+        even = errors(mamba=0.3, **hard)
+        test = {"linear": easy, "kernel": even, "dynamics": errors(mamba=mamba, **hard)}
+        test["dynamics_independent"] = even
+        return "".join(verdicts(experiment("architectures").claims(test, test)))
+
+    assert judged(hyena=0.025, mamba=0.1) == "ssscs"
+    assert judged(hyena=0.09, mamba=0.35, fused=0.5) == "cccsc"
+    # Hyena misses the linear bar, and Mamba does worse than the mean.
+    assert judged(hyena=0.11, mamba=0.95) == "iiici"
+
+
+def test_family_claims():
+    def judged(smoothing, **levels):
+        families = experiment("function_families")
+        test = {
+            case: errors(gpt2=levels.get(problem.name, 0.4), nearest_neighbours=smoothing)
+            for case, problem in families.cases.items()
+        }
+        return "".join(verdicts(families.claims(test, test)))
+
+    assert judged(0.05, lorenz=0.6, tanh=0.1, polynomial=0.2) == "sssssss" + "sss"
+    assert (
+        judged(0.2, lorenz=0.6, logistic=0.7, tanh=0.1, polynomial=0.5, kernel=1.1)
+        == "cssssss" + "ccc"
+    )
+
+
+def test_shrinking_the_targets_helps_the_raw_error_only():
+    shifts = experiment("shifts")
+    plain, doubled = (
+        errors(s, **dict.fromkeys(shifts.names, e)) for s, e in ((1, 0.05), (0.1, 0.2))
+    )
+    by_case = {case: {"no shift": plain} for case in shifts.cases}
+    by_case["kernel"]["inputs × 2"] = doubled
+    assert {claim.id: claim.verdict for claim in shifts.claims(by_case)} == {
+        "doubling_helps_kernel_raw": "supported",
+        "doubling_helps_kernel_relative": "contradicted",
+    }
+
+
+def test_curriculum_claims():
+    def history(arrival):
+        return [
+            {s: 1.0 if s < arrival + 100 * i else 0.3 for s in range(100, 2000, 100)}
+            for i in range(3)
+        ]
+
+    study = experiment("curriculum", **{"task.dim": "5", "task.points": "11"})
+    held_out = {
+        "no_curriculum": history(900),
+        "dimension": history(400),
+        "dimension_and_length": history(1200),
+    }
+    found = list(
+        study.claims(
+            errors(no_curriculum=0.02, dimension=0.025, dimension_and_length=0.08), held_out
+        )
+    )
+    assert "".join(verdicts(found)) == "sscc"
+    assert (found[0].effect.mean, found[2].effect.mean) == (500, -300)
+
+
+@pytest.mark.parametrize("preset", ["small", pytest.param("paper", marks=pytest.mark.slow)])
+def test_the_experiments_share_models_of_one_size(preset):
+    def names(config):
+        study = build(Experiment, read_config(f"configs/{config}.py:{preset}"))
+        specs = study.models().values()
+        assert all(abs(spec.parameters / study.parameters - 1) <= 0.05 for spec in specs)
+        return {spec.name for spec in specs}
+
+    architectures = names("architectures")
+    assert names("shifts") == architectures
+    assert len(names("function_families") & architectures) == 2
+
+
+@pytest.mark.parametrize(
+    ("name", "overrides", "message"),
+    [
+        ("architectures", {"architectures[1].name": "gpt2"}, "'gpt2' is taken"),
+        ("architectures", {"architectures[1].fused": "true"}, "no attention to fuse"),
+        ("shifts", {"shifts": "({'kind': 'longer_context', 'times': 3},)"}, "too long"),
+        ("curriculum", {"train.patience": "3"}, "train.patience"),
+    ],
+)
+def test_bad_configs(name, overrides, message):
+    with pytest.raises(InputError, match=message):
+        experiment(name, **overrides)
