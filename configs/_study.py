@@ -39,21 +39,21 @@ def _problems(preset: str, linear: ConfigDict) -> tuple[ConfigDict, ...]:
 
 
 def _designs(
-    layers: int, hyena: Fields, mamba: Fields, mamba_layers: int, **shared: Any
+    layers: tuple[int, ...], hyena: Fields, mamba: Fields, **shared: Any
 ) -> tuple[ConfigDict, ...]:
     unplaced = {"learned_positions": False, **shared}
     hybrid = (node(Mamba, **mamba), node(Attention))
     return (
-        node(Design, name="gpt2", layers=layers, fused=True, **shared),
-        node(Design, name="hyena", layers=layers, mixers=(node(Hyena, **hyena),), **unplaced),
-        node(Design, name="mamba", layers=mamba_layers, mixers=hybrid[:1], **unplaced),
-        node(Design, name="hybrid", layers=2 * round(layers * 2 / 3), mixers=hybrid, **unplaced),
+        node(Design, name="gpt2", layers=layers[0], fused=True, **shared),
+        node(Design, name="hyena", layers=layers[1], mixers=(node(Hyena, **hyena),), **unplaced),
+        node(Design, name="mamba", layers=layers[2], mixers=hybrid[:1], **unplaced),
+        node(Design, name="hybrid", layers=layers[3], mixers=hybrid, **unplaced),
     )
 
 
 def _smoke() -> Fields:
     return {
-        "architectures": _designs(1, {"filter_width": 4}, {"state": 2}, 1, heads=1)[:3],
+        "architectures": _designs((1, 1, 1, 2), {"filter_width": 4}, {"state": 2}, heads=1)[::2],
         "problems": (nonlinear("smoke", "dynamics", PolynomialMap, inputs="uniform"),),
         "parameters": 3500,
         "train": node(Train, steps=20, batch_size=8, optimizer="adam", log_every=10),
@@ -61,14 +61,22 @@ def _smoke() -> Fields:
     }
 
 
+def _small_train(steps: int, batch: int) -> ConfigDict:
+    sizes = {"batch_size": batch, "microbatch": batch // 2, "checkpoint_every": 2000}
+    return node(Train, steps=steps, learning_rate=0.007, **sizes)
+
+
 def _small() -> Fields:
-    linear = node(Problem, name="linear", task=node(Linear, dim=5, points=11, weights="unit"))
+    task = node(Linear, dim=5, points=11, weights="unit")
+    linear = node(Problem, name="linear", task=task, train=_small_train(4000, 64))
+    # At the authors' settings, a filter forgets within a few of these prompts' tokens.
+    hyena = {"filter_width": 16, "frequency": 1.0, "slowest": 10.0, "fastest": 1.0}
     return {
         "seeds": 3,
-        "architectures": _designs(3, {"filter_width": 16}, {"state": 8}, 3, heads=2),
+        "architectures": _designs((3, 4, 3, 4), hyena, {"state": 8}, heads=2),
         "problems": _problems("small", linear),
-        "parameters": 40_000,
-        "train": node(Train, steps=2000, batch_size=32, learning_rate=0.01, checkpoint_every=2000),
+        "parameters": 58_000,
+        "train": _small_train(1500, 32),
     }
 
 
@@ -87,7 +95,7 @@ def _paper() -> Fields:
     return {
         "seeds": 3,
         "architectures": _designs(
-            12, {}, {}, 24, heads=8, encoding="interleaved", initializer="gpt2"
+            (12, 12, 24, 16), {}, {}, heads=8, encoding="interleaved", initializer="gpt2"
         ),
         "problems": _problems("paper", linear),
         "parameters": 9_500_000,

@@ -12,7 +12,7 @@ def get_config(preset: str = "small") -> ConfigDict:
     """`smoke` proves the path, `small` suits two CPU cores, and `paper` needs an accelerator."""
     fields = study(preset)
     if preset == "smoke":
-        fields["architectures"] = fields["architectures"][2:]
+        fields["architectures"] = fields["architectures"][1:]
         fields["shifts"] = (node(ScaleInputs), node(RepeatedQuery))
     if preset == "small":
         fields["test_prompts"] = 256

@@ -64,6 +64,10 @@ def _own_fields(cls: type[Any]) -> list[dataclasses.Field[Any]]:
 
 def build(base: type[AnyNode], config: Any, **given: Any) -> AnyNode:
     """Makes a node of `base`'s family from a kind, a mapping or a `ConfigDict`."""
+    return _build(base, config, given)
+
+
+def _build(base: type[AnyNode], config: Any, given: Mapping[str, Any]) -> AnyNode:
     if isinstance(config, ConfigDict):
         config = config.to_dict()
     if isinstance(config, str) and base.family:
@@ -131,7 +135,7 @@ def _coerce(value: Any, hint: Any, parent: Node) -> Any:
             raise FieldError("", "is empty. Give at least one value.")
         return tuple(_coerce(item, args[0], parent) for item in items)
     elif isinstance(hint, type) and issubclass(hint, Node) and not isinstance(value, hint):
-        return build(hint, value, **vars(parent))
+        return _build(hint, value, vars(parent))
     elif hint in (int, float):
         number = isinstance(value, numbers.Real) and not isinstance(value, bool)
         if not (number and abs(value) < _FLOAT32_MAX and (hint is float or value == int(value))):

@@ -13,7 +13,7 @@ from icljax.experiments.learned import Bars
 from icljax.experiments.study import Study
 from icljax.experiments.study_report import RELATIVE, Y_LABEL, error_rows, lines, summary_row
 from icljax.reporting import Findings, Plot, Table
-from icljax.reporting.findings import curve_rows
+from icljax.reporting.findings import Row, curve_rows
 
 ByCase = Mapping[str, Errors]
 
@@ -75,7 +75,9 @@ class Architectures(Study):
     def findings(self, models: Models) -> Findings:
         test, validation = self.errors(models, "test"), self.errors(models, "validation")
         note = interval_note(self.seeds, self.test_prompts, "prompts")
-        results, overview, summary, plots = [], [], [], []
+        results: list[Row] = []
+        overview: list[Row] = []
+        summary, plots = [], []
         for i, (case, problem) in enumerate(self.cases.items()):
             errors, rules = test[case], problem.task.references
             best = min(rules, key=lambda rule: validation[case].late(rule).mean(), default="zero")

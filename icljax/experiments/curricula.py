@@ -129,15 +129,15 @@ class Curricula(Experiment):
             scalar: {name: [self._history(name, m, scalar) for m in models[name]] for name in names}
             for scalar in _TRACES
         }
-        training, plots = [], []
+        training: list[Row] = []
+        plots = []
         for scalar, (label, caption) in _TRACES.items():
             for name, histories in traces[scalar].items():
                 training += self._trace_rows(name, scalar, histories)
-            axes = {"x": "step", "x_label": "Step", "log_y": scalar != "dims"}
-            where = {"metric": scalar}
+            look = (lines(names), label, "training", "step", "Step")
             plots.append(
-                Plot(scalar, caption, lines(names), label, "training", where=where, **axes)
-            )  # type: ignore[arg-type]
+                Plot(scalar, caption, *look, log_y=scalar != "dims", where={"metric": scalar})
+            )
         caption, drawn = (
             f"Test error after training. Bands are {note}",
             lines(names, self.task.references),

@@ -13,6 +13,7 @@ from icljax.experiments.learned import SOLVED, Bars
 from icljax.experiments.study import Problem, Study
 from icljax.experiments.study_report import RELATIVE, Y_LABEL, error_rows, lines, summary_row
 from icljax.reporting import Findings, Plot, Table
+from icljax.reporting.findings import Row
 from icljax.tasks import Dynamics, GaussianKernel
 from icljax.tasks.wrappers import change_root
 
@@ -106,7 +107,8 @@ class FunctionFamilies(Study):
     def findings(self, models: Models) -> Findings:
         test, validation = self.errors(models, "test"), self.errors(models, "validation")
         note, name = interval_note(self.seeds, self.test_prompts, "prompts"), self.names[0]
-        results, summary, by_dim, plots = [], [], [], []
+        results: list[Row] = []
+        summary, by_dim, plots = [], [], []
         for i, problem in enumerate(self.problems):
             rules = problem.task.references
             for dim in self._dims(problem):

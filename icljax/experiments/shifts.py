@@ -13,6 +13,7 @@ from icljax.experiments.learned import Bars
 from icljax.experiments.study import Study
 from icljax.experiments.study_report import RELATIVE, Y_LABEL, error_rows, lines, summary_row
 from icljax.reporting import Findings, Plot, Table
+from icljax.reporting.findings import Row
 from icljax.runs.memory import require
 from icljax.tasks import Linear, ScaleInputs, Shift, standard_shifts
 from icljax.training.hosts import progress_bar
@@ -84,7 +85,8 @@ class Shifts(Study):
                     errors[case][label] = measure(learners, task, self.test_prompts)
                     bar.update()
         note = interval_note(self.seeds, self.test_prompts, "prompts")
-        results, summary, late, plots = [], [], [], []
+        results: list[Row] = []
+        summary, late, plots = [], [], []
         for i, (case, problem) in enumerate(self.cases.items()):
             for label, found in errors[case].items():
                 labels = {"problem": case, "shift": label}

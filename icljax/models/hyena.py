@@ -1,5 +1,6 @@
 """The Hyena operator: Poli et al. 2023."""
 
+import functools
 import math
 from typing import Annotated
 
@@ -15,9 +16,6 @@ from icljax.kernels.convolution import Method, long_convolution
 from icljax.models.mixer import TORCH_UNIFORM, Mixer, MixerLayer
 from icljax.models.short_convolution import ShortConvolution, Taps
 
-# A filter's window falls to 1% after this share of the longest sequence, by channel.
-_SLOWEST, _FASTEST = 1.5, 0.3
-
 
 @register("hyena")
 class Hyena(Mixer):
@@ -28,6 +26,8 @@ class Hyena(Mixer):
       filter_width: The width of the sine network that gives the filters.
       bands: Frequencies among the network's position features, which number 2 × bands + 1.
       frequency: The initial frequency of the sines.
+      slowest: The first channel's window falls to 1% after this many longest sequences.
+      fastest: Likewise for the last channel.
       taps: The length of the short convolution.
       convolution: See `icljax.kernels.long_convolution`.
     """
@@ -36,6 +36,8 @@ class Hyena(Mixer):
     filter_width: Size = 64
     bands: Annotated[int, Range(1, 1024)] = 2
     frequency: Positive = 10.0
+    slowest: Positive = 1.5
+    fastest: Positive = 0.3
     taps: Taps = 3
     convolution: Method = "auto"
 
@@ -63,11 +65,11 @@ class Hyena(Mixer):
         angles = 2 * np.pi * lags / longest * np.linspace(1e-4, self.bands - 1, self.bands)
         h = jnp.asarray(np.concatenate([t, np.cos(angles), -np.sin(angles)], axis=1))
         # Sines of large arguments need every bit, so this network ignores the model's dtype.
-        options = {"kernel_init": TORCH_UNIFORM, "precision": "highest"}
+        dense = functools.partial(nn.Dense, kernel_init=TORCH_UNIFORM, precision="highest")
         constant = nn.initializers.constant(self.frequency)
         frequency = layer.param("frequency", constant, (self.filter_width,))
         for i in range(3):
-            h = jnp.sin(frequency * nn.Dense(self.filter_width, name=f"filter{i}", **options)(h))
-        h = nn.Dense(channels, use_bias=False, name="filter3", **options)(h)
-        rates = math.log(100) * np.linspace(1 / _SLOWEST, 1 / _FASTEST, channels)
+            h = jnp.sin(frequency * dense(self.filter_width, name=f"filter{i}")(h))
+        h = dense(channels, use_bias=False, name="filter3")(h)
+        rates = math.log(100) * np.linspace(1 / self.slowest, 1 / self.fastest, channels)
         return h * np.exp(-t * rates)

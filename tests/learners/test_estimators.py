@@ -15,6 +15,7 @@ from icljax.evaluation import compare, references
 
 KEY = jax.random.key(0)
 TASK = tasks.GaussianKernel(dim=3, points=40)
+covariance = jax.jit(TASK.prior_covariance)
 
 
 @functools.cache
@@ -41,7 +42,11 @@ def ridge(degree):
 
 def process(x, y, queries):
     model = kernel_ridge.KernelRidge(alpha=0.01, kernel="precomputed")
-    return fitted(model, lambda a: np.asarray(TASK.prior_covariance(a, x), float))(x, y, queries)
+    everything = np.resize(x, queries.shape)  # One shape, so one compilation.
+    across = np.asarray(covariance(np.vstack([queries, everything]), everything), float)[
+        :, : len(x)
+    ]
+    return model.fit(across[40:][: len(x)], y).predict(across[:40])
 
 
 CASES = {
@@ -87,7 +92,9 @@ def test_trees_match_scikit_learn(cls, features):
 def test_the_network_matches_scikit_learn():
     learner, (x, y, queries) = learners.Network(task=TASK, hidden=8, steps=60), data(0)
     options = {"alpha": 0, "learning_rate_init": 5e-3, "epsilon": 1e-10, "n_iter_no_change": 99}
-    peer = neural_network.MLPRegressor((8,), max_iter=60, warm_start=True, **options).fit(x, y)
+    peer = neural_network.MLPRegressor(
+        hidden_layer_sizes=(8,), max_iter=60, warm_start=True, **options
+    ).fit(x, y)
     start = jax.tree.map(np.array, learner.init(KEY))
     peer.coefs_, peer.intercepts_ = map(list, zip(*start, strict=True))
     got = predictor(learner)(Prompt(x, y[:, None], 30), queries)[:, 0]

@@ -1,5 +1,6 @@
 """Hyena, Mamba and hybrids: against other implementations, and as learners."""
 
+import chex
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -55,7 +56,7 @@ def test_hyena_matches_the_authors(reference, order, method):
     assert_matches(file, Hyena(order=order, filter_width=8, convolution=method), params)
 
 
-@pytest.mark.parametrize("backend", ["xla", "interpret"])
+@pytest.mark.parametrize("backend", ["xla", pytest.param("interpret", marks=pytest.mark.slow)])
 def test_mamba_matches_transformers(reference, backend):
     file = np.load(reference / "mamba_mixer.npz")
     params = {
@@ -113,7 +114,7 @@ def test_the_meta_gradient_matches_finite_differences(name, float64):
     def along(t):
         return objective.loss(model, jax.tree.map(lambda w, d: w + t * d, params, line), KEY, 0)[0]
 
-    assert along(0.0)[1] == pytest.approx((along(1e-6)[0] - along(-1e-6)[0]) / 2e-6, rel=1e-5)
+    chex.assert_trees_all_close(along(0.0)[1], (along(1e-6)[0] - along(-1e-6)[0]) / 2e-6, rtol=1e-5)
 
 
 @pytest.mark.parametrize(

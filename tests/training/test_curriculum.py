@@ -73,7 +73,7 @@ def test_unused_dimensions_get_no_gradient(objective):
 def test_scoring_the_last_row_only():
     x, y, _ = TASK.sample(jax.random.split(KEY)[0], n=5, dims=2).prompt
     loss, _ = Plain(scored="last", curriculum=QUICK).loss(Fixed(task=TASK), np.ones((3, 1)), KEY, 2)
-    assert loss == pytest.approx((x[4].sum() - y[4, 0]) ** 2, rel=1e-5)
+    chex.assert_trees_all_close(loss, (x[4].sum() - y[4, 0]) ** 2, rtol=1e-5)
 
 
 def test_a_pool_is_overfitted_and_validation_shows_it(tmp_path):
