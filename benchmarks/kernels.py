@@ -167,8 +167,8 @@ def peers(case: Case) -> Iterator[tuple[str, Compiler]]:
 
 def tilings(case: Case) -> Iterator[Any]:
     if case.kernel == "scan":
-        for channels, steps, values in itertools.product((16, 32, 64), (8, 4), (8, 4)):
-            yield ScanTiles(channels, steps, channels * case.shape[3] // (32 * values))
+        for channels, steps, values in itertools.product((16, 32, 8), (8, 4), (8, 4)):
+            yield ScanTiles(channels, steps, channels * case.shape[3] // (32 * values) or 1)
         return
     sides, options = [(32, 32), (16, 16), (32, 16), (64, 32), (64, 16)], [(2, 1), (4, 2), (1, 1)]
     if case.shape[1] > 256:

@@ -23,6 +23,8 @@ hypothesis.settings.load_profile("seeded")
 def pytest_configure(config):
     if config.option.markexpr == "gpu":
         os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"  # Two workers share the GPU.
+        # Tuning XLA's own matrix products would take longer than the tests.
+        os.environ["XLA_FLAGS"] = "--xla_gpu_autotune_level=0 --xla_gpu_enable_triton_gemm=false"
     else:
         # Tests spend their time compiling tiny programs. Training keeps its own compiler settings.
         os.environ["JAX_PLATFORMS"] = "cpu"

@@ -65,7 +65,7 @@ class Oracles:
         rng = np.random.default_rng(1)
         weights, *direction = (rng.standard_normal(x.shape, "f4") for x in (inputs[0], *inputs))
         arguments = (tuple(inputs), weights, direction)
-        with jax.enable_x64(True):
+        with jax.enable_x64(True), jax.default_device(jax.devices("cpu")[0]):
             wide = jax.tree.map(lambda x: np.asarray(x, np.float64), arguments)
             wanted = jax.device_get(jax.jit(lambda *a: derivatives(oracle, *a))(*wide))
         for function in functions:

@@ -1,6 +1,7 @@
 """Which backend runs where, and compiling for accelerators that are not here."""
 
 import contextlib
+import functools
 import logging
 import sys
 
@@ -145,7 +146,8 @@ def training_call(objective, monkeypatch, device):
         lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype, sharding=sharding),
         (state, KEY, np.int32(0), np.int32(1)),
     )
-    return jax.jit(devices.on_each_device(trainer._steps, trainer.mesh)).trace(*arguments)
+    steps = functools.partial(trainer._steps, objective)
+    return jax.jit(devices.on_each_device(steps, trainer.mesh)).trace(*arguments)
 
 
 @pytest.mark.cubin
