@@ -8,7 +8,7 @@ from icljax.core import Task, registry
 ROOT = Path(__file__).parents[1]
 
 
-@pytest.mark.parametrize("page", ["architecture", "kernels"])
+@pytest.mark.parametrize("page", ["architecture", "kernels", "tasks"])
 def test_the_examples_run(page, monkeypatch):
     monkeypatch.setitem(registry._FAMILIES, "task", registry.registered(Task))
     blocks = re.findall(r"```python\n(.*?)```", (ROOT / f"docs/{page}.md").read_text(), re.DOTALL)

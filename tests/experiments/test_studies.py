@@ -1,0 +1,75 @@
+"""The regression experiments from config to report, at their smallest."""
+
+import json
+
+import pytest
+
+from icljax.experiments import launch, read_config
+from icljax.reporting.findings import read_table
+
+pytestmark = pytest.mark.slow
+
+
+@pytest.fixture(scope="module")
+def run(tmp_path_factory):
+    workdir = tmp_path_factory.mktemp("runs")
+
+    def run(name, **overrides):
+        folder = launch(read_config(f"configs/{name}.py:smoke", overrides), workdir)
+        rows = read_table(folder, "results")
+        means = {
+            (r["learner"], r["condition"], r["metric"], int(r["n"])): float(r["mean"]) for r in rows
+        }
+        assert len(means) == len(rows)
+        claims = {claim["id"]: claim for claim in json.loads((folder / "claims.json").read_text())}
+        return folder, means, claims
+
+    return run
+
+
+def test_architectures_and_shifts_score_the_same_models(run):
+    folder, plain, claims = run("architectures")
+    for n in range(6):
+        exact, fused = (
+            plain[name, "dynamics", "squared_error", n] for name in ("gpt2", "gpt2_fused")
+        )
+        assert fused == pytest.approx(exact, rel=1e-4)
+        assert plain["zero", "dynamics", "relative_error", n] == pytest.approx(1)
+    assert "has not learned" in claims["mamba_wins_on_dynamics"]["statement"]
+    assert "interpreted kernel" in (folder / "report.html").read_text()
+    assert all(float(row["ms_a_step"]) > 0 for row in read_table(folder, "models"))
+
+    stored = set(folder.parent.glob("models/*"))
+    _, shifted, claims = run("shifts")
+    assert set(folder.parent.glob("models/*")) == stored
+    assert (
+        shifted["mamba", "no shift", "squared_error", 5]
+        == plain["mamba", "dynamics", "squared_error", 5]
+    )
+    assert (
+        shifted["zero", "inputs × 2", "squared_error", 5]
+        > shifted["zero", "no shift", "squared_error", 5]
+    )
+    assert set(claims) == {"doubling_helps_dynamics_raw", "doubling_helps_dynamics_relative"}
+
+
+def test_function_families(run):
+    problems = "({'name': 'kernel', 'task': {'kind': 'gaussian_kernel', 'dim': 2, 'points': 6}},)"
+    folder, means, claims = run("function_families", problems=problems)
+    smoothing = means["nearest_neighbours", "kernel, d = 2", "relative_error", 5]
+    assert claims["smoothing_solves_low_dimensions"]["effect"] == pytest.approx(
+        0.1 - smoothing, abs=1e-5
+    )
+    assert {row["learner"] for row in read_table(folder, "dimensions")} == {
+        "gpt2",
+        "best_reference",
+    }
+
+
+def test_curriculum(run):
+    folder, _, claims = run("curriculum")
+    rows = read_table(folder, "training")
+    dims = [float(r["mean"]) for r in rows if (r["learner"], r["metric"]) == ("dimension", "dims")]
+    assert dims == [1, 2, 3, 3]
+    assert {row["metric"] for row in rows} == {"loss", "grad_norm", "validation_loss", "dims"}
+    assert claims["dimension_converges_sooner"]["count"] == 2
