@@ -25,7 +25,7 @@ def nonlinear(preset: str, name: str, task: type[Task], **fields: Any) -> Config
     if preset == "paper":
         problem.objective = _paper_objective(first_points=26, points_a_stage=5)
         if task is not GaussianKernel:
-            problem.train = _paper_train(100_000, patience=10, validate_every=1000)
+            problem.update(steps=100_000, warmup=0.03, patience=10)
     return problem
 
 
@@ -61,22 +61,18 @@ def _smoke() -> Fields:
     }
 
 
-def _small_train(steps: int, batch: int) -> ConfigDict:
-    sizes = {"batch_size": batch, "microbatch": batch // 2, "checkpoint_every": 2000}
-    return node(Train, steps=steps, learning_rate=0.007, **sizes)
-
-
 def _small() -> Fields:
     task = node(Linear, dim=5, points=11, weights="unit")
-    linear = node(Problem, name="linear", task=task, train=_small_train(4000, 64))
+    linear = node(Problem, name="linear", task=task, steps=4000, batch_size=64, microbatch=32)
     # At the authors' settings, a filter forgets within a few of these prompts' tokens.
     hyena = {"filter_width": 16, "frequency": 1.0, "slowest": 10.0, "fastest": 1.0}
+    batch = {"batch_size": 32, "microbatch": 16}
     return {
         "seeds": 3,
         "architectures": _designs((3, 4, 3, 4), hyena, {"state": 8}, heads=2),
         "problems": _problems("small", linear),
         "parameters": 58_000,
-        "train": _small_train(1500, 32),
+        "train": node(Train, steps=1500, learning_rate=0.007, checkpoint_every=2000, **batch),
     }
 
 
@@ -84,14 +80,11 @@ def _paper_objective(**curriculum: int) -> ConfigDict:
     return node(Plain, pool=10_000, curriculum=node(Curriculum, **curriculum))
 
 
-def _paper_train(steps: int, **fields: int) -> ConfigDict:
-    recipe = {"optimizer": "adam", "learning_rate": 1e-4, "warmup": 3000 / steps, "clip": 0.0}
-    return node(Train, steps=steps, log_every=100, checkpoint_every=5000, **recipe, **fields)
-
-
 def _paper() -> Fields:
     task = node(Linear, dim=20, points=41, weights="unit")
     linear = node(Problem, name="linear", task=task, objective=_paper_objective())
+    adam = {"optimizer": "adam", "learning_rate": 1e-4, "warmup": 0.06, "clip": 0.0}
+    every = {"log_every": 100, "validate_every": 1000, "checkpoint_every": 5000}
     return {
         "seeds": 3,
         "architectures": _designs(
@@ -99,5 +92,5 @@ def _paper() -> Fields:
         ),
         "problems": _problems("paper", linear),
         "parameters": 9_500_000,
-        "train": _paper_train(50_000),
+        "train": node(Train, steps=50_000, **adam, **every),
     }

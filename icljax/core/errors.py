@@ -24,7 +24,8 @@ class FieldError(InputError):
 
     def under(self, parent: str) -> "FieldError":
         """The same error, as seen from the node that holds `parent`."""
-        return FieldError(f"{parent}.{self.path}" if self.path else parent, self.problem)
+        dot = "." if self.path and not self.path.startswith("[") else ""
+        return FieldError(f"{parent}{dot}{self.path}", self.problem)
 
 
 def unknown(what: str, name: object, known: Iterable[str]) -> str:

@@ -117,6 +117,13 @@ def choose_preset(name: str, **presets: Any) -> Any:
     return presets[name]
 
 
+def _coerce_item(index: int, value: Any, hint: Any, parent: Node) -> Any:
+    try:
+        return _coerce(value, hint, parent)
+    except FieldError as error:
+        raise (error.under(f"[{index}]") if error.path else error) from None
+
+
 def _coerce(value: Any, hint: Any, parent: Node) -> Any:
     """Checks `value` against its annotation, and gives it one canonical type."""
     origin, args = typing.get_origin(hint), typing.get_args(hint)
@@ -133,7 +140,7 @@ def _coerce(value: Any, hint: Any, parent: Node) -> Any:
         items = value if isinstance(value, list | tuple) else [value]
         if not items:
             raise FieldError("", "is empty. Give at least one value.")
-        return tuple(_coerce(item, args[0], parent) for item in items)
+        return tuple(_coerce_item(i, item, args[0], parent) for i, item in enumerate(items))
     elif isinstance(hint, type) and issubclass(hint, Node) and not isinstance(value, hint):
         return _build(hint, value, vars(parent))
     elif hint in (int, float):

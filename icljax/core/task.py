@@ -99,8 +99,8 @@ class Task(Node, abc.ABC):
         """The labels that a learner sees."""
         return truth + self.noise * jax.random.normal(key, truth.shape) if self.noise else truth
 
-    def observe_inputs(self, key: Key, x: Inputs) -> Inputs:
-        """The inputs that a learner sees."""
+    def observe_inputs(self, key: Key, x: Inputs, active: Float[Array, "D"]) -> Inputs:
+        """The inputs that a learner sees, still zero where not `active`."""
         return x
 
     def loss(self, prediction: Outputs, y: Outputs) -> Float[Array, "N"]:
@@ -139,6 +139,6 @@ class Task(Node, abc.ABC):
         function = self.sample_function(function_key, domain, active)
         x = self.sample_inputs(input_key, function) * active
         truth = self.truth(function, x)
-        x = self.observe_inputs(jax.random.fold_in(noise_key, 2**29), x) * active
+        x = self.observe_inputs(jax.random.fold_in(noise_key, 2**29), x, active)
         count = jnp.asarray(self.points if n is None else n, jnp.int32)
         return Sample(Prompt(x, self.observe(noise_key, truth), count), truth, function)

@@ -7,19 +7,20 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from icljax.core import Task, stream
+from icljax.core import Learner, Task, build, stream
 from icljax.core.shapes import Outputs
 from icljax.evaluation.baselines import Fitted
 from icljax.evaluation.curves import compare
-from icljax.learners import Zero
 
 Curves = Float[np.ndarray, "seeds prompts N"]
 Scores = Float[np.ndarray, "seeds prompts"]
 
+TRIVIAL = ("zero", "mean", "copy_last")
+
 
 @dataclasses.dataclass(frozen=True)
 class Errors:
-    """Each learner's squared error against the noiseless target. One of them is "zero"."""
+    """Each learner's squared error against the noiseless target. The `TRIVIAL` ones are there."""
 
     raw: Mapping[str, Curves]
 
@@ -49,9 +50,10 @@ def measure(
     by_seed: Sequence[Mapping[str, Fitted]], task: Task, prompts: int, split: str = "test"
 ) -> Errors:
     """Scores each seed's learners on that seed's own prompts, from the stream named `split`."""
-    zero: Fitted = (Zero(task=next(iter(by_seed[0].values()))[0].task), {})
+    own = next(iter(by_seed[0].values()))[0].task
+    trivial: dict[str, Fitted] = {kind: (build(Learner, kind, task=own), {}) for kind in TRIVIAL}
     scores = [
-        compare({**learners, "zero": zero}, task, stream(seed, split), prompts, _squared_error)
+        compare({**learners, **trivial}, task, stream(seed, split), prompts, _squared_error)
         for seed, learners in enumerate(by_seed)
     ]
     return Errors({name: np.stack([each[name] for each in scores]) for name in scores[0]})

@@ -9,7 +9,7 @@ from icljax.core import FieldError, InputError, Learner, Node, Task, kind_of, re
 from icljax.core.limits import Positive, SampleSize
 from icljax.evaluation import Claim, Match, estimate
 from icljax.evaluation.baselines import references
-from icljax.evaluation.errors import Errors, measure
+from icljax.evaluation.errors import TRIVIAL, Errors, measure
 from icljax.experiments.experiment import Experiment, Models, interval_note, models_table
 from icljax.experiments.learned import Bars
 from icljax.experiments.study_report import RELATIVE, Y_LABEL, error_rows, lines, summary_row
@@ -55,9 +55,14 @@ class Curricula(Experiment):
     margin: Positive = 0.02
 
     def check(self) -> None:
-        names = [_NONE, *(arm.name for arm in self.arms), *{"zero", *self.task.references}]
+        names = [_NONE, *(arm.name for arm in self.arms), *{*TRIVIAL, *self.task.references}]
         if len(set(names)) < len(names):
             raise FieldError("arms", "two share a name, or use a reference's. Give each its own.")
+        for i, arm in enumerate(self.arms):
+            if not arm.curriculum.settled(self.task):
+                raise FieldError(
+                    f"arms[{i}].curriculum", "starts at the task's size. Lower its first_dims."
+                )
         if self.train.patience:
             raise FieldError("train.patience", "every arm must train equally long. Set it to 0.")
         if not self.task.lower_is_better:
@@ -85,7 +90,8 @@ class Curricula(Experiment):
             steps = np.array([_steps_to_converge(pair, untrained) for pair in pairs])
             saved = estimate((steps[:, 0] - steps[:, 1])[None], "seeds")
             statement = f"With the curriculum {name!r}, training converges in fewer steps."
-            yield Claim(f"{name}_converges_sooner", statement, saved)
+            claim = Claim(f"{name}_converges_sooner", statement, saved)
+            yield bars.gate(claim, [_NONE, name], [self._condition])
             gap = (errors.relative(name) - errors.relative(_NONE)).mean(axis=-1)
             statement = f"With the curriculum {name!r}, training ends at the same error."
             match = Match(f"{name}_ends_the_same", statement, estimate(gap, "prompts"), self.margin)

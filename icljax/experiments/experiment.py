@@ -40,6 +40,7 @@ def models_table(models: Models) -> Table:
         {
             "model": label,
             "seed": seed,
+            **{size: getattr(model.spec.model, size, None) for size in ("width", "layers")},
             "weights": model.spec.parameters,
             "steps": model.step,
             "passes": model.passes,

@@ -50,13 +50,11 @@ class FunctionFamilies(Study):
     def cases(self) -> dict[str, Problem]:
         cases = {}
         for problem in self.problems:
-            train, settled = problem.train or self.train, problem.objective.settled
+            train, settled = problem.training(self.train), problem.objective.settled
             for dim in self._dims(problem):
                 task = change_root(problem.task, operator.methodcaller("replace", dim=dim))
                 steps = train.steps + max(0, settled(task) - settled(problem.task))
-                cases[_case(problem, dim)] = problem.replace(
-                    task=task, train=train.replace(steps=steps)
-                )
+                cases[_case(problem, dim)] = problem.replace(task=task, steps=steps)
         return cases
 
     def _bars(self, test: ByCase) -> Bars:

@@ -6,21 +6,21 @@ from typing import TypeVar
 
 from icljax.core import Task
 from icljax.evaluation import Claim, Match
-from icljax.evaluation.errors import Errors
+from icljax.evaluation.errors import TRIVIAL, Errors
 from icljax.reporting import Table
 from icljax.tasks import Linear
+from icljax.tasks.wrappers import nested
 
 Verdict = TypeVar("Verdict", Claim, Match)
 
 SOLVED = 0.1  # A task counts as solved below this relative error.
-_TRIVIAL = ("zero", "mean", "copy_last")
 
 
 def error_and_bar(errors: Errors, name: str, task: Task) -> tuple[float, float]:
     """A model has learned if the first is below the second."""
-    if isinstance(task, Linear) and not task.noise and task.points > 2 * task.dim:
+    if isinstance(nested(task)[-1], Linear) and not task.noise and task.points > 2 * task.dim:
         return float(errors.relative(name)[..., 2 * task.dim].mean()), SOLVED
-    trivial = [errors.late(rule).mean() for rule in _TRIVIAL if rule in errors.raw]
+    trivial = [errors.late(rule).mean() for rule in TRIVIAL]
     return float(errors.late(name).mean()), float(min(trivial))
 
 
@@ -60,6 +60,6 @@ class Bars:
         caption = (
             f"On noiseless linear regression, the relative error at n = 2d must be below {SOLVED}. "
             "Elsewhere, the late error must be below that of the zero, mean and copy-last "
-            "predictors. A claim that rests on a model that misses its bar is inconclusive."
+            "predictors. A comparison with a model that misses its bar is inconclusive."
         )
         return Table(rows, caption)

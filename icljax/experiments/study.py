@@ -5,9 +5,9 @@ from collections import Counter
 from typing import Annotated, Literal
 
 from icljax.core import FieldError, Node, Range, Task
-from icljax.core.limits import SampleSize, Size
+from icljax.core.limits import Fraction, Positive, SampleSize, Size, Steps, StepsOrZero
 from icljax.evaluation.baselines import Fitted, references
-from icljax.evaluation.errors import Errors, measure
+from icljax.evaluation.errors import TRIVIAL, Errors, measure
 from icljax.experiments.experiment import Experiment, Models
 from icljax.kernels.backends import Backend, pallas_runs
 from icljax.learners import InContext, sized
@@ -16,7 +16,7 @@ from icljax.runs import ModelSpec
 from icljax.runs.memory import require
 from icljax.training import Objective, Plain, Train
 
-_RESERVED = ("zero", "best_reference")
+_RESERVED = (*TRIVIAL, "best_reference")
 
 
 class Design(Node):
@@ -36,6 +36,8 @@ class Design(Node):
     fused: bool = False
 
     def check(self) -> None:
+        if self.layers < len(self.mixers):
+            raise FieldError("layers", f"must be at least the {len(self.mixers)} mixers. Raise it.")
         if self.fused and not any(isinstance(mixer, Attention) for mixer in self.mixers):
             raise FieldError("fused", f"{self.name!r} has no attention to fuse. Set it to false.")
 
@@ -47,12 +49,22 @@ class Design(Node):
 
 
 class Problem(Node):
-    """A task and how to train on it. `train`, if set, replaces the experiment's."""
+    """A task and its objective. Any other field, if set, overrides the study's `train`."""
 
     name: str
     task: Task
     objective: Objective = Plain()
-    train: Train | None = None
+    steps: Steps | None = None
+    batch_size: Size | None = None
+    microbatch: Size | None = None
+    learning_rate: Positive | None = None
+    warmup: Fraction | None = None
+    patience: StepsOrZero | None = None
+
+    def training(self, shared: Train) -> Train:
+        """The settings for this problem."""
+        own = {k: v for k, v in vars(self).items() if k in vars(shared) and v is not None}
+        return shared.replace(**own)
 
     def check(self) -> None:
         if not self.task.lower_is_better:
@@ -87,6 +99,13 @@ class Study(Experiment):
             name, count = Counter(names).most_common(1)[0]
             if count > 1:
                 raise FieldError(field, f"the name {name!r} is taken. Give each its own.")
+        for i, problem in enumerate(self.problems):
+            try:
+                problem.objective.check_training(problem.task, problem.training(self.train).steps)
+            except FieldError as error:
+                own = error.path != "train.steps" or problem.steps
+                path = f"problems[{i}].{error.path.removeprefix('train.')}" if own else error.path
+                raise FieldError(path, error.problem) from None
 
     @property
     def names(self) -> list[str]:
@@ -112,7 +131,7 @@ class Study(Experiment):
                         task=problem.task,
                         model=variant,
                         objective=problem.objective,
-                        train=problem.train or self.train,
+                        train=problem.training(self.train),
                     )
         return specs
 

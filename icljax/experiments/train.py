@@ -1,6 +1,7 @@
 """Trains any learner on any task, and scores it beside the task's reference learners."""
 
 import functools
+import logging
 
 import numpy as np
 from jaxtyping import Float
@@ -9,7 +10,7 @@ from icljax.core import FieldError, Learner, Task, build, kind_of, register, str
 from icljax.core.limits import SampleSize
 from icljax.evaluation import Claim, curves, estimate, references
 from icljax.experiments.experiment import Experiment, Models, interval_note, models_table
-from icljax.learners import Adapter, Full
+from icljax.learners import Adapter, Full, InContext
 from icljax.reporting import Findings, Line, Plot, Table
 from icljax.reporting.figures import REFERENCE_STYLES
 from icljax.reporting.findings import curve_rows, interval_columns
@@ -64,7 +65,11 @@ class Training(Experiment):
         return {self._name: spec}
 
     def preflight(self) -> None:
-        task = self.task
+        task, model, log = self.task, self.model, logging.getLogger("icljax")
+        if getattr(self.objective, "curriculum", None) and not self.objective.settled(task):
+            log.warning("The curriculum starts at the task's size. Lower its first_dims.")
+        if isinstance(model, InContext) and len(model.mixers) > model.layers:
+            log.warning("model.layers is below the number of mixers, so some of them are unused.")
         kept = 4 * self.seeds * self.test_prompts * task.points * len(self._learners)
         require(kept, "keeping the scores", "test_prompts, task.points or seeds")
         for learner in self._learners.values():

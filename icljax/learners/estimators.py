@@ -6,6 +6,7 @@ import jax.numpy as jnp
 from icljax.core import Learner, Prompt, register
 from icljax.core.limits import Size
 from icljax.core.shapes import Answers, Params, Queries
+from icljax.tasks.wrappers import nested
 
 
 class Estimator(Learner):
@@ -59,7 +60,7 @@ class Averaging(Estimator):
 
     def predict(self, params: Params, prompt: Prompt, x_query: Queries) -> Answers:
         x, y, n = prompt.zero_padded()
-        variance = getattr(self.task, "input_variance", 1.0)
+        variance = getattr(nested(self.task)[-1], "input_variance", 1.0)
         with jax.default_matmul_precision("highest"):
             return x_query @ (x.T @ y) / (variance * jnp.maximum(n, 1))
 

@@ -34,7 +34,8 @@ def sized(model: InContext, parameters: int, tolerance: float = 0.05) -> InConte
     def miss(candidate: InContext) -> float:
         return abs(count_parameters(candidate) / parameters - 1)
 
-    for layers in (n for n in (model.layers, model.layers + 1, model.layers - 1) if n):
+    fewer = [model.layers - 1] * (model.layers > len(model.mixers))
+    for layers in (model.layers, model.layers + 1, *fewer):
         ideal = _ideal_width(model.replace(layers=layers), parameters)
         for step in (16, 8, 4, model.heads, 1):
             width = max(1, round(ideal / step)) * step
@@ -56,8 +57,16 @@ def sized(model: InContext, parameters: int, tolerance: float = 0.05) -> InConte
 
 def _ideal_width(model: InContext, parameters: int) -> float:
     """Fits weights = a width² + b width + c at three widths, and solves it."""
-    unit = math.lcm(16, model.width)
-    one, two, three = (count_parameters(model.replace(width=i * unit)) for i in (1, 2, 3))
+    unit, cycle = math.lcm(16, model.width), len(model.mixers)
+
+    def weights(width: int) -> float:
+        """From one and two cycles of the mixers, since tracing a deep model is slow."""
+        once, twice = (
+            count_parameters(model.replace(width=width, layers=i * cycle)) for i in (1, 2)
+        )
+        return once + (twice - once) * (model.layers / cycle - 1)
+
+    one, two, three = (weights(i * unit) for i in (1, 2, 3))
     a = (three - 2 * two + one) / 2
     b = two - one - 3 * a
     spare = max(parameters - (one - a - b), 1)

@@ -48,16 +48,7 @@ class ModelSpec(Node):
         if not self.model.trainable:
             kind = kind_of(type(self.model))
             raise FieldError("model.kind", f"{kind!r} has nothing to train. Use one such as 'icl'.")
-        if self.task.separate_queries:
-            raise FieldError(
-                "task", "shifts the queries, which only scoring asks. Train on its base."
-            )
-        if (settled := self.objective.settled(self.task)) >= self.train.steps:
-            raise FieldError(
-                "train.steps",
-                f"the curriculum reaches the task's size only at step {settled:,}. Train for "
-                "longer than that, or lower its stage_steps.",
-            )
+        self.objective.check_training(self.task, self.train.steps)
         try:
             learner = self.learner
         except FieldError as error:

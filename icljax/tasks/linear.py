@@ -9,7 +9,7 @@ from jaxtyping import Array, Float
 from icljax.core import FieldError, register, stream
 from icljax.core.limits import Deviation, Fraction
 from icljax.core.shapes import Domain, Inputs, Key, Outputs
-from icljax.tasks.regression import Regression, inner, unit_vector
+from icljax.tasks.regression import Regression, unit_vector
 
 _COVARIANCE_DRAWS = 256
 
@@ -57,7 +57,8 @@ class Linear(Regression):
         return jax.random.normal(key, (self.dim,)) * active
 
     def truth(self, function: Float[Array, "D"], x: Inputs) -> Outputs:
-        return inner(x, function)[:, None]
+        # Not a matrix product, which an accelerator would round to fewer bits.
+        return jnp.sum(x * function, axis=-1, keepdims=True)
 
 
 @register("linear_domains")

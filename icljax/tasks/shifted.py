@@ -8,7 +8,7 @@ from jaxtyping import Array, Float
 
 from icljax.core import FieldError, Node, Task, kind_of, register
 from icljax.core.shapes import Function, Inputs, Key, Outputs, Queries
-from icljax.tasks.wrappers import Wrapper, change_root
+from icljax.tasks.wrappers import Wrapper, change_root, nested
 
 
 class Shift(Node):
@@ -62,7 +62,10 @@ class Shifted(Wrapper):
             raise FieldError(
                 "shift", f"{label!r} would break up a trajectory. Give the task inputs='uniform'."
             )
-        if self.base.separate_queries and any(map(shift.overrides, ("inputs", "observe_inputs"))):
+        shifts = [task.shift for task in nested(self) if isinstance(task, Shifted)]
+        if all(any(s.overrides(step) for s in shifts) for step in ("queries", "observe_inputs")):
+            raise FieldError("shift", "noisy inputs and shifted queries do not combine. Drop one.")
+        if self.base.separate_queries and shift.overrides("inputs"):
             raise FieldError(
                 "shift", f"{label!r} must come before a shift of the queries. Swap them."
             )
@@ -88,12 +91,10 @@ class Shifted(Wrapper):
     def truth(self, function: Function, x: Inputs) -> Float[Array, "N E"]:
         return self.shift.truth(self.inner.truth(function, x))
 
-    def observe_inputs(self, key: Key, x: Inputs) -> Inputs:
-        return self.shift.observe_inputs(self._own(key), self.inner.observe_inputs(key, x))
+    def observe_inputs(self, key: Key, x: Inputs, active: Float[Array, "D"]) -> Inputs:
+        seen = self.inner.observe_inputs(key, x, active)
+        return self.shift.observe_inputs(self._own(key), seen) * active
 
     def _own(self, key: Key) -> Key:
         """Leaves `key` to the base, so that shifted and plain prompts pair up."""
-        depth, task = 0, self.base
-        while isinstance(task, Wrapper):
-            depth, task = depth + 1, task.base
-        return jax.random.fold_in(key, 2**30 + depth)
+        return jax.random.fold_in(key, 2**30 + len(nested(self.base)) - 1)

@@ -143,7 +143,7 @@ class OrthogonalQuery(Shift):
 
     def prepare(self, task: Task) -> Task:
         if task.dim < 2:
-            raise FieldError("", "an orthogonal query needs two dimensions. Raise task.dim.")
+            raise FieldError("", "an orthogonal query needs two dimensions. Raise the task's dim.")
         return task.replace(points=min(task.points, task.dim))
 
     def queries(self, key: Key, x: Inputs, fresh: Queries) -> Queries:

@@ -78,8 +78,8 @@ class Wrapper(Task):
     def observe(self, key: Key, truth: Outputs) -> Outputs:
         return self.inner.observe(key, truth)
 
-    def observe_inputs(self, key: Key, x: Inputs) -> Inputs:
-        return self.inner.observe_inputs(key, x)
+    def observe_inputs(self, key: Key, x: Inputs, active: Float[Array, "D"]) -> Inputs:
+        return self.inner.observe_inputs(key, x, active)
 
     def loss(self, prediction: Outputs, y: Outputs) -> Float[Array, "N"]:
         return self.inner.loss(prediction, y)
@@ -92,6 +92,11 @@ class Wrapper(Task):
 
     def decode(self, answers: Answers) -> Float[Array, "Q ..."]:
         return self.inner.decode(answers)
+
+
+def nested(task: Task) -> list[Task]:
+    """A task and each one inside it, down to the innermost, which wraps none."""
+    return [task, *nested(task.base)] if isinstance(task, Wrapper) else [task]
 
 
 def change_root(task: Task, change: Callable[[Task], Task]) -> Task:

@@ -9,11 +9,12 @@ from typing import Annotated, ClassVar, Literal, TypeAlias
 import jax
 import optax
 
-from icljax.core import Learner, Node, Prompt, Range, register
+from icljax.core import FieldError, Learner, Node, Prompt, Range, register
 from icljax.core.limits import NonNegative, Positive, Size
 from icljax.core.shapes import Domain, Index, Key, Params, Scalar
 from icljax.core.task import Task
 from icljax.tasks import Pooled
+from icljax.tasks.wrappers import nested
 from icljax.training.adaptation import adapt, mean_loss
 from icljax.training.curriculum import Curriculum
 from icljax.training.devices import mean_over, own_keys
@@ -46,6 +47,19 @@ class Objective(Node, abc.ABC):
     def parts(self) -> int:
         """Any number of devices that divides this can share one draw, through `shared_loss`."""
         return 1
+
+    def check_training(self, task: Task, steps: int) -> None:
+        """Raises `FieldError` if training on `task` for `steps` would make no sense."""
+        if task.separate_queries:
+            raise FieldError(
+                "task", "shifts the queries, which only scoring asks. Train on its base."
+            )
+        if (settled := self.settled(task)) >= steps:
+            raise FieldError(
+                "train.steps",
+                f"the curriculum reaches the task's size only at step {settled:,}. Train for "
+                "longer than that, or lower its stage_steps.",
+            )
 
     def settled(self, task: Task) -> int:
         """The first step from which the draws no longer change with the step."""
@@ -141,6 +155,11 @@ class MetaMAML(Staged):
     support_tasks: Size = 64
     query_tasks: Size = 64
     first_order: bool = False
+
+    def check_training(self, task: Task, steps: int) -> None:
+        super().check_training(task, steps)
+        if any(isinstance(part, Pooled) for part in nested(task)):
+            raise FieldError("task", "a pool has no domains to adapt to. Use its base, or 'plain'.")
 
     @property
     def prompts(self) -> int:

@@ -4,8 +4,10 @@ import json
 
 import pytest
 
-from icljax.experiments import launch, read_config
+from icljax.core import build
+from icljax.experiments import Experiment, launch, read_config
 from icljax.reporting.findings import read_table
+from icljax.runs import Store
 
 pytestmark = pytest.mark.slow
 
@@ -35,6 +37,10 @@ def test_architectures_and_shifts_score_the_same_models(run):
         )
         assert fused == pytest.approx(exact, rel=1e-4)
         assert plain["zero", "dynamics", "relative_error", n] == pytest.approx(1)
+    study = build(Experiment, read_config("configs/architectures.py:smoke"))
+    models = {label: [Store(folder.parent).get(spec)] for label, spec in study.models().items()}
+    twin, _ = study.learners(models, "dynamics")[0]["gpt2_fused"]
+    assert twin.mixers[0].backend == "interpret"
     assert "has not learned" in claims["mamba_wins_on_dynamics"]["statement"]
     assert "interpreted kernel" in (folder / "report.html").read_text()
     assert all(float(row["ms_a_step"]) > 0 for row in read_table(folder, "models"))

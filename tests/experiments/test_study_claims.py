@@ -17,7 +17,7 @@ def experiment(name, **overrides):
 def errors(scale=1.0, **levels):
     """Curves that fall from 1 to each level by n = 3, with a little noise."""
     rng, falling = np.random.default_rng(0), np.arange(11) >= 3
-    levels = {"zero": 1, "mean": 0.9} | levels
+    levels = {"zero": 1, "mean": 0.9, "copy_last": 2} | levels
     curves = {name: np.where(falling, level, 1) for name, level in levels.items()}
     return Errors({n: scale * c * rng.uniform(0.99, 1.01, (3, 20, 11)) for n, c in curves.items()})
 
@@ -104,6 +104,13 @@ def test_curriculum_claims():
     )
     assert "".join(verdicts(found)) == "sscc"
     assert (found[0].effect.mean, found[2].effect.mean) == (500, -300)
+    unlearned = errors(no_curriculum=0.98, dimension=0.98, dimension_and_length=0.98)
+    assert "".join(verdicts(study.claims(unlearned, held_out))) == "iiii"
+
+
+def test_a_problem_overrides_only_the_settings_that_it_sets():
+    study = experiment("architectures", **{"problems[1].steps": "7"})
+    assert study.problems[1].training(study.train) == study.train.replace(steps=7)
 
 
 @pytest.mark.parametrize("preset", ["small", pytest.param("paper", marks=pytest.mark.slow)])
@@ -125,6 +132,10 @@ def test_the_experiments_share_models_of_one_size(preset):
         ("architectures", {"architectures[1].name": "gpt2"}, "'gpt2' is taken"),
         ("architectures", {"architectures[1].fused": "true"}, "no attention to fuse"),
         ("shifts", {"shifts": "({'kind': 'longer_context', 'times': 3},)"}, "too long"),
+        ("architectures", {"problems[1].task.dim": "0"}, r"problems\[1\].task.dim: must"),
+        ("architectures", {"architectures[3].layers": "1"}, "at least the 2 mixers"),
+        ("shifts", {"problems[0].objective.curriculum.first_dims": "1"}, r"problems\[0\].steps"),
+        ("curriculum", {"task.dim": "3"}, "starts at the task's size"),
         ("curriculum", {"train.patience": "3"}, "train.patience"),
     ],
 )

@@ -99,10 +99,11 @@ def test_no_prediction_depends_on_its_own_label_or_on_later_tokens(mixers):
 
 
 @pytest.mark.parametrize(
-    "name", [pytest.param(n, marks=[pytest.mark.slow] * (n != "mamba")) for n in MIXERS]
+    "mixers", [*MIXERS.values(), (Attention(backend="interpret"),)], ids=[*MIXERS, "fused"]
 )
-def test_the_meta_gradient_matches_finite_differences(name, float64):
-    mixers, task = MIXERS[name], LinearDomains(dim=2, points=4)
+@pytest.mark.slow
+def test_the_meta_gradient_matches_finite_differences(mixers, float64):
+    task = LinearDomains(dim=2, points=4)
     model = InContext(task=task, width=4, heads=2, layers=len(mixers), mixers=mixers)
     objective = MetaMAML(inner_steps=2, inner_rate=0.05, support_tasks=2, query_tasks=2)
     rng = np.random.default_rng(0)

@@ -11,6 +11,7 @@ from icljax.evaluation import curves
 from icljax.evaluation.curves import ask
 from icljax.learners import Bayes, InContext
 from icljax.runs import ModelSpec
+from icljax.training import MetaMAML
 
 KEY = jax.random.key(0)
 TASK = tasks.Linear(dim=4, points=7)
@@ -100,5 +101,9 @@ def test_what_makes_no_sense_is_refused():
     repeated = tasks.RepeatedQuery().apply(TASK)
     with pytest.raises(InputError, match="must come before"):
         tasks.ScaleInputs().apply(repeated)
+    with pytest.raises(InputError, match="do not combine"):
+        tasks.RepeatedQuery().apply(tasks.InputNoise().apply(TASK))
+    with pytest.raises(InputError, match="no domains"):
+        MetaMAML().check_training(tasks.Pooled(base=tasks.LinearDomains()), 10)
     with pytest.raises(InputError, match="Train on its base"):
         ModelSpec(task=repeated, model=InContext(task=repeated))
