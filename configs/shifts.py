@@ -15,5 +15,5 @@ def get_config(preset: str = "small") -> ConfigDict:
         fields["architectures"] = fields["architectures"][1:]
         fields["shifts"] = (node(ScaleInputs), node(RepeatedQuery))
     if preset == "small":
-        fields["test_prompts"] = 256
+        fields["test_prompts"] = 128
     return node(Shifts, **fields)

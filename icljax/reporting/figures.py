@@ -43,6 +43,7 @@ def _draw_panel(axes: Axes, plot: Plot, rows: list[dict[str, str]]) -> None:
             look = {"color": _PALETTE[line.color % len(_PALETTE)], "linewidth": 1.4, "zorder": 3}
             if len(x) <= 25 and line.style == "-":
                 look |= {"marker": _MARKERS[line.color % len(_MARKERS)], "markersize": 3}
+                look["markevery"] = 1 if len(x) < 15 else 2
         axes.plot(x, mean, linestyle=_DASHES.get(line.style, line.style), label=line.label, **look)
         if line.color is not None:
             axes.fill_between(x, low, high, color=look["color"], alpha=0.15, linewidth=0)
@@ -57,7 +58,7 @@ def _set_log_scale(axes: Axes, plot: Plot, rows: list[dict[str, str]]) -> None:
     means = np.array([float(row["mean"]) for row in usable])
     main = [float(row["mean"]) for row in usable if not coloured or row["learner"] in coloured]
     if main:
-        low, high = max(means.min(), min(main) / 30, 1e-8), min(means.max(), max(main) * 3)
+        low, high = max(means.min(), min(main) / 8, 1e-8), min(means.max(), max(main) * 3)
         axes.set_ylim(low / 1.3, max(low, high) * 1.3)
         axes.set_yscale("log")
         axes.yaxis.set_major_locator(LogLocator(subs=(1, 2, 5) if high < 50 * low else (1,)))
@@ -84,7 +85,11 @@ def draw(plot: Plot, rows: list[dict[str, str]]) -> Figure:
         _set_log_scale(panels[0, 0], plot, rows)
     handles, labels = panels[0, 0].get_legend_handles_labels()
     figure.legend(
-        handles, labels, loc="outside lower center", ncols=max(3, across + 1), handlelength=2.6
+        handles,
+        labels,
+        loc="outside lower center",
+        ncols=(3, 4, 4, 6)[across - 1],
+        handlelength=2.6,
     )
     return figure
 
