@@ -3,7 +3,7 @@
 from icljax.configs._study import nonlinear, study
 from ml_collections import ConfigDict
 
-from icljax import choose_preset, node
+from icljax import Task, choose_preset, node
 from icljax.experiments import FunctionFamilies
 from icljax.models import Attention
 from icljax.tasks import (
@@ -16,7 +16,7 @@ from icljax.tasks import (
     VanDerPol,
 )
 
-_FAMILIES = {
+_FAMILIES: dict[str, type[Task]] = {
     "kernel": GaussianKernel,
     "polynomial": PolynomialMap,
     "tanh": TanhMap,
