@@ -37,13 +37,13 @@ def _smoke() -> dict[str, object]:
 
 
 def _small() -> dict[str, object]:
-    sizes = {"batch_size": 32, "validate_every": 100, "validation_size": 256}
+    sizes = {"batch_size": 32, "microbatch": 16, "validate_every": 100, "validation_size": 256}
     return {
         "seeds": 3,
-        "task": node(Linear, dim=12, points=25),
+        "task": node(Linear, dim=10, points=21),
         "model": node(InContext, width=48, heads=2, layers=3),
-        "arms": _arms(3, 150, 30),
-        "train": node(Train, steps=5000, learning_rate=0.01, checkpoint_every=2500, **sizes),
+        "arms": _arms(3, 200, 40),
+        "train": node(Train, steps=5000, learning_rate=0.007, checkpoint_every=2500, **sizes),
     }
 
 

@@ -44,7 +44,7 @@ def default_tiles(q: Heads) -> AttentionTiles:
     """Tiles that fit an L4's shared memory, and overhang a short prompt by little."""
     _, time, _, size = q.shape
     wide = power_of_two(size) * q.dtype.itemsize > 256
-    side = 32 if wide or time <= 256 else 64
+    side = 32 if wide or time <= 96 else 64
     side = min(side, power_of_two(time, _LEAST_TILE))
     return AttentionTiles(side, side, warps=4 if wide or side > 32 else 2)
 

@@ -30,16 +30,9 @@ class ScanTiles(NamedTuple):
 
 def default_tiles(u: Array, a: Array) -> ScanTiles:
     """About eight state values a thread, so that a chunk's states fit its registers."""
-    channels = min(16, power_of_two(len(a)))
+    channels = min(32, power_of_two(len(a)))
     threads = channels * power_of_two(a.shape[1]) // 8
-    return ScanTiles(channels, min(8, u.shape[1]), min(max(threads // 32, 1), 16))
-
-
-class _Step(NamedTuple):
-    u: Array
-    delta: Array
-    b: Array
-    c: Array
+    return ScanTiles(channels, min(16, u.shape[1]), min(max(threads // 32, 1), 16))
 
 
 class _Program:
@@ -61,31 +54,25 @@ class _Program:
         steps = [chunk * self.steps + i for i in range(self.steps)]
         return [Span(t, None, self.time - t) for t in steps]
 
-    def columns(self, ref: Any, times: list[Span]) -> list[Float[Array, "channels 1"]]:
-        return [load(ref, t, self.channels).astype(self.dtype)[:, None] for t in times]
+    def column(self, ref: Any, t: Span) -> Float[Array, "channels 1"]:
+        return load(ref, t, self.channels).astype(self.dtype)[:, None]
 
-    def rows(self, ref: Any, times: list[Span]) -> list[Float[Array, "1 states"]]:
-        return [load(ref, t, self.states).astype(self.dtype)[None, :] for t in times]
+    def row(self, ref: Any, t: Span) -> Float[Array, "1 states"]:
+        return load(ref, t, self.states).astype(self.dtype)[None, :]
 
-    def read(self, times: list[Span]) -> list[_Step]:
-        """A whole chunk, before any store. A load after a store would wait its turn each step."""
-        columns = (self.columns(ref, times) for ref in (self.u, self.delta))
-        return list(map(_Step, *columns, self.rows(self.b, times), self.rows(self.c, times)))
-
-    def advance(self, h: Array, now: _Step) -> Float[Array, "channels states"]:
-        return jnp.exp(now.delta * self.a) * h + now.delta * now.u * now.b
+    def step(self, h: Array, t: Span) -> Float[Array, "channels states"]:
+        delta = self.column(self.delta, t)
+        return jnp.exp(delta * self.a) * h + delta * self.column(self.u, t) * self.row(self.b, t)
 
 
 def scan_forward(sizes: tuple[int, int, int], tiles: ScanTiles, *refs: Any) -> None:
     p, (y_ref, starts_ref) = _Program(sizes, tiles, refs[:5]), refs[5:]
 
     def chunk(index: Array, h: Array) -> Array:
-        times = p.times(index)
-        steps = p.read(times)
         store(starts_ref, h, Span(index, None, 1), p.channels, p.states)
-        for t, now in zip(times, steps, strict=True):
-            h = p.advance(h, now)
-            store(y_ref, jnp.sum(h * now.c, axis=1), t, p.channels)
+        for t in p.times(index):
+            h = p.step(h, t)
+            store(y_ref, jnp.sum(h * p.row(p.c, t), axis=1), t, p.channels)
         return h
 
     jax.lax.fori_loop(jnp.int32(0), jnp.int32(p.chunks), chunk, jnp.zeros_like(p.a))
@@ -98,13 +85,12 @@ def scan_backward(sizes: tuple[int, int, int], tiles: ScanTiles, *refs: Any) -> 
     def chunk(done: Array, carry: tuple[Array, Array]) -> tuple[Array, Array]:
         (d_h, d_a), index = carry, p.chunks - 1 - done
         times, h = p.times(index), [load(starts_ref, Span(index, None, 1), p.channels, p.states)]
-        steps, d_ys = p.read(times), p.columns(d_y_ref, times)
-        for now in steps:
-            h.append(p.advance(h[-1], now))
+        for t in times:
+            h.append(p.step(h[-1], t))
         for i, t in reversed(list(enumerate(times))):
-            (u, delta, b, c), d_y = steps[i], d_ys[i]
-            d_h += d_y * c
-            d_drive = jnp.sum(d_h * b, axis=1, keepdims=True)  # Of delta * u.
+            u, delta, d_y = (p.column(ref, t) for ref in (p.u, p.delta, d_y_ref))
+            d_h += d_y * p.row(p.c, t)
+            d_drive = jnp.sum(d_h * p.row(p.b, t), axis=1, keepdims=True)  # Of delta * u.
             store(d_c_ref, jnp.sum(d_y * h[i + 1], axis=0), t, p.states)
             store(d_b_ref, jnp.sum(d_h * (delta * u), axis=0), t, p.states)
             store(d_u_ref, jnp.sum(d_drive * delta, axis=1), t, p.channels)

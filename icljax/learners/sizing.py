@@ -24,8 +24,8 @@ def count_parameters(learner: Learner) -> int:
 def sized(model: InContext, parameters: int, tolerance: float = 0.05) -> InContext:
     """`model` with its width changed to have `parameters` weights, within `tolerance`.
 
-    Rounder widths run faster, so the roundest that fits is taken. The depth changes, by one layer,
-    only if no width fits.
+    Rounder widths run faster, so the roundest that fits is taken. The depth changes, by up to three
+    layers, only if no width fits.
     """
     if not parameters >= 1:
         raise FieldError("parameters", f"must be at least 1, not {parameters}.")
@@ -34,8 +34,8 @@ def sized(model: InContext, parameters: int, tolerance: float = 0.05) -> InConte
     def miss(candidate: InContext) -> float:
         return abs(count_parameters(candidate) / parameters - 1)
 
-    fewer = [model.layers - 1] * (model.layers > len(model.mixers))
-    for layers in (model.layers, model.layers + 1, *fewer):
+    depths = (model.layers + change for change in (0, 1, -1, 2, -2, 3))
+    for layers in (n for n in depths if n >= min(model.layers, len(model.mixers))):
         ideal = _ideal_width(model.replace(layers=layers), parameters)
         for step in (16, 8, 4, model.heads, 1):
             width = max(1, round(ideal / step)) * step

@@ -29,7 +29,8 @@ def test_a_node_survives_json(dim, noise, covariance, heads, defaults):
 
 
 def test_a_config_spells_out_every_default():
-    assert node(Linear, dim=3).to_dict() == {"kind": "linear", "dim": 3, "points": 11, "noise": 0}
+    defaults = {"points": 11, "noise": 0, "inputs": "gaussian", "weights": "gaussian"}
+    assert node(Linear, dim=3).to_dict() == {"kind": "linear", "dim": 3, **defaults}
 
 
 @pytest.mark.parametrize(

@@ -62,7 +62,7 @@ def test_overriding_a_kind_brings_in_its_fields():
         ("train.py", {"task.kind": "icljax:Task"}, "incomplete. Define sample_function, truth"),
         ("train.py", {"train": "5", "train.steps": "3"}, "train: is a group of fields"),
         ("train.py", {"task.noise": "1e200"}, "task.noise: must be a finite number"),
-        ("train.py", {"model.mixers": "{[]}"}, "model.mixers.kind: unknown mixer"),
+        ("train.py", {"model.mixers": "{[]}"}, r"model.mixers\[0\].kind: unknown mixer"),
         ("m2icl.py", {"maml.kind": "plain"}, "maml.kind: unknown objective 'plain'"),
         ("m2icl.py", {"task.dim": "4096", "task.covariance": "wishart"}, "scoring bayes needs"),
         ("m2icl.py", {"model.kind": "bayes"}, "model.kind: 'bayes' has nothing to train"),

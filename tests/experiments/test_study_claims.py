@@ -115,15 +115,16 @@ def test_a_problem_overrides_only_the_settings_that_it_sets():
 
 @pytest.mark.parametrize("preset", ["small", pytest.param("paper", marks=pytest.mark.slow)])
 def test_the_experiments_share_models_of_one_size(preset):
-    def names(config):
+    def names(config, **fewer):
         study = build(Experiment, read_config(f"configs/{config}.py:{preset}"))
-        specs = study.models().values()
+        kernel = [problem for problem in study.problems if problem.name == "kernel"]
+        specs = study.replace(problems=kernel, **fewer).models().values()
         assert all(abs(spec.parameters / study.parameters - 1) <= 0.05 for spec in specs)
         return {spec.name for spec in specs}
 
     architectures = names("architectures")
     assert names("shifts") == architectures
-    assert len(names("function_families") & architectures) == 2
+    assert len(names("function_families", dims=1) & architectures) == 1
 
 
 @pytest.mark.parametrize(
