@@ -88,7 +88,7 @@ def draw(plot: Plot, rows: list[dict[str, str]]) -> Figure:
         handles,
         labels,
         loc="outside lower center",
-        ncols=(3, 4, 4, 6)[across - 1],
+        ncols=(2, 3, 4, 6)[across - 1],
         handlelength=2.6,
     )
     return figure
