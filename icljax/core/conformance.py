@@ -61,8 +61,10 @@ def _check_task(task: Task, rules: _Rules) -> None:
     rules.hold(all(np.isfinite(a).all() for a in jax.tree.leaves(batch)), "samples are finite")
     rules.agree(jax.tree.map(lambda a: a[0], batch), sample, "jit and vmap change nothing")
     rules.hold(np.ptp(batch.prompt.x, axis=0).any(), "other keys give other prompts")
-    alone, together = (task.truth(sample.function, rows)[-1] for rows in (x[-1:], x))
-    rules.agree(alone, together, "truth acts row by row")
+    # Noisy inputs are not the ones that were labelled.
+    clean = np.array_equal(task.observe_inputs(keys[0], x, jnp.ones(task.dim)), x)
+    truth = sample.truth if clean else task.truth(sample.function, x)
+    rules.agree(task.truth(sample.function, x[-1:]), truth[-1:], "truth acts row by row")
     for score in (task.loss(y, y), task.metric(y, sample.truth)):
         rules.hold(score.shape == (rows,), "loss and metric give one number a row")
     narrow = jax.jit(task.sample)(keys[0], task.sample_domain(keys[1]), n=1, dims=1)
