@@ -33,9 +33,9 @@ def prompts_at_once(task: Task, prompts: int) -> int:
     return max(1, min(prompts, _ROWS_AT_ONCE // rows))
 
 
-def ask(task: Task, key: Key, domain: Domain = None) -> Questions:
+def ask(task: Task, key: Key) -> Questions:
     """One prompt's questions."""
-    prompt, truth, function = task.sample(key, domain)
+    prompt, truth, function = task.sample(key)
     if not task.separate_queries:
         return Questions(prompt, None, truth)
     queries = task.sample_queries(jax.random.fold_in(key, 2**28), function, prompt.x)

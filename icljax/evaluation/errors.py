@@ -41,6 +41,10 @@ class Errors:
         curves = self.raw[name] if raw else self.relative(name)
         return curves[..., curves.shape[-1] // 2 :].mean(axis=-1)
 
+    def best(self, names: Sequence[str]) -> str:
+        """The one with the least late error, or "zero" if there are none."""
+        return min(names, key=lambda name: self.late(name).mean(), default="zero")
+
 
 def _squared_error(prediction: Outputs, truth: Outputs) -> Float[Array, "N"]:
     return jnp.mean((prediction - truth) ** 2, axis=-1)

@@ -9,7 +9,6 @@ from icljax.core.limits import Positive
 from icljax.evaluation import Claim, Match, estimate
 from icljax.evaluation.errors import Errors, Scores
 from icljax.experiments.experiment import Models, interval_note, models_table
-from icljax.experiments.learned import Bars
 from icljax.experiments.study import Study
 from icljax.experiments.study_report import RELATIVE, Y_LABEL, error_rows, lines, summary_row
 from icljax.reporting import Findings, Plot, Table
@@ -31,12 +30,9 @@ class Architectures(Study):
 
     margin: Positive = 0.02
 
-    def _bars(self, test: ByCase) -> Bars:
-        return Bars(test, {case: p.task for case, p in self.cases.items()}, self.names)
-
     def claims(self, test: ByCase, validation: ByCase) -> Iterator[Claim | Match]:
         """The paper's claims, from errors by problem."""
-        bars, names, cases = self._bars(test), set(self.names), list(self.cases)
+        bars, names, cases = self.bars(test), set(self.names), list(self.cases)
 
         def lead(winner: str, loser: str, case: str) -> Scores:
             return test[case].late(loser) - test[case].late(winner)
@@ -80,7 +76,7 @@ class Architectures(Study):
         summary, plots = [], []
         for i, (case, problem) in enumerate(self.cases.items()):
             errors, rules = test[case], problem.task.references
-            best = min(rules, key=lambda rule: validation[case].late(rule).mean(), default="zero")
+            best = validation[case].best(rules)
             results += error_rows(errors, case)
             for label, name in {
                 **{name: name for name in self.names},
@@ -106,7 +102,7 @@ class Architectures(Study):
             "summary": Table(
                 summary, f"Late error, and the error with the longest context. {note}"
             ),
-            "learning": self._bars(test).table(),
+            "learning": self.bars(test).table(),
             "models": models_table(models),
         }
         method = [

@@ -9,7 +9,7 @@ from icljax.core import FieldError, Range, register
 from icljax.evaluation import Claim, estimate
 from icljax.evaluation.errors import Errors, Scores
 from icljax.experiments.experiment import Models, interval_note, models_table
-from icljax.experiments.learned import SOLVED, Bars
+from icljax.experiments.learned import SOLVED
 from icljax.experiments.study import Problem, Study
 from icljax.experiments.study_report import RELATIVE, Y_LABEL, error_rows, lines, summary_row
 from icljax.reporting import Findings, Plot, Table
@@ -57,9 +57,6 @@ class FunctionFamilies(Study):
                 cases[_case(problem, dim)] = problem.replace(task=task, steps=steps)
         return cases
 
-    def _bars(self, test: ByCase) -> Bars:
-        return Bars(test, {case: p.task for case, p in self.cases.items()}, self.names)
-
     def claims(self, test: ByCase, validation: ByCase) -> Iterator[Claim]:
         """The paper's claims, from errors by case."""
         name = self.names[0]
@@ -73,7 +70,7 @@ class FunctionFamilies(Study):
 
         systems = {p.name: _case(p) for p in self.problems if isinstance(p.task, Dynamics)}
         ranked = sorted(systems, key=lambda system: validation[systems[system]].late(name).mean())
-        gate = functools.partial(self._bars(test).gate, names=[name], cases=list(systems.values()))
+        gate = functools.partial(self.bars(test).gate, names=[name], cases=list(systems.values()))
 
         def harder(first: str, second: str) -> Scores:
             return test[systems[first]].late(name) - test[systems[second]].late(name)
@@ -112,9 +109,7 @@ class FunctionFamilies(Study):
             for dim in self._dims(problem):
                 case = _case(problem, dim)
                 errors, labels = test[case], {"family": problem.name, "dim": dim}
-                best = min(
-                    rules, key=lambda rule: validation[case].late(rule).mean(), default="zero"
-                )
+                best = validation[case].best(rules)
                 results += error_rows(errors, case, **labels)
                 beside = {"best_reference": best, "its_error": float(errors.late(best).mean())}
                 summary.append(summary_row(errors.late(name), **labels) | beside)
@@ -134,7 +129,7 @@ class FunctionFamilies(Study):
             "results": Table(results),
             "dimensions": Table(by_dim),
             "summary": Table(summary, f"Late error of {name}. {note}"),
-            "learning": self._bars(test).table(),
+            "learning": self.bars(test).table(),
             "models": models_table(models),
         }
         method = [

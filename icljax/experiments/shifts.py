@@ -55,8 +55,7 @@ class Shifts(Study):
         require(kept, "keeping the scores", "test_prompts")
 
     def _bars(self, errors: Mapping[str, Mapping[str, Errors]]) -> Bars:
-        plain = {case: by_shift[_NONE] for case, by_shift in errors.items()}
-        return Bars(plain, {case: p.task for case, p in self.cases.items()}, self.names)
+        return self.bars({case: by_shift[_NONE] for case, by_shift in errors.items()})
 
     def claims(self, errors: Mapping[str, Mapping[str, Errors]]) -> Iterator[Claim]:
         """Whether doubled inputs help on each nonlinear task, from errors by case and shift."""

@@ -2,6 +2,7 @@
 
 import functools
 from collections import Counter
+from collections.abc import Mapping
 from typing import Annotated, Literal
 
 from icljax.core import FieldError, Node, Range, Task
@@ -9,6 +10,7 @@ from icljax.core.limits import Fraction, Positive, SampleSize, Size, Steps, Step
 from icljax.evaluation.baselines import Fitted, references
 from icljax.evaluation.errors import TRIVIAL, Errors, measure
 from icljax.experiments.experiment import Experiment, Models
+from icljax.experiments.learned import Bars
 from icljax.kernels.backends import Backend, pallas_runs
 from icljax.learners import InContext, sized
 from icljax.models import Attention, Mixer
@@ -165,6 +167,10 @@ class Study(Experiment):
             case: measure(self.learners(models, case), problem.task, self.test_prompts, split)
             for case, problem in self.cases.items()
         }
+
+    def bars(self, errors: Mapping[str, Errors]) -> Bars:
+        """Which architectures have learned which cases, from test errors by case."""
+        return Bars(errors, {case: p.task for case, p in self.cases.items()}, self.names)
 
     def method(self) -> list[str]:
         """What every report of a study says of its method."""

@@ -10,9 +10,9 @@ from icljax.core import FieldError, Learner, Task, build, kind_of, register, str
 from icljax.core.limits import SampleSize
 from icljax.evaluation import Claim, curves, estimate, references
 from icljax.experiments.experiment import Experiment, Models, interval_note, models_table
+from icljax.experiments.study_report import lines
 from icljax.learners import Adapter, Full, InContext
 from icljax.reporting import Findings, Line, Plot, Table
-from icljax.reporting.figures import REFERENCE_STYLES
 from icljax.reporting.findings import curve_rows, interval_columns
 from icljax.runs import ModelSpec
 from icljax.runs.memory import require, require_scoring
@@ -112,13 +112,10 @@ class Training(Experiment):
         )
 
         note = interval_note(self.seeds, self.test_prompts, "prompts")
-        lines = [Line(name, name, 0)] + [
-            Line(other, other.replace("_", " "), style=REFERENCE_STYLES[i % len(REFERENCE_STYLES)])
-            for i, other in enumerate(list(scores)[1:])
-        ]
+        drawn = [Line(name, name, 0), *lines([], list(scores)[1:])]
         y_label = metric.replace("_", " ").capitalize()
         caption = f"{y_label} by context length. Bands are {note}"
-        plots = [Plot("curves", caption, lines, y_label, log_y=task.lower_is_better)]
+        plots = [Plot("curves", caption, drawn, y_label, log_y=task.lower_is_better)]
         tables = {"results": Table(results), "summary": Table(summary, note)}
         if models:
             tables["models"] = models_table(models)
