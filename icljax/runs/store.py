@@ -121,12 +121,11 @@ class Store:
         else:
             snapshot = Snapshot(jax.jit(trainer.init)(self._initial_params(spec, seed)), Progress())
         first = snapshot.progress.step
-        from_leader(lambda: record_start(folder, first))
-        with (
-            deferred_signals() as signals,
-            scalar_log(folder, first) if is_leader() else contextlib.nullcontext() as log,
-            progress_bar(label, "step", total=train.steps, initial=first) as bar,
-        ):
+        with deferred_signals() as signals, contextlib.ExitStack() as stack:
+            # Every process meets here, so none starts before all can catch a signal.
+            from_leader(lambda: record_start(folder, first))
+            log = stack.enter_context(scalar_log(folder, first)) if is_leader() else None
+            bar = stack.enter_context(progress_bar(label, "step", total=train.steps, initial=first))
             try:
                 for now, record in run(trainer, snapshot, seed, spec.phase):
                     step, stopping = now.progress.step, largest(max(signals, default=0))
