@@ -2,7 +2,8 @@
 
 N  rows of a prompt      D  input dimension      E  output dimension
 Q  queries               T  tokens               W  model width
-B  prompts in a batch    K  mixture components
+B  prompts in a batch    K  mixture components    C  classes
+F  features              P  particles
 """
 
 from typing import Any, TypeAlias

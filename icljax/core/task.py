@@ -1,6 +1,7 @@
 """A distribution over prompts, as pure functions."""
 
 import abc
+from collections.abc import Callable
 from typing import Annotated, ClassVar, NamedTuple
 
 import jax
@@ -46,6 +47,11 @@ class Task(Node, abc.ABC):
         return 1
 
     @property
+    def categorical(self) -> bool:
+        """Whether labels are one-hot rows of `outputs` classes, and predictions are logits."""
+        return False
+
+    @property
     def label_shape(self) -> tuple[int, ...]:
         """The shape of one of a user's plain labels."""
         return () if self.outputs == 1 else (self.outputs,)
@@ -75,6 +81,13 @@ class Task(Node, abc.ABC):
         """Whether scoring asks `sample_queries`, and not simply each next input of the prompt."""
         return False
 
+    def with_parts(self, change: Callable[["Task"], "Task"]) -> "Task | None":
+        """This task around `change` of each task that it is made from; None if there are none."""
+        return None
+
+    def check_wrapping(self) -> None:
+        """Raises `FieldError` if a pool or a shift cannot draw this task's prompts step by step."""
+
     def sample_domain(self, key: Key) -> Domain:
         """What a group of functions has in common; `None` if the task has one domain."""
         return None
@@ -102,6 +115,10 @@ class Task(Node, abc.ABC):
     def observe_inputs(self, key: Key, x: Inputs, active: Float[Array, "D"]) -> Inputs:
         """The inputs that a learner sees, still zero where not `active`."""
         return x
+
+    def sample_context_size(self, key: Key, rows: Index) -> Index:
+        """How many of `rows` examples a set learner trains with; the rest are its queries."""
+        return jax.random.randint(key, (), 0, rows)
 
     def loss(self, prediction: Outputs, y: Outputs) -> Float[Array, "N"]:
         """The training loss of each row, against the observed labels."""

@@ -3,16 +3,21 @@
 from icljax.evaluation.baselines import references
 from icljax.evaluation.claims import Claim, Match
 from icljax.evaluation.curves import compare, curves
+from icljax.evaluation.decisions import Agreement, Regions, agreement, regions
 from icljax.evaluation.domains import Adaptation
 from icljax.evaluation.intervals import Estimate, estimate
 
 __all__ = [
     "Adaptation",
+    "Agreement",
     "Claim",
     "Estimate",
     "Match",
+    "Regions",
+    "agreement",
     "compare",
     "curves",
     "estimate",
     "references",
+    "regions",
 ]

@@ -2,12 +2,15 @@
 
 from icljax.experiments.architectures import Architectures
 from icljax.experiments.config_file import read_config
+from icljax.experiments.constructions import Constructions
 from icljax.experiments.curricula import Arm, Curricula
 from icljax.experiments.experiment import Experiment
 from icljax.experiments.function_families import FunctionFamilies
 from icljax.experiments.launch import launch
 from icljax.experiments.m2icl import M2ICL
+from icljax.experiments.mixed_types import MixedTypes
 from icljax.experiments.shifts import Shifts
+from icljax.experiments.single_type import SingleType
 from icljax.experiments.study import Design, Problem
 from icljax.experiments.train import Training
 
@@ -15,12 +18,15 @@ __all__ = [
     "M2ICL",
     "Architectures",
     "Arm",
+    "Constructions",
     "Curricula",
     "Design",
     "Experiment",
     "FunctionFamilies",
+    "MixedTypes",
     "Problem",
     "Shifts",
+    "SingleType",
     "Training",
     "launch",
     "read_config",

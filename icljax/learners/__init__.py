@@ -1,7 +1,16 @@
 """Learners, and adapters for the trainable ones."""
 
 from icljax.learners.adapters import Adapter, Full, LoRA, Prefix
+from icljax.learners.amortized import CNP, MeanRule
 from icljax.learners.bayes import Bayes
+from icljax.learners.bayes_classifier import BayesClassifier
+from icljax.learners.constructions import (
+    Constructed,
+    construct_amortized,
+    construct_gradient_step,
+    construct_matchnet,
+    construct_protonet,
+)
 from icljax.learners.estimators import (
     Averaging,
     CopyLast,
@@ -12,19 +21,28 @@ from icljax.learners.estimators import (
     Zero,
 )
 from icljax.learners.gaussian_process import GaussianProcess
+from icljax.learners.gradient_based import MAML
 from icljax.learners.in_context import InContext
+from icljax.learners.metric_based import FixedMatchNet, FixedProtoNet, MatchNet, ProtoNet
 from icljax.learners.network import Network
 from icljax.learners.penalised import AffineRidge, Lasso, PolynomialRidge, Ridge
+from icljax.learners.selector import Selector
 from icljax.learners.sizing import count_parameters, sized
 from icljax.learners.trees import GreedyTree, SignTree
 
 __all__ = [
+    "CNP",
+    "MAML",
     "Adapter",
     "AffineRidge",
     "Averaging",
     "Bayes",
+    "BayesClassifier",
+    "Constructed",
     "CopyLast",
     "Estimator",
+    "FixedMatchNet",
+    "FixedProtoNet",
     "Full",
     "GaussianProcess",
     "GreedyTree",
@@ -32,14 +50,22 @@ __all__ = [
     "Lasso",
     "LeastSquares",
     "LoRA",
+    "MatchNet",
     "Mean",
+    "MeanRule",
     "NearestNeighbours",
     "Network",
     "PolynomialRidge",
     "Prefix",
+    "ProtoNet",
     "Ridge",
+    "Selector",
     "SignTree",
     "Zero",
+    "construct_amortized",
+    "construct_gradient_step",
+    "construct_matchnet",
+    "construct_protonet",
     "count_parameters",
     "sized",
 ]

@@ -28,7 +28,7 @@ class Bayes(Estimator):
             raise FieldError(
                 "kind",
                 f"the Bayes rule needs a linear task's prior, and {kind_of(type(self.task))!r} "
-                "has none. Choose another learner.",
+                "has none. For classification use 'bayes_classifier'.",
             )
         if self.task.weights != "gaussian":
             raise FieldError("kind", "the Bayes rule needs Gaussian weights. Use 'ridge'.")

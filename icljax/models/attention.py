@@ -1,19 +1,43 @@
-"""Softmax attention."""
+"""Attention, with softmax, L1-normalised or linear weights."""
+
+from typing import Literal
 
 import jax.numpy as jnp
+from jaxtyping import Array, Float, Int
 
 from icljax.core import FieldError, register
 from icljax.core.shapes import Hidden
 from icljax.kernels import attention
+from icljax.kernels.attention_xla import Heads, visible
 from icljax.kernels.backends import Backend
 from icljax.models.mixer import Architecture, Mixer, MixerLayer
 
 
+def l1_normalised(scores: Float[Array, "... keys"]) -> Float[Array, "... keys"]:
+    """Scores over the sum of their sizes, or zeros: Wu et al. 2025, equation 16."""
+    total = jnp.abs(scores).sum(axis=-1, keepdims=True)
+    return scores / jnp.where(total > 0, total, 1)
+
+
 @register("attention")
 class Attention(Mixer):
-    """Causal multi-head softmax attention, as in GPT-2. See `icljax.kernels.attention`."""
+    """Multi-head attention, as in GPT-2. See `icljax.kernels.attention`.
+
+    Attributes:
+      normaliser: What turns the scores ⟨q, k⟩ into weights. "l1" divides them by the sum of their
+        sizes, and "linear" by their number, as von Oswald et al. 2023 do.
+    """
 
     backend: Backend = "auto"
+    normaliser: Literal["softmax", "l1", "linear"] = "softmax"
+
+    def check(self) -> None:
+        if self.normaliser != "softmax" and self.backend not in ("auto", "xla"):
+            raise FieldError("backend", "the fused kernel is for softmax only. Use 'auto'.")
+
+    @property
+    def reads_sets(self) -> bool:
+        return True
 
     def check_architecture(self, architecture: Architecture) -> None:
         width, heads = architecture.width, architecture.heads
@@ -29,5 +53,23 @@ class Attention(Mixer):
         arch, tokens = layer.architecture, len(x)
         qkv = arch.dense(3 * arch.width, "qkv")(x).reshape(1, tokens, 3 * arch.heads, -1)
         q, k, v = jnp.split(qkv, 3, axis=2)
-        mixed = attention(q, k, v, causal=True, backend=self.backend)
+        context = None if layer.context is None else jnp.reshape(layer.context, 1)
+        if self.normaliser == "softmax":
+            mixed = attention(
+                q, k, v, causal=context is None, context=context, backend=self.backend
+            )
+        else:
+            mixed = self._without_softmax(q, k, v, context)
         return arch.dense(arch.width, "out", residual=True)(mixed.reshape(tokens, arch.width))
+
+    def _without_softmax(
+        self, q: Heads, k: Heads, v: Heads, context: Int[Array, "1"] | None
+    ) -> Heads:
+        places = jnp.arange(q.shape[1])
+        mask = visible(places[:, None], places, context is None, context)
+        scores = jnp.where(mask, jnp.einsum("bqhd,bkhd->bhqk", q, k), 0)
+        if self.normaliser == "l1":
+            weights = l1_normalised(scores)
+        else:
+            weights = scores / (mask.sum(axis=1, keepdims=True) * q.shape[3] ** 0.5)
+        return jnp.einsum("bhqk,bkhd->bqhd", weights, v)

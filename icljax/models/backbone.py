@@ -3,7 +3,7 @@
 import flax.linen as nn
 from jaxtyping import Array, Float
 
-from icljax.core.shapes import Hidden
+from icljax.core.shapes import Hidden, Index
 from icljax.models.mixer import TORCH_UNIFORM, Architecture, Mixer, MixerLayer
 
 
@@ -18,9 +18,9 @@ class Block(nn.Module):
     architecture: Architecture
 
     @nn.compact
-    def __call__(self, x: Hidden) -> Hidden:
+    def __call__(self, x: Hidden, examples: Index | None = None) -> Hidden:
         arch = self.architecture
-        x = x + MixerLayer(self.mixer, arch, name="mixer")(_norm("mixer_norm")(x))
+        x = x + MixerLayer(self.mixer, arch, examples, name="mixer")(_norm("mixer_norm")(x))
         if not self.mixer.followed_by_mlp:
             return x
         hidden = nn.gelu(arch.dense(4 * arch.width, "expand")(_norm("mlp_norm")(x)))
@@ -41,14 +41,17 @@ class Backbone(nn.Module):
     learned_positions: bool = True
 
     @nn.compact
-    def __call__(self, tokens: Float[Array, "T features"]) -> Float[Array, "T E"]:
+    def __call__(
+        self, tokens: Float[Array, "T features"], examples: Index | None = None
+    ) -> Float[Array, "T E"]:
+        """Causal; or, given `examples`, each token sees itself and that many from the start."""
         arch = self.architecture
         x = nn.Dense(arch.width, kernel_init=TORCH_UNIFORM, name="read_in")(tokens)
         if self.learned_positions:
             table = self.param("positions", nn.initializers.normal(0.02), (arch.tokens, arch.width))
             x = x + table[: len(x)]
         for i in range(arch.layers):
-            x = Block(self.mixers[i % len(self.mixers)], arch, name=f"block{i}")(x)
+            x = Block(self.mixers[i % len(self.mixers)], arch, name=f"block{i}")(x, examples)
         return nn.Dense(self.outputs, kernel_init=TORCH_UNIFORM, name="read_out")(
             _norm("final_norm")(x)
         )

@@ -1,6 +1,6 @@
 """How examples become tokens.
 
-In each encoding, the token that is read for row i comes before `y[i]`.
+In each causal encoding, the token that is read for row i comes before `y[i]`.
 """
 
 from collections.abc import Callable
@@ -9,7 +9,7 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from icljax.core.shapes import Inputs, Outputs
+from icljax.core.shapes import Index, Inputs, Outputs
 
 
 class Encoding(NamedTuple):
@@ -30,6 +30,12 @@ def pack(x: Inputs, y: Outputs) -> Float[Array, "N 2*D+E"]:
     """One token an example, [xᵢ | xᵢ₋₁ | yᵢ₋₁]: half the tokens, and each y beside its x."""
     previous = jnp.pad(jnp.concatenate([x, y], axis=1)[:-1], ((1, 0), (0, 0)))
     return jnp.concatenate([x, previous], axis=1)
+
+
+def as_set(x: Inputs, y: Outputs, examples: Index) -> Float[Array, "N D+E+1"]:
+    """[x | y | 0] for the examples, then [x | 0 | 1] for queries: Wu et al. 2025, equation 9."""
+    query = jnp.arange(len(x))[:, None] >= examples
+    return jnp.concatenate([x, jnp.where(query, 0, y), query], axis=1)
 
 
 ENCODINGS = {"interleaved": Encoding(interleave, 2), "packed": Encoding(pack, 1)}

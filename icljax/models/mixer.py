@@ -7,7 +7,7 @@ import flax.linen as nn
 import jax.numpy as jnp
 
 from icljax.core import Node
-from icljax.core.shapes import Hidden
+from icljax.core.shapes import Hidden, Index
 
 # PyTorch's default, which the authors of each model leave in place for some of its layers.
 TORCH_UNIFORM = nn.initializers.variance_scaling(1 / 3, "fan_in", "uniform")
@@ -51,6 +51,11 @@ class Mixer(Node, abc.ABC):
         """Whether its block goes on to a feed-forward network."""
         return True
 
+    @property
+    def reads_sets(self) -> bool:
+        """Whether it obeys `layer.context`, and so can serve the set encoding."""
+        return False
+
     def check_architecture(self, architecture: Architecture) -> None:
         """Raises `FieldError` for sizes that this mixer cannot work with."""
 
@@ -60,10 +65,22 @@ class Mixer(Node, abc.ABC):
 
 
 class MixerLayer(nn.Module):
-    """Holds a mixer's weights, and feeds it the prefix of prefix tuning, if there is one."""
+    """Holds a mixer's weights, and feeds it the prefix of prefix tuning, if there is one.
+
+    Attributes:
+      examples: Under the set encoding, how many tokens are examples; None for a causal model.
+    """
 
     mixer: Mixer
     architecture: Architecture
+    examples: Index | None = None
+
+    @property
+    def context(self) -> Index | None:
+        """Under the set encoding, a token sees itself and this many tokens from the start."""
+        if self.examples is None:
+            return None
+        return self.examples + len(self.get_variable("prefix", "tokens", ()))
 
     @nn.compact
     def __call__(self, x: Hidden) -> Hidden:

@@ -1,6 +1,6 @@
 """Tables, figures and the report page."""
 
-from icljax.reporting.findings import Findings, Line, Plot, Table
+from icljax.reporting.findings import Boundaries, Findings, Line, Matrix, Plot, Table
 from icljax.reporting.page import render
 
-__all__ = ["Findings", "Line", "Plot", "Table", "render"]
+__all__ = ["Boundaries", "Findings", "Line", "Matrix", "Plot", "Table", "render"]

@@ -10,25 +10,13 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullFormatter
 
-from icljax.reporting.findings import Line, Plot, read_table
+from icljax.reporting.findings import Boundaries, Line, Matrix, Plot, read_table
+from icljax.reporting.pictures import draw_boundaries, draw_matrices
+from icljax.reporting.style import MARKERS, PALETTE, STYLE
 from icljax.runs.files import write_atomically
 
-# Okabe and Ito's palette, which colour-blind readers can tell apart.
-_PALETTE = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9")
-_MARKERS = "osD^vP"
 REFERENCE_STYLES = ("--", "-", ":", "-.", "long dashes")
 _DASHES = {"long dashes": (0, (9, 2))}
-_STYLE: Any = {
-    "font.size": 8,
-    "axes.titlesize": 9,
-    "axes.spines.top": False,
-    "axes.spines.right": False,
-    "axes.grid": True,
-    "grid.color": "0.92",
-    "legend.frameon": False,
-    "pdf.fonttype": 42,  # Publishers refuse Type 3 fonts.
-    "text.parse_math": False,
-}
 
 
 def _draw_panel(axes: Axes, plot: Plot, rows: list[dict[str, str]]) -> None:
@@ -40,9 +28,9 @@ def _draw_panel(axes: Axes, plot: Plot, rows: list[dict[str, str]]) -> None:
         )
         look: dict[str, Any] = {"color": "0.3", "linewidth": 1.0, "zorder": 2}
         if line.color is not None:
-            look = {"color": _PALETTE[line.color % len(_PALETTE)], "linewidth": 1.4, "zorder": 3}
+            look = {"color": PALETTE[line.color % len(PALETTE)], "linewidth": 1.4, "zorder": 3}
             if len(x) <= 25 and line.style == "-":
-                look |= {"marker": _MARKERS[line.color % len(_MARKERS)], "markersize": 3}
+                look |= {"marker": MARKERS[line.color % len(MARKERS)], "markersize": 3}
                 look["markevery"] = 1 if len(x) < 15 else 2
         axes.plot(x, mean, linestyle=_DASHES.get(line.style, line.style), label=line.label, **look)
         if line.color is not None:
@@ -94,14 +82,22 @@ def draw(plot: Plot, rows: list[dict[str, str]]) -> Figure:
     return figure
 
 
+def _figure(layout: dict[str, Any], rows: list[dict[str, str]]) -> Figure:
+    fields = {name: value for name, value in layout.items() if name != "kind"}
+    if layout.get("kind") == "Matrix":
+        return draw_matrices(Matrix(**fields), rows)
+    if layout.get("kind") == "Boundaries":
+        return draw_boundaries(Boundaries(**fields), rows)
+    return draw(Plot(**fields)._replace(lines=[Line(*line) for line in layout["lines"]]), rows)
+
+
 def write_figure(folder: Path, layout: dict[str, Any]) -> bytes:
     """Writes `figures/NAME.png` and `.pdf` for one plot of `report.json`, and gives the PNG."""
-    plot = Plot(**layout)._replace(lines=[Line(*line) for line in layout["lines"]])
     (folder / "figures").mkdir(exist_ok=True)
-    with matplotlib.rc_context(_STYLE):
-        figure = draw(plot, read_table(folder, plot.table))
+    with matplotlib.rc_context(STYLE):
+        figure = _figure(layout, read_table(folder, layout["table"]))
         for suffix, metadata in (("pdf", {"CreationDate": None}), ("png", None)):
             image = io.BytesIO()
             figure.savefig(image, format=suffix, dpi=300, metadata=metadata)
-            write_atomically(folder / "figures" / f"{plot.name}.{suffix}", image.getvalue())
+            write_atomically(folder / "figures" / f"{layout['name']}.{suffix}", image.getvalue())
     return image.getvalue()

@@ -43,6 +43,27 @@ class Plot(NamedTuple):
     where: dict[str, str] | None = None
 
 
+class Matrix(NamedTuple):
+    """Heat maps of a table's `mean` by `row` and `column`, one for each condition.
+
+    `shares` are written in their cells as percentages, with their intervals.
+    """
+
+    name: str
+    caption: str
+    table: str
+    shares: bool = False
+    where: dict[str, str] | None = None
+
+
+class Boundaries(NamedTuple):
+    """Decision regions, from a table of `pictures.region_rows`."""
+
+    name: str
+    caption: str
+    table: str = "boundaries"
+
+
 class Table(NamedTuple):
     """Rows for `NAME.csv`. A table with a caption also appears in the report."""
 
@@ -57,7 +78,7 @@ class Findings(NamedTuple):
     method: list[str]
     claims: Sequence[Claim | Match]
     tables: dict[str, Table]
-    plots: list[Plot]
+    plots: Sequence[Plot | Matrix | Boundaries]
 
 
 def interval_columns(value: Estimate) -> Row:
@@ -85,7 +106,7 @@ def save(findings: Findings, folder: Path) -> None:
         "title": findings.title,
         "method": findings.method,
         "tables": {name: table.caption for name, table in findings.tables.items() if table.caption},
-        "plots": [plot._asdict() for plot in findings.plots],
+        "plots": [plot._asdict() | {"kind": type(plot).__name__} for plot in findings.plots],
         "environment": environment(),
     }
     write_json(folder / "report.json", layout)

@@ -1,14 +1,17 @@
 """Pure samplers of prompts, and shifts of them."""
 
+from icljax.tasks.classification import Amortized, Classification, PairWise, Prototype, Radial
 from icljax.tasks.dynamics import Dynamics, LogisticMap, PolynomialMap, System, TanhMap
 from icljax.tasks.flows import Duffing, Lorenz, VanDerPol
 from icljax.tasks.garg import DecisionTree, ReluNetwork, SparseLinear
 from icljax.tasks.kernel import GaussianKernel
 from icljax.tasks.linear import Gaussian, Linear, LinearDomains
+from icljax.tasks.mixture import Mixture
 from icljax.tasks.regression import Regression
 from icljax.tasks.shifted import Shift, Shifted
 from icljax.tasks.shifts import (
     Covariance,
+    InputDeviation,
     InputNoise,
     LabelNoise,
     LongerContext,
@@ -22,12 +25,15 @@ from icljax.tasks.shifts import (
 from icljax.tasks.wrappers import Pooled
 
 __all__ = [
+    "Amortized",
+    "Classification",
     "Covariance",
     "DecisionTree",
     "Duffing",
     "Dynamics",
     "Gaussian",
     "GaussianKernel",
+    "InputDeviation",
     "InputNoise",
     "LabelNoise",
     "Linear",
@@ -35,10 +41,14 @@ __all__ = [
     "LogisticMap",
     "LongerContext",
     "Lorenz",
+    "Mixture",
     "Orthant",
     "OrthogonalQuery",
+    "PairWise",
     "PolynomialMap",
     "Pooled",
+    "Prototype",
+    "Radial",
     "Regression",
     "ReluNetwork",
     "RepeatedQuery",

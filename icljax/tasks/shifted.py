@@ -62,6 +62,8 @@ class Shifted(Wrapper):
             raise FieldError(
                 "shift", f"{label!r} would break up a trajectory. Give the task inputs='uniform'."
             )
+        if self.base.categorical and shift.overrides("truth"):
+            raise FieldError("shift", f"{label!r} would break class labels. Use it on regression.")
         shifts = [task.shift for task in nested(self) if isinstance(task, Shifted)]
         if all(any(s.overrides(step) for s in shifts) for step in ("queries", "observe_inputs")):
             raise FieldError("shift", "noisy inputs and shifted queries do not combine. Drop one.")
@@ -69,6 +71,7 @@ class Shifted(Wrapper):
             raise FieldError(
                 "shift", f"{label!r} must come before a shift of the queries. Swap them."
             )
+        self.base.check_wrapping()
         try:
             super().check()
         except FieldError as error:

@@ -6,9 +6,10 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from icljax.core import FieldError, Range, Task, register
+from icljax.core import FieldError, Range, Task, kind_of, register
 from icljax.core.limits import Deviation
 from icljax.core.shapes import Inputs, Key, Outputs, Queries
+from icljax.tasks.classification import Synthetic
 from icljax.tasks.regression import inner
 from icljax.tasks.shifted import Shift
 
@@ -27,6 +28,23 @@ class ScaleInputs(Shift):
 
     def inputs(self, key: Key, x: Inputs) -> Inputs:
         return self.factor * x
+
+
+@register("input_deviation")
+class InputDeviation(Shift):
+    """A classification task's inputs spread `factor` times as far: Wu et al. 2025, Figure 6b."""
+
+    factor: Factor = 2.0
+
+    @property
+    def label(self) -> str:
+        return f"deviation × {self.factor:.3g}"
+
+    def prepare(self, task: Task) -> Task:
+        if not isinstance(task, Synthetic):
+            name = kind_of(type(task))
+            raise FieldError("", f"{name!r} has no input_deviation. Use 'scale_inputs'.")
+        return task.replace(input_deviation=self.factor * task.input_deviation)
 
 
 @register("scale_function")

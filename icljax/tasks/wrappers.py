@@ -8,11 +8,11 @@ import jax
 import numpy as np
 from jaxtyping import Array, Float
 
-from icljax.core import Range, Task, register, stream
-from icljax.core.shapes import Answers, Domain, Function, Inputs, Key, Outputs, Queries
+from icljax.core import FieldError, Range, Task, kind_of, register, stream
+from icljax.core.shapes import Answers, Domain, Function, Index, Inputs, Key, Outputs, Queries
 
 # These know the prior of one task, so they are not the best learners on another.
-_OWN_PRIOR = ("bayes", "gaussian_process")
+OWN_PRIOR = ("bayes", "bayes_classifier", "gaussian_process")
 
 
 class Wrapper(Task):
@@ -24,6 +24,7 @@ class Wrapper(Task):
     noise: float = dataclasses.field(init=False)
 
     def check(self) -> None:
+        self.base.check_wrapping()
         for name in ("dim", "points", "noise"):
             object.__setattr__(self, name, getattr(self.inner, name))
 
@@ -31,6 +32,13 @@ class Wrapper(Task):
     def inner(self) -> Task:
         """The task that does the work."""
         return self.base
+
+    def with_parts(self, change: Callable[[Task], Task]) -> Task:
+        return self.replace(base=change(self.base))
+
+    @property
+    def categorical(self) -> bool:
+        return self.inner.categorical
 
     @property
     def outputs(self) -> int:
@@ -50,7 +58,7 @@ class Wrapper(Task):
 
     @property
     def references(self) -> tuple[str, ...]:
-        return tuple(kind for kind in self.inner.references if kind not in _OWN_PRIOR)
+        return tuple(kind for kind in self.inner.references if kind not in OWN_PRIOR)
 
     @property
     def independent_inputs(self) -> bool:
@@ -81,6 +89,9 @@ class Wrapper(Task):
     def observe_inputs(self, key: Key, x: Inputs, active: Float[Array, "D"]) -> Inputs:
         return self.inner.observe_inputs(key, x, active)
 
+    def sample_context_size(self, key: Key, rows: Index) -> Index:
+        return self.inner.sample_context_size(key, rows)
+
     def loss(self, prediction: Outputs, y: Outputs) -> Float[Array, "N"]:
         return self.inner.loss(prediction, y)
 
@@ -100,10 +111,17 @@ def nested(task: Task) -> list[Task]:
 
 
 def change_root(task: Task, change: Callable[[Task], Task]) -> Task:
-    """The same wrappers, around `change` of the innermost task."""
-    if isinstance(task, Wrapper):
-        return task.replace(base=change_root(task.base, change))
-    return change(task)
+    """The same wrappers and mixtures, around `change` of each innermost task."""
+    return task.with_parts(lambda part: change_root(part, change)) or change(task)
+
+
+def resized(task: Task, **sizes: int) -> Task:
+    """`task` with another `dim`, `points` or `classes`. A size of 0 changes nothing."""
+    if sizes.get("classes") and not task.categorical:
+        raise FieldError("classes", f"{kind_of(type(task))!r} has none. Set it to 0.")
+    own = {"dim": task.dim, "points": task.points, "classes": task.outputs}
+    changes = {name: size for name, size in sizes.items() if size not in (0, own[name])}
+    return change_root(task, lambda root: root.replace(**changes)) if changes else task
 
 
 @register("pooled")

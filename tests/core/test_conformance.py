@@ -5,9 +5,10 @@ import pytest
 import icljax
 from icljax import ConformanceError, Learner, Task
 from icljax.learners import Adapter, Bayes, InContext
-from icljax.tasks import GaussianKernel, Linear, LinearDomains
+from icljax.tasks import GaussianKernel, Linear, LinearDomains, Mixture, Prototype
 
 TASK = LinearDomains(dim=2, points=6)
+CLASSES = Prototype(classes=3, points=6)
 SMALL = {"width": 8, "heads": 2, "layers": 2}
 
 
@@ -17,6 +18,14 @@ LEARNER_FIELDS = {
     "gaussian_process": {"task": GaussianKernel(dim=2, points=6)},
     "lasso": {"steps": 50},
     "network": {"hidden": 4, "steps": 10},
+    "bayes_classifier": {
+        "task": Mixture(tasks=("prototype", "amortized"), points=6),
+        "particles": 64,
+    },
+    **dict.fromkeys(("fixed_protonet", "mean_rule", "selector", "constructed"), {"task": CLASSES}),
+    **dict.fromkeys(
+        ("matchnet", "protonet", "cnp", "maml"), {"task": CLASSES, "width": 4, "layers": 1}
+    ),
 }
 
 

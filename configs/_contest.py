@@ -1,0 +1,51 @@
+"""The presets that single_type.py and mixed_types.py share, so that they share models too."""
+
+from typing import Any
+
+from icljax import choose_preset, node
+from icljax.learners import CNP, InContext, MatchNet, ProtoNet
+from icljax.tasks import Mixture
+from icljax.training import Train
+
+
+def fields(preset: str) -> dict[str, Any]:
+    """The fields of a `Contest`."""
+    return choose_preset(preset, smoke=_smoke, small=_small, paper=_paper)()
+
+
+def _rivals(**sizes: int) -> tuple[dict[str, Any], ...]:
+    return tuple(node(rival, **sizes).to_dict() for rival in (MatchNet, ProtoNet, CNP))
+
+
+def _smoke() -> dict[str, Any]:
+    return {
+        "task": node(Mixture, tasks=("amortized",), points=12, classes=3),
+        "model": node(InContext, width=16, heads=2, layers=1, encoding="set"),
+        "rivals": _rivals(width=8, layers=1)[2:],
+        "train": node(Train, steps=100, batch_size=16, optimizer="adam"),
+        "sizes": (0, 4, 8),
+        "judged": (4, 8),
+        "test_prompts": 32,
+    }
+
+
+def _small() -> dict[str, Any]:
+    return {
+        "task": node(Mixture, points=40, classes=3),
+        "model": node(InContext, width=32, heads=2, layers=3, encoding="set"),
+        "rivals": _rivals(width=32, layers=2),
+        "train": node(Train, steps=4000, batch_size=32, microbatch=16, learning_rate=0.01),
+    }
+
+
+def _paper() -> dict[str, Any]:
+    adam = {"optimizer": "adam", "learning_rate": 1e-4, "schedule": "constant", "clip": 0.0}
+    return {
+        "task": node(Mixture, points=50, classes=2),
+        "model": node(InContext, width=256, heads=8, layers=12, encoding="set", initializer="gpt2"),
+        "rivals": _rivals(width=256, layers=4),
+        "train": node(Train, steps=100_000, checkpoint_every=10_000, log_every=500, **adam),
+        "sizes": (0, 1, 2, 4, 8, 16, 32, 49),
+        "test_prompts": 10_000,
+        "drawn": 3,
+    }

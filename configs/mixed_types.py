@@ -1,0 +1,18 @@
+"""ICL on mixed types, an unseen type and shifted inputs: Wu et al. 2025, Figures 4 to 6."""
+
+from icljax.configs._contest import fields
+from ml_collections import ConfigDict
+
+from icljax import choose_preset, node
+from icljax.experiments import MixedTypes
+
+
+def get_config(preset: str = "small") -> ConfigDict:
+    """`smoke` proves the path, `small` suits two CPU cores, and `paper` needs an accelerator."""
+    own = choose_preset(
+        preset,
+        smoke={"deviations": (1.0, 5.0), "shift_prompts": 16},
+        small={},
+        paper={"shift_prompts": 4096},
+    )
+    return node(MixedTypes, **fields(preset), **own)

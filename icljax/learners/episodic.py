@@ -1,0 +1,32 @@
+"""The loss of a learner that reads its context as a set: Wu et al. 2025, equation 14."""
+
+from collections.abc import Callable
+
+import jax.numpy as jnp
+
+from icljax.core import Learner, Prompt, Task
+from icljax.core.shapes import Key, Outputs, Params, Scalar
+
+
+def split_loss(task: Task, answer: Callable[[Prompt], Outputs], prompt: Prompt, key: Key) -> Scalar:
+    """Draws a context size n, and scores the other rows as queries. Unbiased for equation 13.
+
+    `answer` predicts at every row of a prompt, from its first n. Later rows of a trajectory are
+    not like the next one, so there only the next is scored.
+    """
+    prompt = prompt.zero_padded()
+    n, rows = task.sample_context_size(key, prompt.n), jnp.arange(len(prompt.x))
+    scored = prompt.mask & (rows >= n if task.independent_inputs else rows == n)
+    losses = task.loss(answer(prompt.first(n)), prompt.y)
+    return jnp.sum(losses, where=scored) / jnp.maximum(scored.sum(), 1)
+
+
+class Episodic(Learner):
+    """A learner that ignores the order of its examples, and trains on one split of each prompt."""
+
+    @property
+    def order_invariant(self) -> bool:
+        return True
+
+    def loss(self, params: Params, prompt: Prompt, key: Key) -> Scalar:
+        return split_loss(self.task, lambda p: self.predict(params, p, p.x), prompt, key)

@@ -1,0 +1,168 @@
+"""A weighted mixture of tasks."""
+
+import dataclasses
+from collections.abc import Callable
+from typing import Annotated, Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float
+
+from icljax.core import FieldError, Range, Sample, Task, register
+from icljax.core.limits import Positive
+from icljax.core.shapes import Answers, Domain, Function, Index, Inputs, Key, Outputs, Queries
+from icljax.tasks.classification import Amortized, PairWise, Prototype
+from icljax.tasks.wrappers import OWN_PRIOR, resized
+
+
+def _pick(index: Index, options: list[Any]) -> Any:
+    return jax.tree.map(lambda *leaves: jnp.stack(leaves)[index], *options)
+
+
+@register("mixture")
+class Mixture(Task):
+    """Each prompt comes from one of `tasks`; by default, Wu et al.'s three types.
+
+    A domain is one of the tasks with a domain of its own, so meta-level MAML adapts to a type.
+
+    Attributes:
+      weights: How often each task is drawn, in any unit; by default, equally.
+      dim: Resizes every task, as do `points` and `classes`. 0 keeps the tasks' own.
+    """
+
+    tasks: tuple[Task, ...] = (PairWise(), Prototype(), Amortized())
+    weights: tuple[Positive, ...] | None = None
+    dim: Annotated[int, Range(0, 4096)] = 0
+    points: Annotated[int, Range(0, 16384)] = 0
+    classes: Annotated[int, Range(0, 1024)] = 0
+    noise: float = dataclasses.field(init=False)
+
+    def check(self) -> None:
+        if self.weights and len(self.weights) != len(self.tasks):
+            raise FieldError("weights", f"needs one for each of the {len(self.tasks)} tasks.")
+        if len({task.categorical for task in self.tasks}) > 1:
+            raise FieldError("tasks", "classification and regression do not mix. Keep one sort.")
+        sizes = {"dim": self.dim, "points": self.points, "classes": self.classes}
+        tasks = tuple(resized(task, **sizes) for task in self.tasks)
+        for name in ("dim", "points", "outputs"):
+            if len(values := {getattr(task, name) for task in tasks}) > 1:
+                raise FieldError("tasks", f"differ in {name}: {sorted(values)}. Give them one.")
+        derived = {"dim": tasks[0].dim, "points": tasks[0].points, "noise": tasks[0].noise}
+        for name, value in (derived | {"tasks": tasks}).items():
+            object.__setattr__(self, name, value)
+
+    def with_parts(self, change: Callable[[Task], Task]) -> Task:
+        return self.replace(tasks=tuple(map(change, self.tasks)), dim=0, points=0, classes=0)
+
+    def check_wrapping(self) -> None:
+        def observer(task: Task) -> Any:
+            return (
+                task.noise,
+                type(task).observe,
+                type(task).observe_inputs,
+                vars(task).get("shift"),
+            )
+
+        if len(set(map(observer, self.tasks))) > 1:
+            raise FieldError(
+                "base", "mixes tasks that differ in noise or shift. Wrap each of them instead."
+            )
+
+    @property
+    def shares(self) -> Float[np.ndarray, "K"]:
+        """The probability of each task."""
+        weights = np.array(self.weights or [1.0] * len(self.tasks))
+        return weights / weights.sum()
+
+    @property
+    def categorical(self) -> bool:
+        return self.tasks[0].categorical
+
+    @property
+    def outputs(self) -> int:
+        return self.tasks[0].outputs
+
+    @property
+    def label_shape(self) -> tuple[int, ...]:
+        return self.tasks[0].label_shape
+
+    @property
+    def metric_name(self) -> str:
+        return self.tasks[0].metric_name if self.categorical else super().metric_name
+
+    @property
+    def lower_is_better(self) -> bool:
+        return self.tasks[0].lower_is_better if self.categorical else True
+
+    @property
+    def references(self) -> tuple[str, ...]:
+        kinds = dict.fromkeys(kind for task in self.tasks for kind in task.references)
+        exact = all("bayes_classifier" in task.references for task in self.tasks)
+        return ("bayes_classifier",) * exact + tuple(k for k in kinds if k not in OWN_PRIOR)
+
+    @property
+    def independent_inputs(self) -> bool:
+        return all(task.independent_inputs for task in self.tasks)
+
+    @property
+    def separate_queries(self) -> bool:
+        return any(task.separate_queries for task in self.tasks)
+
+    def sample_domain(self, key: Key) -> Domain:
+        which, key = jax.random.split(key)
+        index = jax.random.choice(which, len(self.tasks), p=self.shares)
+        return index, tuple(task.sample_domain(key) for task in self.tasks)
+
+    def sample_function(self, key: Key, domain: Domain, active: Float[Array, "D"]) -> Function:
+        index, domains = domain
+        parts = zip(self.tasks, domains, strict=True)
+        return index, tuple(task.sample_function(key, own, active) for task, own in parts)
+
+    def _chosen(self, function: Function, step: Callable[[Task, Function], Any]) -> Any:
+        index, functions = function
+        return _pick(index, [step(*part) for part in zip(self.tasks, functions, strict=True)])
+
+    def sample_inputs(self, key: Key, function: Function) -> Inputs:
+        return self._chosen(function, lambda task, own: task.sample_inputs(key, own))
+
+    def sample_queries(self, key: Key, function: Function, x: Inputs) -> Queries:
+        return self._chosen(function, lambda task, own: task.sample_queries(key, own, x))
+
+    def truth(self, function: Function, x: Inputs) -> Outputs:
+        return self._chosen(function, lambda task, own: task.truth(own, x))
+
+    def observe(self, key: Key, truth: Outputs) -> Outputs:
+        return self.tasks[0].observe(key, truth)
+
+    def observe_inputs(self, key: Key, x: Inputs, active: Float[Array, "D"]) -> Inputs:
+        return self.tasks[0].observe_inputs(key, x, active)
+
+    def sample_context_size(self, key: Key, rows: Index) -> Index:
+        return self.tasks[0].sample_context_size(key, rows)
+
+    def loss(self, prediction: Outputs, y: Outputs) -> Float[Array, "N"]:
+        return self.tasks[0].loss(prediction, y)
+
+    def metric(self, prediction: Outputs, truth: Outputs) -> Float[Array, "N"]:
+        # Each regression task scales its errors in its own way.
+        metric = self.tasks[0].metric if self.categorical else super().metric
+        return metric(prediction, truth)
+
+    def encode(self, labels: Float[np.ndarray, "N ..."]) -> Float[np.ndarray, "N E"]:
+        return self.tasks[0].encode(labels)
+
+    def decode(self, answers: Answers) -> Float[Array, "Q ..."]:
+        return self.tasks[0].decode(answers)
+
+    def sample(
+        self, key: Key, domain: Domain = None, *, n: Index | None = None, dims: Index | None = None
+    ) -> Sample:
+        """Each task draws the whole prompt, so it keeps its own noise."""
+        if domain is None:
+            domain = self.sample_domain(jax.random.split(key, 4)[0])
+        index, domains = domain
+        parts = zip(self.tasks, domains, strict=True)
+        samples = [task.sample(key, own, n=n, dims=dims) for task, own in parts]
+        prompt, truth = _pick(index, [sample[:2] for sample in samples])
+        return Sample(prompt, truth, (index, tuple(sample.function for sample in samples)))
