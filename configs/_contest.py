@@ -1,4 +1,4 @@
-"""The presets that single_type.py and mixed_types.py share, so that they share models too."""
+"""The presets that single_type.py and mixed_types.py share."""
 
 from typing import Any
 
@@ -31,10 +31,18 @@ def _smoke() -> dict[str, Any]:
 
 def _small() -> dict[str, Any]:
     return {
-        "task": node(Mixture, points=40, classes=3),
-        "model": node(InContext, width=32, heads=2, layers=3, encoding="set"),
+        "task": node(Mixture, points=36, classes=3),
+        "model": node(InContext, width=32, heads=4, layers=4, encoding="set"),
         "rivals": _rivals(width=32, layers=2),
-        "train": node(Train, steps=4000, batch_size=32, microbatch=16, learning_rate=0.01),
+        "train": node(
+            Train,
+            steps=6000,
+            batch_size=32,
+            microbatch=16,
+            learning_rate=0.004,
+            log_every=100,
+            checkpoint_every=5000,
+        ),
     }
 
 

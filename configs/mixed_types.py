@@ -15,4 +15,7 @@ def get_config(preset: str = "small") -> ConfigDict:
         small={},
         paper={"shift_prompts": 4096},
     )
-    return node(MixedTypes, **fields(preset), **own)
+    config = node(MixedTypes, **fields(preset), **own)
+    if preset == "small":
+        config.train.steps = 25_000  # Telling the types apart takes longer than learning one.
+    return config

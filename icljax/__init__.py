@@ -3,6 +3,7 @@
 from icljax import (
     evaluation,
     experiments,
+    images,
     kernels,
     learners,
     models,
@@ -41,6 +42,7 @@ __all__ = [
     "choose_preset",
     "evaluation",
     "experiments",
+    "images",
     "kernels",
     "learners",
     "load",

@@ -92,6 +92,10 @@ class Task(Node, abc.ABC):
         """What a group of functions has in common; `None` if the task has one domain."""
         return None
 
+    def split_domain(self, domain: Domain) -> tuple[Domain, Domain]:
+        """The parts of a domain to adapt on and to score, which differ if its data are finite."""
+        return domain, domain
+
     @abc.abstractmethod
     def sample_function(self, key: Key, domain: Domain, active: Float[Array, "D"]) -> Function:
         """The latent function. `active` is 1 on the input coordinates in use and 0 elsewhere."""

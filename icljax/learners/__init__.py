@@ -23,10 +23,12 @@ from icljax.learners.estimators import (
 from icljax.learners.gaussian_process import GaussianProcess
 from icljax.learners.gradient_based import MAML
 from icljax.learners.in_context import InContext
+from icljax.learners.logistic import LogisticRegression
 from icljax.learners.metric_based import FixedMatchNet, FixedProtoNet, MatchNet, ProtoNet
 from icljax.learners.network import Network
 from icljax.learners.penalised import AffineRidge, Lasso, PolynomialRidge, Ridge
 from icljax.learners.selector import Selector
+from icljax.learners.similarity import SimilarityInContext, Standardised
 from icljax.learners.sizing import count_parameters, sized
 from icljax.learners.trees import GreedyTree, SignTree
 
@@ -50,6 +52,7 @@ __all__ = [
     "Lasso",
     "LeastSquares",
     "LoRA",
+    "LogisticRegression",
     "MatchNet",
     "Mean",
     "MeanRule",
@@ -61,6 +64,8 @@ __all__ = [
     "Ridge",
     "Selector",
     "SignTree",
+    "SimilarityInContext",
+    "Standardised",
     "Zero",
     "construct_amortized",
     "construct_gradient_step",

@@ -29,4 +29,12 @@ class Episodic(Learner):
         return True
 
     def loss(self, params: Params, prompt: Prompt, key: Key) -> Scalar:
-        return split_loss(self.task, lambda p: self.predict(params, p, p.x), prompt, key)
+        def answer(part: Prompt) -> Outputs:
+            n = self.task.sample_context_size(key, prompt.n)
+            if not isinstance(n, int):
+                return self.predict(params, part, part.x)
+            # A fixed size lets each row be read once, as an example or as a query.
+            context = Prompt(part.x[:n], part.y[:n], part.n)
+            return jnp.vstack([part.y[:n], self.predict(params, context, part.x[n:])])
+
+        return split_loss(self.task, answer, prompt, key)

@@ -1,10 +1,14 @@
 """The one sequence model: pre-norm residual blocks around pluggable mixers."""
 
+from typing import TypeAlias
+
 import flax.linen as nn
 from jaxtyping import Array, Float
 
 from icljax.core.shapes import Hidden, Index
 from icljax.models.mixer import TORCH_UNIFORM, Architecture, Mixer, MixerLayer
+
+Similarity: TypeAlias = Float[Array, "T N"] | None
 
 
 def _norm(name: str) -> nn.LayerNorm:
@@ -18,9 +22,13 @@ class Block(nn.Module):
     architecture: Architecture
 
     @nn.compact
-    def __call__(self, x: Hidden, examples: Index | None = None) -> Hidden:
+    def __call__(
+        self, x: Hidden, examples: Index | None = None, similarity: Similarity = None
+    ) -> Hidden:
         arch = self.architecture
-        x = x + MixerLayer(self.mixer, arch, examples, name="mixer")(_norm("mixer_norm")(x))
+        x = x + MixerLayer(self.mixer, arch, examples, similarity, name="mixer")(
+            _norm("mixer_norm")(x)
+        )
         if not self.mixer.followed_by_mlp:
             return x
         hidden = nn.gelu(arch.dense(4 * arch.width, "expand")(_norm("mlp_norm")(x)))
@@ -42,7 +50,10 @@ class Backbone(nn.Module):
 
     @nn.compact
     def __call__(
-        self, tokens: Float[Array, "T features"], examples: Index | None = None
+        self,
+        tokens: Float[Array, "T features"],
+        examples: Index | None = None,
+        similarity: Similarity = None,
     ) -> Float[Array, "T E"]:
         """Causal; or, given `examples`, each token sees itself and that many from the start."""
         arch = self.architecture
@@ -51,7 +62,9 @@ class Backbone(nn.Module):
             table = self.param("positions", nn.initializers.normal(0.02), (arch.tokens, arch.width))
             x = x + table[: len(x)]
         for i in range(arch.layers):
-            x = Block(self.mixers[i % len(self.mixers)], arch, name=f"block{i}")(x, examples)
+            x = Block(self.mixers[i % len(self.mixers)], arch, name=f"block{i}")(
+                x, examples, similarity
+            )
         return nn.Dense(self.outputs, kernel_init=TORCH_UNIFORM, name="read_out")(
             _norm("final_norm")(x)
         )

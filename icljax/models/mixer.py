@@ -5,6 +5,7 @@ from typing import ClassVar, Literal
 
 import flax.linen as nn
 import jax.numpy as jnp
+from jaxtyping import Array, Float
 
 from icljax.core import Node
 from icljax.core.shapes import Hidden, Index
@@ -69,11 +70,13 @@ class MixerLayer(nn.Module):
 
     Attributes:
       examples: Under the set encoding, how many tokens are examples; None for a causal model.
+      similarity: Of each token's input to each example's, if the learner gives it.
     """
 
     mixer: Mixer
     architecture: Architecture
     examples: Index | None = None
+    similarity: Float[Array, "T N"] | None = None
 
     @property
     def context(self) -> Index | None:

@@ -2,6 +2,7 @@
 
 from icljax.tasks.classification import Amortized, Classification, PairWise, Prototype, Radial
 from icljax.tasks.dynamics import Dynamics, LogisticMap, PolynomialMap, System, TanhMap
+from icljax.tasks.episodes import Episodes
 from icljax.tasks.flows import Duffing, Lorenz, VanDerPol
 from icljax.tasks.garg import DecisionTree, ReluNetwork, SparseLinear
 from icljax.tasks.kernel import GaussianKernel
@@ -31,6 +32,7 @@ __all__ = [
     "DecisionTree",
     "Duffing",
     "Dynamics",
+    "Episodes",
     "Gaussian",
     "GaussianKernel",
     "InputDeviation",

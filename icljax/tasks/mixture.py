@@ -114,6 +114,12 @@ class Mixture(Task):
         index = jax.random.choice(which, len(self.tasks), p=self.shares)
         return index, tuple(task.sample_domain(key) for task in self.tasks)
 
+    def split_domain(self, domain: Domain) -> tuple[Domain, Domain]:
+        index, domains = domain
+        halves = [task.split_domain(own) for task, own in zip(self.tasks, domains, strict=True)]
+        first, second = zip(*halves, strict=True)
+        return (index, first), (index, second)
+
     def sample_function(self, key: Key, domain: Domain, active: Float[Array, "D"]) -> Function:
         index, domains = domain
         parts = zip(self.tasks, domains, strict=True)

@@ -71,6 +71,9 @@ class Wrapper(Task):
     def sample_domain(self, key: Key) -> Domain:
         return self.inner.sample_domain(key)
 
+    def split_domain(self, domain: Domain) -> tuple[Domain, Domain]:
+        return self.inner.split_domain(domain)
+
     def sample_function(self, key: Key, domain: Domain, active: Float[Array, "D"]) -> Function:
         return self.inner.sample_function(key, domain, active)
 
@@ -136,6 +139,9 @@ class Pooled(Wrapper):
 
     def sample_domain(self, key: Key) -> Domain:
         return None
+
+    def split_domain(self, domain: Domain) -> tuple[Domain, Domain]:
+        return None, None
 
     def member(self, index: Array | int, active: Float[Array, "D"]) -> Function:
         """Function number `index` of the pool."""

@@ -193,11 +193,14 @@ class MetaMAML(Staged):
         self, learner: Learner, params: Params, key: Key, step: Index, axis: str | None
     ) -> Loss:
         domain_key, support_key, query_key, inner_key, outer_key = jax.random.split(key, 5)
-        domain = learner.task.sample_domain(domain_key)
+        seen, unseen = learner.task.split_domain(learner.task.sample_domain(domain_key))
         inner, outer = self.support_tasks, self.query_tasks
-        prompts = jax.vmap(lambda key: self.sample(learner.task, key, step, domain))
-        support = prompts(own_keys(support_key, inner, axis))
-        query = prompts(own_keys(query_key, outer, axis))
+
+        def prompts(domain: Domain, keys: Key) -> Prompt:
+            return jax.vmap(lambda key: self.sample(learner.task, key, step, domain))(keys)
+
+        support = prompts(seen, own_keys(support_key, inner, axis))
+        query = prompts(unseen, own_keys(query_key, outer, axis))
         sgd = clipped(optax.sgd(self.inner_rate), self.inner_clip)
         if axis:
             sgd = optax.chain(optax.stateless(lambda grads, _: mean_over(grads, axis)), sgd)

@@ -1,0 +1,46 @@
+"""Features on disk, by a hash of each image's bytes and the settings."""
+
+import contextlib
+import sqlite3
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+import numpy as np
+from jaxtyping import Float
+
+from icljax.core import InputError
+
+
+class Cache:
+    """One SQLite table. Each `put` is a transaction, so a killed run keeps its finished batches."""
+
+    def __init__(self, connection: sqlite3.Connection) -> None:
+        self._connection = connection
+        connection.execute("CREATE TABLE IF NOT EXISTS features (key BLOB PRIMARY KEY, value BLOB)")
+
+    def get(self, key: bytes) -> Float[np.ndarray, "F"] | None:
+        """An image's features, if they are there."""
+        row = self._connection.execute("SELECT value FROM features WHERE key = ?", [key]).fetchone()
+        return row and np.frombuffer(row[0], "<f4")
+
+    def put(self, items: Iterable[tuple[bytes, Float[np.ndarray, "F"]]]) -> None:
+        """Stores features by key."""
+        rows = [(key, values.astype("<f4").tobytes()) for key, values in items]
+        with self._connection:
+            self._connection.executemany("INSERT OR REPLACE INTO features VALUES (?, ?)", rows)
+
+
+@contextlib.contextmanager
+def open_cache(folder: Path | None, *, create: bool = True) -> Iterator[Cache]:
+    """The cache in `folder`. With none, or one that may not be created, a temporary one."""
+    path = folder and folder.expanduser() / "features.sqlite"
+    kept = path if path and (create or path.exists()) else None
+    try:
+        if kept:
+            kept.parent.mkdir(parents=True, exist_ok=True)
+        with contextlib.closing(sqlite3.connect(kept or "", timeout=600)) as connection:
+            yield Cache(connection)
+    except sqlite3.Error as error:
+        raise InputError(
+            f"cannot use the cache {path} ({error}). Check the disk, or delete it."
+        ) from None

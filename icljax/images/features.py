@@ -1,0 +1,186 @@
+"""Embedding a domain's images."""
+
+import functools
+import hashlib
+import itertools
+import logging
+import os
+import zipfile
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Annotated, NamedTuple, TypeVar
+
+import numpy as np
+from jaxtyping import Float, Int
+from tqdm.auto import tqdm
+
+from icljax.core import IcljaxError, InputError, Node, Range
+from icljax.core.shapes import Params
+from icljax.images import resnet
+from icljax.images.cache import Cache, open_cache
+from icljax.images.pixels import open_image, square
+from icljax.images.sources import Entry, open_images
+
+Item = TypeVar("Item")
+
+_BATCH = 16
+_RECIPE = 1  # Raise it when the same image and settings would give other features.
+_log = logging.getLogger("icljax")
+
+
+class Features(NamedTuple):
+    """A domain. `labels` index `class_names`, and `skipped` names the unreadable images."""
+
+    features: Float[np.ndarray, "M F"]
+    labels: Int[np.ndarray, "M"]
+    class_names: list[str]
+    skipped: tuple[str, ...] = ()
+
+
+class Survey(NamedTuple):
+    """A source's images with their cache keys, before any is embedded."""
+
+    source: str
+    images: list[tuple[Entry, bytes]]
+    skipped: list[str]
+
+
+def evenly(items: Sequence[Item], most: int | None) -> list[Item]:
+    """At most that many, evenly spaced."""
+    count = min(len(items), most or len(items))
+    return [items[i * len(items) // count] for i in range(count)]
+
+
+def _skip(entry: Entry, error: Exception, skipped: list[str]) -> None:
+    """Decoders and zips raise errors of many types. Only a stated limit stops the run."""
+    if isinstance(error, IcljaxError | MemoryError):
+        raise error
+    _log.warning("Skipping %s: %s", entry.name, error)
+    skipped.append(entry.name)
+
+
+class Embedder(Node):
+    """ResNet-18 features of images.
+
+    Attributes:
+      size: The side of the square that the network sees, in pixels.
+      weights: A repository on the Hugging Face hub, or a local safetensors file.
+      images_a_class: Takes at most this many of each class.
+    """
+
+    size: Annotated[int, Range(32, 1024)] = 224
+    weights: str = resnet.WEIGHTS
+    images_a_class: Annotated[int, Range(1, 2**20)] | None = None
+
+    @functools.cached_property
+    def _settings(self) -> bytes:
+        return repr((_RECIPE, self.size, resnet.identity(self.weights))).encode()
+
+    @functools.cached_property
+    def _params(self) -> Params:
+        return resnet.load_weights(self.weights)
+
+    def survey(self, source: str, entries: list[Entry], cache: Cache) -> Survey:
+        """Hashes each image, and checks the header of any that is not in the cache."""
+        classes = itertools.groupby(entries, lambda entry: entry.label)
+        taken = [e for _, own in classes for e in evenly(list(own), self.images_a_class)]
+        found, settings = Survey(source, [], []), self._settings
+        for entry in tqdm(taken, f"reading {source}", unit="image", delay=3, mininterval=1):
+            try:
+                data = entry.read()
+                key = hashlib.sha256(settings + data).digest()
+                if cache.get(key) is None:
+                    open_image(entry.name, data)
+                found.images.append((entry, key))
+            except Exception as error:
+                _skip(entry, error, found.skipped)
+        return found
+
+    def _decoded(self, survey: Survey, cache: Cache) -> Iterator[tuple[bytes, np.ndarray]]:
+        missing = [image for image in survey.images if cache.get(image[1]) is None]
+        name = os.path.basename(survey.source)
+        for entry, key in tqdm(missing, name, unit="image", disable=not missing, mininterval=1):
+            try:
+                pixels = square(open_image(entry.name, entry.read()), self.size)
+            except Exception as error:
+                _skip(entry, error, survey.skipped)
+            else:
+                yield key, pixels
+
+    def features(self, survey: Survey, cache: Cache) -> Features:
+        """Embeds what the cache lacks, one batch in memory at a time."""
+        decoded = self._decoded(survey, cache)
+        while batch := list(itertools.islice(decoded, _BATCH)):
+            keys, pixels = zip(*batch, strict=True)
+            padded = np.resize(np.stack(pixels), (_BATCH, self.size, self.size, 3))
+            cache.put(zip(keys, np.asarray(resnet.forward(self._params, padded)), strict=False))
+        features, labels = np.empty((len(survey.images), resnet.FEATURES), np.float32), []  # type: ignore[var-annotated]
+        for entry, key in survey.images:
+            if (row := cache.get(key)) is not None:
+                features[len(labels)] = row
+                labels.append(entry.label)
+        if not labels:
+            raise InputError(f"none of the images in {survey.source} can be read. Replace them.")
+        names, numbers = np.unique(labels, return_inverse=True)
+        return Features(features[: len(labels)], numbers, names.tolist(), tuple(survey.skipped))
+
+
+def is_ready(source: str) -> bool:
+    """Whether a source holds features, and not images."""
+    return source.lower().endswith(".npz")
+
+
+def read_features(path: str, images_a_class: int | None = None) -> Features:
+    """An `.npz` of `features[M, F]` and `labels[M]`, and optionally `class_names`."""
+    fix = "Save it with numpy.savez(path, features=[M, F] numbers, labels=[M] numbers or text)."
+    try:
+        with np.load(path) as file:
+            features, labels = file["features"].astype("f", casting="same_kind"), file["labels"]
+            names, numbers = np.unique(labels, return_inverse=True)
+            if "class_names" in file and labels.dtype.kind in "iu":
+                names = file["class_names"][names]
+    except (OSError, EOFError, LookupError, TypeError, ValueError, zipfile.BadZipFile) as error:
+        raise InputError(f"cannot read {path} ({error}). {fix}") from None
+    if features.ndim != 2 or labels.shape != features.shape[:1] or not features.size:
+        raise InputError(f"{path} has shapes {features.shape} and {labels.shape}. {fix}")
+    if not np.isfinite(features).all():
+        raise InputError(f"{path} has features that are NaN or infinite. Drop those rows.")
+    if images_a_class:
+        members = (np.flatnonzero(numbers == i).tolist() for i in range(len(names)))
+        rows = sorted(row for own in members for row in evenly(own, images_a_class))
+        features, numbers = features[rows], numbers[rows]
+    return Features(features, numbers, [str(name) for name in names])
+
+
+def report_skipped(count: int) -> None:
+    """The last word on unreadable images."""
+    if count:
+        _log.warning("Skipped %d unreadable image%s.", count, "s" * (count > 1))
+
+
+def embed(
+    source: str | os.PathLike[str],
+    size: int = 224,
+    *,
+    weights: str | os.PathLike[str] = resnet.WEIGHTS,
+    cache: str | os.PathLike[str] | None = "~/.cache/icljax",
+    images_a_class: int | None = None,
+) -> Features:
+    """The ResNet-18 features of one domain, by class and then by file name.
+
+    Args:
+      source: A folder or zip of `class/image` files, an `.npz` of ready features, or
+        `hf:NAME[:SPLIT]` for a Hugging Face data set.
+      size: The side of the square that the network sees.
+      weights: A repository on the Hugging Face hub, or a local safetensors file.
+      cache: The folder that keeps finished features; None to keep nothing.
+      images_a_class: Takes at most this many of each class, evenly spaced.
+    """
+    embedder = Embedder(size=size, weights=os.fspath(weights), images_a_class=images_a_class)
+    source = os.path.expanduser(source)
+    if is_ready(source):
+        return read_features(source, images_a_class)
+    with open_images(source) as entries, open_cache(Path(cache) if cache else None) as store:
+        found = embedder.features(embedder.survey(source, entries, store), store)
+    report_skipped(len(found.skipped))
+    return found

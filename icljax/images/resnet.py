@@ -1,0 +1,114 @@
+"""ResNet-18 for inference, with timm's weights: He et al. 2016."""
+
+import functools
+import hashlib
+import logging
+import re
+from collections.abc import Mapping
+from pathlib import Path
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+import numpy as np
+from flax.traverse_util import flatten_dict, unflatten_dict
+from jaxtyping import Array, Float, UInt8
+
+from icljax.core import InputError
+from icljax.core.extras import optional
+from icljax.core.shapes import Params
+
+WEIGHTS = "timm/resnet18.a1_in1k"
+FEATURES = 512
+
+_MEAN, _DEVIATION = np.array([[0.485, 0.456, 0.406], [0.229, 0.224, 0.225]], np.float32)
+
+
+class ResNet18(nn.Module):
+    """Pooled features. Each batch norm is folded into the convolution before it."""
+
+    @nn.compact
+    def __call__(self, pixels: UInt8[Array, "B size size 3"]) -> Float[Array, "B 512"]:
+        def conv(name: str, x: Array, channels: int, side: int, stride: int = 1) -> Array:
+            return nn.Conv(
+                channels, (side, side), stride, side // 2, precision="highest", name=name
+            )(x)
+
+        x = nn.relu(conv("conv1", (pixels / np.float32(255) - _MEAN) / _DEVIATION, 64, 7, 2))
+        x = nn.max_pool(x, (3, 3), (2, 2), ((1, 1), (1, 1)))
+        for stage, channels in enumerate((64, 128, 256, FEATURES), 1):
+            for block in range(2):
+                name, stride = f"layer{stage}.{block}", 2 if stage > 1 and block == 0 else 1
+                y = nn.relu(conv(f"{name}.conv1", x, channels, 3, stride))
+                if stride > 1:
+                    x = conv(f"{name}.downsample.0", x, channels, 1, stride)
+                x = nn.relu(x + conv(f"{name}.conv2", y, channels, 3))
+        return x.mean(axis=(1, 2))
+
+
+def _folded(tensors: Mapping[str, np.ndarray], conv: str) -> dict[str, np.ndarray]:
+    norm = conv.replace("conv", "bn").replace("downsample.0", "downsample.1")
+    scale, bias, mean, variance = (
+        tensors[f"{norm}.{part}"].astype(np.float32)
+        for part in ("weight", "bias", "running_mean", "running_var")
+    )
+    scale = scale / np.sqrt(variance + 1e-5)
+    kernel = tensors[f"{conv}.weight"].transpose(2, 3, 1, 0)
+    return {"kernel": kernel * scale, "bias": bias - mean * scale}
+
+
+def _on_hub(weights: str) -> bool:
+    named = re.fullmatch(r"\w[\w.-]*/[\w.-]+", weights) and not weights.endswith(".safetensors")
+    return bool(named) and not Path(weights).exists()
+
+
+def _local(weights: str) -> Path:
+    path = Path(weights).expanduser()
+    path = path / "model.safetensors" if path.is_dir() else path
+    if not path.is_file():
+        raise InputError(
+            f"weights: there is no file {path}. Name a .safetensors file, or {WEIGHTS}."
+        )
+    return path
+
+
+def identity(weights: str) -> str:
+    """A hub repository's name, or a file's hash."""
+    if _on_hub(weights):
+        return weights
+    with _local(weights).open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def _download(repository: str) -> Path:
+    hub = optional("huggingface_hub", "images")
+    logging.getLogger("huggingface_hub").setLevel(logging.ERROR)  # It reports each retry.
+    try:
+        return Path(hub.hf_hub_download(repository, "model.safetensors"))
+    except Exception as error:  # The library lets its HTTP client's errors through.
+        raise InputError(
+            f"weights: cannot download {repository} ({type(error).__name__}). Check the name and "
+            "the network, or name a local copy of its model.safetensors."
+        ) from None
+
+
+def load_weights(weights: str) -> Params:
+    """From a hub repository or a safetensors file, in the layout of timm and torchvision."""
+    safetensors = optional("safetensors", "images")
+    path = _download(weights) if _on_hub(weights) else _local(weights)
+    pixels = jax.ShapeDtypeStruct((1, 32, 32, 3), jnp.uint8)
+    wanted = flatten_dict(jax.eval_shape(ResNet18().init, jax.random.key(0), pixels)["params"])
+    try:
+        tensors = optional("safetensors.numpy", "images").load_file(path)
+        folded = functools.cache(functools.partial(_folded, tensors))
+        found = {(conv, part): folded(conv)[part] for conv, part in wanted}
+        if any(found[name].shape != wanted[name].shape for name in wanted):
+            raise ValueError("other shapes")
+    except (safetensors.SafetensorError, KeyError, ValueError, TypeError) as error:
+        raise InputError(
+            f"weights: {path} is not a ResNet-18 in safetensors ({error}). Use that of {WEIGHTS}."
+        ) from None
+    return jax.device_put({"params": unflatten_dict(found)})
+
+
+forward = jax.jit(ResNet18().apply)

@@ -1,0 +1,183 @@
+"""Listing a domain's images: in a folder, a zip, or a Hugging Face data set."""
+
+import contextlib
+import functools
+import logging
+import os
+import unicodedata
+import zipfile
+from collections.abc import Callable, Iterator
+from pathlib import Path, PurePosixPath
+from typing import Any, NamedTuple
+
+from icljax.core import InputError
+from icljax.core.extras import optional
+
+HUB = "hf:"
+MOST_BYTES = 2**28
+
+# The last two are listed so that they are named if Pillow cannot read them.
+_SUFFIXES = {
+    ".bmp",
+    ".gif",
+    ".jpeg",
+    ".jpg",
+    ".png",
+    ".ppm",
+    ".tif",
+    ".tiff",
+    ".webp",
+    ".avif",
+    ".heic",
+}
+_UTF8_NAMES = 0x800
+_log = logging.getLogger("icljax")
+
+
+class Entry(NamedTuple):
+    """One image file, not yet read."""
+
+    label: str
+    name: str
+    read: Callable[[], bytes]
+
+
+def is_stray(name: str) -> bool:
+    """Whether a file or folder is one that an operating system leaves behind."""
+    return name.startswith(".") or name == "__MACOSX"
+
+
+def readable(name: bytes) -> str:
+    """A file name as text. macOS stores accents apart from their letters, and others do not."""
+    return unicodedata.normalize("NFC", name.decode("utf-8", "backslashreplace"))
+
+
+@contextlib.contextmanager
+def open_images(source: str) -> Iterator[list[Entry]]:
+    """The images of a source, by class and then by name. They can be read while it is open."""
+    with contextlib.ExitStack() as stack:
+        if source.startswith(HUB):
+            entries = _hub_entries(source)
+        elif Path(source).is_dir():
+            entries = _by_folder(source, _folder_files(source))
+        else:
+            entries = _by_folder(source, _zip_files(stack.enter_context(_open_zip(source))))
+        if not entries:
+            raise InputError(
+                f"{source} holds no images in class folders. Lay it out as class/image."
+            )
+        yield entries
+
+
+def _within_limit(name: str, size: Callable[[], int], read: Callable[[], bytes]) -> bytes:
+    if size() > MOST_BYTES:
+        raise InputError(
+            f"{name} is over the limit of {MOST_BYTES >> 20} MiB. Shrink or remove it."
+        )
+    return read()
+
+
+def _folder_files(folder: str) -> dict[str, Callable[[], bytes]]:
+    def refuse(error: OSError) -> None:
+        raise InputError(f"cannot list {error.filename} ({error.strerror}). Mend or remove it.")
+
+    def read(path: str) -> bytes:
+        return _within_limit(path, lambda: os.path.getsize(path), Path(path).read_bytes)
+
+    paths = (
+        os.path.join(parent, name)
+        for parent, _, names in os.walk(folder, onerror=refuse, followlinks=True)
+        for name in names
+    )
+    return {
+        readable(os.fsencode(os.path.relpath(path, folder))): functools.partial(read, path)
+        for path in paths
+    }
+
+
+def _open_zip(source: str) -> zipfile.ZipFile:
+    try:
+        return zipfile.ZipFile(source)
+    except (OSError, zipfile.BadZipFile) as error:
+        cause = getattr(error, "strerror", None) or error
+        raise InputError(
+            f"cannot open {source} ({cause}). Pass a folder or zip of class/image files, an .npz, "
+            f"or {HUB}NAME."
+        ) from None
+
+
+def _zip_files(archive: zipfile.ZipFile) -> dict[str, Callable[[], bytes]]:
+    def name(info: zipfile.ZipInfo) -> str:
+        return readable(info.filename.encode("utf-8" if info.flag_bits & _UTF8_NAMES else "cp437"))
+
+    def read(info: zipfile.ZipInfo) -> bytes:
+        where = f"{archive.filename}/{name(info)}"
+        if info.flag_bits & 1:
+            raise InputError(f"{where} has a password. Zip it again without one.")
+        return _within_limit(where, lambda: info.file_size, lambda: archive.read(info))
+
+    return {name(i): functools.partial(read, i) for i in archive.infolist() if not i.is_dir()}
+
+
+def _by_folder(source: str, files: dict[str, Callable[[], bytes]]) -> list[Entry]:
+    """The class is the first folder below any that wrap the whole domain."""
+    paths = {name: PurePosixPath(name).parts for name in files}
+    paths = {
+        name: parts
+        for name, parts in paths.items()
+        if os.path.splitext(name)[1].lower() in _SUFFIXES and not any(map(is_stray, parts))
+    }
+    depth = 0
+    while True:
+        inside = [parts for parts in paths.values() if len(parts) > depth + 1]
+        if len({p[depth] for p in inside}) != 1 or all(len(p) == depth + 2 for p in inside):
+            break
+        depth += 1
+    if loose := [name for name, parts in paths.items() if len(parts) <= depth + 1 and inside]:
+        _log.warning("%s: left out %d in no class folder, such as %s", source, len(loose), loose[0])
+    if deep := [parts for parts in inside if len(parts) > depth + 2]:
+        example = "/".join(deep[0])
+        _log.warning("%s: files like %s count as class %r", source, example, deep[0][depth])
+    entries = [
+        Entry(parts[depth], f"{source}/{name}", files[name])
+        for name, parts in paths.items()
+        if len(parts) > depth + 1
+    ]
+    return sorted(entries, key=lambda entry: entry[:2])
+
+
+def _hub_entries(source: str) -> list[Entry]:
+    """`hf:NAME` or `hf:NAME:SPLIT`; by default, the first split."""
+    datasets = optional("datasets", "images")
+    name, _, split = source.removeprefix(HUB).partition(":")
+    try:
+        data = datasets.load_dataset(name, split=split or None)
+    except Exception as error:  # The library lets its network and parsing errors through.
+        cause = str(error).partition("\n")[0]
+        raise InputError(
+            f"cannot load {source} ({cause}). Check its name and the network."
+        ) from None
+    data = data if split else next(iter(data.values()))
+
+    def column(kind: Any, *preferred: str) -> str:
+        found = [key for key, feature in data.features.items() if isinstance(feature, kind)]
+        if not found:
+            raise InputError(
+                f"{source} has no {kind.__name__} column. Use a set of labelled images."
+            )
+        return next((key for key in preferred if key in found), found[0])
+
+    image, label = column(datasets.Image), column(datasets.ClassLabel, "label", "fine_label")
+    files = data.select_columns([image]).cast_column(image, datasets.Image(decode=False))
+
+    def read(row: int) -> bytes:
+        file = files[row][image] or {"path": ""}
+        return file.get("bytes") or Path(file["path"]).read_bytes()
+
+    names = data.features[label].names
+    entries = [
+        Entry(names[number], f"{source} row {row}", functools.partial(read, row))
+        for row, number in enumerate(data[label])
+        if number is not None and number >= 0
+    ]
+    return sorted(entries, key=lambda entry: entry.label)
