@@ -3,7 +3,7 @@
 import functools
 import itertools
 from collections.abc import Callable, Sequence
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -109,8 +109,18 @@ class DomainScorer:
             for name in adaptation.optimizers
         }
 
+    def open(self, key: Any, i: Index) -> tuple[Domain, Domain, Key, Key, Key]:
+        """The parts of domain i to adapt on and to score, and the keys of `_open`."""
+        domain, support_key, query_key, loss_key = _open(self.learner.task, key, i)
+        return *self.learner.task.split_domain(domain), support_key, query_key, loss_key
+
+    def score(self, params: Params, key: Key, domain: Domain) -> Array:
+        """The mean curve on a domain."""
+        predict = functools.partial(self.learner.prequential, params)
+        return mean_curve(self.learner.task, predict, key, domain, self.prompts)
+
     def curves(
-        self, params: Params, key: Key, domains: int, tasks: int, recipes: Sequence[Recipe]
+        self, params: Params, key: Any, domains: int, tasks: int, recipes: Sequence[Recipe]
     ) -> Float[np.ndarray, "recipes domains N"]:
         """Each domain's mean curve under each recipe, given `tasks` of its tasks.
 
@@ -137,8 +147,9 @@ class DomainScorer:
     ) -> Float[Array, "M N"]:
         """The curve after each number of steps in `marks`; negative ones are padding."""
         learner, settings = self.learner, self.adaptation
-        domain, support_key, query_key, loss_key = _open(learner.task, key, i)
-        support = domain_prompts(learner.task, domain, numbered(support_key, settings.tasks[-1]))
+        seen, unseen, support_key, query_key, loss_key = self.open(key, i)
+        score = jax.jit(lambda params: self.score(params, query_key, unseen))
+        support = domain_prompts(learner.task, seen, numbered(support_key, settings.tasks[-1]))
         size = min(settings.batch_size, settings.tasks[-1])
         optimizer = clipped((optax.sgd if name == "sgd" else optax.adam)(rate), settings.clip)
 
@@ -149,11 +160,10 @@ class DomainScorer:
         def reach(so_far: Adapted, mark: Array) -> tuple[Adapted, Array]:
             more = mark - so_far.steps
             adapted = adapt(learner, so_far, batch, loss_key, optimizer=optimizer, steps=more)
-            predict = functools.partial(learner.prequential, adapted.params)
-            return adapted, mean_curve(learner.task, predict, query_key, domain, self.prompts)
+            return adapted, score(adapted.params)
 
         def skip(so_far: Adapted, mark: Array) -> tuple[Adapted, Array]:
-            return so_far, jnp.zeros(learner.task.points)
+            return so_far, jnp.zeros_like(jax.eval_shape(score, params))
 
         start = Adapted(params, optimizer.init(learner.partition(params)[0]), jnp.int32(0))
         return jax.lax.scan(lambda a, m: jax.lax.cond(m < 0, skip, reach, a, m), start, marks)[1]

@@ -3,6 +3,7 @@
 from icljax.experiments.architectures import Architectures
 from icljax.experiments.config_file import read_config
 from icljax.experiments.constructions import Constructions
+from icljax.experiments.cross_domain import CrossDomain
 from icljax.experiments.curricula import Arm, Curricula
 from icljax.experiments.experiment import Experiment
 from icljax.experiments.function_families import FunctionFamilies
@@ -19,6 +20,7 @@ __all__ = [
     "Architectures",
     "Arm",
     "Constructions",
+    "CrossDomain",
     "Curricula",
     "Design",
     "Experiment",

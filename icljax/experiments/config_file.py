@@ -132,11 +132,18 @@ def _change_kind(config: ConfigDict, base: type[Node], kind: str) -> None:
     config.update({name: value for name, value in new.items() if name not in config}, kind=kind)
 
 
+def _is_optional_tuple(hint: Any) -> bool:
+    return any(typing.get_origin(option) is tuple for option in typing.get_args(hint))
+
+
 def _assign(config: ConfigDict, name: str, hint: Any, text: str) -> None:
     whole = typing.get_args(hint)[:1] == (int,) and typing.get_origin(hint) is Annotated
     old = config.get(name)
     value = text if isinstance(old, str) else _literal(text)
-    if isinstance(old, tuple | list) and isinstance(value, str):
+    several = isinstance(old, tuple | list) or _is_optional_tuple(hint)
+    if hint == tuple[str, ...] | None and value is not None and text[:1] not in "([":
+        value = tuple(item.strip() for item in text.split(","))  # A name may look like a number.
+    elif several and isinstance(value, str):
         value = tuple(_literal(item.strip()) for item in text.strip("()[]").split(","))
     elif isinstance(old, tuple | list) and not isinstance(value, tuple | list):
         value = (value,)

@@ -2,6 +2,7 @@
 
 import abc
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Annotated, ClassVar
 
 from icljax.core import Node, Range
@@ -21,6 +22,10 @@ class Experiment(Node, abc.ABC):
     family: ClassVar[str] = "experiment"
 
     seeds: Annotated[int, Range(1, 1000)] = 1
+
+    def prepared(self, workdir: Path, dry_run: bool) -> "Experiment":
+        """The experiment with its data loaded, if it has any. A dry run writes nothing."""
+        return self
 
     @abc.abstractmethod
     def models(self) -> dict[str, ModelSpec]:

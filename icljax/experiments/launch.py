@@ -26,8 +26,9 @@ def launch(
     models, and writes nothing.
     """
     experiment = config if isinstance(config, Experiment) else build(Experiment, config)
-    store, specs = Store(workdir), experiment.models()
-    seeds = range(experiment.seeds)
+    store = Store(workdir)
+    experiment = experiment.prepared(store.workdir, dry_run)
+    specs, seeds = experiment.models(), range(experiment.seeds)
     experiment.preflight()
     for spec in specs.values():
         try:

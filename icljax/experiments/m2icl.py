@@ -26,6 +26,15 @@ from icljax.training.hosts import progress_bar
 _COMPUTE_MARGIN = 1.05
 
 
+def matched(maml: MetaMAML, train: Train, plain: Train) -> Train:
+    """`plain` for as long as it takes to use the compute of `train` under `maml`."""
+    passes = train.steps * train.batch_size * maml.cost
+    steps = math.ceil(_COMPUTE_MARGIN * passes / plain.batch_size)
+    if steps > 10**9:
+        raise FieldError("train.steps", "ICL would need over 10⁹ steps to match it. Lower it.")
+    return plain.replace(steps=steps, patience=0)  # Stopping early would leave it with less.
+
+
 @register("m2icl")
 class M2ICL(Experiment):
     """ICL against M²-ICL on unseen domains, each with and without adaptation.
@@ -59,22 +68,13 @@ class M2ICL(Experiment):
                 f"this experiment needs domains with a known Bayes rule, which "
                 f"{kind_of(type(self.task))!r} lacks. Use 'linear_domains', or a subclass of it.",
             )
-        if self._matched_steps > 10**9:
-            raise FieldError("train.steps", "ICL would need over 10⁹ steps to match it. Lower it.")
-
-    @property
-    def _matched_steps(self) -> int:
-        passes = self.train.steps * self.train.batch_size * self.maml.cost
-        return math.ceil(_COMPUTE_MARGIN * passes / self.pretrain.batch_size)
+        matched(self.maml, self.train, self.pretrain)
 
     def models(self) -> dict[str, ModelSpec]:
         base = ModelSpec(task=self.task, model=self.model, train=self.pretrain)
         shared = base.replace(adapter=self.adapter, start=base if self.warm_start else None)
         return ({"warm_start": base} if self.warm_start else {}) | {
-            # Early stopping could leave ICL with less compute than its rival.
-            "icl": shared.replace(
-                train=self.pretrain.replace(steps=self._matched_steps, patience=0)
-            ),
+            "icl": shared.replace(train=matched(self.maml, self.train, self.pretrain)),
             "m2icl": shared.replace(objective=self.maml, train=self.train),
         }
 

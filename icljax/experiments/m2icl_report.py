@@ -58,6 +58,17 @@ class Tuning(NamedTuple):
         return labels | recipe._asdict() | {"validation_error": error}
 
 
+def tuning_tables(tuning: list[Tuning]) -> dict[str, Table]:
+    """The chosen recipes, and all that were tried."""
+    return {
+        "recipes": Table(
+            [run.row(run.best) | {"at_edge_of_grid": run.edges} for run in tuning],
+            "The recipe that each learner chose on the validation domains.",
+        ),
+        "tuning": Table([run.row(recipe) for run in tuning for recipe in run.grid]),
+    }
+
+
 def claims(scores: Scores) -> list[Claim]:
     """The paper's claims, on each domain's error averaged over context lengths."""
 
@@ -106,11 +117,7 @@ def report(scores: Scores, tuning: list[Tuning], metric: str, method: list[str])
     tables = {
         "results": Table(results),
         "summary": Table(summary, f"Error averaged over context lengths, with {note}"),
-        "recipes": Table(
-            [run.row(run.best) | {"at_edge_of_grid": run.edges} for run in tuning],
-            "The recipe that each learner chose on the validation domains.",
-        ),
-        "tuning": Table([run.row(recipe) for run in tuning for recipe in run.grid]),
+        **tuning_tables(tuning),
     }
     caption = f"Error on unseen domains, by the number of tasks to adapt on. Bands are {note}"
     plot = Plot("m2icl", caption, _LINES, metric.replace("_", " ").capitalize())

@@ -38,6 +38,11 @@ def open_cache(folder: Path | None, *, create: bool = True) -> Iterator[Cache]:
     try:
         if kept:
             kept.parent.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise InputError(
+            f"cannot write to {folder} ({error.strerror}). Use another folder."
+        ) from None
+    try:
         with contextlib.closing(sqlite3.connect(kept or "", timeout=600)) as connection:
             yield Cache(connection)
     except sqlite3.Error as error:

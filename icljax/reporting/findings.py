@@ -119,7 +119,7 @@ def _csv(rows: list[Row]) -> str:
 
     text = io.StringIO()
     writer = csv.DictWriter(text, list(rows[0]), lineterminator="\n")
-    writer.writeheader()
+    writer.writerow({name: cell(name) for name in rows[0]})
     writer.writerows({name: cell(value) for name, value in row.items()} for row in rows)
     return text.getvalue()
 

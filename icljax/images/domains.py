@@ -1,0 +1,147 @@
+"""A folder of domains, and the role of each."""
+
+import contextlib
+import logging
+import os
+import re
+from collections import Counter
+from collections.abc import Callable, Mapping
+from pathlib import Path
+
+import numpy as np
+
+from icljax.core import FieldError, Node
+from icljax.core.errors import unknown
+from icljax.images.cache import open_cache
+from icljax.images.features import (
+    Embedder,
+    Features,
+    Survey,
+    is_ready,
+    read_features,
+    report_skipped,
+)
+from icljax.images.resnet import FEATURES
+from icljax.images.sources import HUB, is_stray, open_images, readable
+
+# Wu et al. 2025, appendix H. They name no validation domains, so those are our choice.
+_KNOWN = {
+    "train": "ilsvrc ilsvrc2012 imagenet tinyimagenet omniglot aircraft birds cubirds textures dtd "
+    "quickdraw fungi",
+    "validation": "flowers vggflower landuse notmnist",
+    "test": "trafficsigns trafficsign gtsrb mscoco mnist cifar10 cifar100",
+}
+_log = logging.getLogger("icljax")
+
+
+def plain_name(name: str) -> str:
+    """Without case or separators, so that "Traffic Signs" is `traffic_signs`."""
+    return re.sub(r"[\s_-]", "", readable(os.fsencode(name)).casefold())
+
+
+def _entries(data: str) -> dict[str, str]:
+    """The path of each domain in a folder, by name."""
+    folder = Path(data).expanduser()
+    if not folder.is_dir():
+        raise FieldError("data", f"{folder} is not a folder. Name the one that holds the domains.")
+    found: dict[str, str] = {}
+    for path in sorted(folder.iterdir()):
+        if not is_stray(path.name) and (path.is_dir() or path.suffix.lower() in (".zip", ".npz")):
+            name = readable(os.fsencode(path.name if path.is_dir() else path.stem))
+            if twin := next((n for n in found if plain_name(n) == plain_name(name)), None):
+                raise FieldError("data", f"{found[twin]} and {path} are one domain. Move one away.")
+            found[name] = str(path)
+    return found
+
+
+class Roles(Node):
+    """Which domains train, validate and test: names of entries in the folder, or `hf:NAME[:SPLIT]`.
+
+    A role left at None takes the entries whose names have that role in the paper.
+    """
+
+    train: tuple[str, ...] | None = None
+    validation: tuple[str, ...] | None = None
+    test: tuple[str, ...] | None = None
+
+    def sources(self, data: str) -> dict[str, dict[str, str]]:
+        """For each role, the source of each of its domains, by name."""
+        given = {role: getattr(self, role) or () for role in _KNOWN}
+        named = Counter(plain_name(name) for names in given.values() for name in names)
+        if twice := [name for name, count in named.items() if count > 1]:
+            raise FieldError("domains", f"{twice[0]!r} is listed twice. Give it one role.")
+        entries = _entries(data) if data else {}
+        spelled, found = {plain_name(name): name for name in entries}, {}
+
+        def source(role: str, name: str) -> tuple[str, str]:
+            if name.startswith(HUB):
+                return name, name
+            own = spelled.get(plain_name(re.sub(r"(?i)\.(zip|npz)$", "", name)))
+            if own is None:
+                raise FieldError(f"domains.{role}", unknown("domain", name, entries))
+            return own, entries[own]
+
+        for role, known in _KNOWN.items():
+            usual = [spelled[n] for n in spelled if n in known.split() and n not in named]
+            found[role] = dict(source(role, name) for name in given[role] or usual)
+            if not found[role] and not data:
+                raise FieldError("data", "is not set. Pass --config.data=FOLDER of image domains.")
+            if not found[role]:
+                raise FieldError(
+                    f"domains.{role}",
+                    f"no domain in {data} has this role by name ({', '.join(entries) or 'empty'}). "
+                    f"Pass --config.domains.{role}=NAME,NAME.",
+                )
+        used = Counter(name for names in found.values() for name in names)
+        if twice := [name for name, count in used.items() if count > 1]:
+            raise FieldError("domains", f"{twice[0]!r} has two roles. Give it one.")
+        if idle := [name for name in entries if name not in used]:
+            _log.warning("These domains have no role, and are not used: %s", ", ".join(idle))
+        return found
+
+
+def _stand_in(survey: Survey) -> Features:
+    """Distinct rows of the right shape, for a dry run."""
+    names, labels = np.unique([entry.label for entry, _ in survey.images], return_inverse=True)
+    return Features(
+        np.outer(np.arange(len(labels)), np.ones(FEATURES, "f")), labels, names.tolist()
+    )
+
+
+def embed_all(
+    sources: Mapping[str, str],
+    embedder: Embedder,
+    cache: Path,
+    check_classes: Callable[[str, Mapping[str, int]], object],
+    dry_run: bool = False,
+) -> dict[str, Features]:
+    """Every domain's features. All are listed and checked before any is embedded."""
+    found, listed = {}, {}
+    with contextlib.ExitStack() as stack:
+        for name, source in sources.items():
+            if is_ready(source):
+                found[name] = own = read_features(source, embedder.images_a_class)
+                check_classes(name, Counter(own.class_names[i] for i in own.labels))
+            else:
+                listed[name] = stack.enter_context(open_images(source))
+                sizes = Counter(entry.label for entry in listed[name])
+                most = embedder.images_a_class or len(listed[name])
+                check_classes(name, {label: min(size, most) for label, size in sizes.items()})
+        store = stack.enter_context(open_cache(cache, create=bool(listed) and not dry_run))
+        surveys = {name: embedder.survey(sources[name], own, store) for name, own in listed.items()}
+        missing = sum(store.get(key) is None for s in surveys.values() for _, key in s.images)
+        if dry_run and missing:
+            _log.warning(f"Up to {missing:,} images are still to embed, so the hashes will change.")
+        for name, survey in surveys.items():
+            found[name] = (
+                _stand_in(survey) if dry_run and missing else embedder.features(survey, store)
+            )
+    report_skipped(sum(len(own.skipped) for own in found.values()))
+    return {name: found[name] for name in sources}
+
+
+def made_up(number: int) -> Features:
+    """Twelve Gaussian clusters, which stand in for a domain when there are no data."""
+    random, labels = np.random.default_rng(number), np.repeat(np.arange(12), 24)
+    features = random.normal(size=(12, 16))[labels] + 1.5 * random.normal(size=(len(labels), 16))
+    return Features(features.astype(np.float32), labels, [f"cluster {i}" for i in range(12)])
