@@ -44,8 +44,12 @@ def square(image: Any, size: int) -> UInt8[np.ndarray, "size size 3"]:
         image = pillow.alpha_composite(
             pillow.new("RGBA", image.size, "white"), image.convert("RGBA")
         )
-    sides = np.array(image.size)
-    scaled = int(size / _CROP) * sides // sides.min()
-    corner = np.round((scaled - size) / 2)
-    box = np.concatenate([corner, corner + size]) * np.tile(sides, 2) / np.tile(scaled, 2)
-    return np.asarray(image.convert("RGB").resize((size, size), pillow.BICUBIC, tuple(box)))
+    # A very long strip would fill memory if all of it were enlarged.
+    image = _centre(image, *np.minimum(image.size, 16 * min(image.size))).convert("RGB")
+    scaled = [int(size / _CROP) * side // min(image.size) for side in image.size]
+    return np.asarray(_centre(image.resize(scaled, pillow.BICUBIC), size, size))
+
+
+def _centre(image: Any, width: int, height: int) -> Any:
+    left, top = round((image.width - width) / 2), round((image.height - height) / 2)
+    return image.crop((left, top, left + width, top + height))

@@ -4,25 +4,42 @@ import pytest
 
 import icljax
 from icljax import ConformanceError, Learner, Task
+from icljax.images.domains import made_up
 from icljax.learners import Adapter, Bayes, InContext
-from icljax.tasks import GaussianKernel, Linear, LinearDomains, Mixture, Prototype
+from icljax.tasks import Episodes, GaussianKernel, Linear, LinearDomains, Mixture, Prototype
 
 TASK = LinearDomains(dim=2, points=6)
 CLASSES = Prototype(classes=3, points=6)
 SMALL = {"width": 8, "heads": 2, "layers": 2}
 
 
-TASK_FIELDS = {"pooled": {"base": TASK}, "shifted": {"base": TASK, "shift": "input_noise"}}
+EPISODES = Episodes(classes=2, shots=2, queries=1, flip_signs=True).over({"a": made_up(0)})
+TASK_FIELDS = {
+    "episodes": {name: value for name, value in vars(EPISODES).items() if name != "points"},
+    "pooled": {"base": TASK},
+    "shifted": {"base": TASK, "shift": "input_noise"},
+}
 LEARNER_FIELDS = {
     "icl": SMALL,
     "gaussian_process": {"task": GaussianKernel(dim=2, points=6)},
+    "similarity_icl": {"task": EPISODES, "width": 4, "layers": 1, "rank": 2},
     "lasso": {"steps": 50},
     "network": {"hidden": 4, "steps": 10},
     "bayes_classifier": {
         "task": Mixture(tasks=("prototype", "amortized"), points=6),
         "particles": 64,
     },
-    **dict.fromkeys(("fixed_protonet", "mean_rule", "selector", "constructed"), {"task": CLASSES}),
+    **dict.fromkeys(
+        (
+            "fixed_protonet",
+            "mean_rule",
+            "selector",
+            "constructed",
+            "standardised",
+            "logistic_regression",
+        ),
+        {"task": CLASSES},
+    ),
     **dict.fromkeys(
         ("matchnet", "protonet", "cnp", "maml"), {"task": CLASSES, "width": 4, "layers": 1}
     ),

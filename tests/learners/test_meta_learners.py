@@ -2,12 +2,13 @@ import chex
 import jax
 import numpy as np
 import pytest
+from sklearn import linear_model
 from sklearn.neighbors import NearestCentroid
 
 from icljax import InputError, Learner, Prompt
 from icljax.core import build
 from icljax.evaluation import agreement, regions
-from icljax.learners import MAML, FixedProtoNet, MeanRule, Selector
+from icljax.learners import MAML, FixedProtoNet, LogisticRegression, MeanRule, Selector
 from icljax.tasks import Amortized, Linear, Prototype
 
 TASK = Prototype(classes=3, points=12)
@@ -24,6 +25,19 @@ def test_fixed_protonet_is_nearest_centroid_and_never_picks_an_absent_class():
     labels = 2 * (X[:, 0] > 0)
     got = FixedProtoNet(task=TASK).predict({}, prompt(labels), QUERIES)
     assert got.argmax(1).tolist() == NearestCentroid().fit(X, labels).predict(QUERIES).tolist()
+
+
+@pytest.mark.parametrize("penalty", [0.01, 10.0])
+def test_logistic_regression_matches_scikit_learn(penalty):
+    x, labels = (
+        0.2 * np.random.default_rng(1).normal(size=(30, 40)).astype("f") + 3,
+        np.arange(25) % 3,
+    )
+    oracle = linear_model.LogisticRegression(C=1 / penalty, tol=1e-10, max_iter=10_000)
+    want = oracle.fit(x[:22].astype(float), labels[:22]).predict_proba(x[25:])
+    context = Prompt(x[:25], np.eye(3, dtype="f")[labels], 22)
+    got = LogisticRegression(task=TASK.replace(dim=40)).predict(penalty, context, x[25:])
+    np.testing.assert_allclose(jax.nn.softmax(got), want, atol=3e-3)
 
 
 @pytest.mark.parametrize("kind", ["matchnet", "protonet", "cnp", "maml"])

@@ -1,0 +1,49 @@
+import json
+
+import numpy as np
+import pytest
+
+import icljax
+from icljax.experiments import launch, read_config
+from icljax.experiments.cross_domain_report import Scores, claims
+from icljax.images.domains import made_up
+from icljax.reporting.findings import read_table
+
+
+def test_claims_compare_the_right_rows():
+    means = {("icl", 0): 0.7, ("icl", 8): 0.6, ("icl", 32): 0.9, ("m2icl", 8): 0.65}
+    means |= {("m2icl", 32): 0.8, ("nearest_prototype", 0): 0.75}
+    scores = Scores(["a"], {row: np.full((1, 1, 4), mean) for row, mean in means.items()})
+    assert {claim.id: round(claim.effect.mean, 2) for claim in claims(scores, 32)} == {
+        "adapting_hurts": 0.1,
+        "m2icl_beats_icl_8": -0.05,
+        "m2icl_beats_icl_adapted_8": 0.05,
+        "m2icl_beats_icl_32": 0.1,
+        "m2icl_beats_icl_adapted_32": -0.1,
+        "gain_grows": 0.15,
+        "m2icl_beats_prototype": 0.05,
+    }
+
+
+@pytest.mark.slow
+def test_a_users_folder_from_config_to_report(tmp_path):
+    (tmp_path / "data").mkdir()
+    for i, name in enumerate(("birds", "flowers", "=2 <i>é", "101")):
+        features, labels, _ = made_up(i)[:3]
+        kept = labels < (6 if name == "101" else 12)
+        np.savez(tmp_path / f"data/{name}.npz", features=features[kept], labels=labels[kept])
+    flags = {"data": str(tmp_path / "data"), "domains.test": "=2 <i>é,101"}
+    config = read_config("configs/cross_domain.py:smoke", flags)
+    launch(config, tmp_path / "runs", dry_run=True)
+    assert not (tmp_path / "runs").exists()
+
+    folder = launch(config, tmp_path / "runs")
+    rows = read_table(folder, "results")
+    means = {(r["learner"], r["condition"], r["disjoint"]): float(r["mean"]) for r in rows}
+    assert means["nearest_prototype", "101", "images"] > 0.6
+    assert means["m2icl_adapted", "101", "images"] > 0.3
+    assert {key[1] for key in means if key[2] == "classes"} == {"'=2 <i>é", "mean of all"}
+    assert "<i>" not in (folder / "report.html").read_text()
+    assert len(json.loads((folder / "claims.json").read_text())) == 4
+    model = icljax.load(next(tmp_path.glob("runs/models/*_maml-*")))
+    assert model.predict(features[:100], labels[:100], features[:3]).shape == (3, 5)
