@@ -12,6 +12,7 @@ from icljax import (
     tasks,
     training,
 )
+from icljax.api import audit, evaluate, run, train
 from icljax.core import (
     ConformanceError,
     IcljaxError,
@@ -26,6 +27,7 @@ from icljax.core import (
     registered,
 )
 from icljax.core.version import __version__
+from icljax.experiments import listing, sweep
 from icljax.runs import load
 from icljax.training import adapt
 
@@ -38,20 +40,26 @@ __all__ = [
     "Task",
     "__version__",
     "adapt",
+    "audit",
     "check",
     "choose_preset",
+    "evaluate",
     "evaluation",
     "experiments",
     "images",
     "kernels",
     "learners",
+    "listing",
     "load",
     "models",
     "node",
     "register",
     "registered",
     "reporting",
+    "run",
     "runs",
+    "sweep",
     "tasks",
+    "train",
     "training",
 ]

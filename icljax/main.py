@@ -1,13 +1,12 @@
 """Runs an icljax experiment.
 
-  python -m icljax.main --config=configs/NAME.py[:smoke|small|paper] [--workdir=runs]
-                        [--config.a.b=value ...] [--dry_run]
+python -m icljax.main --config=configs/NAME.py[:smoke|small|paper] [--config.a.b=value ...]
 
-NAME is architectures, curriculum, function_families, m2icl, shifts or train.
---config.a.b=value overrides a field of the config.
+--config.a.b=value overrides a field, and --config.sweep.a.b=value,value tries several.
 """
 
 import logging
+import re
 import signal
 import sys
 from typing import Any
@@ -17,18 +16,21 @@ from absl import app, flags
 
 from icljax.core import IcljaxError, InputError
 from icljax.core.errors import unknown
-from icljax.experiments import launch, read_config
+from icljax.experiments import launch, listing, read_config
 from icljax.runs.signals import Interrupted
 from icljax.training import connect, use_cpu_cores
 
 _CONFIG = flags.DEFINE_string("config", None, "A config file, and optionally :PRESET.")
 _WORKDIR = flags.DEFINE_string("workdir", "runs", "Where models and results are stored.")
 _DRY_RUN = flags.DEFINE_bool("dry_run", False, "List the models to train, and stop.")
+_SHARD = flags.DEFINE_string("shard", None, "I/N: train share I of N, from 0, in a job array.")
+_LIST = flags.DEFINE_bool("list", False, "Show the experiments, tasks, learners and presets.")
 _DISTRIBUTED = flags.DEFINE_bool("distributed", False, "Join a SLURM, MPI or TPU pod job.")
 _COORDINATOR = flags.DEFINE_string("coordinator", None, "HOST:PORT of process 0, to join by hand.")
 _NUM_PROCESSES = flags.DEFINE_integer("num_processes", None, "With --coordinator: how many.")
 _PROCESS_ID = flags.DEFINE_integer("process_id", None, "With --coordinator: this one, from 0.")
 _BY_HAND = (_COORDINATOR, _NUM_PROCESSES, _PROCESS_ID)
+_FLAGS = (_CONFIG, _WORKDIR, _DRY_RUN, _SHARD, _LIST, _DISTRIBUTED, *_BY_HAND)
 
 
 def _overrides(arguments: list[str]) -> dict[str, str]:
@@ -40,14 +42,24 @@ def _overrides(arguments: list[str]) -> dict[str, str]:
         elif pairs and len(pairs[-1]) == 1 and not argument.startswith("--"):
             pairs[-1].append(argument)
         else:
-            known = [
-                f"--{flag.name}" for flag in (_CONFIG, _WORKDIR, _DRY_RUN, _DISTRIBUTED, *_BY_HAND)
-            ]
+            known = [f"--{flag.name}" for flag in _FLAGS]
             raise InputError(unknown("flag", argument.partition("=")[0], known))
     return {path: values[0] if values else "True" for path, *values in pairs}
 
 
+def _shard(text: str | None) -> tuple[int, int] | None:
+    if text is None:
+        return None
+    if not (match := re.fullmatch(r"(\d{1,9})/(\d{1,9})", text)):
+        raise InputError(f"--shard must be like 0/8, for the first of 8 jobs, not {text!r}.")
+    return int(match[1]), int(match[2])
+
+
 def _parse(argv: list[str]) -> list[str]:
+    if {"-h", "--help"} & set(argv):
+        lines = [f"  --{flag.name:<20}{flags.FLAGS[flag.name].help}" for flag in _FLAGS]
+        print(__doc__, "Flags", *lines, "", listing(), sep="\n")
+        sys.exit()
     try:
         return flags.FLAGS(argv, known_only=True)
     except flags.Error as error:
@@ -73,15 +85,21 @@ def _configure_logging() -> None:
 def _run(argv: list[str]) -> None:
     _configure_logging()
     overrides = _overrides(argv[1:])
+    if _LIST.value:
+        if _CONFIG.value:
+            read_config(_CONFIG.value)  # It may register the user's own classes.
+        print(listing())
+        return
     if not _CONFIG.value:
-        raise InputError("--config is missing. Try --config=configs/m2icl.py")
+        raise InputError("--config is missing. Try --config=configs/m2icl.py, or --help.")
     if not _WORKDIR.value or _WORKDIR.value.startswith("--"):
         raise InputError("--workdir has no value. Name a folder, as in --workdir=runs")
     if _DISTRIBUTED.value or any(flag.present for flag in _BY_HAND):
         connect(_COORDINATOR.value, _NUM_PROCESSES.value, _PROCESS_ID.value)
     else:
         use_cpu_cores()
-    launch(read_config(_CONFIG.value, overrides), _WORKDIR.value, _DRY_RUN.value)
+    config, shard = read_config(_CONFIG.value, overrides), _shard(_SHARD.value)
+    launch(config, _WORKDIR.value, _DRY_RUN.value, shard=shard)
 
 
 def _fail(message: object, status: int) -> None:

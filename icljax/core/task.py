@@ -72,6 +72,11 @@ class Task(Node, abc.ABC):
         return ("least_squares",)
 
     @property
+    def solved_by(self) -> tuple[str, ...]:
+        """Shortcuts that are the point of the task, so that `icljax.audit` does not flag them."""
+        return ()
+
+    @property
     def independent_inputs(self) -> bool:
         """False if each input follows from the one before, so that a shift must not move them."""
         return True

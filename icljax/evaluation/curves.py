@@ -1,7 +1,7 @@
 """Scores by context length. Learners given the same key see the same prompts."""
 
 import functools
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple, TypeVar
 
 import jax
@@ -98,6 +98,26 @@ def _marker(metric: Metric) -> Callable[[Any, Any], Array]:
     return compiled(jax.vmap(metric))
 
 
+def _batches(
+    learners: Mapping[Name, tuple[Learner, Params]], task: Task, key: Key, prompts: int
+) -> Iterator[tuple[np.ndarray, dict[Name, np.ndarray]]]:
+    """The truth and each learner's answers, for batches that together hold `prompts` or more.
+
+    Sampling and predicting are compiled apart, so a new task does not compile a learner again.
+    """
+    groups = jax.device_count()
+    size = prompts_at_once(task, -(-prompts // groups))
+    placed = {name: jax.device_put(params) for name, (_, params) in learners.items()}
+    for start in range(0, prompts, groups * size):
+        questions = jax.device_get(_asker(task, groups * size)(key, start))
+        grouped = jax.tree.map(lambda a: a.reshape(groups, size, *a.shape[1:]), questions)
+        answers = {
+            name: np.concatenate(_answerer(learner)(groups, placed[name], grouped))
+            for name, (learner, _) in learners.items()
+        }
+        yield questions.truth, answers
+
+
 def compare(
     learners: Mapping[Name, tuple[Learner, Params]],
     task: Task,
@@ -105,21 +125,23 @@ def compare(
     prompts: int,
     metric: Metric | None = None,
 ) -> dict[Name, Float[np.ndarray, "prompts N"]]:
-    """Scores `(learner, params)` pairs on the same fresh prompts, by the task's metric or another.
+    """Scores `(learner, params)` pairs on the same fresh prompts; by default, by the metric."""
+    mark = _marker(metric or task.metric)
+    scores = [
+        {name: np.asarray(mark(own, truth)) for name, own in answers.items()}
+        for truth, answers in _batches(learners, task, key, prompts)
+    ]
+    return {name: np.concatenate([each[name] for each in scores])[:prompts] for name in learners}
 
-    Sampling and predicting are compiled apart, so a new task does not compile a learner again.
-    """
-    groups, mark = jax.device_count(), _marker(metric or task.metric)
-    size = prompts_at_once(task, -(-prompts // groups))
-    placed = {name: jax.device_put(params) for name, (_, params) in learners.items()}
-    scores: dict[Name, list[np.ndarray]] = {name: [] for name in learners}
-    for start in range(0, prompts, groups * size):
-        questions = jax.device_get(_asker(task, groups * size)(key, start))
-        grouped = jax.tree.map(lambda a: a.reshape(groups, size, *a.shape[1:]), questions)
-        for name, (learner, _) in learners.items():
-            answers = np.concatenate(_answerer(learner)(groups, placed[name], grouped))
-            scores[name].append(np.asarray(mark(answers, questions.truth)))
-    return {name: np.concatenate(parts)[:prompts] for name, parts in scores.items()}
+
+def predictions(
+    learners: Mapping[str, tuple[Learner, Params]], task: Task, key: Key, prompts: int
+) -> dict[str, Float[np.ndarray, "prompts N E"]]:
+    """The answers that `compare` scores, and the "truth"."""
+    found = [
+        answers | {"truth": truth} for truth, answers in _batches(learners, task, key, prompts)
+    ]
+    return {name: np.concatenate([each[name] for each in found])[:prompts] for name in found[0]}
 
 
 def curves(

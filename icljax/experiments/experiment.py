@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Annotated, ClassVar
 
 from icljax.core import Node, Range
+from icljax.evaluation import Claim, Match
 from icljax.reporting import Findings, Table
 from icljax.runs import ModelSpec, Trained
 
@@ -37,6 +38,10 @@ class Experiment(Node, abc.ABC):
     @abc.abstractmethod
     def findings(self, models: Models) -> Findings:
         """Evaluates `models[label][seed]`."""
+
+    def claims_in(self, sweep: Sequence["Experiment"], found: Findings) -> Sequence[Claim | Match]:
+        """Which of this setting's claims the report on a whole sweep shows."""
+        return found.claims
 
 
 def models_table(models: Models) -> Table:

@@ -6,66 +6,120 @@ from pathlib import Path
 
 from ml_collections import ConfigDict
 
-from icljax.core import InputError, build, kind_of, to_plain
+from icljax.core import InputError, kind_of, to_plain
+from icljax.experiments.collection import Collection, Outcome, jobs
 from icljax.experiments.experiment import Experiment
+from icljax.experiments.sweeps import build_experiment
 from icljax.reporting import Findings, render, text
 from icljax.reporting.findings import save
 from icljax.runs import ModelSpec, Store
 from icljax.runs.files import digest, write_json
 from icljax.runs.memory import check_memory
+from icljax.runs.origins import forget_compiled
 from icljax.runs.store import locked
 from icljax.training.hosts import from_leader
 
+Job = tuple[str, ModelSpec, int]
+
 
 def launch(
-    config: ConfigDict | Experiment, workdir: str | os.PathLike[str] = "runs", dry_run: bool = False
+    config: ConfigDict | Experiment,
+    workdir: str | os.PathLike[str] = "runs",
+    dry_run: bool = False,
+    *,
+    shard: tuple[int, int] | None = None,
+    quiet: bool = False,
 ) -> Path:
     """Runs an experiment, prints its summary and verdicts, and gives the folder of its results.
 
-    Every check comes before any training. `dry_run` checks all but the workdir, lists the
-    models, and writes nothing.
+    Every check comes before any training.
+
+    Args:
+      config: What to run.
+      workdir: Where models and results are stored.
+      dry_run: Checks all but the workdir, lists the models, and writes nothing.
+      shard: `(i, count)` trains every `count`th model from number i, for job i of an array. A job
+        that then finds every model finished writes the report.
+      quiet: Leaves out the summary and verdicts.
     """
-    experiment = config if isinstance(config, Experiment) else build(Experiment, config)
+    if shard and not 0 <= shard[0] < shard[1]:
+        raise InputError(f"shard {shard[0]}/{shard[1]} does not exist. Number the jobs from 0.")
+    experiment = config if isinstance(config, Experiment) else build_experiment(config)
     store = Store(workdir)
+    forget_compiled(experiment)
     experiment = experiment.prepared(store.workdir, dry_run)
-    specs, seeds = experiment.models(), range(experiment.seeds)
+    every = list({(job[1].name, job[2]): job for job in jobs(experiment)}.values())
+    own = every[shard[0] :: shard[1]] if shard else every
     experiment.preflight()
-    for spec in specs.values():
+    for spec in dict.fromkeys(spec for _, spec, _ in own):
         try:
             check_memory(spec)
         except InputError:
             # A machine that could not train a model may still score it.
-            if not all(store.progress(spec, seed).finished for seed in seeds):
+            if _unfinished(store, [job for job in own if job[1] == spec]):
                 raise
-    name = re.sub(r"\W", "", kind_of(type(experiment)).rpartition(":")[2])
-    identity = [to_plain(experiment, defaults=False), [spec.name for spec in specs.values()]]
-    folder = store.workdir / f"{name}-{digest(identity)}"
+    folder = _folder(experiment, store)
     if dry_run:
-        plan = _plan(store, specs, experiment.seeds)
+        plan = _plan(store, own)
         from_leader(lambda: print(plan, f"Results would go to {folder}", sep="\n\n"))
         return folder
 
     from_leader(store.require_writable)
-    models = {
-        label: [store.get(spec, seed, label=f"{label}, seed {seed}") for seed in seeds]
-        for label, spec in specs.items()
-    }
-    findings = experiment.findings(models)
-    from_leader(lambda: _publish(experiment, findings, folder))
+    if shard:
+        for label, spec, seed in own:
+            store.get(spec, seed, label=f"{label}, seed {seed}")
+        if left := _unfinished(store, every):
+            note = f"Other jobs have {left} models left. The last to finish writes {folder}"
+            from_leader(lambda: print(note))
+            return folder
+    findings = _finish(experiment, store).findings
+    if not quiet:
+        from_leader(lambda: _print(findings, folder))
     return folder
+
+
+def _unfinished(store: Store, some: list[Job]) -> int:
+    return sum(not store.progress(spec, seed).finished for _, spec, seed in some)
+
+
+def _folder(experiment: Experiment, store: Store) -> Path:
+    name = re.sub(r"\W", "", kind_of(type(experiment)).rpartition(":")[2])
+    models = [spec.name for _, spec, seed in jobs(experiment) if seed == 0]
+    return store.workdir / f"{name}-{digest([to_plain(experiment, defaults=False), models])}"
+
+
+def _finish(experiment: Experiment, store: Store, prefix: str = "") -> Outcome:
+    """Trains what is left, evaluates, and writes the report."""
+    if isinstance(experiment, Collection):
+        parts = experiment.parts.items()
+        findings = experiment.combine({k: _finish(v, store, f"{prefix}{k}: ") for k, v in parts})
+    else:
+        seeds = range(experiment.seeds)
+        models = {
+            label: [store.get(spec, seed, label=f"{prefix}{label}, seed {seed}") for seed in seeds]
+            for label, spec in experiment.models().items()
+        }
+        findings = experiment.findings(models)
+    folder = _folder(experiment, store)
+    from_leader(lambda: _publish(experiment, findings, folder))
+    return Outcome(findings, folder)
 
 
 def _publish(experiment: Experiment, findings: Findings, folder: Path) -> None:
     with locked(folder):
         write_json(folder / "config.json", to_plain(experiment))
         save(findings, folder)
-        page = render(folder)
+        render(folder)
+
+
+def _print(findings: Findings, folder: Path) -> None:
     summary = findings.tables["summary"]
     verdicts = text.verdicts([claim.record() for claim in findings.claims])
-    print(f"\n{summary.caption}", text.table(summary.rows), verdicts, f"Report: {page}", sep="\n\n")
+    parts = [f"\n{summary.caption}", text.table(summary.rows), verdicts]
+    print(*filter(None, parts), f"Report: {folder / 'report.html'}", sep="\n\n")
 
 
-def _plan(store: Store, specs: dict[str, ModelSpec], seeds: int) -> str:
+def _plan(store: Store, some: list[Job]) -> str:
     def status(spec: ModelSpec, seed: int) -> str:
         progress = store.progress(spec, seed)
         if progress.finished:
@@ -82,7 +136,6 @@ def _plan(store: Store, specs: dict[str, ModelSpec], seeds: int) -> str:
             "status": status(spec, seed),
             "folder": store.folder(spec, seed),
         }
-        for label, spec in specs.items()
-        for seed in range(seeds)
+        for label, spec, seed in some
     ]
     return text.table(rows) if rows else "There is nothing to train."

@@ -11,6 +11,7 @@ from icljax.learners.constructions import (
     construct_matchnet,
     construct_protonet,
 )
+from icljax.learners.discrete_bayes import DiscreteBayes
 from icljax.learners.estimators import (
     Averaging,
     CopyLast,
@@ -42,6 +43,7 @@ __all__ = [
     "BayesClassifier",
     "Constructed",
     "CopyLast",
+    "DiscreteBayes",
     "Estimator",
     "FixedMatchNet",
     "FixedProtoNet",

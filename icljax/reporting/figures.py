@@ -19,9 +19,11 @@ REFERENCE_STYLES = ("--", "-", ":", "-.", "long dashes")
 _DASHES = {"long dashes": (0, (9, 2))}
 
 
-def _draw_panel(axes: Axes, plot: Plot, rows: list[dict[str, str]]) -> None:
+def draw_panel(axes: Axes, plot: Plot, rows: list[dict[str, str]]) -> None:
+    """The lines of one condition. Rows with a `tick` are labelled by it."""
     for line in plot.lines:
         own = [row for row in rows if row["learner"] == line.learner]
+        own.sort(key=lambda row: float(row[plot.x]))
         x, mean, low, high = (
             np.array([float(row.get(name, "nan")) for row in own])
             for name in (plot.x, "mean", "low", "high")
@@ -37,9 +39,15 @@ def _draw_panel(axes: Axes, plot: Plot, rows: list[dict[str, str]]) -> None:
             axes.fill_between(x, low, high, color=look["color"], alpha=0.15, linewidth=0)
     axes.set_xlabel(plot.x_label)
     axes.xaxis.set_major_locator(MaxNLocator(6, integer=True, steps=[1, 2, 5, 10]))
+    if ticks := {float(row[plot.x]): row["tick"] for row in rows if "tick" in row}:
+        if max(ticks) >= 16 * min(ticks) > 0:
+            axes.set_xscale("log")
+            axes.minorticks_off()
+        shown = sorted(ticks)[:: -(-len(ticks) // 7)]
+        axes.set_xticks(shown, [ticks[place] for place in shown])
 
 
-def _set_log_scale(axes: Axes, plot: Plot, rows: list[dict[str, str]]) -> None:
+def set_log_scale(axes: Axes, plot: Plot, rows: list[dict[str, str]]) -> None:
     """Frames the coloured lines. A reference that blows up or reaches zero may leave the frame."""
     coloured = {line.learner for line in plot.lines if line.color is not None}
     usable = [row for row in rows if 0 < float(row["mean"]) < np.inf]
@@ -63,14 +71,14 @@ def draw(plot: Plot, rows: list[dict[str, str]]) -> Figure:
     figure = Figure(figsize=(2.2 + 1.6 * across, 0.6 + 2.3 * down), layout="constrained")
     panels = figure.subplots(down, across, sharey=True, squeeze=False)
     for axes, condition in zip(panels.flat, conditions, strict=False):
-        _draw_panel(axes, plot, [row for row in rows if row["condition"] == condition])
+        draw_panel(axes, plot, [row for row in rows if row["condition"] == condition])
         axes.set_title(condition.replace("_", " "))
     for axes in panels.flat[len(conditions) :]:
         axes.set_visible(False)
     for axes in panels[:, 0]:
         axes.set_ylabel(plot.y_label)
     if plot.log_y:
-        _set_log_scale(panels[0, 0], plot, rows)
+        set_log_scale(panels[0, 0], plot, rows)
     handles, labels = panels[0, 0].get_legend_handles_labels()
     figure.legend(
         handles,
@@ -82,13 +90,19 @@ def draw(plot: Plot, rows: list[dict[str, str]]) -> Figure:
     return figure
 
 
+def read_plot(layout: dict[str, Any]) -> Plot:
+    """A plot of curves, from its entry in `report.json`."""
+    fields = {name: value for name, value in layout.items() if name != "kind"}
+    return Plot(**fields)._replace(lines=[Line(*line) for line in layout["lines"]])
+
+
 def _figure(layout: dict[str, Any], rows: list[dict[str, str]]) -> Figure:
     fields = {name: value for name, value in layout.items() if name != "kind"}
     if layout.get("kind") == "Matrix":
         return draw_matrices(Matrix(**fields), rows)
     if layout.get("kind") == "Boundaries":
         return draw_boundaries(Boundaries(**fields), rows)
-    return draw(Plot(**fields)._replace(lines=[Line(*line) for line in layout["lines"]]), rows)
+    return draw(read_plot(layout), rows)
 
 
 def write_figure(folder: Path, layout: dict[str, Any]) -> bytes:

@@ -19,7 +19,8 @@ def _distinct(rows: list[dict[str, str]], column: str) -> list[str]:
     return list(dict.fromkeys(row[column] for row in rows))
 
 
-def _draw_matrix(axes: Axes, plot: Matrix, rows: list[dict[str, str]]) -> None:
+def draw_matrix(axes: Axes, plot: Matrix, rows: list[dict[str, str]]) -> None:
+    """One heat map."""
     down, across = _distinct(rows, "row"), _distinct(rows, "column")
     values = np.full((len(down), len(across)), np.nan)
     for row in rows:
@@ -47,7 +48,7 @@ def draw_matrices(plot: Matrix, rows: list[dict[str, str]]) -> Figure:
     figure = Figure(figsize=(0.8 + width * across, height * down), layout="constrained")
     panels = figure.subplots(down, across, squeeze=False, sharey=not plot.shares)
     for axes, condition in zip(panels.flat, conditions, strict=False):
-        _draw_matrix(axes, plot, [row for row in rows if row["condition"] == condition])
+        draw_matrix(axes, plot, [row for row in rows if row["condition"] == condition])
         axes.set_title(condition.replace("_", " "))
     for axes in panels.flat[len(conditions) :]:
         axes.set_visible(False)

@@ -19,10 +19,10 @@ from icljax.core import (
     kind_of,
     to_plain,
 )
-from icljax.core.nodes import field_types
 from icljax.learners import Adapter, Full
 from icljax.learners.sizing import count_parameters, weight_shapes
 from icljax.runs.files import digest, read_json, write_json
+from icljax.runs.origins import advice, foreign_classes, write_origins
 from icljax.training import Objective, Plain, Train
 
 FORMAT_VERSION = 1
@@ -92,7 +92,7 @@ class ModelSpec(Node):
     @property
     def built_in(self) -> bool:
         """Whether every class involved is icljax's own."""
-        return all(type(part).__module__.startswith("icljax.") for part in _parts(self))
+        return not foreign_classes(self)
 
     def _foreign_code(self) -> list[Any]:
         """Hashes of the traced gradient and initialiser, if any class comes from outside icljax.
@@ -117,16 +117,9 @@ def layout(learner: Learner) -> tuple[Any, ...]:
     return structure, [leaf.shape for leaf in leaves]
 
 
-def _parts(value: Any) -> Iterator[Node]:
-    if isinstance(value, Node):
-        yield value
-        value = tuple(getattr(value, name) for name in field_types(type(value)))
-    for item in value if isinstance(value, tuple) else ():
-        yield from _parts(item)
-
-
 def write_spec(folder: Path, spec: ModelSpec, seed: int) -> None:
     """Writes `spec.json`, with every default spelled out."""
+    write_origins(folder, spec)
     data = {"format_version": FORMAT_VERSION, "seed": seed, **to_plain(spec)}
     write_json(folder / "spec.json", data)
 
@@ -150,11 +143,14 @@ def read_spec(folder: Path, *, any_backend: bool = False) -> ModelSpec:
     for kind in _kinds(data):
         module, colon, _ = kind.partition(":")
         if colon and module not in sys.modules:
-            raise InputError(f"{path} uses {kind!r}. If you trust it, `import {module}` first.")
+            step = advice(folder) or f"If you trust it, `import {module}` first."
+            raise InputError(f"{path} uses {kind!r}. {step}")
     try:
         fields = {k: v for k, v in data.items() if k not in ("format_version", "seed")}
         return build(ModelSpec, fields)
     except FieldError as error:
+        if error.path.endswith("kind") and (step := advice(folder)):
+            raise InputError(f"{path} uses classes that are not defined here. {step}") from None
         hint = " If it is your own, import its module first." if error.path.endswith("kind") else ""
         raise InputError(f"{path}: {error}{hint}") from None
 

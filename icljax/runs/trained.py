@@ -2,21 +2,29 @@
 
 import dataclasses
 import functools
+import hashlib
 import logging
 import os
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import jax
 import numpy as np
+import optax
+from jax.flatten_util import ravel_pytree
 from jaxtyping import Float
 from numpy.typing import ArrayLike
 
-from icljax.core import InputError, Learner, Prompt
+from icljax.core import InputError, Learner, Node, Prompt, stream
+from icljax.core.limits import Positive, StepsOrZero
 from icljax.core.shapes import Params, Queries
 from icljax.learners.sizing import weight_shapes
 from icljax.runs.checkpoints import Checkpoint, Checkpoints
+from icljax.runs.garg import checkpoint_of, read_run
 from icljax.runs.spec import ModelSpec, read_spec
+from icljax.training import DivergenceError, adapt
+from icljax.training.optimizers import clipped
 
 _QUERIES_AT_ONCE = 32
 _LARGEST = 1e15  # Its square, summed over a layer, still fits float32.
@@ -56,23 +64,75 @@ class Trained:
 
         Arrays are padded to fixed sizes, so other values of n and q do not compile again.
         """
-        task, limit = self.spec.task, self.learner.max_context
-        x = _numbers("x", x, ("n", task.dim))
-        x_query = _numbers("x_query", x_query, ("q", task.dim))
-        n, q = len(x), len(x_query)
-        y = task.encode(_numbers("y", y, (n, *task.label_shape)))
-        if limit is not None and n > limit:
-            raise InputError(
-                f"x has {n} examples, but the model's {limit + 1} positions hold at most {limit} "
-                "and a query. Pass fewer, or train with a larger task.points."
-            )
-        rows = limit or max(task.points, 1 << n.bit_length())
-        prompt = Prompt(_padded(x, rows), _padded(y, rows), n)
+        x_query = _numbers("x_query", x_query, ("q", self.spec.task.dim))
+        prompt, q = self._prompt(x, y, "x", "y", spare=1), len(x_query)
         answers = [
             _predict(self.learner, self.params, prompt, _padded(x_query[i:], _QUERIES_AT_ONCE))
             for i in range(0, max(q, 1), _QUERIES_AT_ONCE)
         ]
         return np.concatenate(answers)[:q]
+
+    def adapt(
+        self,
+        x: Sequence[ArrayLike],
+        y: Sequence[ArrayLike],
+        *,
+        steps: int = 20,
+        learning_rate: float = 1e-3,
+        optimizer: Literal["adam", "sgd"] = "adam",
+    ) -> "Trained":
+        """A copy that is fine-tuned on a few tasks of yours. Nothing is stored.
+
+        Task t is `x[t]` of shape `[n, d]` and `y[t]` of shape `[n]`, and n may differ by task.
+        Each step takes all of them, with the gradient's norm clipped to 1.
+        """
+        recipe = _Recipe(steps=steps, learning_rate=learning_rate, optimizer=optimizer)
+        if len(x) != len(y) or not len(x):
+            raise InputError(
+                f"x has {len(x)} tasks and y has {len(y)}. Pass one array a task in each."
+            )
+        tasks = [self._prompt(x[t], y[t], f"x[{t}]", f"y[{t}]", spare=0) for t in range(len(x))]
+        rows = max(len(task.x) for task in tasks)
+        padded = [Prompt(_padded(a, rows), _padded(b, rows), n) for a, b, n in tasks]
+        prompts = jax.tree.map(lambda *arrays: np.stack(arrays), *padded)
+        params = _adapt(self.learner, recipe.optimizer, self.params, prompts, steps, learning_rate)
+        weights = np.asarray(ravel_pytree(params)[0])
+        if not np.isfinite(weights).all():
+            raise DivergenceError("adapting gave weights that are not finite. Lower learning_rate.")
+        return dataclasses.replace(
+            self, params=params, checksum=hashlib.sha256(weights.data).hexdigest()
+        )
+
+    def _prompt(self, x: ArrayLike, y: ArrayLike, x_name: str, y_name: str, spare: int) -> Prompt:
+        """Checked examples, padded. `spare` positions stay free for a query."""
+        task, limit = self.spec.task, self.learner.max_context
+        x = _numbers(x_name, x, ("n", task.dim))
+        n = len(x)
+        y = task.encode(_numbers(y_name, y, (n, *task.label_shape)))
+        if limit is not None and n + spare > limit + 1:
+            raise InputError(
+                f"{x_name} has {n} examples, but the model's {limit + 1} positions hold at most "
+                f"{limit} and a query. Pass fewer, or train with a larger task.points."
+            )
+        rows = max(task.points, 1 << n.bit_length()) if limit is None else limit + 1 - spare
+        return Prompt(_padded(x, rows), _padded(y, rows), n)
+
+
+class _Recipe(Node):
+    steps: StepsOrZero
+    learning_rate: Positive
+    optimizer: Literal["adam", "sgd"]
+
+
+@functools.partial(jax.jit, static_argnums=(0, 1))
+def _adapt(
+    learner: Learner, name: str, params: Params, prompts: Prompt, steps: int, rate: float
+) -> Params:
+    optimizer = clipped((optax.adam if name == "adam" else optax.sgd)(rate), 1.0)
+    steps = jax.numpy.asarray(steps, "int32")  # type: ignore[assignment]
+    return adapt(
+        learner, params, prompts, stream(0, "adapt"), optimizer=optimizer, steps=steps
+    ).params
 
 
 @functools.partial(jax.jit, static_argnums=0)
@@ -120,9 +180,14 @@ def from_checkpoint(spec: ModelSpec, folder: Path, checkpoint: Checkpoint) -> Tr
 def load(folder: str | os.PathLike[str]) -> Trained:
     """Opens `WORKDIR/models/NAME-HASH/seedK`, or a folder above it that holds just one model.
 
-    It writes nothing and runs no stored code. An unfinished run gives its newest weights.
+    It also opens a run folder of Garg et al.'s code, or one `.pt` file in it. It writes nothing and
+    runs no stored code. An unfinished run gives its newest weights.
     """
-    folder = _model_folder(Path(os.path.expanduser(folder)))
+    folder = Path(os.path.expanduser(folder))
+    if not (folder / "spec.json").exists() and (weights := checkpoint_of(folder)):
+        spec, params, step, checksum = read_run(weights)
+        return Trained(spec, jax.device_put(params), weights.parent, step, 0.0, checksum)
+    folder = _model_folder(folder)
     spec, checkpoint = read_spec(folder, any_backend=True), Checkpoints(folder).newest()
     if checkpoint is None:
         raise InputError(f"{folder} has no sound checkpoint. Run its training command again.")

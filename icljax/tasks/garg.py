@@ -19,6 +19,10 @@ class SparseLinear(Regression):
     sparsity: Size = 3
 
     @property
+    def solved_by(self) -> tuple[str, ...]:
+        return ("least_squares",)
+
+    @property
     def signal_power(self) -> float:
         return min(self.sparsity, self.dim) * self.input_variance
 

@@ -37,6 +37,10 @@ class Linear(Regression):
         return ("least_squares", best, "averaging", "nearest_neighbours")
 
     @property
+    def solved_by(self) -> tuple[str, ...]:
+        return ("least_squares",)
+
+    @property
     def weight_power(self) -> float:
         """E‖w‖²."""
         return self.dim if self.weights == "gaussian" else 1.0

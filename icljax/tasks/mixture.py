@@ -102,6 +102,12 @@ class Mixture(Task):
         return ("bayes_classifier",) * exact + tuple(k for k in kinds if k not in OWN_PRIOR)
 
     @property
+    def solved_by(self) -> tuple[str, ...]:
+        return tuple(
+            n for n in self.tasks[0].solved_by if all(n in t.solved_by for t in self.tasks)
+        )
+
+    @property
     def independent_inputs(self) -> bool:
         return all(task.independent_inputs for task in self.tasks)
 

@@ -61,6 +61,10 @@ class Wrapper(Task):
         return tuple(kind for kind in self.inner.references if kind not in OWN_PRIOR)
 
     @property
+    def solved_by(self) -> tuple[str, ...]:
+        return self.inner.solved_by
+
+    @property
     def independent_inputs(self) -> bool:
         return self.inner.independent_inputs
 

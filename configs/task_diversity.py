@@ -1,0 +1,54 @@
+"""A sweep over the number of training tasks: the threshold of Raventós et al. 2023."""
+
+from ml_collections import ConfigDict
+
+from icljax import choose_preset, node, sweep
+from icljax.experiments import TaskDiversity
+from icljax.learners import InContext
+from icljax.tasks import Linear, Pooled
+from icljax.training import Train
+
+
+def get_config(preset: str = "small") -> ConfigDict:
+    """`smoke` proves the path, `small` suits two CPU cores, and `paper` needs an accelerator."""
+    dim, points, sizes, fields = choose_preset(preset, smoke=_smoke, small=_small, paper=_paper)()
+    task = node(Pooled, base=node(Linear, dim=dim, points=points, noise=0.5))
+    return sweep(node(TaskDiversity, task=task, **fields), {"task.size": sizes})
+
+
+Preset = tuple[int, int, list[int], dict[str, object]]
+
+
+def _smoke() -> Preset:
+    model = node(InContext, width=16, heads=2, layers=1)
+    train = node(Train, steps=200, batch_size=16, optimizer="adam", learning_rate=0.01)
+    return 2, 5, [2, 64], {"model": model, "train": train, "test_prompts": 128}
+
+
+def _small() -> Preset:
+    model = node(InContext, width=48, heads=4, layers=3)
+    train = node(Train, steps=3000, learning_rate=0.005)
+    return 6, 12, [4**i for i in range(1, 7)], {"model": model, "train": train}
+
+
+def _paper() -> Preset:
+    model = node(
+        InContext, width=128, heads=2, layers=8, encoding="interleaved", initializer="gpt2"
+    )
+    train = node(
+        Train,
+        steps=500_000,
+        batch_size=256,
+        optimizer="adam",
+        learning_rate=1e-3,
+        warmup=0.5,
+        clip=0.0,
+        log_every=500,
+        checkpoint_every=10_000,
+    )
+    return (
+        8,
+        16,
+        [2**i for i in range(1, 21)],
+        {"model": model, "train": train, "test_prompts": 10_000},
+    )

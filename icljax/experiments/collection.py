@@ -1,0 +1,61 @@
+"""An experiment that is made of others."""
+
+import abc
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import NamedTuple
+
+from icljax.experiments.experiment import Experiment, Models
+from icljax.reporting import Findings, Table
+from icljax.reporting.findings import Row
+from icljax.runs import ModelSpec
+
+
+class Outcome(NamedTuple):
+    """What an experiment found, and the folder of its report."""
+
+    findings: Findings
+    folder: Path
+
+    @property
+    def link(self) -> str:
+        """Its page, from the folder of another report."""
+        return f"../{self.folder.name}/report.html"
+
+
+class Collection(Experiment):
+    """Runs each of its parts, which writes its own report, and then compares them in one more."""
+
+    @property
+    @abc.abstractmethod
+    def parts(self) -> Mapping[str, Experiment]:
+        """By label."""
+
+    @abc.abstractmethod
+    def combine(self, outcomes: Mapping[str, Outcome]) -> Findings:
+        """The report on all the parts."""
+
+    def models(self) -> dict[str, ModelSpec]:
+        return {}
+
+    def preflight(self) -> None:
+        for part in self.parts.values():
+            part.preflight()
+
+    def findings(self, models: Models) -> Findings:
+        raise TypeError("A collection has no models of its own. Run it with launch().")
+
+
+def jobs(experiment: Experiment) -> Iterator[tuple[str, ModelSpec, int]]:
+    """The label, model and seed of all that an experiment and its parts train."""
+    for label, spec in experiment.models().items():
+        yield from ((label, spec, seed) for seed in range(experiment.seeds))
+    for name, part in experiment.parts.items() if isinstance(experiment, Collection) else ():
+        yield from ((f"{name}: {label}", spec, seed) for label, spec, seed in jobs(part))
+
+
+def stacked(tables: list[tuple[Row, Table]], caption: str = "") -> Table:
+    """Tables one under another, each with columns in front that tell them apart."""
+    rows = [labels | row | labels for labels, table in tables for row in table.rows]
+    blank = {column: "" for row in rows for column in row}
+    return Table([blank | row for row in rows], caption)

@@ -1,0 +1,151 @@
+"""Setting a config's dotted fields from text, as `--config.a.b=v` does.
+
+ml-collections' own config flags fix the set of fields when the file loads. Here, overriding a
+`kind` brings in that kind's fields, which later flags can then set.
+"""
+
+import ast
+import re
+import typing
+from collections.abc import Mapping
+from typing import Annotated, Any
+
+from ml_collections import ConfigDict
+
+from icljax.core import FieldError, Node, node
+from icljax.core.errors import unknown
+from icljax.core.nodes import field_types
+from icljax.core.registry import resolve
+from icljax.experiments.experiment import Experiment
+
+SWEEP = "sweep"
+
+
+def _has_own_sweep(config: Any) -> bool:
+    return SWEEP in field_types(resolve(Experiment, config.get("kind")))
+
+
+def swept_fields(config: Any) -> dict[str, tuple[str, ...]]:
+    """The values that a config lists for each swept field, as text."""
+    if (
+        not isinstance(config, ConfigDict | Mapping)
+        or SWEEP not in config
+        or _has_own_sweep(config)
+    ):
+        return {}
+    try:
+        return {path: tuple(map(str, values)) for path, values in config[SWEEP]}
+    except (TypeError, ValueError):
+        raise FieldError(SWEEP, 'must come from icljax.sweep(config, {"a.b": [1, 2]}).') from None
+
+
+def apply_overrides(config: ConfigDict, overrides: Mapping[str, str]) -> None:
+    """`sweep.FIELD` lists values for a field. Setting a swept field itself ends its sweep."""
+    swept = swept_fields(config)
+    # Kinds go first, from the outside in, since they decide which fields there are.
+    for path, text in sorted(overrides.items(), key=lambda item: _order(item[0])):
+        if not path.startswith(f"{SWEEP}.") or _has_own_sweep(config):
+            _override(config, Experiment, re.findall(r"[^.\[\]]+", path) or [path], text)
+            if swept.pop(path, None):
+                config[SWEEP] = tuple(swept.items())
+    for path, text in overrides.items():
+        if path.startswith(f"{SWEEP}.") and not _has_own_sweep(config):
+            values = _literal(text)
+            if not isinstance(values, tuple | list):
+                values = [item.strip() for item in text.strip("()[]").split(",") if item.strip()]
+            swept[path.removeprefix(f"{SWEEP}.")] = tuple(map(str, values))
+            config[SWEEP] = tuple(swept.items())
+    if SWEEP in config and not swept and not _has_own_sweep(config):
+        del config[SWEEP]
+
+
+def _order(path: str) -> tuple[int, bool]:
+    return path.count(".") + path.count("["), not path.endswith("kind")
+
+
+def _override(config: ConfigDict, base: type[Node], path: list[str], text: str) -> None:
+    name, *rest = path
+    if base.family and name == "kind":
+        _change_kind(config, base, text)
+        return
+    cls = resolve(base, config.get("kind")) if base.family else base
+    hints = {k: hint for k, hint in field_types(cls).items() if k not in cls.given}
+    if name not in hints:
+        raise FieldError(name, unknown("field", name, [*hints, *["kind"] * bool(base.family)]))
+    try:
+        if rest:
+            _descend(config, name, hints[name], rest, text)
+        else:
+            _assign(config, name, hints[name], text)
+    except FieldError as error:
+        raise error.under(name) from None
+
+
+def _descend(config: ConfigDict, name: str, hint: Any, path: list[str], text: str) -> None:
+    """Overrides a field of the node at `name`, or of one item in a tuple of nodes."""
+    base = next(iter(typing.get_args(hint)), hint)
+    if not (isinstance(base, type) and issubclass(base, Node)):
+        raise FieldError("", "has no fields of its own. Set it as a whole.")
+
+    def overridden(child: Any, path: list[str]) -> ConfigDict:
+        if not isinstance(child, ConfigDict | dict | str | None):
+            raise FieldError("", f"is a group of fields, not {child!r}. Set one of its fields.")
+        if not isinstance(child, ConfigDict):
+            child = ConfigDict({"kind": child} if isinstance(child, str) else child)
+        _override(child, base, path, text)
+        return child
+
+    with config.ignore_type():
+        if typing.get_origin(hint) is not tuple:
+            config[name] = overridden(config.get(name), path)
+            return
+        items, index = list(config.get(name, ())), path[0]
+        if not (index.isdecimal() and int(index) < len(items) and path[1:]):
+            raise FieldError(
+                "", f"has {len(items)} items. Name a field of one, as in {name}[0].kind."
+            )
+        items[int(index)] = overridden(items[int(index)], path[1:]).to_dict()
+        config[name] = tuple(items)
+
+
+def _change_kind(config: ConfigDict, base: type[Node], kind: str) -> None:
+    """Takes the new kind's fields and defaults, but keeps shared values that the config chose."""
+    old, new = node(resolve(base, config.get("kind", kind))), node(resolve(base, kind))
+    for name in list(config):
+        untouched = name in old and name in new and config[name] == old[name] != new[name]
+        if untouched or name not in field_types(resolve(base, kind)):
+            del config[name]
+    config.update({name: value for name, value in new.items() if name not in config}, kind=kind)
+
+
+def _is_optional_tuple(hint: Any) -> bool:
+    return any(typing.get_origin(option) is tuple for option in typing.get_args(hint))
+
+
+def _assign(config: ConfigDict, name: str, hint: Any, text: str) -> None:
+    whole = typing.get_args(hint)[:1] == (int,) and typing.get_origin(hint) is Annotated
+    old = config.get(name)
+    value = text if isinstance(old, str) else _literal(text)
+    several = isinstance(old, tuple | list) or _is_optional_tuple(hint)
+    if hint == tuple[str, ...] | None and value is not None and text[:1] not in "([":
+        value = tuple(item.strip() for item in text.split(","))  # A name may look like a number.
+    elif several and isinstance(value, str):
+        value = tuple(_literal(item.strip()) for item in text.strip("()[]").split(","))
+    elif isinstance(old, tuple | list) and not isinstance(value, tuple | list):
+        value = (value,)
+    if whole and not isinstance(value, int | float):
+        # Other fields may be computed from this one, before the node can check it.
+        raise FieldError("", f"must be a whole number, not {text!r}.")
+    try:
+        with config.ignore_type():
+            config[name] = value
+    except (ValueError, OverflowError) as error:
+        raise FieldError("", f"cannot be {text!r:.40} ({error}).") from None
+
+
+def _literal(text: str) -> Any:
+    words = {"true": True, "false": False, "none": None}
+    try:
+        return words[text.lower()] if text.lower() in words else ast.literal_eval(text)
+    except (ValueError, SyntaxError, TypeError):
+        return text
