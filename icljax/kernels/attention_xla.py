@@ -25,6 +25,18 @@ def visible(
     return jnp.asarray(True) if context is None else (key < context) | (key == query)
 
 
+@jax.custom_jvp
+def _softmax(scores: Float[Array, "... keys"]) -> Float[Array, "... keys"]:
+    """With its derivative in terms of its value alone, which saves passes over the scores."""
+    return jax.nn.softmax(scores)
+
+
+@_softmax.defjvp
+def _softmax_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
+    weights, (change,) = _softmax(*primals), tangents
+    return weights, weights * (change - (weights * change).sum(axis=-1, keepdims=True))
+
+
 def attention(
     q: Heads, k: Heads, v: Heads, causal: bool, context: Int[Array, "batch"] | None
 ) -> Heads:
@@ -35,7 +47,7 @@ def attention(
     def attend(q: Heads, positions: Int[Array, "queries"]) -> Heads:
         scores = jnp.einsum("bqhd,bkhd->bhqk", q, k, preferred_element_type=accumulator(q.dtype))
         mask = visible(positions[:, None], jnp.arange(time), causal, lengths)
-        weights = jax.nn.softmax(jnp.where(mask, scores * size**-0.5, -jnp.inf))
+        weights = _softmax(jnp.where(mask, scores * size**-0.5, -jnp.inf))
         return jnp.einsum("bhqk,bkhd->bqhd", weights.astype(v.dtype), v)
 
     if time <= _MOST_TOKENS_AT_ONCE:

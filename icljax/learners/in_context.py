@@ -120,7 +120,7 @@ class InContext(Learner):
 
     def _read(self, params: Params, x: Inputs, y: Outputs) -> Outputs:
         tokenize, stride = ENCODINGS[self.encoding]
-        return jnp.asarray(self.backbone.apply(params, tokenize(x, y)))[::stride]
+        return jnp.asarray(self.backbone.clone(stride=stride).apply(params, tokenize(x, y)))
 
     def _read_set(self, params: Params, prompt: Prompt) -> Outputs:
         """The answer at every row, given the first n."""

@@ -16,10 +16,15 @@ def _norm(name: str) -> nn.LayerNorm:
 
 
 class Block(nn.Module):
-    """A mixer, then as a rule a feed-forward network, each added to the residual stream."""
+    """A mixer, then as a rule a feed-forward network, each added to the residual stream.
+
+    Attributes:
+      stride: Gives only every so many tokens, and skips the network at the others.
+    """
 
     mixer: Mixer
     architecture: Architecture
+    stride: int = 1
 
     @nn.compact
     def __call__(
@@ -29,6 +34,7 @@ class Block(nn.Module):
         x = x + MixerLayer(self.mixer, arch, examples, similarity, name="mixer")(
             _norm("mixer_norm")(x)
         )
+        x = x[:: self.stride]
         if not self.mixer.followed_by_mlp:
             return x
         hidden = nn.gelu(arch.dense(4 * arch.width, "expand")(_norm("mlp_norm")(x)))
@@ -41,12 +47,14 @@ class Backbone(nn.Module):
     Attributes:
       mixers: Cycled over the layers, so two mixers make a hybrid.
       learned_positions: Whether to add a learned vector for each position.
+      stride: Gives an output at only every so many tokens, from the first.
     """
 
     mixers: tuple[Mixer, ...]
     architecture: Architecture
     outputs: int
     learned_positions: bool = True
+    stride: int = 1
 
     @nn.compact
     def __call__(
@@ -62,9 +70,9 @@ class Backbone(nn.Module):
             table = self.param("positions", nn.initializers.normal(0.02), (arch.tokens, arch.width))
             x = x + table[: len(x)]
         for i in range(arch.layers):
-            x = Block(self.mixers[i % len(self.mixers)], arch, name=f"block{i}")(
-                x, examples, similarity
-            )
+            mixer, last = self.mixers[i % len(self.mixers)], i == arch.layers - 1
+            block = Block(mixer, arch, self.stride if last else 1, name=f"block{i}")
+            x = block(x, examples, similarity)
         return nn.Dense(self.outputs, kernel_init=TORCH_UNIFORM, name="read_out")(
             _norm("final_norm")(x)
         )

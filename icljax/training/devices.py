@@ -1,5 +1,6 @@
 """Spreading work over devices."""
 
+import contextlib
 import functools
 import math
 import os
@@ -23,6 +24,9 @@ _MOST_CPU_DEVICES = 8
 _CPU_OPTIONS = {
     # Higher levels triple the time to compile a sampler, and the steps run no faster.
     "xla_backend_optimization_level": 1,
+    # YNNPACK sums faster than XLA's own loops, but its small products are slower than Eigen's.
+    "xla_cpu_experimental_ynn_fusion_type": "LIBRARY_FUSION_TYPE_REDUCE",
+    "xla_cpu_prefer_vector_width": 512,
     # By default XLA aborts when one CPU device waits 40 s for another, as after Ctrl-Z.
     "xla_cpu_collective_call_terminate_timeout_seconds": 10**7,
 }
@@ -44,13 +48,26 @@ def use_cpu_cores() -> None:
         _cores_are_devices = True
 
 
-def compiled(function: Callable[..., Any], **options: Any) -> Any:
-    """`jax.jit` for an outermost function, with the compiler settings that suit the device.
+@functools.cache
+def _cpu_options() -> dict[str, Any]:
+    """Those that this release of XLA knows. None of them is needed for a right answer."""
+    known, trivial = {}, jax.jit(lambda: 0).lower()
+    for name, value in _CPU_OPTIONS.items():
+        with contextlib.suppress(jax.errors.JaxRuntimeError):
+            trivial.compile({name: value})
+            known[name] = value
+    return known
 
-    A call waits for every device, so that the next collective cannot overtake this one.
-    """
-    settings = _CPU_OPTIONS if jax.default_backend() == "cpu" else None
-    program = jax.jit(function, compiler_options=settings, **options)
+
+def tuned_jit(function: Callable[..., Any], **options: Any) -> Any:
+    """`jax.jit` for an outermost function, with the compiler settings that suit the device."""
+    settings = _cpu_options() if jax.default_backend() == "cpu" else None
+    return jax.jit(function, compiler_options=settings, **options)
+
+
+def compiled(function: Callable[..., Any], **options: Any) -> Any:
+    """`tuned_jit`, whose calls wait for every device, so that no collective overtakes another."""
+    program = tuned_jit(function, **options)
     return lambda *args: jax.block_until_ready(program(*args))
 
 

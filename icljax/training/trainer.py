@@ -23,6 +23,7 @@ from icljax.training.devices import (
     mesh_for,
     on_each_device,
     own_keys,
+    tuned_jit,
 )
 from icljax.training.objectives import Loss, Objective
 from icljax.training.optimizers import optimizer, schedule
@@ -58,9 +59,13 @@ class Trainer:
         self._program = functools.cache(self._compile)
         self._validate = compiled(on_each_device(self._validation_loss, self.mesh))
 
-    def _compile(self, objective: Objective) -> Callable[..., Any]:
+    def _compile(self, objective: Objective) -> Any:
         steps = functools.partial(self._steps, objective)
-        return compiled(on_each_device(steps, self.mesh), donate_argnums=0)
+        return tuned_jit(on_each_device(steps, self.mesh), donate_argnums=0)
+
+    def executable(self, state: State) -> jax.stages.Compiled:
+        """The program of a full-size step, to inspect."""
+        return self._program(self.objective).lower(state, jax.random.key(0), 0, 1).compile()
 
     def _most_draws(self) -> int:
         if self.train.microbatch:
@@ -90,7 +95,7 @@ class Trainer:
         while start < stop:
             objective, end = self.objective.stage(self.learner.task, start)
             end = min(end or stop, stop)
-            state, scalars = self._program(objective)(state, key, start, end)
+            state, scalars = jax.block_until_ready(self._program(objective)(state, key, start, end))
             parts.append(
                 {name: row[: end - start] for name, row in jax.device_get(scalars).items()}
             )
