@@ -1,5 +1,6 @@
 """Training, scoring and experiments in a line each, with no config file."""
 
+import contextlib
 import os
 from collections.abc import Mapping
 from typing import Any
@@ -15,9 +16,14 @@ from icljax.reporting import Report, Results
 from icljax.runs import ModelSpec, Store, Trained
 from icljax.runs.memory import require, require_scoring
 from icljax.runs.origins import forget_compiled
-from icljax.training import Objective, Plain, Train
+from icljax.training import Objective, Plain, Train, use_cpu_cores
 
 Plainly = Mapping[str, Any] | str  # A node's kind, or its fields.
+
+
+def _use_cpu_cores() -> None:
+    with contextlib.suppress(RuntimeError):  # JAX has started, and keeps the devices that it has.
+        use_cpu_cores()
 
 
 def _task(task: Task | Plainly) -> Task:
@@ -53,6 +59,7 @@ def train(
       workdir: Where models are stored.
       **settings: Fields of `icljax.training.Train`, such as `steps` and `learning_rate`.
     """
+    _use_cpu_cores()
     task = _task(task)
     if not (isinstance(seed, int) and 0 <= seed < 2**31):
         raise InputError(f"seed must be a whole number from 0 to 2³¹ − 1, not {seed!r}.")
@@ -145,6 +152,7 @@ def run(
       overrides: Values by dotted field.
       workdir: Where models and results are stored.
     """
+    _use_cpu_cores()
     name, colon, preset = config.partition(":")
     if not name.lower().endswith(".py") and name.isidentifier() and len(name) > 1:
         config = f"{shipped_configs().get(name, f'configs/{name}.py')}{colon}{preset}"

@@ -8,6 +8,7 @@ import hypothesis
 import jax
 import pytest
 
+from icljax.core import registry
 from icljax.learners import InContext
 from icljax.runs import ModelSpec
 from icljax.tasks import Linear
@@ -48,6 +49,14 @@ def reference():
     if not folder.is_dir():
         pytest.skip("the outputs of other implementations are not in ../shared/reference")
     return folder
+
+
+@pytest.fixture
+def own_registry(monkeypatch):
+    """What the test registers is forgotten after it."""
+    for family, kinds in registry._FAMILIES.items():
+        monkeypatch.setitem(registry._FAMILIES, family, dict(kinds))
+    return registry._FAMILIES
 
 
 @pytest.fixture

@@ -1,16 +1,62 @@
+"""The manual's code and links."""
+
 import re
+import shlex
 from pathlib import Path
 
+import matplotlib.pyplot as plt
 import pytest
 
-from icljax.core import Task, registry
+from icljax.experiments import read_config
+from icljax.experiments.sweeps import build_experiment
+from icljax.main import _overrides
 
 ROOT = Path(__file__).parents[1]
+PAGES = {path: path.read_text() for path in sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")])}
+TRAINING = ("README", "api", "extending")
 
 
-@pytest.mark.parametrize("page", ["architecture", "kernels", "tasks"])
-def test_the_examples_run(page, monkeypatch):
-    monkeypatch.setitem(registry._FAMILIES, "task", registry.registered(Task))
-    blocks = re.findall(r"```python\n(.*?)```", (ROOT / f"docs/{page}.md").read_text(), re.DOTALL)
-    assert blocks
-    exec("\n".join(blocks), {"__name__": __name__})
+def blocks(path, language):
+    return re.findall(rf"```{language}\n(.*?)```", PAGES[path], re.DOTALL)
+
+
+@pytest.mark.parametrize(
+    "path",
+    [
+        pytest.param(path, id=path.stem, marks=[pytest.mark.slow] * (path.stem in TRAINING))
+        for path in PAGES
+        if blocks(path, "python")
+    ],
+)
+def test_the_examples_run(path, tmp_path_factory, monkeypatch, own_registry, request):
+    folder = tmp_path_factory.getbasetemp() / "docs"  # Pages that train one model share it.
+    folder.mkdir(exist_ok=True)
+    monkeypatch.chdir(folder)
+    plt.switch_backend("agg")
+    if path.stem == "garg":
+        pytest.importorskip("torch", reason="needs the torch extra")
+        (folder / "garg_run").symlink_to(request.getfixturevalue("reference") / "garg_run")
+    names = {"__name__": __name__}
+    exec(re.sub(r"steps=\d{3,}", "steps=20", "\n".join(blocks(path, "python"))), names)
+    if "get_config" in names:
+        assert build_experiment(names["get_config"]())
+    plt.close("all")
+
+
+def test_every_command_is_a_valid_config():
+    scripts = (block.replace("\\\n", "") for path in PAGES for block in blocks(path, "sh"))
+    commands = re.findall(r"icljax\.main --config=(configs/\S+)(.*)", "".join(scripts))
+    assert len(commands) > 10
+    for config, rest in commands:
+        flags = [flag for flag in shlex.split(rest) if flag.startswith("--config.")]
+        build_experiment(read_config(config, _overrides(flags)))
+
+
+def test_every_link_leads_somewhere():
+    for path, text in PAGES.items():
+        for file, anchor in re.findall(r"\]\((?!http)([\w./]*)#?([\w-]*)\)", text):
+            target = (path.parent / file).resolve() if file else path
+            assert target.exists(), (path.name, file)
+            titles = re.findall(r"^#+ (.*)", PAGES.get(target, ""), re.MULTILINE)
+            anchors = [re.sub(r"[^\w -]", "", title).lower().replace(" ", "-") for title in titles]
+            assert not anchor or anchor in anchors, (path.name, file, anchor)

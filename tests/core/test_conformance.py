@@ -6,7 +6,7 @@ import icljax
 from icljax import ConformanceError, Learner, Task
 from icljax.images.domains import made_up
 from icljax.learners import Adapter, Bayes, InContext
-from icljax.tasks import Episodes, GaussianKernel, Linear, LinearDomains, Mixture, Prototype
+from icljax.tasks import Episodes, GaussianKernel, Linear, LinearDomains, Mixture, Pooled, Prototype
 
 TASK = LinearDomains(dim=2, points=6)
 CLASSES = Prototype(classes=3, points=6)
@@ -23,6 +23,7 @@ LEARNER_FIELDS = {
     "icl": SMALL,
     "gaussian_process": {"task": GaussianKernel(dim=2, points=6)},
     "similarity_icl": {"task": EPISODES, "width": 4, "layers": 1, "rank": 2},
+    "discrete_bayes": {"task": Pooled(base=TASK, size=4)},
     "lasso": {"steps": 50},
     "network": {"hidden": 4, "steps": 10},
     "bayes_classifier": {

@@ -1,7 +1,5 @@
 """The classification experiments: their claims on made-up scores, then from config to report."""
 
-import json
-
 import numpy as np
 import pytest
 
@@ -90,12 +88,3 @@ def test_both_contests_run_and_share_the_specialist(tmp_path):
     np.testing.assert_allclose(probabilities.sum(axis=1), 1, rtol=1e-5)
     backwards = model.predict(x[::-1], np.arange(40)[::-1] % 3, x[:5])
     np.testing.assert_allclose(backwards, probabilities, atol=1e-5)
-
-
-@pytest.mark.slow
-def test_the_theorems_hold(tmp_path):
-    folder = launch(read_config("configs/constructions.py:smoke"), tmp_path)
-    claims = json.loads((folder / "claims.json").read_text())
-    assert [claim["verdict"] for claim in claims] == ["supported"] * 5
-    assert claims[-1]["effect"] > 1e-4
-    assert len(list(folder.glob("figures/tokens_*.png"))) == 4

@@ -1,7 +1,3 @@
-import collections
-import pickle
-import zipfile
-
 import chex
 import flax.linen as nn
 import jax
@@ -10,63 +6,11 @@ import numpy as np
 import pytest
 
 import icljax
-from icljax import InputError, Prompt
+from icljax import InputError
 from icljax.learners import InContext
 from icljax.models import Mixer
 from icljax.models.encodings import interleave, pack
 from icljax.tasks import Linear
-
-
-def read_torch(path):
-    """The contiguous float32 tensors of a PyTorch file, so that the test needs no PyTorch."""
-    archive = zipfile.ZipFile(path)
-    root = archive.namelist()[0].split("/")[0]
-
-    def tensor(data, offset, shape, *_):
-        return data[offset : offset + int(np.prod(shape))].reshape(shape)
-
-    class Reader(pickle.Unpickler):
-        def find_class(self, module, name):
-            known = {"OrderedDict": collections.OrderedDict, "_rebuild_tensor_v2": tensor}
-            return (known | {"FloatStorage": np.float32})[name]
-
-        def persistent_load(self, key):
-            return np.frombuffer(archive.read(f"{root}/data/{key[2]}"), key[1])
-
-    return Reader(archive.open(f"{root}/data.pkl")).load()
-
-
-def test_gpt2_matches_garg_et_al(reference):
-    state = read_torch(reference / "garg_run" / "state.pt")["model_state_dict"]
-
-    def layer(name, weight="kernel", transpose=False):
-        w = state[f"{name}.weight"]
-        return {weight: w.T if transpose else w, "bias": state[f"{name}.bias"]}
-
-    params = {
-        "read_in": layer("_read_in", transpose=True),
-        "read_out": layer("_read_out", transpose=True),
-        "positions": state["_backbone.wpe.weight"],
-        "final_norm": layer("_backbone.ln_f", "scale"),
-    }
-    for i in range(2):
-        h = f"_backbone.h.{i}"
-        params[f"block{i}"] = {
-            "mixer_norm": layer(f"{h}.ln_1", "scale"),
-            "mixer": {"qkv": layer(f"{h}.attn.c_attn"), "out": layer(f"{h}.attn.c_proj")},
-            "mlp_norm": layer(f"{h}.ln_2", "scale"),
-            "expand": layer(f"{h}.mlp.c_fc"),
-            "contract": layer(f"{h}.mlp.c_proj"),
-        }
-    model = InContext(task=Linear(), width=32, heads=2, layers=2, encoding="interleaved")
-    expected = np.load(reference / "garg_run" / "expected.npz")
-
-    def predict(x, y):
-        return model.prequential({"params": params}, Prompt(x, y[:, None], 11))[:, 0]
-
-    with jax.default_matmul_precision("highest"):
-        got = jax.jit(jax.vmap(predict))(expected["x"], expected["y"])
-    chex.assert_trees_all_close(got, expected["prediction"], atol=1e-4, rtol=0)
 
 
 def test_encodings():
