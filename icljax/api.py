@@ -3,19 +3,21 @@
 import contextlib
 import os
 from collections.abc import Mapping
+from numbers import Integral
 from typing import Any
 
 from icljax import evaluation
 from icljax.core import FieldError, InputError, Learner, Task, build, kind_of, stream
+from icljax.core.nodes import field_types
 from icljax.evaluation import Audit
 from icljax.evaluation.baselines import Fitted
 from icljax.experiments import launch, read_config
-from icljax.experiments.config_file import shipped_configs
-from icljax.learners import Adapter, Full
+from icljax.learners import Adapter, Full, InContext
 from icljax.reporting import Report, Results
 from icljax.runs import ModelSpec, Store, Trained
 from icljax.runs.memory import require, require_scoring
 from icljax.runs.origins import forget_compiled
+from icljax.tasks import Shift
 from icljax.training import Objective, Plain, Train, use_cpu_cores
 
 Plainly = Mapping[str, Any] | str  # A node's kind, or its fields.
@@ -27,8 +29,8 @@ def _use_cpu_cores() -> None:
 
 
 def _task(task: Task | Plainly) -> Task:
-    if isinstance(task, type):
-        raise InputError(f"task is a class. Make one, as in {task.__name__}(dim=5).")
+    if isinstance(task, Shift):
+        raise InputError("task is a shift. Pass shift.apply(task).")
     try:
         return task if isinstance(task, Task) else build(Task, task)
     except FieldError as error:
@@ -61,8 +63,13 @@ def train(
     """
     _use_cpu_cores()
     task = _task(task)
-    if not (isinstance(seed, int) and 0 <= seed < 2**31):
+    if not (isinstance(seed, Integral) and 0 <= seed < 2**31):
         raise InputError(f"seed must be a whole number from 0 to 2³¹ − 1, not {seed!r}.")
+    for owner, cls in (("model", InContext), ("objective", Plain)):
+        if stray := sorted(settings.keys() & field_types(cls)):
+            raise FieldError(stray[0], f"is the {owner}'s. Pass {owner}={{{stray[0]!r}: ...}}.")
+    if isinstance(objective, Mapping):
+        objective = {"kind": "plain"} | dict(objective)
     if isinstance(model, str | Mapping):
         model = {"kind": "icl"} | ({"kind": model} if isinstance(model, str) else dict(model))
         if task.categorical and model["kind"] == "icl" and "mixers" not in model:
@@ -71,7 +78,7 @@ def train(
     spec, store = ModelSpec(task=task, train=build(Train, settings), **parts), Store(workdir)
     forget_compiled(spec)
     store.require_writable()
-    return store.get(spec, seed)
+    return store.get(spec, int(seed))
 
 
 def _fitted(entry: Trained | Learner | Fitted) -> Fitted:
@@ -108,7 +115,7 @@ def evaluate(
         learner = models.spec.model if isinstance(models, Trained) else _fitted(models)[0]
         models = {kind_of(type(learner)): models}
     learners = {str(name): _fitted(entry) for name, entry in models.items()}
-    if not learners or not (isinstance(prompts, int) and prompts >= 2):
+    if not learners or not (isinstance(prompts, Integral) and prompts >= 2):
         raise InputError("an interval needs a model and at least 2 prompts. Pass both.")
     task = _task(task or next(iter(learners.values()))[0].task)
     for name, (learner, _) in learners.items():
@@ -128,7 +135,7 @@ def evaluate(
     forget_compiled((task, *(learner for learner, _ in learners.values())))
     others = evaluation.references(task) if references else {}
     others = {name: fitted for name, fitted in others.items() if name not in learners}
-    scores = evaluation.compare(learners | others, task, stream(seed, "test"), prompts)
+    scores = evaluation.compare(learners | others, task, stream(seed, "test"), int(prompts))
     return Results(task, scores, tuple(others))
 
 
@@ -138,7 +145,7 @@ def audit(task: Task | Plainly, prompts: int = 1024, seed: int = 0) -> Audit:
 
 
 def run(
-    config: str,
+    config: str | os.PathLike[str],
     overrides: Mapping[str, Any] | None = None,
     *,
     workdir: str | os.PathLike[str] = "runs",
@@ -153,8 +160,5 @@ def run(
       workdir: Where models and results are stored.
     """
     _use_cpu_cores()
-    name, colon, preset = config.partition(":")
-    if not name.lower().endswith(".py") and name.isidentifier() and len(name) > 1:
-        config = f"{shipped_configs().get(name, f'configs/{name}.py')}{colon}{preset}"
     flags = {path: str(value) for path, value in (overrides or {}).items()}
-    return Report(launch(read_config(config, flags), workdir, quiet=True))
+    return Report(launch(read_config(os.fspath(config), flags), workdir, quiet=True))

@@ -17,6 +17,7 @@ from absl import app, flags
 from icljax.core import IcljaxError, InputError
 from icljax.core.errors import unknown
 from icljax.experiments import launch, listing, read_config
+from icljax.runs.compilation import keep_compiled
 from icljax.runs.signals import Interrupted
 from icljax.training import connect, use_cpu_cores
 
@@ -98,6 +99,8 @@ def _run(argv: list[str]) -> None:
         connect(_COORDINATOR.value, _NUM_PROCESSES.value, _PROCESS_ID.value)
     else:
         use_cpu_cores()
+        if not _DRY_RUN.value:
+            keep_compiled()
     config, shard = read_config(_CONFIG.value, overrides), _shard(_SHARD.value)
     launch(config, _WORKDIR.value, _DRY_RUN.value, shard=shard)
 

@@ -7,9 +7,10 @@ from matplotlib.figure import Figure
 
 import icljax
 from icljax import InputError
+from icljax.core.conformance import sees_ahead
 from icljax.learners import Mean, Zero
 from icljax.runs import trained
-from icljax.tasks import Linear
+from icljax.tasks import Linear, ScaleInputs
 
 TINY = {"width": 8, "heads": 2, "layers": 1}
 SETTINGS = {"steps": 30, "batch_size": 8, "optimizer": "adam"}
@@ -59,7 +60,7 @@ def test_adapting_to_a_few_tasks_of_unequal_length(model):
 @pytest.mark.parametrize(
     ("call", "message"),
     [
-        (lambda m: icljax.train(Linear), "task is a class"),
+        (lambda m: icljax.train(Linear), "task: is a class"),
         (lambda m: icljax.train("liner"), "task.kind: .* Did you mean 'linear'"),
         (lambda m: icljax.train("linear", stpes=3), "Did you mean 'steps'"),
         (lambda m: icljax.train("linear", {"widht": 3}), "model.widht"),
@@ -69,7 +70,10 @@ def test_adapting_to_a_few_tasks_of_unequal_length(model):
         (lambda m: icljax.evaluate(Mean(task=Linear()), prompts=1), "at least 2 prompts"),
         (lambda m: m.adapt([np.ones((3, 2))], []), "x has 1 tasks and y has 0"),
         (lambda m: m.adapt([np.ones((3, 2))], [np.ones(2)]), r"y\[0\] must have shape"),
-        (lambda m: icljax.run("m2ilc"), "Did you mean 'configs/m2icl.py'"),
+        (lambda m: icljax.run("m2ilc"), "Did you mean 'm2icl'"),
+        (lambda m: icljax.train("linear", width=8), "width: is the model's"),
+        (lambda m: icljax.evaluate(m, ScaleInputs()), "task is a shift"),
+        (lambda m: icljax.check(Linear), "cannot check"),
     ],
 )
 def test_mistakes_are_named(model, call, message):
@@ -77,12 +81,24 @@ def test_mistakes_are_named(model, call, message):
         call(model)
 
 
+def test_a_mixer_that_looks_ahead_is_noticed(spec):
+    class Delay(icljax.models.Mixer):
+        by: int
+
+        def __call__(self, layer, x):
+            return jnp.pad(x, ((1, 1), (0, 0)))[1 - self.by :][: len(x)]
+
+    models = [spec.model.replace(mixers=(Delay(by=by),)) for by in (1, -1)]
+    params = jax.jit(models[0].init)(jax.random.key(0))
+    assert [sees_ahead(model, params) for model in models] == [False, True]
+
+
 SCALE = {"value": 1.0}
 
 
 @pytest.mark.slow
 def test_an_edit_to_a_helper_trains_afresh_and_loading_names_the_class(
-    tmp_path, monkeypatch, own_registry
+    tmp_path, monkeypatch, own_registry, caplog
 ):
     @icljax.register("constant")
     class Constant(icljax.Task):
@@ -101,6 +117,11 @@ def test_an_edit_to_a_helper_trains_afresh_and_loading_names_the_class(
     second = run()
     with pytest.raises(AssertionError):
         chex.assert_trees_all_close(first.params, second.params, atol=1e-4)
+
+    icljax.load(second.folder)
+    assert not caplog.messages
+    icljax.load(first.folder)
+    assert "If you have edited them" in caplog.text
 
     del own_registry["task"]["constant"]
     with pytest.raises(InputError, match=f"`import {__name__}` for .*Constant"):

@@ -4,6 +4,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from icljax.core.errors import InputError
 from icljax.core.keys import numbered, stream
 from icljax.core.learner import Learner
 from icljax.core.prompt import Prompt
@@ -23,6 +24,11 @@ def check(subject: Task | Learner, params: Params = None, *, tolerance: float = 
       params: The learner's parameters; by default, freshly initialised ones.
       tolerance: Absolute and relative tolerance between two routes to the same value.
     """
+    if not isinstance(subject, Task | Learner):
+        raise InputError(
+            f"cannot check {subject!r:.60}. Pass a task such as MyTask(dim=2), a learner, or for "
+            "a mixer InContext(task=task, mixers=(MyMixer(),))."
+        )
     rules = _Rules(type(subject).__name__, tolerance)
     with jax.default_matmul_precision("highest"):
         if isinstance(subject, Task):
@@ -30,6 +36,21 @@ def check(subject: Task | Learner, params: Params = None, *, tolerance: float = 
         else:
             params = subject.init(stream(0, "check init")) if params is None else params
             _check_learner(subject, params, rules)
+
+
+def sees_ahead(learner: Learner, params: Params) -> bool:
+    """Whether an answer depends on its own label or a later one. It is cheaper than `check`."""
+
+    def answers(params: Params) -> jax.Array:
+        prompt = learner.task.sample(stream(0, "check")).prompt
+        middle = len(prompt.y) // 2
+        labels = jnp.stack([prompt.y, prompt.y.at[middle:].add(1)])
+        each = jax.vmap(lambda y: learner.prequential(params, prompt._replace(y=y)))
+        return each(labels)[:, : middle + 1]
+
+    with jax.default_matmul_precision("highest"):
+        before, after = np.asarray(jax.jit(answers)(params))
+    return bool(np.abs(after - before).max() > 1e-3 * np.abs(before).max())
 
 
 class _Rules:

@@ -72,6 +72,10 @@ def _build(base: type[AnyNode], config: Any, given: Mapping[str, Any]) -> AnyNod
         config = config.to_dict()
     if isinstance(config, str) and base.family:
         config = {"kind": config}
+    if isinstance(config, type):
+        raise FieldError("", f"is a class. Make one, as in {config.__name__}(...).")
+    if isinstance(config, Node):
+        raise FieldError("", f"must be a {base.__name__}, not a {type(config).__name__}.")
     if not isinstance(config, Mapping):
         raise FieldError("", f"is a group of fields, not {config!r}. Set one of its fields.")
     values = dict(config)

@@ -2,7 +2,7 @@
 
 from typing import Annotated
 
-from icljax.core import FieldError, InputError, Node, Range, Task, register
+from icljax.core import FieldError, InputError, Node, Range, Task, kind_of, register
 from icljax.evaluation import audit
 from icljax.experiments.experiment import Experiment, Models
 from icljax.reporting import Findings, Table
@@ -32,7 +32,8 @@ class Audits(Experiment):
         return {}
 
     def findings(self, models: Models) -> Findings:
-        subjects = [Subject(name="task", task=self.task)] if self.task else self.subjects
+        own = self.task and [Subject(name=kind_of(type(self.task)), task=self.task)]
+        subjects = own or self.subjects
         results, summary = [], []
         for subject in subjects:
             try:

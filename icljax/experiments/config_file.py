@@ -37,6 +37,10 @@ def shipped_configs() -> dict[str, Path]:
 def _find(path: Path) -> Path:
     if path.is_file():
         return path
+    if str(path).isidentifier():
+        if str(path) not in shipped_configs():
+            raise InputError(f"--config: {unknown('config', str(path), shipped_configs())}")
+        return shipped_configs()[str(path)]
     shipped = {f"configs/{name}.py": file for name, file in shipped_configs().items()}
     if path.as_posix() not in shipped:
         raise InputError(f"--config: no such file, and {unknown('config', str(path), shipped)}")

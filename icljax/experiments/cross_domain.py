@@ -61,6 +61,11 @@ class CrossDomain(Experiment):
     held_out: Episodes = Episodes()
 
     def check(self) -> None:
+        least = 2 * (self.task.shots + self.task.queries)
+        if (self.images.images_a_class or least) < least:
+            raise FieldError("images.images_a_class", f"episodes need at least {least}. Raise it.")
+        if getattr(self.model, "encoding", "set") != "set":
+            raise FieldError("model.encoding", "an episode's queries are a set. Use 'set'.")
         self.models()  # Refuses bad fields before any image is embedded.
 
     def models(self) -> dict[str, ModelSpec]:

@@ -1,6 +1,8 @@
 """Does training for adaptation pay? Wu et al. 2025, section 5.1 and Figure 7."""
 
 import math
+from collections.abc import Callable
+from typing import Any
 
 import jax
 import numpy as np
@@ -8,6 +10,7 @@ from jaxtyping import Float
 
 from icljax.core import FieldError, Learner, Task, kind_of, register, stream, to_plain
 from icljax.core.limits import SampleSize, Size
+from icljax.core.shapes import Domain, Params
 from icljax.evaluation import Adaptation
 from icljax.evaluation.domains import DomainScorer, Recipe, reference_curves
 from icljax.experiments.experiment import Experiment, Models, models_table
@@ -62,11 +65,13 @@ class M2ICL(Experiment):
     prompts: Size = 256
 
     def check(self) -> None:
-        if not isinstance(self.task, LinearDomains):
+        domain = jax.eval_shape(lambda: self.task.sample_domain(jax.random.key(0)))
+        if domain is None or not self.task.lower_is_better:
             raise FieldError(
                 "task.kind",
-                f"this experiment needs domains with a known Bayes rule, which "
-                f"{kind_of(type(self.task))!r} lacks. Use 'linear_domains', or a subclass of it.",
+                f"this experiment needs domains and an error to lower, which "
+                f"{kind_of(type(self.task))!r} lacks. Use 'linear_domains', or a regression task "
+                "that defines sample_domain.",
             )
         matched(self.maml, self.train, self.pretrain)
 
@@ -91,7 +96,7 @@ class M2ICL(Experiment):
 
         kept = 4 * 7 * self.seeds * len(self.adaptation.tasks) * self.test_domains * task.points
         require(kept, "keeping the scores", "test_domains, task.points or seeds")
-        for rule in (Bayes(task=task), LeastSquares(task=task)):
+        for rule, _ in self._rules.values():
             require_scoring(rule, self.prompts)
 
     def findings(self, models: Models) -> Findings:
@@ -138,16 +143,18 @@ class M2ICL(Experiment):
             ),
         )
 
+    @property
+    def _rules(self) -> dict[str, tuple[Learner, Callable[[Domain], Params]]]:
+        """The references, each with its parameters given the true domain."""
+        rules: dict[str, Any] = {"least_squares": (LeastSquares(task=self.task), lambda _: {})}
+        if isinstance(self.task, LinearDomains):
+            bayes = Bayes(task=self.task)
+            rules["bayes"] = (bayes, lambda _: bayes.knowing(None))
+            rules["bayes_domain"] = (bayes, bayes.knowing)
+        return rules
+
     def _references(self) -> dict[str, Float[np.ndarray, "seeds domains N"]]:
-        bayes, keys = (
-            Bayes(task=self.task),
-            [stream(seed, "test domains") for seed in range(self.seeds)],
-        )
-        rules = {
-            "least_squares": (LeastSquares(task=self.task), lambda _: {}),
-            "bayes": (bayes, lambda _: bayes.knowing(None)),
-            "bayes_domain": (bayes, bayes.knowing),
-        }
+        rules, keys = self._rules, [stream(seed, "test domains") for seed in range(self.seeds)]
         curves = reference_curves(list(rules.values()), keys, self.test_domains, self.prompts)
         return dict(zip(rules, curves, strict=True))
 
@@ -164,8 +171,8 @@ class M2ICL(Experiment):
             f"{len(self.adaptation.grid)} recipes on {self.validation_domains} validation domains.",
             f"Scores come from {self.test_domains} other domains, each with {self.prompts:,} tasks "
             "apart from its adaptation tasks. Every learner sees the same prompts.",
-            "Error is the squared distance to the noiseless target, divided by that of predicting "
-            "zero. Claims and the summary average it over all context lengths.",
+            "Error is against the noiseless target, and relative error is divided by that of "
+            "predicting zero. Claims and the summary average it over all context lengths.",
             "With label noise, least squares has infinite expected error near n = d. Its means and "
             "intervals there are erratic, and it may leave the figure.",
         ]

@@ -102,16 +102,17 @@ def report(scores: Scores, tuning: list[Tuning], metric: str, method: list[str])
     budgets = sorted({tasks for _, tasks in scores})
     seeds, domains, _ = scores["icl", budgets[0]].shape
     note = interval_note(seeds, domains, "domains")
+    lines = [line for line in _LINES if (line.learner, budgets[0]) in scores]
     results = [
         row | {"tasks": tasks}
         for tasks in budgets
-        for name, *_ in _LINES
+        for name, *_ in lines
         for row in curve_rows(name, f"{tasks} tasks", metric, scores[name, tasks], "domains")
     ]
     summary = [
         {"learner": name, "tasks": tasks if name.endswith("adapted") else 0, "metric": metric}
         | interval_columns(estimate(scores[name, tasks].mean(axis=-1, dtype=float), "domains"))
-        for name, *_ in _LINES
+        for name, *_ in lines
         for tasks in (budgets if name.endswith("adapted") else budgets[:1])
     ]
     tables = {
@@ -120,6 +121,6 @@ def report(scores: Scores, tuning: list[Tuning], metric: str, method: list[str])
         **tuning_tables(tuning),
     }
     caption = f"Error on unseen domains, by the number of tasks to adapt on. Bands are {note}"
-    plot = Plot("m2icl", caption, _LINES, metric.replace("_", " ").capitalize())
+    plot = Plot("m2icl", caption, lines, metric.replace("_", " ").capitalize())
     title = "M²-ICL: does training for adaptation pay?"
     return Findings(title, method, claims(scores), tables, [plot])

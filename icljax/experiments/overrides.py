@@ -5,6 +5,7 @@ ml-collections' own config flags fix the set of fields when the file loads. Here
 """
 
 import ast
+import itertools
 import re
 import typing
 from collections.abc import Mapping
@@ -52,11 +53,20 @@ def apply_overrides(config: ConfigDict, overrides: Mapping[str, str]) -> None:
         if path.startswith(f"{SWEEP}.") and not _has_own_sweep(config):
             values = _literal(text)
             if not isinstance(values, tuple | list):
-                values = [item.strip() for item in text.strip("()[]").split(",") if item.strip()]
+                values = _items(text)
             swept[path.removeprefix(f"{SWEEP}.")] = tuple(map(str, values))
             config[SWEEP] = tuple(swept.items())
     if SWEEP in config and not swept and not _has_own_sweep(config):
         del config[SWEEP]
+
+
+def _items(text: str) -> list[str]:
+    """Cuts at the commas outside brackets. Brackets around the whole list are optional."""
+    depths = list(itertools.accumulate((c in "([{") - (c in ")]}") for c in text))
+    if text[:1] in "([" and depths and all(depths[:-1]):
+        text, depths = text[1:-1], [depth - 1 for depth in depths[1:-1]]
+    cuts = [-1, *(i for i, c in enumerate(text) if c == "," and not depths[i]), len(text)]
+    return [item for a, b in itertools.pairwise(cuts) if (item := text[a + 1 : b].strip())]
 
 
 def _order(path: str) -> tuple[int, bool]:
@@ -102,7 +112,7 @@ def _descend(config: ConfigDict, name: str, hint: Any, path: list[str], text: st
         items, index = list(config.get(name, ())), path[0]
         if not (index.isdecimal() and int(index) < len(items) and path[1:]):
             raise FieldError(
-                "", f"has {len(items)} items. Name a field of one, as in {name}[0].kind."
+                "", f"has {len(items)} items. Name a field of one, as in {name}[0].FIELD."
             )
         items[int(index)] = overridden(items[int(index)], path[1:]).to_dict()
         config[name] = tuple(items)

@@ -103,9 +103,8 @@ class Roles(Node):
 def _stand_in(survey: Survey) -> Features:
     """Distinct rows of the right shape, for a dry run."""
     names, labels = np.unique([entry.label for entry, _ in survey.images], return_inverse=True)
-    return Features(
-        np.outer(np.arange(len(labels)), np.ones(FEATURES, "f")), labels, names.tolist()
-    )
+    rows = np.outer(np.arange(len(labels)), np.ones(FEATURES, "f"))
+    return Features(rows, labels, names.tolist(), tuple(survey.skipped))
 
 
 def embed_all(
@@ -127,6 +126,11 @@ def embed_all(
                 sizes = Counter(entry.label for entry in listed[name])
                 most = embedder.images_a_class or len(listed[name])
                 check_classes(name, {label: min(size, most) for label, size in sizes.items()})
+        for name, own in found.items() if listed else ():
+            if (width := own.features.shape[1]) != FEATURES:
+                raise FieldError(
+                    "data", f"{name} has {width} features, and images {FEATURES}. Embed all alike."
+                )
         store = stack.enter_context(open_cache(cache, create=bool(listed) and not dry_run))
         surveys = {name: embedder.survey(sources[name], own, store) for name, own in listed.items()}
         missing = sum(store.get(key) is None for s in surveys.values() for _, key in s.images)

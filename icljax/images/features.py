@@ -109,6 +109,8 @@ class Embedder(Node):
 
     def features(self, survey: Survey, cache: Cache) -> Features:
         """Embeds what the cache lacks, one batch in memory at a time."""
+        if any(cache.get(key) is None for _, key in survey.images):
+            _ = self._params  # Bad weights are refused before the progress bar starts.
         decoded = self._decoded(survey, cache)
         while batch := list(itertools.islice(decoded, _BATCH)):
             keys, pixels = zip(*batch, strict=True)
@@ -138,6 +140,8 @@ def read_features(path: str, images_a_class: int | None = None) -> Features:
             features, labels = file["features"].astype("f", casting="same_kind"), file["labels"]
             names, numbers = np.unique(labels, return_inverse=True)
             if "class_names" in file and labels.dtype.kind in "iu":
+                if names.min() < 0:
+                    raise ValueError("a label is negative, so class_names has no name for it")
                 names = file["class_names"][names]
     except (OSError, EOFError, LookupError, TypeError, ValueError, zipfile.BadZipFile) as error:
         raise InputError(f"cannot read {path} ({error}). {fix}") from None

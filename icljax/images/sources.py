@@ -20,6 +20,7 @@ MOST_BYTES = 2**28
 _SUFFIXES = {
     ".bmp",
     ".gif",
+    ".jfif",
     ".jpeg",
     ".jpg",
     ".png",
@@ -84,11 +85,11 @@ def _folder_files(folder: str) -> dict[str, Callable[[], bytes]]:
     def read(path: str) -> bytes:
         return _within_limit(path, lambda: os.path.getsize(path), Path(path).read_bytes)
 
-    paths = (
-        os.path.join(parent, name)
-        for parent, _, names in os.walk(folder, onerror=refuse, followlinks=True)
-        for name in names
-    )
+    paths = []
+    for parent, folders, names in os.walk(folder, onerror=refuse, followlinks=True):
+        here = Path(parent).resolve()  # A link back up would repeat the images.
+        folders[:] = [name for name in folders if not here.is_relative_to((here / name).resolve())]
+        paths += [os.path.join(parent, name) for name in names]
     return {
         readable(os.fsencode(os.path.relpath(path, folder))): functools.partial(read, path)
         for path in paths
@@ -108,7 +109,8 @@ def _open_zip(source: str) -> zipfile.ZipFile:
 
 def _zip_files(archive: zipfile.ZipFile) -> dict[str, Callable[[], bytes]]:
     def name(info: zipfile.ZipInfo) -> str:
-        return readable(info.filename.encode("utf-8" if info.flag_bits & _UTF8_NAMES else "cp437"))
+        path = info.filename.replace("\\", "/")  # As some Windows tools write them.
+        return readable(path.encode("utf-8" if info.flag_bits & _UTF8_NAMES else "cp437"))
 
     def read(info: zipfile.ZipInfo) -> bytes:
         where = f"{archive.filename}/{name(info)}"

@@ -16,7 +16,6 @@ from icljax.learners.estimators import (
     Averaging,
     CopyLast,
     Estimator,
-    LeastSquares,
     Mean,
     NearestNeighbours,
     Zero,
@@ -24,6 +23,7 @@ from icljax.learners.estimators import (
 from icljax.learners.gaussian_process import GaussianProcess
 from icljax.learners.gradient_based import MAML
 from icljax.learners.in_context import InContext
+from icljax.learners.least_squares import LeastSquares
 from icljax.learners.logistic import LogisticRegression
 from icljax.learners.metric_based import FixedMatchNet, FixedProtoNet, MatchNet, ProtoNet
 from icljax.learners.network import Network

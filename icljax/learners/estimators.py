@@ -77,16 +77,3 @@ class NearestNeighbours(Estimator):
         closeness = jnp.where(prompt.mask, -distances, -jnp.inf)
         nearest = jax.lax.top_k(closeness, min(self.neighbours, len(x)))[1]
         return y[nearest].sum(axis=1) / jnp.clip(n, 1, self.neighbours)
-
-
-@register("least_squares")
-class LeastSquares(Estimator):
-    """The minimum-norm least-squares fit, with no intercept.
-
-    With label noise its expected error is infinite near n = d, so sample means there are erratic.
-    """
-
-    def predict(self, params: Params, prompt: Prompt, x_query: Queries) -> Answers:
-        x, y, _ = prompt.zero_padded()
-        with jax.default_matmul_precision("highest"):
-            return x_query @ jnp.linalg.lstsq(x, y)[0]

@@ -56,7 +56,7 @@ def write_origins(folder: Path, spec: Node) -> None:
 def _step(origin: dict[str, Any]) -> str:
     name, module, file = origin["class"], origin["module"], origin["file"]
     if module.startswith(CONFIG_MODULES):
-        return f"call `icljax.experiments.read_config({file!r})` for {name}"
+        return f"call `icljax.experiments.read_config({file!r})`"
     if module == "__main__":
         return f"define the class {name}, as {file or 'its notebook'} does"
     return f"`import {module}` for {name}"
@@ -66,5 +66,5 @@ def advice(folder: Path) -> str | None:
     """What to run before a stored model's own classes are known, if that was recorded."""
     with contextlib.suppress(InputError, AttributeError, KeyError, TypeError):
         steps = map(_step, read_json(folder / "origins.json", "").values())
-        return f"If you trust the code, first {', and '.join(steps)}."
+        return f"If you trust the code, first {', and '.join(dict.fromkeys(steps))}."
     return None

@@ -44,7 +44,10 @@ class ModelSpec(Node):
 
     def check(self) -> None:
         if self.model.task != self.task:
-            raise FieldError("model", "was built for another task. Give both the same one.")
+            raise FieldError(
+                "model",
+                "was built for another task, or an earlier definition of it. Build it again.",
+            )
         if not self.model.trainable:
             kind = kind_of(type(self.model))
             raise FieldError("model.kind", f"{kind!r} has nothing to train. Use one such as 'icl'.")

@@ -12,10 +12,12 @@ import filelock
 import jax
 
 from icljax.core import InputError, stream
+from icljax.core.conformance import sees_ahead
 from icljax.core.shapes import Params
 from icljax.learners.sizing import weight_shapes
 from icljax.runs.checkpoints import Checkpoint, Checkpoints
 from icljax.runs.memory import check_memory
+from icljax.runs.origins import foreign_classes
 from icljax.runs.provenance import record_start
 from icljax.runs.scalars import scalar_log
 from icljax.runs.signals import Interrupted, deferred_signals
@@ -119,7 +121,13 @@ class Store:
             snapshot = last.snapshot(jax.eval_shape(trainer.init, weight_shapes(spec.learner)))
             _log.info("Resuming %s from step %d", folder, last.progress.step)
         else:
-            snapshot = Snapshot(jax.jit(trainer.init)(self._initial_params(spec, seed)), Progress())
+            params = self._initial_params(spec, seed)
+            if foreign_classes(spec.model) and sees_ahead(spec.learner, params):
+                _log.warning(
+                    "The model's answers depend on their own labels, so its scores will mean "
+                    "nothing. A mixer may look only at earlier tokens."
+                )
+            snapshot = Snapshot(jax.jit(trainer.init)(params), Progress())
         first = snapshot.progress.step
         with deferred_signals() as signals, contextlib.ExitStack() as stack:
             # Every process meets here, so none starts before all can catch a signal.

@@ -195,7 +195,14 @@ def load(folder: str | os.PathLike[str]) -> Trained:
         logging.getLogger("icljax").warning(
             "%s is at step %d of %d.", folder, checkpoint.progress.step, spec.train.steps
         )
-    return from_checkpoint(spec, folder, checkpoint)
+    model = from_checkpoint(spec, folder, checkpoint)
+    if not spec.built_in and spec.name != folder.resolve().parent.name:
+        logging.getLogger("icljax").warning(
+            "%s is not named for today's code of its classes. If you have edited them, it may "
+            "predict differently. Upgrading JAX or icljax, or moving it, also causes this.",
+            folder,
+        )
+    return model
 
 
 def _model_folder(folder: Path) -> Path:

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from typing import Annotated, ClassVar, Literal, TypeAlias
 
 import jax
+import jax.numpy as jnp
 import optax
 
 from icljax.core import FieldError, Learner, Node, Prompt, Range, register
@@ -116,10 +117,17 @@ class Plain(Staged):
     Attributes:
       pool: Trains on just this many functions. Validation and tests still draw new ones.
       scored: "last" scores only the last row: "Probing In-Context Learning", section 3.4.
+      emphasis: Weighs row i, counted from 1, by i to this power. The best predictions stay the
+        same, but the error that short contexts cannot avoid adds less noise to the gradient.
     """
 
     pool: Annotated[int, Range(1, 2**31 - 1)] | None = None
     scored: Literal["all", "last"] = "all"
+    emphasis: Annotated[float, Range(0, 16)] = 0.0
+
+    def check(self) -> None:
+        if self.emphasis and self.scored == "last":
+            raise FieldError("emphasis", "weighs several rows. Set it to 0, or scored to 'all'.")
 
     def held_out(self) -> Objective:
         return self.replace(pool=None)
@@ -128,9 +136,13 @@ class Plain(Staged):
         prompt_key, loss_key = jax.random.split(key)
         task = Pooled(base=learner.task, size=self.pool) if self.pool else learner.task
         prompt = self.sample(task, prompt_key, step)
-        if self.scored == "all":
+        if self.scored == "all" and not self.emphasis:
             return learner.loss(params, prompt, loss_key), {}
-        return task.loss(learner.prequential(params, prompt), prompt.y)[prompt.n - 1], {}
+        losses = task.loss(learner.prequential(params, prompt), prompt.y)
+        if self.scored == "last":
+            return losses[prompt.n - 1], {}
+        weights = prompt.mask * (jnp.arange(1, len(losses) + 1) / prompt.n) ** self.emphasis
+        return weights @ losses / weights.sum(), {}
 
 
 def domain_prompts(task: Task, domain: Domain, keys: Key) -> Prompt:

@@ -69,6 +69,8 @@ def test_overriding_a_kind_brings_in_its_fields():
         ("mixed_types.py", {"judged": "5"}, "judged: 5 is not among the sizes"),
         ("mixed_types.py", {"deviations": "2,3"}, "deviations: must be 1 and then others"),
         ("constructions.py", {"task.dim": "500"}, "task: .* the limit is 512"),
+        ("cross_domain.py", {"model.kind": "icl"}, "model.encoding: .* Use 'set'"),
+        ("cross_domain.py", {"images.images_a_class": "10"}, "images_a_class: .* at least 20"),
         ("m2icl.py", {"maml.kind": "plain"}, "maml.kind: unknown objective 'plain'"),
         ("m2icl.py", {"task.dim": "4096", "task.covariance": "wishart"}, "scoring bayes needs"),
         ("m2icl.py", {"model.kind": "bayes"}, "model.kind: 'bayes' has nothing to train"),

@@ -28,6 +28,12 @@ def test_a_sweep_is_every_combination():
     assert got == [(2, 5, "Attention"), (2, 5, "Mamba"), (3, 7, "Attention"), (3, 7, "Mamba")]
 
 
+@pytest.mark.parametrize("text", ["mamba,(attention,mamba)", "[[mamba], [attention, mamba]]"])
+def test_a_hybrid_is_one_value(text):
+    parts = swept(sweep__model__mixers=text).parts.values()
+    assert [len(part.model.mixers) for part in parts] == [1, 2]
+
+
 def test_setting_a_swept_field_ends_its_sweep():
     config = read_config("configs/task_diversity.py", {"task.size": "7"})
     assert build_experiment(config).task.size == 7

@@ -59,12 +59,12 @@ def messy():
     turned[0x0112] = 6
     return {
         f"{first}/0.PNG": encoded(a),
-        f"{first}/1.png": encoded(b.convert("P")),
+        f"{first}/1.jpeg": encoded(b.convert("P")),
         f"{first}/2.webp": encoded(c.convert("RGBA"), "WEBP", lossless=True),
         f"{first}/3.BMP": encoded(d, "BMP"),
         "two words/4.tif": encoded(e.convert("CMYK"), "TIFF"),
         "two words/5.JPG": encoded(f.rotate(90, expand=True), exif=turned),
-        "two words/6.jpeg": encoded(Image.fromarray(np.asarray(g).astype(np.uint16) * 257)),
+        "two words/6.jfif": encoded(Image.fromarray(np.asarray(g).astype(np.uint16) * 257)),
         "two words/broken.jpg": b"not an image",
         "two words/cut.png": encoded(a)[:900],
         **dict.fromkeys((".DS_Store", "two words/Thumbs.db", "two words/notes.txt"), b"x"),
@@ -77,13 +77,15 @@ def test_folders_and_zips_as_people_have_them_equal_clean_ones(tmp_path, batches
     assert want.class_names == ["café <b>", "two words"]
     assert want.labels.tolist() == [0, 0, 0, 0, 1, 1, 1]
     wrapped = {f"My data/{name}": data for name, data in messy().items()}
-    for source in (folder(tmp_path / "messy", messy()), archive(tmp_path / "a.ZIP", wrapped)):
+    windows = archive(tmp_path / "b.zip", {n.replace("/", "\\"): d for n, d in wrapped.items()})
+    (folder(tmp_path / "messy", messy()) / "again").symlink_to(".")
+    for source in (tmp_path / "messy", archive(tmp_path / "a.ZIP", wrapped), windows):
         got = embed(source, 32, cache=None)
         np.testing.assert_array_equal(got.features, want.features)
         assert (got.class_names, got.labels.tolist()) == (want.class_names, want.labels.tolist())
         assert [name.rpartition("/")[2] for name in got.skipped] == ["broken.jpg", "cut.png"]
         assert caplog.messages[-1] == "Skipped 2 unreadable images."
-    assert sorted(path.name for path in tmp_path.iterdir()) == ["a.ZIP", "clean", "messy"]
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["a.ZIP", "b.zip", "clean", "messy"]
 
 
 def test_transparency_is_white(tmp_path, batches):
@@ -141,6 +143,9 @@ def test_ready_features(tmp_path):
     np.savez(tmp_path / "a.npz", features=np.eye(3), labels=["dog", "cat", "dog"])
     got = embed(tmp_path / "a.npz")
     assert (got.class_names, got.labels.tolist()) == (["cat", "dog"], [1, 0, 1])
+    np.savez(tmp_path / "a.npz", features=np.eye(2), labels=[0, -1], class_names=["a", "b"])
+    with pytest.raises(InputError, match="a label is negative"):
+        embed(tmp_path / "a.npz")
     np.savez(tmp_path / "a.npz", features=np.eye(3), labels=np.array([{}, {}, {}]))
     with pytest.raises(InputError, match="cannot read .*a.npz .*Object arrays"):
         embed(tmp_path / "a.npz")

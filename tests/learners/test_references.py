@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from sklearn.linear_model import LinearRegression, Ridge
 
-from icljax import InputError, Task
+from icljax import InputError, Prompt, Task
 from icljax.evaluation.domains import reference_curves
 from icljax.learners import Bayes, LeastSquares
 from icljax.tasks import Gaussian, Linear, LinearDomains
@@ -30,6 +30,24 @@ def agrees_with(estimator, learner, seed, n):
 @given(SEEDS, LENGTHS)
 def test_least_squares_matches_scikit_learn(seed, n):
     agrees_with(LinearRegression(fit_intercept=False), LeastSquares(task=NOISY), seed, n)
+
+
+@given(SEEDS, st.sampled_from(["plain", "repeats", "subspace", "unused", "huge"]))
+def test_least_squares_matches_the_pseudoinverse_at_every_length(seed, inputs):
+    random = np.random.default_rng(seed)
+    x, y = random.normal(size=(41, 20)), random.normal(size=(41, 1))
+    x = {
+        "plain": x,
+        "repeats": x[random.integers(0, 25, 41)],
+        "subspace": x[:, :10] @ np.linalg.qr(random.normal(size=(20, 10)))[0].T,
+        "unused": x * (np.arange(20) < 7),
+        "huge": 1e6 * x,
+    }[inputs]
+    want = [x[n] @ np.linalg.pinv(x[:n], 1e-10) @ y[:n] for n in range(41)]
+    got = jax.jit(LeastSquares.prequential, static_argnums=0)(
+        LeastSquares(task=Linear(dim=20)), {}, Prompt(x, y, 41)
+    )
+    chex.assert_trees_all_close(got, np.array(want), atol=2e-3, rtol=2e-3)
 
 
 @given(SEEDS, LENGTHS)

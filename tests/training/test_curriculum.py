@@ -76,6 +76,13 @@ def test_scoring_the_last_row_only():
     chex.assert_trees_all_close(loss, (x[4].sum() - y[4, 0]) ** 2, rtol=1e-5)
 
 
+def test_emphasis_weighs_rows_by_a_power_of_their_place():
+    x, y, _ = TASK.sample(jax.random.split(KEY)[0], n=5, dims=2).prompt
+    loss, _ = Plain(emphasis=2, curriculum=QUICK).loss(Fixed(task=TASK), np.ones((3, 1)), KEY, 2)
+    want = np.average((x[:5].sum(axis=1) - y[:5, 0]) ** 2, weights=[1, 4, 9, 16, 25])
+    assert loss == pytest.approx(want, rel=1e-5)
+
+
 def test_a_pool_is_overfitted_and_validation_shows_it(tmp_path):
     task = Linear(dim=3, points=8)
     train = Train(steps=200, optimizer="adam", learning_rate=0.1, monitor=True, validation_size=64)

@@ -6,8 +6,8 @@ import optax
 import pytest
 
 from icljax.core import numbered, stream
-from icljax.learners import LeastSquares
-from icljax.tasks import Linear
+from icljax.learners import GaussianProcess
+from icljax.tasks import GaussianKernel
 from icljax.training import DivergenceError, MetaMAML, Objective, Plain, Train
 from icljax.training.devices import devices_for
 from icljax.training.loop import Progress, Snapshot, run
@@ -113,7 +113,7 @@ def test_streams_differ():
 
 def test_factorisations_get_one_cpu_device(spec):
     assert len(devices_for(spec.model)) == 2
-    assert len(devices_for(LeastSquares(task=Linear()))) == 1
+    assert len(devices_for(GaussianProcess(task=GaussianKernel()))) == 1
 
 
 @pytest.mark.slow
