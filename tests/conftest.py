@@ -30,6 +30,8 @@ def pytest_configure(config):
         # Tests spend their time compiling tiny programs. Training keeps its own compiler settings.
         os.environ["JAX_PLATFORMS"] = "cpu"
         os.environ["XLA_FLAGS"] = "--xla_backend_optimization_level=0"
+        if jax.__version_info__ < (0, 11):  # These older emitters compile in half the time.
+            os.environ["XLA_FLAGS"] += " --xla_cpu_use_fusion_emitters=false"
         jax.config.update("jax_platforms", "cpu")
 
 

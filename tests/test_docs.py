@@ -1,7 +1,6 @@
 """The manual's code and links."""
 
 import re
-import shlex
 from pathlib import Path
 
 import matplotlib.pyplot as plt
@@ -48,7 +47,7 @@ def test_every_command_is_a_valid_config():
     commands = re.findall(r"icljax\.main --config=(configs/\S+)(.*)", "".join(scripts))
     assert len(commands) > 10
     for config, rest in commands:
-        flags = [flag for flag in shlex.split(rest) if flag.startswith("--config.")]
+        flags = [flag for flag in rest.replace('"', "").split() if flag.startswith("--config.")]
         build_experiment(read_config(config, _overrides(flags)))
 
 

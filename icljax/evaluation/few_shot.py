@@ -28,8 +28,8 @@ class Trials(NamedTuple):
 
 def _open(task: Episodes, trials: Trials, i: Index) -> tuple[Domain, Domain, Key, Key, Key]:
     domain_key, *keys = jax.random.split(jax.random.fold_in(trials.key, i), 4)
-    domain = jnp.asarray(trials.domains)[i]
-    part = task.sample_domain(domain_key)._replace(domain=domain, by_class=trials.by_class)
+    domain, by_class = jnp.asarray(trials.domains)[i], jnp.asarray(trials.by_class)
+    part = task.sample_domain(domain_key)._replace(domain=domain, by_class=by_class)
     return *task.split_domain(part), keys[0], keys[1], keys[2]
 
 

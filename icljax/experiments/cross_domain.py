@@ -140,9 +140,9 @@ class CrossDomain(Experiment):
         scorer = EpisodeScorer(learner, self.adaptation, self.episodes)
         seeds, grid, tuning = range(self.seeds), self.adaptation.grid, []
         runs = [(n, s, t) for s in seeds for n in ("icl", "m2icl") for t in self.adaptation.tasks]
-        for run in progress_bar("tuning on validation domains", "run", iterable=runs):
-            scores = self._adapted(scorer, models, run, "validation", grid)
-            tuning.append(Tuning(*run, grid, 1 - scores.mean(axis=1, dtype=float)))
+        for name, seed, tasks in progress_bar("tuning on validation domains", "run", iterable=runs):
+            scores = self._adapted(scorer, models, (name, seed, tasks), "validation", grid)
+            tuning.append(Tuning(name, seed, tasks, grid, 1 - scores.mean(axis=1, dtype=float)))
         baselines = self._baselines()
         names = [*(self.domains.validation or ()), *(self.domains.test or ())]
 

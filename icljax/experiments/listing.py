@@ -37,10 +37,11 @@ def listing() -> str:
         "Objectives (--config.objective.kind=NAME)": Objective,
         "Adapters (--config.adapter.kind=NAME)": Adapter,
     }
-    sections = {
+    sections: dict[str, Mapping[str, str | None]] = {
         "Experiments (--config=configs/NAME.py)": configs,
         "Presets (--config=configs/NAME.py:PRESET)": _PRESETS,
-    } | {
+    }
+    sections |= {
         title: {kind: inspect.getdoc(cls) for kind, cls in sorted(registered(base).items())}
         for title, base in families.items()
     }

@@ -26,6 +26,7 @@ SOURCES = {
     "function_families": _PROBING,
     "shifts": _PROBING,
     "task_diversity": "Raventós et al. 2023",
+    "speedrun": "Garg et al. 2022",
     "audit": "icljax",
     "train": "icljax",
 }

@@ -13,7 +13,7 @@ from icljax.evaluation.curves import predictions
 from icljax.experiments.experiment import Experiment, Models, interval_note, models_table
 from icljax.learners import Bayes, DiscreteBayes
 from icljax.reporting import Findings, Line, Plot, Table
-from icljax.reporting.findings import curve_rows, interval_columns
+from icljax.reporting.findings import Row, curve_rows, interval_columns
 from icljax.runs import ModelSpec
 from icljax.runs.memory import require_scoring
 from icljax.tasks import Linear, Pooled
@@ -69,7 +69,8 @@ class TaskDiversity(Experiment):
 
     def findings(self, models: Models) -> Findings:
         power, metric = self.task.base.signal_power, self.task.metric_name  # type: ignore[attr-defined]
-        results, summary = [], []
+        results: list[Row] = []
+        summary: list[Row] = []
         for condition, task in (("training tasks", self.task), ("new tasks", self.task.base)):
             answers = self._answers(models, task)
 

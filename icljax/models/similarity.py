@@ -18,7 +18,7 @@ class SimilarityAttention(Attention):
     def __call__(self, layer: MixerLayer, x: Hidden) -> Hidden:
         arch, similarity = layer.architecture, jnp.asarray(layer.similarity)
         rows = similarity.shape[1]
-        seen = jnp.arange(rows) < layer.examples
+        seen = jnp.arange(rows) < jnp.asarray(layer.examples)
         q = arch.dense(arch.width, "q")(x).reshape(len(x), arch.heads, -1)
         k, v, u = jnp.split(arch.dense(3 * arch.width, "kvu")(x[:rows]), 3, axis=1)
         k, v = (part.reshape(rows, arch.heads, -1) for part in (k, v))

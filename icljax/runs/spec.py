@@ -146,8 +146,8 @@ def read_spec(folder: Path, *, any_backend: bool = False) -> ModelSpec:
     for kind in _kinds(data):
         module, colon, _ = kind.partition(":")
         if colon and module not in sys.modules:
-            step = advice(folder) or f"If you trust it, `import {module}` first."
-            raise InputError(f"{path} uses {kind!r}. {step}")
+            fix = advice(folder) or f"If you trust it, `import {module}` first."
+            raise InputError(f"{path} uses {kind!r}. {fix}")
     try:
         fields = {k: v for k, v in data.items() if k not in ("format_version", "seed")}
         return build(ModelSpec, fields)

@@ -21,7 +21,7 @@ from icljax.training.hosts import one_device_each
 AXES = BATCH, PART = ("batch", "part")
 _LINALG = {value for name, value in vars(jax.lax.linalg).items() if name.endswith("_p")}
 _MOST_CPU_DEVICES = 8
-_CPU_OPTIONS = {
+_CPU_OPTIONS: dict[str, Any] = {
     # Higher levels triple the time to compile a sampler, and the steps run no faster.
     "xla_backend_optimization_level": 1,
     # YNNPACK sums faster than XLA's own loops, but its small products are slower than Eigen's.

@@ -10,7 +10,7 @@ from icljax.tasks.literal import literal_tasks
 
 FAULTS = {
     "literal polynomial": "non_finite",
-    "literal tanh": "copy_last",
+    "literal tanh": "least_squares",
     "literal readout": "least_squares",
     "fixed Lorenz": "no_context",
     "unscaled kernel": "vanishing_signal",
@@ -35,6 +35,17 @@ def test_every_shipped_task_passes():
     shipped = [subject for subject in subjects if subject.name not in FAULTS]
     assert len(shipped) == 17
     assert [s.name for s in shipped if not icljax.audit(s.task, prompts=512).passed] == []
+
+
+def test_a_label_that_barely_changes():
+    class Level(icljax.Task):
+        def sample_function(self, key, domain, active):
+            return jax.random.normal(key)
+
+        def truth(self, level, x):
+            return level + 0.01 * jnp.sin(x[:, :1])
+
+    assert "copy_last" in icljax.audit(Level(), prompts=64).flags
 
 
 def test_a_leak_through_the_prompts_mean():

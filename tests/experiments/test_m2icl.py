@@ -1,14 +1,15 @@
 import json
 
+import jax
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from icljax.core import build
+from icljax.core import Task, build
 from icljax.evaluation.domains import DomainScorer, Recipe
-from icljax.experiments import Experiment, launch, read_config
-from icljax.experiments.m2icl_report import Tuning, claims
+from icljax.experiments import M2ICL, Experiment, launch, read_config
+from icljax.experiments.m2icl_report import Tuning, claims, report
 from icljax.reporting.findings import read_table
 
 
@@ -89,3 +90,22 @@ def test_the_experiment_is_fair_and_complete(tmp_path, monkeypatch, capsys):
     gap = means["icl_adapted", "64"] - means["m2icl_adapted", "64"]
     assert effects["m2icl_beats_icl_adapted_64"] == pytest.approx(gap, abs=1e-6)
     assert capsys.readouterr().out.endswith(f"Report: {folder / 'report.html'}\n")
+
+
+def test_a_users_domains_get_least_squares_and_no_bayes_rule():
+    class Slopes(Task):
+        def sample_domain(self, key):
+            return jax.random.normal(key, (self.dim,))
+
+        def sample_function(self, key, domain, active):
+            return domain * active
+
+        def truth(self, w, x):
+            return (x @ w)[:, None]
+
+    experiment = M2ICL(task=Slopes(dim=2, points=4), model="icl", test_domains=2, prompts=2)
+    references = experiment._references()
+    assert references["least_squares"][..., 3].max() < 1e-6
+    names = ("icl", "icl_adapted", "m2icl", "m2icl_adapted", *references)
+    found = report({(name, 8): references["least_squares"] for name in names}, [], "error", [])
+    assert {line.learner for line in found.plots[0].lines} == set(names)

@@ -1,0 +1,36 @@
+"""Garg et al.'s linear regression at d = 20, in as little compute as we can manage."""
+
+from ml_collections import ConfigDict
+
+from icljax import choose_preset, node
+from icljax.experiments import Training
+from icljax.learners import InContext
+from icljax.tasks import Linear
+from icljax.training import Curriculum, Plain, Train
+
+
+def get_config(preset: str = "small") -> ConfigDict:
+    """`smoke` proves the path, `small` suits two CPU cores, and `paper` spends 1.5 PFLOP."""
+    model, train, stage_steps = choose_preset(
+        preset,
+        smoke=({"width": 16, "heads": 1, "layers": 1}, {"steps": 40, "batch_size": 8}, 1),
+        small=(
+            {"width": 64, "heads": 2, "layers": 6},
+            {"steps": 28_000, "batch_size": 32, "microbatch": 8, "learning_rate": 0.003},
+            150,
+        ),
+        paper=(
+            {"width": 96, "heads": 3, "layers": 12},
+            {"steps": 64_000, "batch_size": 64, "learning_rate": 0.002},
+            200,
+        ),
+    )
+    curriculum = node(Curriculum, stage_steps=stage_steps, buckets=1 if preset == "smoke" else 2)
+    return node(
+        Training,
+        task=node(Linear, dim=20, points=41),
+        model=node(InContext, **model),
+        objective=node(Plain, curriculum=curriculum, emphasis=4.0),
+        train=node(Train, warmup=0.02, log_every=100, checkpoint_every=4000, **train),
+        test_prompts=64 if preset == "smoke" else 10_000,
+    )
