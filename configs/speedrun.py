@@ -16,8 +16,8 @@ def get_config(preset: str = "small") -> ConfigDict:
         smoke=({"width": 16, "heads": 1, "layers": 1}, {"steps": 40, "batch_size": 8}, 1),
         small=(
             {"width": 64, "heads": 2, "layers": 6},
-            {"steps": 28_000, "batch_size": 32, "microbatch": 8, "learning_rate": 0.003},
-            150,
+            {"steps": 16_000, "batch_size": 64, "microbatch": 16, "learning_rate": 0.004},
+            100,
         ),
         paper=(
             {"width": 96, "heads": 3, "layers": 12},
