@@ -4,10 +4,11 @@ from typing import Literal, get_args
 
 import jax.numpy as jnp
 from jaxtyping import Array, Float
+from scipy.fft import next_fast_len
 
 from icljax.core import InputError
 from icljax.core.errors import unknown
-from icljax.kernels.blocks import accumulator, power_of_two
+from icljax.kernels.blocks import accumulator
 
 Method = Literal["auto", "fft", "direct"]
 Signal = Float[Array, "time channels"]
@@ -37,7 +38,7 @@ def long_convolution(u: Signal, h: Signal, *, method: Method = "auto") -> Signal
     u, h = jnp.asarray(u, dtype), jnp.asarray(h, dtype)
     if method == "direct" or (method == "auto" and time <= _MOST_DIRECT_STEPS):
         return jnp.einsum("cst,sc->tc", _delays(h.T), u, precision="highest")
-    size = power_of_two(2 * time - 1)  # Long enough that the end does not wrap onto the start.
+    size = next_fast_len(2 * time - 1, real=True)  # The end must not wrap onto the start.
     return jnp.fft.irfft(jnp.fft.rfft(u.T, size) * jnp.fft.rfft(h.T, size), size)[:, :time].T
 
 

@@ -26,14 +26,20 @@ class Attention(Mixer):
     Attributes:
       normaliser: What turns the scores ⟨q, k⟩ into weights. "l1" divides them by the sum of their
         sizes, and "linear" by their number, as von Oswald et al. 2023 do.
+      mlp: Whether a feed-forward network follows.
     """
 
     backend: Backend = "auto"
     normaliser: Literal["softmax", "l1", "linear"] = "softmax"
+    mlp: bool = True
 
     def check(self) -> None:
         if self.normaliser != "softmax" and self.backend not in ("auto", "xla"):
             raise FieldError("backend", "the fused kernel is for softmax only. Use 'auto'.")
+
+    @property
+    def followed_by_mlp(self) -> bool:
+        return self.mlp
 
     @property
     def reads_sets(self) -> bool:

@@ -9,9 +9,14 @@ from jaxtyping import Array, Float
 
 from icljax.core import Node
 from icljax.core.shapes import Hidden, Index
+from icljax.kernels.rows import rows_times
 
 # PyTorch's default, which the authors of each model leave in place for some of its layers.
 TORCH_UNIFORM = nn.initializers.variance_scaling(1 / 3, "fan_in", "uniform")
+
+
+def _product(x: Array, w: Array, *_: object, **__: object) -> Array:
+    return rows_times(x, w)
 
 
 class Architecture(Node):
@@ -39,7 +44,9 @@ class Architecture(Node):
         if self.init == "fan_in":
             kernel_init = nn.initializers.variance_scaling(variance, "fan_in", "normal")
         dtype = jnp.bfloat16 if self.dtype == "bfloat16" else None
-        return nn.Dense(features, bias, kernel_init=kernel_init, dtype=dtype, name=name)
+        return nn.Dense(
+            features, bias, kernel_init=kernel_init, dtype=dtype, dot_general=_product, name=name
+        )
 
 
 class Mixer(Node, abc.ABC):
