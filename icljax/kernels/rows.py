@@ -5,6 +5,8 @@ two axes at once, and XLA copies an operand into transposed order first. A produ
 needs no copy. `jax.custom_batching.custom_vmap` would say this, but it has no reverse mode.
 """
 
+import functools
+import math
 from typing import Any
 
 import jax
@@ -18,25 +20,32 @@ _product = Primitive("rows_times")
 
 def rows_times(x: Float[Array, "... in"], w: Float[Array, "in out"]) -> Float[Array, "... out"]:
     """x w, for operands of one dtype."""
-    return _product.bind(x.reshape(-1, len(w)), w).reshape(*x.shape[:-1], w.shape[1])
+    precision = jax.config.jax_default_matmul_precision  # type: ignore[attr-defined]
+    return _bind(x, w, precision)
 
 
-def _mapped(operands: tuple[Array, Array], axes: tuple[int | None, ...]) -> tuple[Array, int]:
+def _bind(x: Array, w: Array, precision: str | None) -> Array:
+    rows = x.reshape(math.prod(x.shape[:-1]), len(w))
+    return _product.bind(rows, w, precision=precision).reshape(*x.shape[:-1], w.shape[1])
+
+
+def _mapped(operands: Any, axes: Any, precision: str | None) -> tuple[Array, int]:
     x, w = operands
     if axes[0] is None or axes[1] is not None:
-        return jax.vmap(jnp.matmul, tuple(axes))(x, w), 0
-    return rows_times(jnp.moveaxis(x, axes[0], 0), w), 0
+        return jax.vmap(functools.partial(jnp.matmul, precision=precision), tuple(axes))(x, w), 0
+    return _bind(jnp.moveaxis(x, axes[0], 0), w, precision), 0
 
 
-def _jvp(operands: tuple[Array, Array], changes: tuple[Any, Any]) -> tuple[Array, Array]:
+def _jvp(operands: Any, changes: Any, precision: str | None) -> tuple[Array, Array]:
     """In ordinary products, which JAX can transpose."""
     (x, w), (dx, dw) = operands, changes
-    terms = [a @ b for a, b in ((dx, w), (x, dw)) if ad.Zero not in (type(a), type(b))]
-    return x @ w, sum(terms[1:], terms[0])
+    times = functools.partial(jnp.matmul, precision=precision)
+    terms = [times(a, b) for a, b in ((dx, w), (x, dw)) if ad.Zero not in (type(a), type(b))]
+    return times(x, w), sum(terms[1:], terms[0])
 
 
 _product.def_impl(jnp.matmul)
-_product.def_abstract_eval(lambda x, w: x.update(shape=(x.shape[0], w.shape[1]), weak_type=False))
+_product.def_abstract_eval(lambda x, w, **_: jax.make_jaxpr(jnp.matmul)(x, w).out_avals[0])
 batching.primitive_batchers[_product] = _mapped
 ad.primitive_jvps[_product] = _jvp
 mlir.register_lowering(_product, mlir.lower_fun(jnp.matmul, multiple_results=False))

@@ -30,7 +30,17 @@ _CPU_OPTIONS: dict[str, Any] = {
     # By default XLA aborts when one CPU device waits 40 s for another, as after Ctrl-Z.
     "xla_cpu_collective_call_terminate_timeout_seconds": 10**7,
 }
+# With a device on every core, splitting an operation among threads only adds waiting.
+_ONE_THREAD: dict[str, Any] = {
+    "xla_cpu_multi_thread_eigen": False,
+    "xla_disable_hlo_passes": "cpu-parallel-task-assigner",
+}
 _cores_are_devices = False
+
+
+def _cores() -> int:
+    process = psutil.Process()
+    return len(process.cpu_affinity()) if hasattr(process, "cpu_affinity") else os.cpu_count() or 1
 
 
 def use_cpu_cores() -> None:
@@ -42,26 +52,25 @@ def use_cpu_cores() -> None:
     global _cores_are_devices
     forced = "xla_force_host_platform_device_count" in os.environ.get("XLA_FLAGS", "")
     if jax.config.jax_num_cpu_devices < 0 and not forced:  # type: ignore[attr-defined]
-        process = psutil.Process()
-        cores = len(process.cpu_affinity()) if hasattr(process, "cpu_affinity") else os.cpu_count()
-        jax.config.update("jax_num_cpu_devices", min(cores or 1, _MOST_CPU_DEVICES))
+        jax.config.update("jax_num_cpu_devices", min(_cores(), _MOST_CPU_DEVICES))
         _cores_are_devices = True
 
 
 @functools.cache
-def _cpu_options() -> dict[str, Any]:
+def _cpu_options(one_thread: bool) -> dict[str, Any]:
     """Those that this release of XLA knows. None of them is needed for a right answer."""
     known, trivial = {}, jax.jit(lambda: 0).lower()
-    for name, value in _CPU_OPTIONS.items():
+    for name, value in (_CPU_OPTIONS | (_ONE_THREAD if one_thread else {})).items():
         with contextlib.suppress(jax.errors.JaxRuntimeError):
             trivial.compile({name: value})
             known[name] = value
     return known
 
 
-def tuned_jit(function: Callable[..., Any], **options: Any) -> Any:
-    """`jax.jit` for an outermost function, with the compiler settings that suit the device."""
-    settings = _cpu_options() if jax.default_backend() == "cpu" else None
+def tuned_jit(function: Callable[..., Any], devices: int = 1, **options: Any) -> Any:
+    """`jax.jit` for an outermost function, with the compiler settings that suit its devices."""
+    on_cpu = jax.default_backend() == "cpu"
+    settings = _cpu_options(_cores_are_devices and devices >= _cores()) if on_cpu else None
     return jax.jit(function, compiler_options=settings, **options)
 
 

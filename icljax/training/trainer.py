@@ -61,7 +61,7 @@ class Trainer:
 
     def _compile(self, objective: Objective) -> Any:
         steps = functools.partial(self._steps, objective)
-        return tuned_jit(on_each_device(steps, self.mesh), donate_argnums=0)
+        return tuned_jit(on_each_device(steps, self.mesh), self.mesh.size, donate_argnums=0)
 
     def executable(self, state: State) -> jax.stages.Compiled:
         """The program of a full-size step, to inspect."""

@@ -8,7 +8,7 @@ import pytest
 import icljax
 from icljax import InputError
 from icljax.learners import InContext
-from icljax.models import Mixer
+from icljax.models import Attention, Mixer
 from icljax.models.encodings import interleave, pack
 from icljax.tasks import Linear
 
@@ -50,3 +50,15 @@ def test_a_prompt_past_the_positions_is_refused(spec):
     with pytest.raises(InputError, match="5 positions"):
         model.prequential(params, spec.task.replace(points=6).sample(jax.random.key(0)).prompt)
     assert np.isnan(jax.jit(model.predict)(params, prompt, prompt.x)).all()
+
+
+def test_attention_without_an_mlp_is_the_full_block_with_a_silent_one(spec):
+    prompt = spec.task.sample(jax.random.key(1)).prompt
+    lean = spec.model.replace(mixers=(Attention(mlp=False),))
+    params, own = (jax.jit(model.init)(jax.random.key(0)) for model in (spec.model, lean))
+    for i in range(lean.layers):
+        block = params["params"][f"block{i}"]
+        block["contract"] = jax.tree.map(jnp.zeros_like, block["contract"])
+        assert set(own["params"][f"block{i}"]) == {"mixer", "mixer_norm"}
+    got, want = jax.jit(lean.prequential)(own, prompt), jax.jit(spec.model.prequential)
+    chex.assert_trees_all_close(got, want(params, prompt), atol=1e-6)
