@@ -14,7 +14,11 @@ from icljax.tasks.wrappers import Wrapper
 from icljax.training.devices import compiled
 
 KEY = jax.random.key(0)
-FAMILIES = {k: c for k, c in icljax.registered(icljax.Task).items() if not issubclass(c, Wrapper)}
+FAMILIES = {  # Episodes are rows of a user's features, and have no `dim` or `points` to set.
+    kind: cls
+    for kind, cls in icljax.registered(icljax.Task).items()
+    if not issubclass(cls, Wrapper) and kind != "episodes"
+}
 SYSTEMS = icljax.registered(tasks.Dynamics)
 
 
