@@ -41,7 +41,7 @@ class InContext(Learner):
             raise FieldError(
                 "encoding",
                 f"'set' has no order, and {kind_of(type(others[0]))!r} reads tokens in order. "
-                "Use attention, or the 'packed' encoding.",
+                "Use attention with no taps, or the 'packed' encoding.",
             )
         if self.task.points > self._rows and not self._as_set:
             raise FieldError(

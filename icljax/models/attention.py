@@ -11,6 +11,7 @@ from icljax.kernels import attention
 from icljax.kernels.attention_xla import Heads, visible
 from icljax.kernels.backends import Backend
 from icljax.models.mixer import Architecture, Mixer, MixerLayer
+from icljax.models.short_convolution import ShortConvolution, Taps
 
 
 def l1_normalised(scores: Float[Array, "... keys"]) -> Float[Array, "... keys"]:
@@ -27,11 +28,14 @@ class Attention(Mixer):
       normaliser: What turns the scores ⟨q, k⟩ into weights. "l1" divides them by the sum of their
         sizes, and "linear" by their number, as von Oswald et al. 2023 do.
       mlp: Whether a feed-forward network follows.
+      taps: The length of a short convolution over queries, keys and values, as in Primer (So et
+        al. 2021). By default there is none.
     """
 
     backend: Backend = "auto"
     normaliser: Literal["softmax", "l1", "linear"] = "softmax"
     mlp: bool = True
+    taps: Taps | None = None
 
     def check(self) -> None:
         if self.normaliser != "softmax" and self.backend not in ("auto", "xla"):
@@ -43,7 +47,7 @@ class Attention(Mixer):
 
     @property
     def reads_sets(self) -> bool:
-        return True
+        return self.taps is None
 
     def check_architecture(self, architecture: Architecture) -> None:
         width, heads = architecture.width, architecture.heads
@@ -57,8 +61,10 @@ class Attention(Mixer):
 
     def __call__(self, layer: MixerLayer, x: Hidden) -> Hidden:
         arch, tokens = layer.architecture, len(x)
-        qkv = arch.dense(3 * arch.width, "qkv")(x).reshape(1, tokens, 3 * arch.heads, -1)
-        q, k, v = jnp.split(qkv, 3, axis=2)
+        qkv = arch.dense(3 * arch.width, "qkv")(x)
+        if self.taps:
+            qkv = ShortConvolution(self.taps, name="short")(qkv).astype(qkv.dtype)
+        q, k, v = jnp.split(qkv.reshape(1, tokens, 3 * arch.heads, -1), 3, axis=2)
         context = None if layer.context is None else jnp.reshape(layer.context, 1)
         if self.normaliser == "softmax":
             mixed = attention(

@@ -1,4 +1,4 @@
-"""The layer with which Hyena and Mamba look a few tokens back."""
+"""The layer with which a mixer looks a few tokens back."""
 
 from typing import Annotated
 

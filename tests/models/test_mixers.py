@@ -19,6 +19,7 @@ MIXERS = {
     "hyena by fft": (HYENA.replace(convolution="fft"),),
     "mamba": (MAMBA,),
     "hybrid": (MAMBA.replace(mlp=True), Attention()),
+    "attention with taps": (Attention(normaliser="linear", mlp=False, taps=2),),
 }
 
 
@@ -75,6 +76,17 @@ def test_mamba_starts_with_small_steps_and_no_mlp():
     steps = jax.nn.softplus(block["mixer"]["step"]["bias"])
     assert 0.001 <= steps.min() < 0.002 and 0.05 < steps.max() <= 0.1
     assert set(block) == {"mixer", "mixer_norm"}
+
+
+def test_taps_that_pass_the_current_token_give_plain_attention():
+    architecture = Architecture(width=4, heads=2, layers=1, tokens=5)
+    plain, tapped = (MixerLayer(Attention(taps=taps), architecture) for taps in (None, 2))
+    x = jax.random.normal(KEY, (5, 4))
+    params = tapped.init(KEY, x)
+    want = plain.apply(params, x)
+    assert np.abs(tapped.apply(params, x) - want).max() > 0.1
+    params["params"]["short"]["taps"] = jnp.array([[0.0] * 12, [1.0] * 12])
+    chex.assert_trees_all_close(tapped.apply(params, x), want, atol=1e-6)
 
 
 @pytest.mark.parametrize("mixers", [(Attention(),), *MIXERS.values()], ids=["attention", *MIXERS])

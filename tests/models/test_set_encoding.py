@@ -83,5 +83,9 @@ def test_the_fused_kernel_gives_the_same_loss_and_gradient():
 def test_combinations_with_no_meaning_are_refused():
     with pytest.raises(InputError, match="encoding: 'set' has no order, and 'mamba' reads"):
         InContext(task=TASK, encoding="set", mixers=("attention", "mamba"))
+    with pytest.raises(
+        InputError, match="'attention' reads tokens in order. Use attention with no"
+    ):
+        InContext(task=TASK, encoding="set", mixers=(Attention(taps=2),))
     with pytest.raises(InputError, match="backend: the fused kernel is for softmax only"):
         Attention(normaliser="l1", backend="pallas")
