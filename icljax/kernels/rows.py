@@ -7,6 +7,7 @@ needs no copy. `jax.custom_batching.custom_vmap` would say this, but it has no r
 
 import functools
 import math
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -15,6 +16,7 @@ from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
 from jaxtyping import Array, Float
 
+_WIDE = 128
 _product = Primitive("rows_times")
 
 
@@ -22,6 +24,11 @@ def rows_times(x: Float[Array, "... in"], w: Float[Array, "in out"]) -> Float[Ar
     """x w, for operands of one dtype."""
     precision = jax.config.jax_default_matmul_precision  # type: ignore[attr-defined]
     return _bind(x, w, precision)
+
+
+def is_wide(w: Array) -> bool:
+    """Whether products with `w` are on a CPU, and large enough for YNNPACK to beat Eigen."""
+    return jax.default_backend() == "cpu" and w.ndim == 2 and min(w.shape) >= _WIDE
 
 
 def _bind(x: Array, w: Array, precision: str | None) -> Array:
@@ -40,8 +47,21 @@ def _jvp(operands: Any, changes: Any, precision: str | None) -> tuple[Array, Arr
     """In ordinary products, which JAX can transpose."""
     (x, w), (dx, dw) = operands, changes
     times = functools.partial(jnp.matmul, precision=precision)
-    terms = [times(a, b) for a, b in ((dx, w), (x, dw)) if ad.Zero not in (type(a), type(b))]
+    terms = [] if isinstance(dx, ad.Zero) else [times(dx, w)]
+    if not isinstance(dw, ad.Zero):
+        terms.append(_through_transposes(times, x, dw) if is_wide(w) else times(x, dw))
     return times(x, w), sum(terms[1:], terms[0])
+
+
+def _through_transposes(times: Callable[..., Array], x: Array, dw: Array) -> Array:
+    """x dw, put so that the gradient for dw starts by writing out its smaller operand's transpose.
+
+    Otherwise XLA folds that transpose into the product, which YNNPACK then leaves to Eigen.
+    """
+    written = jax.lax.optimization_barrier
+    if dw.shape[0] <= dw.shape[1]:
+        return times(written(x.T).T, dw)
+    return written(times(written(dw.T), x.T)).T
 
 
 _product.def_impl(jnp.matmul)

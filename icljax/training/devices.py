@@ -30,6 +30,11 @@ _CPU_OPTIONS: dict[str, Any] = {
     # By default XLA aborts when one CPU device waits 40 s for another, as after Ctrl-Z.
     "xla_cpu_collective_call_terminate_timeout_seconds": 10**7,
 }
+_WIDE: dict[str, Any] = {
+    "xla_cpu_experimental_ynn_fusion_type": (
+        "LIBRARY_FUSION_TYPE_REDUCE,LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT"
+    ),
+}
 # With a device on every core, splitting an operation among threads only adds waiting.
 _ONE_THREAD: dict[str, Any] = {
     "xla_cpu_multi_thread_eigen": False,
@@ -57,20 +62,26 @@ def use_cpu_cores() -> None:
 
 
 @functools.cache
-def _cpu_options(one_thread: bool) -> dict[str, Any]:
+def _cpu_options(one_thread: bool, wide: bool) -> dict[str, Any]:
     """Those that this release of XLA knows. None of them is needed for a right answer."""
     known, trivial = {}, jax.jit(lambda: 0).lower()
-    for name, value in (_CPU_OPTIONS | (_ONE_THREAD if one_thread else {})).items():
+    wanted = _CPU_OPTIONS | (_ONE_THREAD if one_thread else {}) | (_WIDE if wide else {})
+    for name, value in wanted.items():
         with contextlib.suppress(jax.errors.JaxRuntimeError):
             trivial.compile({name: value})
             known[name] = value
     return known
 
 
-def tuned_jit(function: Callable[..., Any], devices: int = 1, **options: Any) -> Any:
-    """`jax.jit` for an outermost function, with the compiler settings that suit its devices."""
+def tuned_jit(
+    function: Callable[..., Any], devices: int = 1, wide: bool = False, **options: Any
+) -> Any:
+    """`jax.jit` for an outermost function, with the compiler settings that suit its devices.
+
+    It is `wide` if its weights are: see `icljax.kernels.rows.is_wide`.
+    """
     on_cpu = jax.default_backend() == "cpu"
-    settings = _cpu_options(_cores_are_devices and devices >= _cores()) if on_cpu else None
+    settings = _cpu_options(_cores_are_devices and devices >= _cores(), wide) if on_cpu else None
     return jax.jit(function, compiler_options=settings, **options)
 
 

@@ -13,6 +13,7 @@ from jaxtyping import Array, Float
 
 from icljax.core import FieldError, Learner, numbered
 from icljax.core.shapes import Index, Key, Params, Scalar
+from icljax.kernels.rows import is_wide
 from icljax.training.devices import (
     AXES,
     BATCH,
@@ -56,16 +57,19 @@ class Trainer:
             raise error.under("train") from None
         share = train.batch_size // self.mesh.shape[BATCH]
         self.microbatch = largest_divisor(share, self._most_draws())
-        self._program = functools.cache(self._compile)
+        self._programs = functools.cache(self._compile)
         self._validate = compiled(on_each_device(self._validation_loss, self.mesh))
 
-    def _compile(self, objective: Objective) -> Any:
-        steps = functools.partial(self._steps, objective)
-        return tuned_jit(on_each_device(steps, self.mesh), self.mesh.size, donate_argnums=0)
+    def _compile(self, objective: Objective, wide: bool) -> Any:
+        steps = on_each_device(functools.partial(self._steps, objective), self.mesh)
+        return tuned_jit(steps, self.mesh.size, wide, donate_argnums=0)
+
+    def _program(self, objective: Objective, state: State) -> Any:
+        return self._programs(objective, any(map(is_wide, jax.tree.leaves(state.params))))
 
     def executable(self, state: State) -> jax.stages.Compiled:
         """The program of a full-size step, to inspect."""
-        return self._program(self.objective).lower(state, jax.random.key(0), 0, 1).compile()
+        return self._program(self.objective, state).lower(state, jax.random.key(0), 0, 1).compile()
 
     def _most_draws(self) -> int:
         if self.train.microbatch:
@@ -95,7 +99,8 @@ class Trainer:
         while start < stop:
             objective, end = self.objective.stage(self.learner.task, start)
             end = min(end or stop, stop)
-            state, scalars = jax.block_until_ready(self._program(objective)(state, key, start, end))
+            program = self._program(objective, state)
+            state, scalars = jax.block_until_ready(program(state, key, start, end))
             parts.append(
                 {name: row[: end - start] for name, row in jax.device_get(scalars).items()}
             )

@@ -33,9 +33,10 @@ def test_any_axis_can_be_mapped(shapes, axes):
     chex.assert_trees_all_close(got, want, atol=1e-5)
 
 
+@pytest.mark.parametrize("shape", [(4, 5), (128, 130), (130, 128)])
 @pytest.mark.parametrize("product", [rows_times, jax.vmap(rows_times, (0, None))])
-def test_derivatives_match_finite_differences(product, float64):
-    x, w = normal((2, 3, 4), (4, 5))
+def test_derivatives_match_finite_differences(product, shape, float64):
+    x, w = normal((2, 3, shape[0]), shape)
     check_grads(product, (x, w), order=2)
     check_grads(lambda w: product(x, w), (w,), order=1)
 
@@ -52,12 +53,20 @@ def test_a_mapped_gradient_multiplies_only_matrices_at_the_precision_asked_for()
     assert {eqn.params["precision"][0] for eqn in products} == {jax.lax.Precision.HIGHEST}
 
 
+@pytest.mark.parametrize("shape", [(128, 130), (130, 128)])
+def test_gradients_of_wide_weights_can_be_mapped(shape):
+    x, w, c = normal((2, 3, shape[0]), shape, (3, shape[1]))
+    slopes = jax.jit(jax.vmap(jax.grad(lambda w, x: (rows_times(x, w) * c).sum()), (None, 0)))
+    chex.assert_trees_all_close(slopes(w, x), np.einsum("bri,ro->bio", x, c), atol=1e-5)
+
+
+@pytest.mark.parametrize("shape", [(3, 6), (300, 256)])
 @pytest.mark.parametrize("split", [0, 1])
-def test_either_operand_can_be_sharded(split):
-    mesh, (x, w) = Mesh(jax.devices(), "part"), normal((4, 3), (3, 6))
+def test_either_operand_can_be_sharded(split, shape):
+    mesh, (x, w) = Mesh(jax.devices(), "part"), normal((4, shape[0]), shape)
     specs = [PartitionSpec(), PartitionSpec()]
     specs[split] = own = PartitionSpec(*[None] * split, "part")
     product = jax.jit(jax.shard_map(rows_times, mesh=mesh, in_specs=tuple(specs), out_specs=own))
-    chex.assert_trees_all_close(product(x, w), x @ w, atol=1e-5)
+    chex.assert_trees_all_close(product(x, w), x @ w, atol=1e-5 * len(w) ** 0.5)
     slope = jax.grad(lambda w: product(x, w).sum())(w)
-    chex.assert_trees_all_close(slope, x.T @ jnp.ones((4, 6)), atol=1e-5)
+    chex.assert_trees_all_close(slope, x.T @ jnp.ones((4, shape[1])), atol=1e-5)

@@ -17,8 +17,12 @@ from icljax.training.trainer import Trainer
 KEY = jax.random.key(0)
 
 
-@pytest.mark.parametrize("microbatch", [None, 1])
-def test_steps_match_a_plain_python_loop(spec, microbatch):
+@pytest.mark.parametrize(
+    ("microbatch", "sizes"),
+    [(None, {}), (1, {}), pytest.param(2, {"width": 128}, marks=pytest.mark.slow)],
+)
+def test_steps_match_a_plain_python_loop(spec, microbatch, sizes):
+    spec = spec.replace(model=spec.model.replace(**sizes))
     train = Train(
         batch_size=8, microbatch=microbatch, optimizer="adam", schedule="constant", clip=0
     )
