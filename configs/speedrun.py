@@ -5,6 +5,7 @@ from ml_collections import ConfigDict
 from icljax import choose_preset, node
 from icljax.experiments import Training
 from icljax.learners import InContext
+from icljax.models import Attention
 from icljax.tasks import Linear
 from icljax.training import Curriculum, Plain, Train
 
@@ -13,23 +14,24 @@ def get_config(preset: str = "small") -> ConfigDict:
     """`smoke` proves the path, `small` suits two CPU cores, and `paper` spends 1.5 PFLOP."""
     model, train, stage_steps = choose_preset(
         preset,
-        smoke=({"width": 16, "heads": 1, "layers": 1}, {"steps": 40, "batch_size": 8}, 1),
+        smoke=({"width": 16, "layers": 1}, {"steps": 40, "batch_size": 8}, 1),
         small=(
-            {"width": 64, "heads": 2, "layers": 6},
-            {"steps": 16_000, "batch_size": 64, "microbatch": 16, "learning_rate": 0.004},
+            {"width": 32, "layers": 24},
+            {"steps": 16_000, "batch_size": 32, "microbatch": 8, "learning_rate": 0.01},
             100,
         ),
         paper=(
-            {"width": 96, "heads": 3, "layers": 12},
-            {"steps": 64_000, "batch_size": 64, "learning_rate": 0.002},
+            {"width": 64, "layers": 48},
+            {"steps": 42_000, "batch_size": 128, "learning_rate": 0.005},
             200,
         ),
     )
     curriculum = node(Curriculum, stage_steps=stage_steps, buckets=1 if preset == "smoke" else 2)
+    mixer = node(Attention, normaliser="linear", mlp=False, taps=2)
     return node(
         Training,
         task=node(Linear, dim=20, points=41),
-        model=node(InContext, **model),
+        model=node(InContext, mixers=(mixer,), heads=1, **model),
         objective=node(Plain, curriculum=curriculum, emphasis=4.0),
         train=node(Train, warmup=0.02, log_every=100, checkpoint_every=4000, **train),
         test_prompts=64 if preset == "smoke" else 10_000,
