@@ -60,13 +60,13 @@ def test_gradients_of_wide_weights_can_be_mapped(shape):
     chex.assert_trees_all_close(slopes(w, x), np.einsum("bri,ro->bio", x, c), atol=1e-5)
 
 
-@pytest.mark.parametrize("shape", [(3, 6), (300, 256)])
+@pytest.mark.parametrize(("shape", "rounding"), [((3, 6), 1e-5), ((300, 256), 1e-4)])
 @pytest.mark.parametrize("split", [0, 1])
-def test_either_operand_can_be_sharded(split, shape):
+def test_either_operand_can_be_sharded(split, shape, rounding):
     mesh, (x, w) = Mesh(jax.devices(), "part"), normal((4, shape[0]), shape)
     specs = [PartitionSpec(), PartitionSpec()]
     specs[split] = own = PartitionSpec(*[None] * split, "part")
     product = jax.jit(jax.shard_map(rows_times, mesh=mesh, in_specs=tuple(specs), out_specs=own))
-    chex.assert_trees_all_close(product(x, w), x @ w, atol=1e-5 * len(w) ** 0.5)
+    chex.assert_trees_all_close(product(x, w), x @ w, atol=rounding)
     slope = jax.grad(lambda w: product(x, w).sum())(w)
     chex.assert_trees_all_close(slope, x.T @ jnp.ones((4, shape[1])), atol=1e-5)
