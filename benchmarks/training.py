@@ -22,9 +22,9 @@ import jax.numpy as jnp
 from icljax.learners.sizing import weight_shapes
 from icljax.reporting import text
 from icljax.runs import ModelSpec
+from icljax.runtime.devices import compiled, on_each_device
 from icljax.tasks import Linear
 from icljax.training import MetaMAML, Train, use_cpu_cores
-from icljax.training.devices import compiled, on_each_device
 from icljax.training.trainer import MOST_STEPS_A_CALL, Trainer
 
 Steps = Callable[[int], Any]

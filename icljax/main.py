@@ -17,8 +17,8 @@ from absl import app, flags
 from icljax.core import IcljaxError, InputError
 from icljax.core.errors import unknown
 from icljax.experiments import launch, listing, read_config
-from icljax.runs.compilation import keep_compiled
 from icljax.runs.signals import Interrupted
+from icljax.runtime.compilation import keep_compiled
 from icljax.training import connect, use_cpu_cores
 
 _CONFIG = flags.DEFINE_string("config", None, "A config file, and optionally :PRESET.")

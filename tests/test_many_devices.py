@@ -113,7 +113,7 @@ def test_a_batch_that_does_not_divide_is_refused(spec):
 
 
 def test_cores_that_the_user_did_not_ask_for_never_cause_that_error(spec, monkeypatch):
-    monkeypatch.setattr("icljax.training.devices._cores_are_devices", True)
+    monkeypatch.setattr("icljax.runtime.devices._cores_are_devices", True)
     assert Trainer(spec.model, Plain(), Train(batch_size=7)).mesh.size == 1
 
 

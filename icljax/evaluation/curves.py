@@ -11,7 +11,7 @@ from jaxtyping import Array, Float
 
 from icljax.core import Learner, Prompt, Task, numbered
 from icljax.core.shapes import Domain, Index, Key, Outputs, Params, Queries
-from icljax.training.devices import compiled, mesh_for, spread
+from icljax.runtime.devices import compiled, mesh_for, spread
 
 Name = TypeVar("Name")
 Metric = Callable[[Outputs, Outputs], Float[Array, "N"]]

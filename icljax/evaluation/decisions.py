@@ -13,9 +13,9 @@ from jaxtyping import Array, Float, Int
 from icljax.core import InputError, Learner, Prompt, Task, kind_of, numbered
 from icljax.core.shapes import Index, Key, Params, Queries
 from icljax.evaluation.baselines import Fitted
+from icljax.runtime.devices import compiled, mesh_for, spread
 from icljax.tasks.classification import choices
 from icljax.tasks.wrappers import resized
-from icljax.training.devices import compiled, mesh_for, spread
 
 TRUTH = "truth"
 _PROMPTS_A_DEVICE = 8

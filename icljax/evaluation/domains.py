@@ -15,8 +15,8 @@ from icljax.core import FieldError, Learner, Node, Prompt, Task, numbered
 from icljax.core.limits import NonNegative, Positive, Size
 from icljax.core.shapes import Domain, Index, Key, Params
 from icljax.evaluation.curves import mean_curve
+from icljax.runtime.devices import mesh_for, spread
 from icljax.training.adaptation import Adapted, adapt
-from icljax.training.devices import mesh_for, spread
 from icljax.training.objectives import domain_prompts
 from icljax.training.optimizers import clipped
 

@@ -12,8 +12,8 @@ from jaxtyping import Array, Bool, Float, Int
 from icljax.core import Learner, Prompt, numbered
 from icljax.core.shapes import Domain, Index, Key, Params
 from icljax.evaluation.domains import DomainScorer
+from icljax.runtime.devices import largest_divisor, mesh_for, spread
 from icljax.tasks import Episodes
-from icljax.training.devices import largest_divisor, mesh_for, spread
 
 _EPISODES_AT_ONCE = 8
 

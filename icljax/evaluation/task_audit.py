@@ -9,7 +9,7 @@ from jaxtyping import Array, Float
 
 from icljax.core import InputError, Task, numbered, stream
 from icljax.core.shapes import Function, Inputs, Key, Outputs
-from icljax.training.devices import compiled
+from icljax.runtime.devices import compiled
 
 Labels = Float[np.ndarray, "prompts N E"]
 

@@ -22,8 +22,8 @@ from icljax.reporting.findings import Row, curve_rows
 from icljax.reporting.pictures import region_rows
 from icljax.runs import ModelSpec
 from icljax.runs.memory import require, require_scoring
+from icljax.runtime.devices import compiled
 from icljax.tasks import Prototype
-from icljax.training.devices import compiled
 
 _SHOWN_EXAMPLES = 5
 _PROMPTS_AT_ONCE = 4

@@ -22,9 +22,9 @@ from icljax.learners import Adapter, FixedProtoNet, Full, LogisticRegression, St
 from icljax.reporting import Findings
 from icljax.runs import ModelSpec, Trained
 from icljax.runs.scores import remembered
+from icljax.runtime.hosts import progress_bar
 from icljax.tasks import Episodes
 from icljax.training import MetaMAML, Train
-from icljax.training.hosts import progress_bar
 
 Run = tuple[str, int, int]  # A learner, a seed and a number of adaptation tasks.
 

@@ -17,7 +17,7 @@ from icljax.runs.files import digest, write_json
 from icljax.runs.memory import check_memory
 from icljax.runs.origins import forget_compiled
 from icljax.runs.store import locked
-from icljax.training.hosts import from_leader
+from icljax.runtime.hosts import from_leader
 
 Job = tuple[str, ModelSpec, int]
 

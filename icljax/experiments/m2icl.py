@@ -20,10 +20,10 @@ from icljax.reporting import Findings
 from icljax.runs import ModelSpec, Trained
 from icljax.runs.memory import gradient_bytes, require, require_scoring
 from icljax.runs.scores import remembered
+from icljax.runtime.devices import mesh_for
+from icljax.runtime.hosts import progress_bar
 from icljax.tasks import LinearDomains
 from icljax.training import MetaMAML, Train
-from icljax.training.devices import mesh_for
-from icljax.training.hosts import progress_bar
 
 # `cost` counts matrix products. The rest of MAML's arithmetic adds a few percent.
 _COMPUTE_MARGIN = 1.05

@@ -15,8 +15,8 @@ from icljax.experiments.study_report import RELATIVE, Y_LABEL, error_rows, lines
 from icljax.reporting import Findings, Plot, Table
 from icljax.reporting.findings import Row
 from icljax.runs.memory import require
+from icljax.runtime.hosts import progress_bar
 from icljax.tasks import Linear, ScaleInputs, Shift, standard_shifts
-from icljax.training.hosts import progress_bar
 
 _NONE, _DOUBLED = "no shift", ScaleInputs(factor=2).label
 

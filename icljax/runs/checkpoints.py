@@ -16,7 +16,7 @@ from orbax.checkpoint import v1 as ocp
 
 from icljax.core import InputError
 from icljax.core.shapes import Params
-from icljax.training.hosts import from_leader
+from icljax.runtime.hosts import from_leader
 from icljax.training.loop import DivergenceError, Progress, Snapshot
 from icljax.training.trainer import State
 

@@ -15,7 +15,7 @@ from icljax.core.tracing import equations
 from icljax.evaluation.curves import prompts_at_once, score
 from icljax.learners.sizing import weight_shapes
 from icljax.runs.spec import ModelSpec
-from icljax.training.devices import PART
+from icljax.runtime.devices import PART
 from icljax.training.trainer import Trainer
 
 

@@ -13,7 +13,7 @@ import numpy as np
 from icljax.core.version import __version__
 from icljax.runs.files import digest, write_atomically
 from icljax.runs.trained import Trained
-from icljax.training.hosts import from_leader
+from icljax.runtime.hosts import from_leader
 
 
 def remembered(model: Trained, settings: Any, compute: Callable[[], np.ndarray]) -> np.ndarray:

@@ -23,9 +23,9 @@ from icljax.runs.scalars import scalar_log
 from icljax.runs.signals import Interrupted, deferred_signals
 from icljax.runs.spec import ModelSpec, layout, read_spec, stored_seed, write_spec
 from icljax.runs.trained import Trained, from_checkpoint
+from icljax.runtime.devices import compiled
+from icljax.runtime.hosts import from_leader, is_leader, largest, progress_bar
 from icljax.training import DivergenceError
-from icljax.training.devices import compiled
-from icljax.training.hosts import from_leader, is_leader, largest, progress_bar
 from icljax.training.loop import Progress, Snapshot, run
 from icljax.training.trainer import Trainer
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from icljax.core import IcljaxError, stream
 from icljax.core.shapes import Params
-from icljax.training.hosts import largest
+from icljax.runtime.hosts import largest
 from icljax.training.settings import Train
 from icljax.training.trainer import MOST_STEPS_A_CALL, State, Trainer
 

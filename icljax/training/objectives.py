@@ -14,11 +14,11 @@ from icljax.core import FieldError, Learner, Node, Prompt, Range, register
 from icljax.core.limits import NonNegative, Positive, Size
 from icljax.core.shapes import Domain, Index, Key, Params, Scalar
 from icljax.core.task import Task
+from icljax.runtime.devices import mean_over, own_keys
 from icljax.tasks import Pooled
 from icljax.tasks.wrappers import nested
 from icljax.training.adaptation import adapt, mean_loss
 from icljax.training.curriculum import Curriculum
-from icljax.training.devices import mean_over, own_keys
 from icljax.training.optimizers import clipped
 
 Loss: TypeAlias = tuple[Scalar, dict[str, Scalar]]

@@ -14,7 +14,7 @@ from jaxtyping import Array, Float
 from icljax.core import FieldError, Learner, numbered
 from icljax.core.shapes import Index, Key, Params, Scalar
 from icljax.kernels.rows import is_wide
-from icljax.training.devices import (
+from icljax.runtime.devices import (
     AXES,
     BATCH,
     PART,

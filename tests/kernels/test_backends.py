@@ -17,8 +17,9 @@ from icljax.kernels import attention, backends, selective_scan
 from icljax.learners import InContext
 from icljax.models import Attention
 from icljax.runs import Store, load
+from icljax.runtime import devices
 from icljax.tasks import Linear
-from icljax.training import MetaMAML, Plain, Train, devices
+from icljax.training import MetaMAML, Plain, Train
 from icljax.training.trainer import Trainer
 
 KEY = jax.random.key(0)

@@ -10,8 +10,8 @@ from scipy.integrate import solve_ivp
 import icljax
 from icljax import tasks
 from icljax.core import numbered
+from icljax.runtime.devices import compiled
 from icljax.tasks.wrappers import Wrapper
-from icljax.training.devices import compiled
 
 KEY = jax.random.key(0)
 FAMILIES = {  # Episodes are rows of a user's features, and have no `dim` or `points` to set.

@@ -12,9 +12,9 @@ from jax.flatten_util import ravel_pytree
 from icljax import Learner, adapt
 from icljax.core import numbered
 from icljax.learners import Full, InContext, LoRA, Prefix
+from icljax.runtime.devices import compiled
 from icljax.tasks import LinearDomains
 from icljax.training import MetaMAML, Plain
-from icljax.training.devices import compiled
 from icljax.training.objectives import domain_prompts
 
 KEY = jax.random.key(0)

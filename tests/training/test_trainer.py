@@ -7,9 +7,9 @@ import pytest
 
 from icljax.core import numbered, stream
 from icljax.learners import GaussianProcess
+from icljax.runtime.devices import devices_for
 from icljax.tasks import GaussianKernel
 from icljax.training import DivergenceError, MetaMAML, Objective, Plain, Train
-from icljax.training.devices import devices_for
 from icljax.training.loop import Progress, Snapshot, run
 from icljax.training.optimizers import optimizer, schedule
 from icljax.training.trainer import Trainer

@@ -16,7 +16,7 @@ from jax.sharding import Mesh, PartitionSpec
 from icljax.core import FieldError, Learner, numbered
 from icljax.core.shapes import Index, Key
 from icljax.core.tracing import equations
-from icljax.training.hosts import one_device_each
+from icljax.runtime.hosts import one_device_each
 
 AXES = BATCH, PART = ("batch", "part")
 _LINALG = {value for name, value in vars(jax.lax.linalg).items() if name.endswith("_p")}
