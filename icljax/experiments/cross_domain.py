@@ -1,7 +1,7 @@
 """Few-shot classification of images from unseen domains: Wu et al. 2025, appendix H."""
 
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import numpy as np
 from jaxtyping import Float
@@ -17,7 +17,7 @@ from icljax.experiments.experiment import Experiment, Models, models_table
 from icljax.experiments.m2icl import matched
 from icljax.experiments.m2icl_report import Tuning
 from icljax.images import Embedder, Roles
-from icljax.images.domains import embed_all, made_up
+from icljax.images.domains import load_domains, made_up_domains
 from icljax.learners import Adapter, FixedProtoNet, Full, LogisticRegression, Standardised
 from icljax.reporting import Findings
 from icljax.runs import ModelSpec, Trained
@@ -82,20 +82,17 @@ class CrossDomain(Experiment):
 
     def prepared(self, workdir: Path, dry_run: bool) -> "CrossDomain":
         if self.made_up and not self.data and self.domains == Roles():
-            roles: dict[str, Any] = {r: [f"made-up {r}"] for r in ("train", "validation", "test")}
-            found = {names[0]: made_up(i) for i, names in enumerate(roles.values())}
+            found = made_up_domains()
         else:
-            roles = self.domains.sources(self.data)
-            sources = {name: source for own in roles.values() for name, source in own.items()}
-            found = embed_all(sources, self.images, workdir / "features", self.task.usable, dry_run)
-        task = self.task.over({name: found[name] for name in roles["train"]})
-        unseen = {name: found[name] for name in (*roles["validation"], *roles["test"])}
-        held_out = self.task.replace(flip_signs=False).over(unseen)
+            cache, usable = workdir / "features", self.task.usable
+            found = load_domains(self.domains, self.data, self.images, cache, usable, dry_run)
+        task = self.task.over(found["train"])
+        held_out = self.task.replace(flip_signs=False).over(found["validation"] | found["test"])
         if held_out.dim != task.dim:
             raise FieldError(
                 "data", f"domains have {task.dim} and {held_out.dim} features. Embed all alike."
             )
-        named = Roles(**{role: tuple(names) for role, names in roles.items()})
+        named = Roles(**{role: tuple(names) for role, names in found.items()})
         model = self.model.replace(task=task)
         return self.replace(task=task, model=model, domains=named, held_out=held_out)
 

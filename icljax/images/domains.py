@@ -144,8 +144,28 @@ def embed_all(
     return {name: found[name] for name in sources}
 
 
+def load_domains(
+    roles: Roles,
+    data: str,
+    embedder: Embedder,
+    cache: Path,
+    check_classes: Callable[[str, Mapping[str, int]], object],
+    dry_run: bool = False,
+) -> dict[str, dict[str, Features]]:
+    """For each role, the features of each of its domains, by name."""
+    by_role = roles.sources(data)
+    sources = {name: source for own in by_role.values() for name, source in own.items()}
+    found = embed_all(sources, embedder, cache, check_classes, dry_run)
+    return {role: {name: found[name] for name in names} for role, names in by_role.items()}
+
+
 def made_up(number: int) -> Features:
     """Twelve Gaussian clusters, which stand in for a domain when there are no data."""
     random, labels = np.random.default_rng(number), np.repeat(np.arange(12), 24)
     features = random.normal(size=(12, 16))[labels] + 1.5 * random.normal(size=(len(labels), 16))
     return Features(features.astype(np.float32), labels, [f"cluster {i}" for i in range(12)])
+
+
+def made_up_domains() -> dict[str, dict[str, Features]]:
+    """One made-up domain for each role, in the form that `load_domains` returns."""
+    return {role: {f"made-up {role}": made_up(number)} for number, role in enumerate(_KNOWN)}
