@@ -28,6 +28,9 @@ _TASKS = {
 }
 # The unused word embeddings, and the mask buffers that older `transformers` saved.
 _UNUSED = re.compile(r"_backbone\.(wte\.weight|h\.\d+\.attn\.(bias|masked_bias))")
+# What torch.compile, DataParallel or DistributedDataParallel, FSDP and activation checkpointing add
+# to a key, at the level of the module that they wrap.
+_WRAPPERS = {"_orig_mod", "module", "_fsdp_wrapped_module", "_checkpoint_wrapped_module"}
 
 
 def checkpoint_of(path: Path) -> Path | None:
@@ -90,19 +93,27 @@ def _spec(path: Path) -> ModelSpec:
     return ModelSpec(task=task, model=model, train=train)
 
 
+def _unwrapped(key: str) -> str:
+    return ".".join(part for part in key.split(".") if part not in _WRAPPERS)
+
+
 def _tensors(path: Path) -> tuple[dict[str, np.ndarray], int]:
     torch = optional("torch", "torch")
     try:
         with warnings.catch_warnings(action="ignore"):
             saved = torch.load(path, map_location="cpu", weights_only=True)
         state = saved.get("model_state_dict", saved)
-        tensors = {k: v.float().numpy() for k, v in state.items() if not _UNUSED.fullmatch(k)}
-        return tensors, int(saved.get("train_step", _step_in_name(path)))
+        used = [key for key in state if not _UNUSED.fullmatch(_unwrapped(key))]
+        tensors = {_unwrapped(key): state[key].detach().float().numpy() for key in used}
+        step = int(saved.get("train_step", _step_in_name(path)))
     except Exception as error:  # A damaged or hostile pickle can fail in any way.
         raise InputError(
             f"cannot read {path} as plain weights ({type(error).__name__}). It is missing, "
             "damaged, or holds code. Use a state.pt or model_STEP.pt as the run wrote it."
         ) from None
+    if len(tensors) < len(used):
+        raise InputError(f"{path} holds some weights twice, wrapped differently. Save one model.")
+    return tensors, step
 
 
 def _params(tensors: dict[str, np.ndarray], layers: int) -> Params:

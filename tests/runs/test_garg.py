@@ -56,6 +56,50 @@ def test_a_bare_state_dict_with_old_keys(run, torch):
     chex.assert_trees_all_equal(icljax.load(run).params, want)
 
 
+def as_module(torch, state):
+    """A PyTorch module whose state dict is `state`."""
+    root = torch.nn.Module()
+    for key, weights in state.items():
+        owner, (*parents, name) = root, key.split(".")
+        for parent in parents:
+            if not hasattr(owner, parent):
+                owner.add_module(parent, torch.nn.Module())
+            owner = getattr(owner, parent)
+        owner.register_parameter(name, torch.nn.Parameter(weights))
+    return root
+
+
+@pytest.mark.slow
+def test_weights_saved_through_wrappers(run, torch):
+    want, state = icljax.load(run).params, torch.load(run / "state.pt")["model_state_dict"]
+    parallel = torch.nn.DataParallel
+
+    def compiled(module):
+        return torch.compile(module, backend="eager")
+
+    whole, in_parts = as_module(torch, state), as_module(torch, state)
+    blocks = in_parts._backbone.h
+    blocks.add_module("1", compiled(blocks.get_submodule("1")))
+    in_parts._backbone = parallel(in_parts._backbone)
+    nested = compiled(parallel(whole)), parallel(compiled(whole))
+    for model in (compiled(whole), parallel(whole), *nested, in_parts):
+        assert set(model.state_dict()) != set(state)
+        torch.save({"model_state_dict": model.state_dict(keep_vars=True)}, run / "state.pt")
+        chex.assert_trees_all_equal(icljax.load(run).params, want)
+
+
+def test_wrapped_keys(run, torch):
+    want, state = icljax.load(run).params, torch.load(run / "state.pt")["model_state_dict"]
+    wrapped = {
+        f"module._orig_mod.{k.replace('.attn.', '.attn._orig_mod.')}": state[k] for k in state
+    }
+    torch.save(wrapped, run / "state.pt")
+    chex.assert_trees_all_equal(icljax.load(run).params, want)
+    torch.save(state | {"module._read_in.bias": 0 * state["_read_in.bias"]}, run / "state.pt")
+    with pytest.raises(InputError, match="holds some weights twice"):
+        icljax.load(run)
+
+
 def test_stored_code_is_refused_and_not_run(run, torch):
     class Makes:
         def __reduce__(self):
