@@ -10,6 +10,8 @@ from jaxtyping import Float
 
 from icljax.core import InputError
 
+_FAINT = b" faint"  # A row under an image's key and this suffix marks the image.
+
 
 class Cache:
     """One SQLite table. Each `put` is a transaction, so a killed run keeps its finished batches."""
@@ -23,9 +25,16 @@ class Cache:
         row = self._connection.execute("SELECT value FROM features WHERE key = ?", [key]).fetchone()
         return row and np.frombuffer(row[0], "<f4")
 
-    def put(self, items: Iterable[tuple[bytes, Float[np.ndarray, "F"]]]) -> None:
-        """Stores features by key."""
+    def is_faint(self, key: bytes) -> bool:
+        """Whether an image had almost no contrast, so that later runs can name it too."""
+        return self.get(key + _FAINT) is not None
+
+    def put(
+        self, items: Iterable[tuple[bytes, Float[np.ndarray, "F"]]], faint: Iterable[bytes] = ()
+    ) -> None:
+        """Stores features by key, and marks the keys in `faint`."""
         rows = [(key, values.astype("<f4").tobytes()) for key, values in items]
+        rows += [(key + _FAINT, b"") for key in faint]
         with self._connection:
             self._connection.executemany("INSERT OR REPLACE INTO features VALUES (?, ?)", rows)
 

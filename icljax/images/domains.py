@@ -1,18 +1,20 @@
 """A folder of domains, and the role of each."""
 
 import contextlib
+import hashlib
+import itertools
 import logging
 import os
 import re
 from collections import Counter
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
 
 from icljax.core import FieldError, Node
 from icljax.core.errors import unknown
-from icljax.images.cache import open_cache
+from icljax.images.cache import Cache, open_cache
 from icljax.images.features import (
     Embedder,
     Features,
@@ -21,8 +23,10 @@ from icljax.images.features import (
     read_features,
     report_skipped,
 )
+from icljax.images.labels import numbered
 from icljax.images.resnet import FEATURES
 from icljax.images.sources import HUB, is_stray, open_images, readable
+from icljax.runtime.hosts import from_leader
 
 # Wu et al. 2025, appendix H. They name no validation domains, so those are our choice.
 _KNOWN = {
@@ -32,6 +36,9 @@ _KNOWN = {
     "test": "trafficsigns trafficsign gtsrb mscoco mnist cifar10 cifar100",
 }
 _log = logging.getLogger("icljax")
+
+# Refuses a domain, given its name, its classes' sizes by number, and their names.
+CheckClasses = Callable[[str, Mapping[int, int], Sequence[str]], object]
 
 
 def plain_name(name: str) -> str:
@@ -100,18 +107,21 @@ class Roles(Node):
         return found
 
 
-def _stand_in(survey: Survey) -> Features:
-    """Distinct rows of the right shape, for a dry run."""
-    names, labels = np.unique([entry.label for entry, _ in survey.images], return_inverse=True)
-    rows = np.outer(np.arange(len(labels)), np.ones(FEATURES, "f"))
-    return Features(rows, labels, names.tolist(), tuple(survey.skipped))
+def _stand_in(survey: Survey, cache: Cache) -> Features:
+    """For a dry run. An image that is not in the cache gets a row made of its file's hash."""
+    rows = np.empty((len(survey.images), FEATURES), np.float32)
+    for row, (_, key) in zip(rows, survey.images, strict=True):
+        cached = cache.get(key)
+        row[:] = np.resize(np.frombuffer(key, np.uint8), FEATURES) if cached is None else cached
+    labels = [entry.label for entry, _ in survey.images]
+    return Features(rows, *numbered(labels), tuple(survey.skipped))
 
 
 def embed_all(
     sources: Mapping[str, str],
     embedder: Embedder,
     cache: Path,
-    check_classes: Callable[[str, Mapping[str, int]], object],
+    check_classes: CheckClasses,
     dry_run: bool = False,
 ) -> dict[str, Features]:
     """Every domain's features. All are listed and checked before any is embedded."""
@@ -120,12 +130,13 @@ def embed_all(
         for name, source in sources.items():
             if is_ready(source):
                 found[name] = own = read_features(source, embedder.images_a_class)
-                check_classes(name, Counter(own.class_names[i] for i in own.labels))
+                check_classes(name, Counter(own.labels.tolist()), own.class_names)
             else:
                 listed[name] = stack.enter_context(open_images(source))
-                sizes = Counter(entry.label for entry in listed[name])
+                numbers, class_names = numbered([entry.label for entry in listed[name]])
                 most = embedder.images_a_class or len(listed[name])
-                check_classes(name, {label: min(size, most) for label, size in sizes.items()})
+                sizes = np.minimum(np.bincount(numbers), most).tolist()
+                check_classes(name, dict(enumerate(sizes)), class_names)
         for name, own in found.items() if listed else ():
             if (width := own.features.shape[1]) != FEATURES:
                 raise FieldError(
@@ -135,13 +146,29 @@ def embed_all(
         surveys = {name: embedder.survey(sources[name], own, store) for name, own in listed.items()}
         missing = sum(store.get(key) is None for s in surveys.values() for _, key in s.images)
         if dry_run and missing:
+            embedder.check_weights()
             _log.warning(f"Up to {missing:,} images are still to embed, so the hashes will change.")
         for name, survey in surveys.items():
-            found[name] = (
-                _stand_in(survey) if dry_run and missing else embedder.features(survey, store)
-            )
+            read = _stand_in if dry_run and missing else embedder.features
+            found[name] = read(survey, store)
     report_skipped(sum(len(own.skipped) for own in found.values()))
     return {name: found[name] for name in sources}
+
+
+def _report_shared_images(found: Mapping[str, Mapping[str, Features]]) -> None:
+    """Warns where domains of different roles have an image, and so a row of features, in common."""
+    hashes = {
+        (role, name): {hashlib.sha256(row.tobytes()).digest() for row in own.features}
+        for role, domains in found.items()
+        for name, own in domains.items()
+    }
+    for (first_role, first), (role, name) in itertools.combinations(hashes, 2):
+        if first_role != role and (shared := hashes[first_role, first] & hashes[role, name]):
+            _log.warning(
+                f"The {role} domain {name} is not unseen: {len(shared):,} of its "
+                f"{len(hashes[role, name]):,} distinct images are also in the {first_role} domain "
+                f"{first}. Remove them from one of the two."
+            )
 
 
 def load_domains(
@@ -149,14 +176,24 @@ def load_domains(
     data: str,
     embedder: Embedder,
     cache: Path,
-    check_classes: Callable[[str, Mapping[str, int]], object],
+    check_classes: CheckClasses,
     dry_run: bool = False,
 ) -> dict[str, dict[str, Features]]:
-    """For each role, the features of each of its domains, by name."""
-    by_role = roles.sources(data)
-    sources = {name: source for own in by_role.values() for name, source in own.items()}
-    found = embed_all(sources, embedder, cache, check_classes, dry_run)
-    return {role: {name: found[name] for name in names} for role, names in by_role.items()}
+    """For each role, the features of each of its domains, by name.
+
+    With several processes, all must call it. Only the leader reads and embeds the images.
+    """
+
+    def load() -> dict[str, dict[str, Features]]:
+        by_role = roles.sources(data)
+        sources = {name: source for own in by_role.values() for name, source in own.items()}
+        # A copy of the embedder reads the weights again, in case their file has changed.
+        domains = embed_all(sources, embedder.replace(), cache, check_classes, dry_run)
+        found = {role: {name: domains[name] for name in names} for role, names in by_role.items()}
+        _report_shared_images(found)
+        return found
+
+    return from_leader(load)
 
 
 def made_up(number: int) -> Features:

@@ -5,7 +5,6 @@ import hashlib
 import itertools
 import logging
 import os
-import zipfile
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Annotated, NamedTuple, TypeVar
@@ -18,13 +17,14 @@ from icljax.core import IcljaxError, InputError, Node, Range
 from icljax.core.shapes import Params
 from icljax.images import resnet
 from icljax.images.cache import Cache, open_cache
-from icljax.images.pixels import open_image, square
+from icljax.images.labels import as_text, labelled_rows, numbered
+from icljax.images.pixels import is_faint, open_image, square
 from icljax.images.sources import Entry, open_images
 
 Item = TypeVar("Item")
 
 _BATCH = 16
-_RECIPE = 1  # Raise it when the same image and settings would give other features.
+_RECIPE = 2  # Raise it when the same image and settings would give other features.
 _log = logging.getLogger("icljax")
 
 
@@ -80,6 +80,10 @@ class Embedder(Node):
     def _params(self) -> Params:
         return resnet.load_weights(self.weights)
 
+    def check_weights(self) -> None:
+        """Refuses weights that cannot be reached or read."""
+        _ = self._params
+
     def survey(self, source: str, entries: list[Entry], cache: Cache) -> Survey:
         """Hashes each image, and checks the header of any that is not in the cache."""
         classes = itertools.groupby(entries, lambda entry: entry.label)
@@ -110,12 +114,14 @@ class Embedder(Node):
     def features(self, survey: Survey, cache: Cache) -> Features:
         """Embeds what the cache lacks, one batch in memory at a time."""
         if any(cache.get(key) is None for _, key in survey.images):
-            _ = self._params  # Bad weights are refused before the progress bar starts.
+            self.check_weights()  # Bad weights are refused before the progress bar starts.
         decoded = self._decoded(survey, cache)
         while batch := list(itertools.islice(decoded, _BATCH)):
             keys, pixels = zip(*batch, strict=True)
             padded = np.resize(np.stack(pixels), (_BATCH, self.size, self.size, 3))
-            cache.put(zip(keys, np.asarray(resnet.forward(self._params, padded)), strict=False))
+            rows = np.asarray(resnet.forward(self._params, padded))
+            faint = [key for key, own in batch if is_faint(own)]
+            cache.put(zip(keys, rows, strict=False), faint)
         features, labels = np.empty((len(survey.images), resnet.FEATURES), np.float32), []  # type: ignore[var-annotated]
         for entry, key in survey.images:
             if (row := cache.get(key)) is not None:
@@ -123,8 +129,15 @@ class Embedder(Node):
                 labels.append(entry.label)
         if not labels:
             raise InputError(f"none of the images in {survey.source} can be read. Replace them.")
-        names, numbers = np.unique(labels, return_inverse=True)
-        return Features(features[: len(labels)], numbers, names.tolist(), tuple(survey.skipped))
+        if names := [entry.name for entry, key in survey.images if cache.is_faint(key)]:
+            _log.warning(
+                "%s: almost no contrast in %d, such as %s. If they should show something, save "
+                "them with values from 0 to 255 and no transparency.",
+                survey.source,
+                len(names),
+                ", ".join(names[:3]),
+            )
+        return Features(features[: len(labels)], *numbered(labels), tuple(survey.skipped))
 
 
 def is_ready(source: str) -> bool:
@@ -136,24 +149,37 @@ def read_features(path: str, images_a_class: int | None = None) -> Features:
     """An `.npz` of `features[M, F]` and `labels[M]`, and optionally `class_names`."""
     fix = "Save it with numpy.savez(path, features=[M, F] numbers, labels=[M] numbers or text)."
     try:
-        with np.load(path) as file:
+        with np.load(path) as file, np.errstate(over="ignore"):
             features, labels = file["features"].astype("f", casting="same_kind"), file["labels"]
-            names, numbers = np.unique(labels, return_inverse=True)
-            if "class_names" in file and labels.dtype.kind in "iu":
-                if names.min() < 0:
-                    raise ValueError("a label is negative, so class_names has no name for it")
-                names = file["class_names"][names]
-    except (OSError, EOFError, LookupError, TypeError, ValueError, zipfile.BadZipFile) as error:
-        raise InputError(f"cannot read {path} ({error}). {fix}") from None
+            class_names = file.get("class_names")
+    except Exception as error:  # A damaged archive can fail in any way.
+        hint = " Drop any rows whose label is None." * ("Object arrays" in str(error))
+        cause = " ".join(str(error).split())
+        raise InputError(f"cannot read {path} ({cause}). {fix}{hint}") from None
     if features.ndim != 2 or labels.shape != features.shape[:1] or not features.size:
         raise InputError(f"{path} has shapes {features.shape} and {labels.shape}. {fix}")
+    if labels.dtype.kind not in "iuf":
+        class_names = None  # Text labels are their own names.
+    elif class_names is not None and (labels < 0).any():
+        raise InputError(
+            f"in {path} a label is negative, so it has no class name. Drop those rows."
+        )
+    rows = labelled_rows(path, labels.tolist())
+    features, (names, numbers) = features[rows], np.unique(labels[rows], return_inverse=True)
+    if class_names is not None:
+        if class_names.ndim != 1 or not np.isin(names, np.arange(len(class_names))).all():
+            raise InputError(
+                f"{path} has labels up to {names[-1]}, and class_names of shape "
+                f"{class_names.shape}. Number the classes from 0, and give each one name."
+            )
+        names = class_names[names.astype(int)]
     if not np.isfinite(features).all():
         raise InputError(f"{path} has features that are NaN or infinite. Drop those rows.")
     if images_a_class:
         members = (np.flatnonzero(numbers == i).tolist() for i in range(len(names)))
         rows = sorted(row for own in members for row in evenly(own, images_a_class))
         features, numbers = features[rows], numbers[rows]
-    return Features(features, numbers, [str(name) for name in names])
+    return Features(features, numbers, [as_text(name) for name in names])
 
 
 def report_skipped(count: int) -> None:

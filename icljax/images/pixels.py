@@ -5,7 +5,7 @@ import warnings
 from typing import Any
 
 import numpy as np
-from jaxtyping import UInt8
+from jaxtyping import Real, UInt8
 
 from icljax.core import InputError
 from icljax.core.extras import optional
@@ -14,6 +14,16 @@ MOST_PIXELS = 64_000_000
 
 _CROP = 0.95  # The share of the shorter side that the weights were validated on.
 _FORMATS = ("AVIF", "BMP", "GIF", "JPEG", "PNG", "PPM", "TIFF", "WEBP")
+_ORIENTATION_TAG, _SAMPLE_FORMAT_TAG = 0x112, 0x153
+_TO_UPRIGHT = {
+    2: "FLIP_LEFT_RIGHT",
+    3: "ROTATE_180",
+    4: "FLIP_TOP_BOTTOM",
+    5: "TRANSPOSE",
+    6: "ROTATE_270",
+    7: "TRANSVERSE",
+    8: "ROTATE_90",
+}
 
 
 def open_image(name: str, data: bytes) -> Any:
@@ -37,9 +47,10 @@ def open_image(name: str, data: bytes) -> Any:
 def square(image: Any, size: int) -> UInt8[np.ndarray, "size size 3"]:
     """Upright, on white where transparent, scaled by its shorter side and cropped at the centre."""
     pillow = optional("PIL.Image", "images")
-    image = optional("PIL.ImageOps", "images").exif_transpose(image)
-    if image.mode.startswith("I"):  # Sixteen bits, which a conversion would clip.
-        image = pillow.fromarray((np.asarray(image) >> 8).astype(np.uint8))
+    stored_type = _stored_type(image)
+    image = _upright(image)
+    if stored_type:
+        image = pillow.fromarray(_eight_bits(np.asarray(image).astype(stored_type)))
     if image.has_transparency_data:
         image = pillow.alpha_composite(
             pillow.new("RGBA", image.size, "white"), image.convert("RGBA")
@@ -48,6 +59,57 @@ def square(image: Any, size: int) -> UInt8[np.ndarray, "size size 3"]:
     image = _centre(image, *np.minimum(image.size, 16 * min(image.size))).convert("RGB")
     scaled = [int(size / _CROP) * side // min(image.size) for side in image.size]
     return np.asarray(_centre(image.resize(scaled, pillow.BICUBIC), size, size))
+
+
+def is_faint(pixels: UInt8[np.ndarray, "size size 3"]) -> bool:
+    """Whether a square is so nearly one colour that the network sees next to nothing in it."""
+    return bool(np.ptp(pixels, axis=(0, 1)).max() < 20)
+
+
+def _upright(image: Any) -> Any:
+    """Decodes the image, and turns it as its EXIF block says, if that part can be read.
+
+    Pillow's `exif_transpose` also writes the block anew, so any faulty tag would make it fail.
+    """
+    pillow = optional("PIL.Image", "images")
+    with warnings.catch_warnings(action="ignore"):
+        image.load()
+        try:
+            turn = _TO_UPRIGHT.get(image.getexif().get(_ORIENTATION_TAG))
+        except Exception:  # A faulty block can fail in any way.
+            turn = None
+    return image.transpose(pillow.Transpose[turn]) if turn else image
+
+
+def _stored_type(image: Any) -> type | None:
+    """The type of a grey image's values, or None where Pillow gives ordinary 8-bit channels.
+
+    Pillow reads a TIFF's 8-bit integers as unsigned and its 32-bit integers as signed, whichever
+    they are.
+    """
+    signed = image.tag_v2.get(_SAMPLE_FORMAT_TAG) == (2,) if image.format == "TIFF" else False
+    if image.mode.startswith("I"):
+        return np.int32 if signed else np.uint32
+    if image.mode == "L" and signed:
+        return np.int8
+    return np.float32 if image.mode == "F" else None
+
+
+def _eight_bits(values: Real[np.ndarray, "H W"]) -> UInt8[np.ndarray, "H W"]:
+    """Grey values of any range as 0 to 255. NaN becomes black.
+
+    An image that spans a quarter of 0 to 1, of 8 bits or of 16 bits is scaled by that range, and
+    keeps its brightness. Any other is stretched from its own darkest to its brightest values. The
+    outer 1% of distinct values are clipped, so a hot pixel or a no-data marker flattens nothing.
+    """
+    levels = np.unique(values[np.isfinite(values)]).astype(float)
+    low, high = np.quantile(levels, (0.01, 0.99), method="nearest") if levels.size else (0, 0)
+    for white in (1, 2**8, 2**16):
+        if low >= 0 and high <= white and (high - low >= white / 4 or high == low):
+            low, high = 0, white
+            break
+    scaled = (values.astype(float) - low) * (256 / ((high - low) or 1))
+    return np.nan_to_num(scaled).clip(0, 255).astype(np.uint8)
 
 
 def _centre(image: Any, width: int, height: int) -> Any:

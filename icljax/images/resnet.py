@@ -21,6 +21,10 @@ from icljax.core.shapes import Params
 WEIGHTS = "timm/resnet18.a1_in1k"
 FEATURES = 512
 
+# The commit of `WEIGHTS` on the hub, and the SHA-256 of its model.safetensors.
+_REVISION = "491b427b45c94c7fb0e78b5474cc919aff584bbf"
+_CHECKSUM = "80c49dee3da4822c009c5a7fe591e9223c5a2cfcf95a4067ca4dfb5a7b89c612"
+
 _MEAN, _DEVIATION = np.array([[0.485, 0.456, 0.406], [0.229, 0.224, 0.225]], np.float32)
 
 
@@ -72,24 +76,35 @@ def _local(weights: str) -> Path:
     return path
 
 
+def _checksum(path: Path) -> str:
+    try:
+        with path.open("rb") as file:
+            return hashlib.file_digest(file, "sha256").hexdigest()
+    except OSError as error:
+        raise InputError(f"weights: cannot read {path} ({error.strerror}). Check it.") from None
+
+
 def identity(weights: str) -> str:
-    """A hub repository's name, or a file's hash."""
-    if _on_hub(weights):
-        return weights
-    with _local(weights).open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
+    """The SHA-256 of the weights' file. That of the default weights needs no download."""
+    if not _on_hub(weights):
+        return _checksum(_local(weights))
+    return _CHECKSUM if weights == WEIGHTS else _checksum(_download(weights))
 
 
 def _download(repository: str) -> Path:
     hub = optional("huggingface_hub", "images")
     logging.getLogger("huggingface_hub").setLevel(logging.ERROR)  # It reports each retry.
+    revision = _REVISION if repository == WEIGHTS else None
     try:
-        return Path(hub.hf_hub_download(repository, "model.safetensors"))
+        path = Path(hub.hf_hub_download(repository, "model.safetensors", revision=revision))
     except Exception as error:  # The library lets its HTTP client's errors through.
         raise InputError(
             f"weights: cannot download {repository} ({type(error).__name__}). Check the name and "
             "the network, or name a local copy of its model.safetensors."
         ) from None
+    if revision and _checksum(path) != _CHECKSUM:
+        raise InputError(f"weights: the download {path.resolve()} is damaged. Delete it.")
+    return path
 
 
 def load_weights(weights: str) -> Params:
@@ -101,9 +116,12 @@ def load_weights(weights: str) -> Params:
     try:
         tensors = optional("safetensors.numpy", "images").load_file(path)
         folded = functools.cache(functools.partial(_folded, tensors))
-        found = {(conv, part): folded(conv)[part] for conv, part in wanted}
+        with np.errstate(all="ignore"):
+            found = {(conv, part): folded(conv)[part] for conv, part in wanted}
         if any(found[name].shape != wanted[name].shape for name in wanted):
             raise ValueError("other shapes")
+        if not all(np.isfinite(values).all() for values in found.values()):
+            raise ValueError("some values are NaN or infinite")
     except (safetensors.SafetensorError, KeyError, ValueError, TypeError) as error:
         raise InputError(
             f"weights: {path} is not a ResNet-18 in safetensors ({error}). Use that of {WEIGHTS}."

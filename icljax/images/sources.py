@@ -7,11 +7,12 @@ import os
 import unicodedata
 import zipfile
 from collections.abc import Callable, Iterator
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from icljax.core import InputError
 from icljax.core.extras import optional
+from icljax.images.labels import Label, labelled_rows
 
 HUB = "hf:"
 MOST_BYTES = 2**28
@@ -32,13 +33,18 @@ _SUFFIXES = {
     ".heic",
 }
 _UTF8_NAMES = 0x800
+_LABEL_TYPES = ("int", "uint", "float", "bool", "string", "large_string")
 _log = logging.getLogger("icljax")
+
+
+# How to read each file, by the bytes of its path. As text, two paths could look the same.
+Files = dict[bytes, Callable[[], bytes]]
 
 
 class Entry(NamedTuple):
     """One image file, not yet read."""
 
-    label: str
+    label: Label
     name: str
     read: Callable[[], bytes]
 
@@ -78,7 +84,7 @@ def _within_limit(name: str, size: Callable[[], int], read: Callable[[], bytes])
     return read()
 
 
-def _folder_files(folder: str) -> dict[str, Callable[[], bytes]]:
+def _folder_files(folder: str) -> Files:
     def refuse(error: OSError) -> None:
         raise InputError(f"cannot list {error.filename} ({error.strerror}). Mend or remove it.")
 
@@ -91,7 +97,7 @@ def _folder_files(folder: str) -> dict[str, Callable[[], bytes]]:
         folders[:] = [name for name in folders if not here.is_relative_to((here / name).resolve())]
         paths += [os.path.join(parent, name) for name in names]
     return {
-        readable(os.fsencode(os.path.relpath(path, folder))): functools.partial(read, path)
+        os.fsencode(Path(path).relative_to(folder).as_posix()): functools.partial(read, path)
         for path in paths
     }
 
@@ -107,13 +113,13 @@ def _open_zip(source: str) -> zipfile.ZipFile:
         ) from None
 
 
-def _zip_files(archive: zipfile.ZipFile) -> dict[str, Callable[[], bytes]]:
-    def name(info: zipfile.ZipInfo) -> str:
-        path = info.filename.replace("\\", "/")  # As some Windows tools write them.
-        return readable(path.encode("utf-8" if info.flag_bits & _UTF8_NAMES else "cp437"))
+def _zip_files(archive: zipfile.ZipFile) -> Files:
+    def name(info: zipfile.ZipInfo) -> bytes:
+        path = info.orig_filename.replace("\\", "/")  # As some Windows tools write them.
+        return path.encode("utf-8" if info.flag_bits & _UTF8_NAMES else "cp437")
 
     def read(info: zipfile.ZipInfo) -> bytes:
-        where = f"{archive.filename}/{name(info)}"
+        where = f"{archive.filename}/{readable(name(info))}"
         if info.flag_bits & 1:
             raise InputError(f"{where} has a password. Zip it again without one.")
         return _within_limit(where, lambda: info.file_size, lambda: archive.read(info))
@@ -121,13 +127,14 @@ def _zip_files(archive: zipfile.ZipFile) -> dict[str, Callable[[], bytes]]:
     return {name(i): functools.partial(read, i) for i in archive.infolist() if not i.is_dir()}
 
 
-def _by_folder(source: str, files: dict[str, Callable[[], bytes]]) -> list[Entry]:
+def _by_folder(source: str, files: Files) -> list[Entry]:
     """The class is the first folder below any that wrap the whole domain."""
-    paths = {name: PurePosixPath(name).parts for name in files}
+    paths = {name: [p for p in name.split(b"/") if p not in (b"", b".")] for name in files}
     paths = {
         name: parts
         for name, parts in paths.items()
-        if os.path.splitext(name)[1].lower() in _SUFFIXES and not any(map(is_stray, parts))
+        if os.path.splitext(readable(name))[1].lower() in _SUFFIXES
+        and not any(is_stray(readable(part)) for part in parts)
     }
     depth = 0
     while True:
@@ -136,13 +143,16 @@ def _by_folder(source: str, files: dict[str, Callable[[], bytes]]) -> list[Entry
             break
         depth += 1
     if loose := [name for name, parts in paths.items() if len(parts) <= depth + 1 and inside]:
-        _log.warning("%s: left out %d in no class folder, such as %s", source, len(loose), loose[0])
+        example = readable(loose[0])
+        _log.warning("%s: left out %d in no class folder, such as %s", source, len(loose), example)
     if deep := [parts for parts in inside if len(parts) > depth + 2]:
-        example = "/".join(deep[0])
-        _log.warning("%s: files like %s count as class %r", source, example, deep[0][depth])
+        example, label = readable(b"/".join(deep[0])), readable(deep[0][depth])
+        _log.warning("%s: files like %s count as class %r", source, example, label)
     entries = [
-        Entry(parts[depth], f"{source}/{name}", files[name])
-        for name, parts in paths.items()
+        Entry(
+            Label(readable(parts[depth]), parts[depth]), f"{source}/{readable(name)}", files[name]
+        )
+        for name, parts in sorted(paths.items())
         if len(parts) > depth + 1
     ]
     return sorted(entries, key=lambda entry: entry[:2])
@@ -160,26 +170,49 @@ def _hub_entries(source: str) -> list[Entry]:
             f"cannot load {source} ({cause}). Check its name and the network."
         ) from None
     data = data if split else next(iter(data.values()))
-
-    def column(kind: Any, *preferred: str) -> str:
-        found = [key for key, feature in data.features.items() if isinstance(feature, kind)]
-        if not found:
-            raise InputError(
-                f"{source} has no {kind.__name__} column. Use a set of labelled images."
-            )
-        return next((key for key in preferred if key in found), found[0])
-
-    image, label = column(datasets.Image), column(datasets.ClassLabel, "label", "fine_label")
+    image = next((k for k, kind in data.features.items() if isinstance(kind, datasets.Image)), None)
+    if image is None:
+        raise InputError(f"{source} has no Image column. Use a set of labelled images.")
     files = data.select_columns([image]).cast_column(image, datasets.Image(decode=False))
 
     def read(row: int) -> bytes:
         file = files[row][image] or {"path": ""}
         return file.get("bytes") or Path(file["path"]).read_bytes()
 
-    names = data.features[label].names
+    column = _label_column(source, data.features)
+    values, names = list(data[column]), getattr(data.features[column], "names", None)
+    if names is not None:  # A ClassLabel marks a missing label with -1.
+        values = [number if number in range(len(names)) else None for number in values]
     entries = [
-        Entry(names[number], f"{source} row {row}", functools.partial(read, row))
-        for row, number in enumerate(data[label])
-        if number is not None and number >= 0
+        Entry(
+            Label(names[values[row]] if names else str(values[row]), values[row]),
+            f"{source} row {row}",
+            functools.partial(read, row),
+        )
+        for row in labelled_rows(source, values)
     ]
     return sorted(entries, key=lambda entry: entry.label)
+
+
+def _label_column(source: str, columns: dict[str, Any]) -> str:
+    """`label` or `fine_label`; or else the first ClassLabel, or the one column that could serve."""
+    datasets = optional("datasets", "images")
+    classes = [key for key, kind in columns.items() if isinstance(kind, datasets.ClassLabel)]
+    plain = [
+        key
+        for key, kind in columns.items()
+        if isinstance(kind, datasets.Value) and kind.dtype.startswith(_LABEL_TYPES)
+    ]
+    if named := [key for key in ("label", "fine_label") if key in classes + plain]:
+        return named[0]
+    usual = [
+        key for key in plain if key.lower() in ("label", "labels", "class", "category", "target")
+    ]
+    found = classes or usual or (plain if len(plain) == 1 else [])
+    if not found:
+        raise InputError(
+            f"{source} has no clear label column among {', '.join(columns)}. Give it one of "
+            "integers or text, named 'label'."
+        )
+    _log.warning("%s: the classes are those of the column %r", source, found[0])
+    return found[0]

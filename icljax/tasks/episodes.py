@@ -3,7 +3,7 @@
 import dataclasses
 import hashlib
 import logging
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Annotated, Any, NamedTuple
 
 import jax
@@ -98,12 +98,21 @@ class Episodes(Classification):
     def references(self) -> tuple[str, ...]:
         return ("fixed_protonet",)
 
-    def usable(self, name: str, sizes: Mapping[str, int]) -> list[str]:
-        """The classes with an episode's images for adapting, and as many again for scoring."""
+    def usable(self, name: str, sizes: Mapping[Any, int], names: Sequence[str] = ()) -> list[Any]:
+        """The classes with an episode's images for adapting, and as many again for scoring.
+
+        Args:
+          name: The domain's name.
+          sizes: The number of images in each class.
+          names: What a refusal calls the classes, where the keys of `sizes` are their numbers.
+        """
         least = 2 * (self.shots + self.queries)
         kept = [label for label, size in sizes.items() if size >= least]
         if len(kept) < self.classes:
-            shown = ", ".join(f"{label!r} has {size}" for label, size in list(sizes.items())[:4])
+            shown = ", ".join(
+                f"{names[label] if names else label!r} has {size}"
+                for label, size in list(sizes.items())[:4]
+            )
             raise InputError(
                 f"{name} has {len(kept)} classes of at least {least} distinct images, and an "
                 f"episode needs {self.classes} ({shown}). Add images, or lower task.classes, "
@@ -136,13 +145,13 @@ class Episodes(Classification):
         rows, first = np.unique(np.asarray(domain.features, "f"), axis=0, return_index=True)
         labels, random = np.asarray(domain.labels)[first], np.random.default_rng(0)
         sizes = np.bincount(labels, minlength=len(domain.class_names)).tolist()
-        kept = self.usable(name, dict(zip(domain.class_names, sizes, strict=True)))
-        for label, size in zip(domain.class_names, sizes, strict=True):
-            if label not in kept:
+        kept = self.usable(name, dict(enumerate(sizes)), list(domain.class_names))
+        for number, (label, size) in enumerate(zip(domain.class_names, sizes, strict=True)):
+            if number not in kept:
                 logging.getLogger("icljax").warning(
                     "%s: leaving out class %r, which has only %d distinct images", name, label, size
                 )
-        order = [i for i in dict.fromkeys(labels.tolist()) if domain.class_names[i] in kept]
+        order = [i for i in dict.fromkeys(labels.tolist()) if i in kept]
         return [random.permutation(rows[labels == i]) for i in random.permutation(order)]
 
     @property

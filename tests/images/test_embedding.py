@@ -1,17 +1,26 @@
 """Reading domains. The network is a cheap stand-in, except against the reference outputs."""
 
+import hashlib
 import io
+import os
+import struct
 import unicodedata
 import zipfile
 
 import numpy as np
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 from icljax import InputError
-from icljax.images import Roles, embed, resnet
+from icljax.images import Embedder, Roles, embed, resnet
+from icljax.images.domains import load_domains
+from icljax.images.pixels import open_image, square
+from icljax.tasks import Episodes
 
 Image = pytest.importorskip("PIL.Image")
 GREYS = np.random.default_rng(0).integers(0, 256, (7, 40, 60), np.uint8)
+PAIRS = Episodes(classes=2, shots=1, queries=1)
 
 
 @pytest.fixture
@@ -93,6 +102,190 @@ def test_transparency_is_white(tmp_path, batches):
     assert (embed(folder(tmp_path, files), 32, cache=None).features == 255).all()
 
 
+def seen(data):
+    """The square that the network is given for a file."""
+    return square(open_image("image", data), 32).astype(int)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "white", "form"),
+    [
+        ("f4", 1, "TIFF"),
+        ("f4", 255, "TIFF"),
+        ("f4", 65535, "TIFF"),
+        ("i4", 255, "TIFF"),
+        ("u2", 255, "PNG"),
+        ("u2", 65535, "PPM"),
+        (">u2", 65535, "TIFF"),
+    ],
+)
+def test_a_usual_range_in_a_wide_type_equals_eight_bits(dtype, white, form):
+    grey = GREYS[0] // 2 + 30
+    wide = Image.fromarray((grey * (white / 255)).astype(dtype))
+    np.testing.assert_array_equal(seen(encoded(wide, form)), seen(encoded(Image.fromarray(grey))))
+
+
+def assert_shows_the_first_grey(data):
+    got, want = seen(data), seen(encoded(Image.fromarray(GREYS[0])))
+    assert np.corrcoef(got.ravel(), want.ravel())[0, 1] > 0.98
+    assert got.std() > want.std() / 4
+
+
+@settings(max_examples=40, derandomize=True, deadline=None)
+@given(st.floats(-20, 20), st.floats(-100, 100), st.sampled_from([np.nan, np.inf, -3e38, 3e38]))
+def test_floats_of_any_range_keep_their_contrast(exponent, offset, no_data):
+    values = ((GREYS[0] / 255 + offset) * 10**exponent).astype("f")
+    values[:, 0] = no_data  # A column that the crop leaves out.
+    assert_shows_the_first_grey(encoded(Image.fromarray(values), "TIFF"))
+
+
+def test_integers_of_any_range_keep_their_contrast():
+    def tiff(values, stored, signed):
+        """Pillow writes only `stored`'s sign, so the SampleFormat tag is set afterwards."""
+        image = Image.fromarray(values.view(stored))
+        data, tag = encoded(image, "TIFF", tiffinfo={339: 1}), struct.pack("<HHI", 339, 3, 1)
+        start = data.index(tag) + len(tag)
+        return data[:start] + bytes([1 + signed]) + data[start + 1 :]
+
+    grey = GREYS[0].astype(int)
+    for data in (
+        encoded(Image.fromarray((grey * 16).astype("u2"))),  # Twelve bits.
+        encoded(Image.fromarray((grey + 60_000).astype("u2"))),
+        tiff((grey * 8 - 1000).astype("i2"), "u2", signed=True),
+        tiff((grey - 128).astype("i1"), "u1", signed=True),
+        tiff(((grey - 128) << 24).astype("i4"), "i4", signed=True),
+        tiff((grey << 24).astype("u4"), "i4", signed=False),
+    ):
+        assert_shows_the_first_grey(data)
+
+
+def test_images_left_without_contrast_are_named_on_every_run(tmp_path, batches, caplog):
+    white_on_nothing = np.dstack([np.full_like(GREYS[0], 255), GREYS[0]])
+    files = {
+        "a/deep colour.ppm": b"P6 20 40 65535\n" + GREYS[0].astype(">u2").tobytes(),
+        "a/mask.png": encoded(Image.fromarray(GREYS[0] // 128)),
+        "a/sound.png": encoded(Image.fromarray(GREYS[0])),
+        "a/white.png": encoded(Image.fromarray(white_on_nothing)),
+    }
+    for _ in range(2):
+        caplog.clear()
+        embed(folder(tmp_path / "data", files), 32, cache=tmp_path / "cache")
+        assert [name in caplog.text for name in files] == [True, True, False, True]
+    assert len(batches) == 1
+
+
+@pytest.mark.parametrize("form", ["PNG", "JPEG", "WEBP", "TIFF"])
+def test_every_orientation_is_turned_as_pillow_turns_it(form):
+    for orientation in range(1, 9):
+        exif = Image.Exif()
+        exif[0x112] = orientation
+        data = encoded(Image.fromarray(GREYS[0]), form, exif=exif)
+        upright = pytest.importorskip("PIL.ImageOps").exif_transpose(Image.open(io.BytesIO(data)))
+        np.testing.assert_array_equal(seen(data), seen(encoded(upright)))
+
+
+@pytest.mark.parametrize("form", ["PNG", "JPEG", "WEBP"])
+def test_pixels_behind_a_faulty_exif_block_are_read(form, recwarn):
+    def with_exif(block):
+        return seen(encoded(Image.fromarray(GREYS[0]), form, exif=b"Exif\0\0" + block))
+
+    def tags(*entries):
+        return b"II*\0" + struct.pack("<IH", 8, len(entries)) + b"".join(entries) + bytes(4)
+
+    turn, resolution = (
+        struct.pack("<HHII", 0x112, 3, 1, 6),
+        struct.pack("<HHI4s", 0x11A, 2, 3, b"72"),
+    )
+    as_stored, turned = with_exif(tags()), with_exif(tags(turn))
+    assert (as_stored != turned).any()
+    for block in (b"a note", tags(turn)[:6], tags(turn)[:15], b"II*\0\xff\xff\0\0"):
+        np.testing.assert_array_equal(with_exif(block), as_stored)
+    np.testing.assert_array_equal(with_exif(tags(turn, resolution)), turned)
+    assert not recwarn
+
+
+def test_folders_whose_names_look_alike_stay_two_classes(tmp_path, batches):
+    images = [encoded(Image.fromarray(grey)) for grey in GREYS[:4]]
+    names = [unicodedata.normalize(form, f"é/{i}.png") for form in ("NFD", "NFC") for i in (0, 1)]
+    sources = [archive(tmp_path / "a.zip", dict(zip(names, images, strict=True)))]
+    if os.uname().sysname == "Linux":  # Other systems refuse a name that is not UTF-8.
+        names = [os.fsdecode(b"%s/%d.png" % (n, i)) for n in (rb"\xe9", b"\xe9") for i in (0, 1)]
+        sources.append(folder(tmp_path / "b", dict(zip(names, images, strict=True))))
+    for source in sources:
+        got = embed(source, 32, cache=None)
+        assert got.labels.tolist() == [0, 0, 1, 1]
+        assert got.class_names[0] == got.class_names[1]
+        assert len(np.unique(got.features, axis=0)) == 4
+
+
+def test_episodes_tell_classes_of_one_name_apart(tmp_path, caplog):
+    labels = np.repeat([0, 1, 2], [4, 5, 1])
+    np.savez(tmp_path / "a.npz", features=np.eye(10), labels=labels, class_names=["crane"] * 3)
+    assert PAIRS.over({"a": embed(tmp_path / "a.npz")}).pool.counts.tolist() in ([[4, 5]], [[5, 4]])
+    assert caplog.messages == ["a: leaving out class 'crane', which has only 1 distinct images"]
+    with pytest.raises(InputError, match="has 2 classes .*'crane' has 4, 'crane' has 5"):
+        PAIRS.replace(classes=3).over({"a": embed(tmp_path / "a.npz")})
+
+
+def test_features_are_kept_by_the_content_of_the_weights(tmp_path, batches, monkeypatch):
+    source, file = folder(tmp_path / "data", clean()), tmp_path / "model.safetensors"
+    hub = pytest.importorskip("huggingface_hub")
+    monkeypatch.setattr(hub, "hf_hub_download", lambda *_, **__: file)
+    for content, weights, embedded in [(b"1", "a/b", 1), (b"1", file, 1), (b"2", "a/b", 2)]:
+        file.write_bytes(content)
+        embed(source, 32, weights=weights, cache=tmp_path / "cache")
+        assert len(batches) == embedded
+
+
+def test_the_default_weights_are_pinned_and_checked(tmp_path, monkeypatch):
+    asked = []
+
+    def download(repository, name, revision):
+        asked.append(revision)
+        return folder(tmp_path, {name: b"damaged"}) / name
+
+    monkeypatch.setattr(pytest.importorskip("huggingface_hub"), "hf_hub_download", download)
+    assert resnet.identity(resnet.WEIGHTS) != hashlib.sha256(b"damaged").hexdigest()
+    with pytest.raises(InputError, match="the download .* is damaged. Delete it"):
+        resnet.load_weights(resnet.WEIGHTS)
+    assert [len(bytes.fromhex(revision)) for revision in asked] == [20]  # A commit, not a branch.
+
+
+def domains_of(root, numbers):
+    """Domains of two classes. Equal numbers stand for equal images."""
+    for name, own in numbers.items():
+        greys = (np.random.default_rng(n).integers(0, 256, (9, 9), np.uint8) for n in own)
+        files = {f"{i % 2}/{i}.png": encoded(Image.fromarray(g)) for i, g in enumerate(greys)}
+        folder(root / name, files)
+    return str(root)
+
+
+@pytest.mark.parametrize("dry_run", [True, False])
+def test_images_in_two_roles_are_named(tmp_path, batches, caplog, dry_run):
+    numbers = {"birds": range(8), "fungi": range(7, 15), "flowers": [0, *range(20, 27)]}
+    numbers |= {"cifar10": range(14, 6, -1), "mnist": range(25, 33), "gtsrb": range(40, 48)}
+    data = domains_of(tmp_path / "data", numbers)
+    load_domains(Roles(), data, Embedder(size=32), tmp_path / "cache", PAIRS.usable, dry_run)
+    assert bool(batches) != dry_run
+    assert [message for message in caplog.messages if "unseen" in message] == [
+        f"The {later} is not unseen: {count} of its 8 distinct images are also in the {earlier}. "
+        "Remove them from one of the two."
+        for later, count, earlier in [
+            ("validation domain flowers", 1, "train domain birds"),
+            ("test domain cifar10", 1, "train domain birds"),
+            ("test domain cifar10", 8, "train domain fungi"),
+            ("test domain mnist", 2, "validation domain flowers"),
+        ]
+    ]
+
+
+def test_a_dry_run_notices_corrupt_weights(tmp_path):
+    data = domains_of(tmp_path / "data", dict.fromkeys(("birds", "flowers", "mnist"), range(8)))
+    embedder = Embedder(weights=str(folder(tmp_path, {"model.safetensors": b"torn"})))
+    with pytest.raises(InputError, match="is not a ResNet-18"):
+        load_domains(Roles(), data, embedder, tmp_path / "cache", PAIRS.usable, dry_run=True)
+
+
 def test_finished_work_is_never_redone(tmp_path, batches, monkeypatch):
     files = {f"a/{i:02}.png": encoded(Image.new("L", (8, 8), i)) for i in range(40)}
     source, cache, forward = folder(tmp_path / "data", files), tmp_path / "cache", resnet.forward
@@ -139,12 +332,111 @@ def test_a_data_set_by_name(tmp_path, batches, monkeypatch):
         embed(f"hf:{tmp_path}/set:train", cache=None)
 
 
+@pytest.fixture
+def embed_columns(monkeypatch, batches):
+    """Embeds four images as an `hf:` data set with these other columns, each `(type, values)`."""
+    datasets = pytest.importorskip("datasets")
+
+    def run(**columns):
+        images = [{"bytes": data, "path": None} for data in list(clean().values())[:4]]
+        columns["image"] = datasets.Image(), images
+        kinds = {
+            key: datasets.ClassLabel(names=kind) if isinstance(kind, list) else kind
+            for key, (kind, _) in columns.items()
+        }
+        kinds |= {key: datasets.Value(kind) for key, kind in kinds.items() if isinstance(kind, str)}
+        rows = {key: values for key, (_, values) in columns.items()}
+        data = datasets.Dataset.from_dict(rows, datasets.Features(kinds))
+        monkeypatch.setattr(datasets, "load_dataset", lambda name, split: {"train": data})
+        got = embed("hf:some/set", 32, cache=None)
+        return got.class_names, got.labels.tolist()
+
+    return run
+
+
+@pytest.mark.parametrize(
+    ("kind", "values", "names"),
+    [
+        ("int64", [7, None, 3, 7], ["3", "7"]),
+        ("float64", [7, np.nan, 3, 7], ["3.0", "7.0"]),
+        ("string", ["dog", " ", "007", "dog"], ["007", "dog"]),
+        (["dog", "cat"], [0, -1, 1, 0], ["cat", "dog"]),
+        (["dog", "cat"], [0, None, 1, 0], ["cat", "dog"]),
+    ],
+)
+def test_label_columns_of_each_type(embed_columns, caplog, kind, values, names):
+    assert embed_columns(id=("int32", [0, 1, 2, 3]), label=(kind, values)) == (names, [0, 1, 1])
+    assert caplog.messages == ["hf:some/set: left out 1 with no label, such as row 1"]
+
+
+def test_a_class_label_with_one_name_twice(embed_columns):
+    kind = pytest.importorskip("datasets").ClassLabel(names=["crane", "other"])
+    kind.names[1] = "crane"  # The constructor refuses this.
+    assert embed_columns(label=(kind, [0, 1, 1, 0])) == (["crane", "crane"], [0, 0, 1, 1])
+
+
+def test_a_label_column_of_another_name_is_announced_or_refused(embed_columns, caplog):
+    species, row = ("string", list("abab")), ("int32", [0, 1, 2, 3])
+    assert embed_columns(species=species) == (["a", "b"], [0, 0, 1, 1])
+    assert caplog.messages == ["hf:some/set: the classes are those of the column 'species'"]
+    assert embed_columns(id=row, category=species)[0] == ["a", "b"]
+    with pytest.raises(InputError, match="no clear label column among id, species, image"):
+        embed_columns(id=row, species=species)
+    with pytest.raises(InputError, match="no row of hf:some/set has a label"):
+        embed_columns(label=(["a", "b"], [-1] * 4))
+
+
+@pytest.mark.parametrize(
+    ("arrays", "names"),
+    [
+        ({"labels": [1, np.nan, 0]}, ["0.0", "1.0"]),
+        ({"labels": [1, np.nan, 0], "class_names": [b"cat", b"dog"]}, ["cat", "dog"]),
+        ({"labels": ["dog", "", "cat"]}, ["cat", "dog"]),
+        ({"labels": [b"dog", b" ", b"cat"]}, ["cat", "dog"]),
+    ],
+)
+def test_ready_rows_without_a_label_are_named_and_left_out(tmp_path, caplog, arrays, names):
+    np.savez(tmp_path / "a.npz", features=[[1], [np.nan], [3]], **arrays)
+    got = embed(tmp_path / "a.npz")
+    assert (got.class_names, got.labels.tolist(), got.features.tolist()) == (
+        names,
+        [1, 0],
+        [[1], [3]],
+    )
+    assert "a.npz: left out 1 with no label, such as row 1" in caplog.text
+
+
+@pytest.mark.parametrize(("labels", "name"), [(["cat", np.nan], "nan"), ([0, -1], "-1")])
+def test_a_label_that_may_mean_missing_is_named(tmp_path, caplog, labels, name):
+    np.savez(tmp_path / "a.npz", features=np.eye(2), labels=labels)
+    assert name in embed(tmp_path / "a.npz").class_names
+    assert f"{name!r} counts as a class of 1. If it marks a missing label" in caplog.text
+
+
+def test_a_damaged_npz_is_read_whole_or_gets_one_line(tmp_path):
+    path = tmp_path / "a.npz"
+    np.savez_compressed(path, features=np.eye(3), labels=[0, 1, 0])
+    sound = path.read_bytes()
+    for at in range(len(sound)):
+        path.write_bytes(sound[:at] + bytes([sound[at] ^ 0x41]) + sound[at + 1 :])
+        try:
+            np.testing.assert_array_equal(embed(path).features, np.eye(3))
+        except InputError as error:
+            assert "a.npz" in str(error) and "\n" not in str(error)
+
+
 def test_ready_features(tmp_path):
     np.savez(tmp_path / "a.npz", features=np.eye(3), labels=["dog", "cat", "dog"])
     got = embed(tmp_path / "a.npz")
     assert (got.class_names, got.labels.tolist()) == (["cat", "dog"], [1, 0, 1])
     np.savez(tmp_path / "a.npz", features=np.eye(2), labels=[0, -1], class_names=["a", "b"])
     with pytest.raises(InputError, match="a label is negative"):
+        embed(tmp_path / "a.npz")
+    np.savez(tmp_path / "a.npz", features=np.eye(2), labels=[1, 2], class_names=["a", "b"])
+    with pytest.raises(InputError, match="labels up to 2, .* Number the classes from 0"):
+        embed(tmp_path / "a.npz")
+    np.savez(tmp_path / "a.npz", features=np.eye(2), labels=["a", None])
+    with pytest.raises(InputError, match="Drop any rows whose label is None"):
         embed(tmp_path / "a.npz")
     np.savez(tmp_path / "a.npz", features=np.eye(3), labels=np.array([{}, {}, {}]))
     with pytest.raises(InputError, match="cannot read .*a.npz .*Object arrays"):
@@ -169,7 +461,7 @@ def test_refusals(tmp_path):
 
 
 def test_unreachable_weights_get_one_line(tmp_path, monkeypatch):
-    def offline(*_):
+    def offline(*_, **__):
         raise ConnectionError("a long\nstory")
 
     monkeypatch.setattr(pytest.importorskip("huggingface_hub"), "hf_hub_download", offline)
@@ -190,13 +482,13 @@ def test_roles_default_to_the_papers(tmp_path, caplog):
         ["Traffic Signs", "hf:a/b"],
         ["mine"],
     ]
-    for given, message in [
+    for lists, message in [
         ({"test": ("birds",)}, "domains.train: no domain .* Pass --config.domains.train"),
         ({"test": ("mien",)}, "Did you mean 'mine'"),
         ({"test": ("mine",), "train": ("mine",)}, "listed twice"),
     ]:
         with pytest.raises(InputError, match=message):
-            roles(**given)
+            roles(**lists)
 
 
 def test_resnet18_matches_timm(reference, tmp_path):
