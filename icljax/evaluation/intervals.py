@@ -1,14 +1,28 @@
-"""Means with 95% intervals."""
+"""Means and medians with 95% intervals."""
 
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
-import scipy.stats
 from jaxtyping import Float
+
+from icljax.core import InputError
+from icljax.core.errors import unknown
+
+Statistic = Literal["mean", "median"]
+Interval = Literal["t", "bootstrap"]
+
+_STATISTICS = {"mean": np.mean, "median": np.median}
+_RESAMPLES = 1999
+_VALUES_AT_ONCE = 2**20
+# The bias correction leaves out each value in turn, so its cost grows with the square of the count.
+_MOST_VALUES_FOR_BCA = 5000
 
 
 class Estimate(NamedTuple):
-    """A mean, its 95% interval, and the `count` independent things that the interval is `over`."""
+    """A mean, its 95% interval, and the `count` independent things that the interval is `over`.
+
+    `mean` holds the median if that statistic was asked for.
+    """
 
     mean: float
     low: float
@@ -17,18 +31,78 @@ class Estimate(NamedTuple):
     count: int  # type: ignore[assignment]
 
 
-def estimate(scores: Float[np.ndarray, "seeds units"], unit: str) -> Estimate:
-    """Student's t interval over seeds, or over the units of a lone seed.
+def estimate(
+    scores: Float[np.ndarray, "seeds units"],
+    unit: str,
+    *,
+    statistic: Statistic = "mean",
+    interval: Interval | None = None,
+    seed: int = 0,
+) -> Estimate:
+    """A mean or median score, with a 95% interval over seeds, or over the units of a lone seed.
 
     Each seed has its own test units, so an interval over seeds covers both sources of variation.
     An interval over units holds for the one trained model only. For a paired comparison, pass the
     difference of two learners' scores.
+
+    Args:
+      scores: One row for each training seed.
+      unit: What the columns are, such as "prompts".
+      statistic: How each seed's units are summarised. Several seeds' summaries are then averaged.
+      interval: Student's "t" or "bootstrap". The default is "t", except for a lone seed's median,
+        which has no t interval. A few seeds are too few to resample, so a bootstrap interval over
+        seeds is widened to contain the t interval.
+      seed: Seeds the bootstrap's resampling.
     """
+    if statistic not in tuple(_STATISTICS):
+        raise InputError(unknown("statistic", statistic, _STATISTICS))
+    if interval not in (None, "t", "bootstrap"):
+        raise InputError(unknown("interval", interval, ("t", "bootstrap")))
+    if not isinstance(seed, int | np.integer) or seed < 0:
+        raise InputError(f"seed must be a whole number from 0 up, not {seed!r}.")
     scores = np.asarray(scores, np.float64)
-    with np.errstate(invalid="ignore"):
-        values, over = (scores.mean(axis=1), "seeds") if len(scores) > 1 else (scores[0], unit)
-        mean, count = values.mean(), len(values)
-        if count < 2:
-            return Estimate(float(mean), np.nan, np.nan, over, count)
-        half = scipy.stats.t.ppf(0.975, count - 1) * values.std(ddof=1) / np.sqrt(count)
-        return Estimate(float(mean), float(mean - half), float(mean + half), over, count)
+    if scores.ndim != 2:
+        raise InputError(
+            f"scores must have the shape [seeds, {unit}], not {list(scores.shape)}. "
+            "For one seed, pass scores[None]."
+        )
+    with np.errstate(invalid="ignore", over="ignore"):
+        values, over = scores[0], unit
+        if several := len(scores) > 1:
+            values, over, statistic = _STATISTICS[statistic](scores, axis=1), "seeds", "mean"
+        if statistic == "median" and interval == "t":
+            raise InputError("one seed's median has no t interval. Pass interval='bootstrap'.")
+        centre, count = float(_STATISTICS[statistic](values)), len(values)
+        if count < 2 or not np.isfinite(centre):
+            return Estimate(centre, np.nan, np.nan, over, count)
+        if statistic == "mean" and interval != "bootstrap":
+            return Estimate(centre, *_student(values), over, count)
+        ends = _bootstrap(values, statistic, seed) + (_student(values) if several else ())
+        return Estimate(centre, min(ends), max(ends), over, count)
+
+
+def _student(values: Float[np.ndarray, "count"]) -> tuple[float, float]:
+    from scipy.special import stdtrit  # The t quantile, without the slow import of scipy.stats.
+
+    half = stdtrit(len(values) - 1, 0.975) * values.std(ddof=1) / np.sqrt(len(values))
+    return float(values.mean() - half), float(values.mean() + half)
+
+
+def _bootstrap(
+    values: Float[np.ndarray, "count"], statistic: Statistic, seed: int
+) -> tuple[float, float]:
+    """The bias-corrected and accelerated (BCa) interval of a mean, or else the percentile one."""
+    import scipy.stats
+
+    if np.allclose(values, values[0], rtol=1e-12, atol=0):
+        return float(values.min()), float(values.max())
+    corrected = statistic == "mean" and len(values) <= _MOST_VALUES_FOR_BCA
+    low, high = scipy.stats.bootstrap(
+        (values,),
+        _STATISTICS[statistic],
+        n_resamples=_RESAMPLES,
+        batch=max(1, _VALUES_AT_ONCE // len(values)),
+        method="BCa" if corrected else "percentile",
+        random_state=np.random.default_rng(seed),
+    ).confidence_interval
+    return float(low), float(high)

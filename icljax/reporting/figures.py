@@ -1,117 +1,114 @@
 """Figures, drawn from saved tables."""
 
 import io
+from collections.abc import Sequence
+from contextlib import AbstractContextManager
 from pathlib import Path
-from typing import Any
 
 import matplotlib
-import numpy as np
+from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullFormatter
+from matplotlib.legend import Legend
 
-from icljax.reporting.findings import Boundaries, Line, Matrix, Plot, read_table
+from icljax.reporting.curves import OPEN_INTERVAL, Curves
+from icljax.reporting.damage import reading
+from icljax.reporting.findings import Boundaries, Matrix, Plot
+from icljax.reporting.names import distinct_labels
 from icljax.reporting.pictures import draw_boundaries, draw_matrices
-from icljax.reporting.style import MARKERS, PALETTE, STYLE
+from icljax.reporting.scales import is_shaded, set_y_scale
+from icljax.reporting.style import STYLE, as_typed
+from icljax.reporting.tables import Row, read_table
 from icljax.runs.files import write_atomically
 
 REFERENCE_STYLES = ("--", "-", ":", "-.", "long dashes")
-_DASHES = {"long dashes": (0, (9, 2))}
 
 
-def draw_panel(axes: Axes, plot: Plot, rows: list[dict[str, str]]) -> None:
-    """The lines of one condition. Rows with a `tick` are labelled by it."""
-    for line in plot.lines:
-        own = [row for row in rows if row["learner"] == line.learner]
-        own.sort(key=lambda row: float(row[plot.x]))
-        x, mean, low, high = (
-            np.array([float(row.get(name, "nan")) for row in own])
-            for name in (plot.x, "mean", "low", "high")
-        )
-        look: dict[str, Any] = {"color": "0.3", "linewidth": 1.0, "zorder": 2}
-        if line.color is not None:
-            look = {"color": PALETTE[line.color % len(PALETTE)], "linewidth": 1.4, "zorder": 3}
-            if len(x) <= 25 and line.style == "-":
-                look |= {"marker": MARKERS[line.color % len(MARKERS)], "markersize": 3}
-                look["markevery"] = 1 if len(x) < 15 else 2
-        axes.plot(x, mean, linestyle=_DASHES.get(line.style, line.style), label=line.label, **look)
-        if line.color is not None:
-            axes.fill_between(x, low, high, color=look["color"], alpha=0.15, linewidth=0)
-    axes.set_xlabel(plot.x_label)
-    axes.xaxis.set_major_locator(MaxNLocator(6, integer=True, steps=[1, 2, 5, 10]))
-    if ticks := {float(row[plot.x]): row["tick"] for row in rows if "tick" in row}:
-        if max(ticks) >= 16 * min(ticks) > 0:
-            axes.set_xscale("log")
-            axes.minorticks_off()
-        shown = sorted(ticks)[:: -(-len(ticks) // 7)]
-        axes.set_xticks(shown, [ticks[place] for place in shown])
+def add_legend(
+    owner: Axes | Figure, handles: Sequence[Artist], labels: Sequence[str], **options: object
+) -> Legend:
+    """A legend with every label as typed. Matplotlib would drop one that starts with `_`."""
+    legend = owner.legend(handles, ["label"] * len(labels), handlelength=2.6, **options)
+    for entry, label in zip(legend.get_texts(), labels, strict=True):
+        entry.set(text=label, **as_typed(label))
+    return legend
 
 
-def set_log_scale(axes: Axes, plot: Plot, rows: list[dict[str, str]]) -> None:
-    """Frames the coloured lines. A reference that blows up or reaches zero may leave the frame."""
-    coloured = {line.learner for line in plot.lines if line.color is not None}
-    usable = [row for row in rows if 0 < float(row["mean"]) < np.inf]
-    means = np.array([float(row["mean"]) for row in usable])
-    main = [float(row["mean"]) for row in usable if not coloured or row["learner"] in coloured]
-    if main:
-        low, high = max(means.min(), min(main) / 8, 1e-8), min(means.max(), max(main) * 3)
-        axes.set_ylim(low / 1.3, max(low, high) * 1.3)
-        axes.set_yscale("log")
-        axes.yaxis.set_major_locator(LogLocator(subs=(1, 2, 5) if high < 50 * low else (1,)))
-        axes.yaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}"))
-        axes.yaxis.set_minor_formatter(NullFormatter())
-
-
-def draw(plot: Plot, rows: list[dict[str, str]]) -> Figure:
-    """One panel for each condition, over one legend."""
-    rows = [row for row in rows if (plot.where or {}).items() <= row.items()]
-    conditions = list(dict.fromkeys(row["condition"] for row in rows))
-    across = min(3 if len(conditions) in (5, 6, 9) else 4, len(conditions))
-    down = -(-len(conditions) // across)
-    figure = Figure(figsize=(2.2 + 1.6 * across, 0.6 + 2.3 * down), layout="constrained")
+def draw(plot: Plot, rows: Sequence[Row]) -> Figure:
+    """One panel for each condition, over one legend. The figure grows to fit its text."""
+    curves = Curves(plot, rows)
+    titles = distinct_labels(dict.fromkeys(str(row["condition"]) for row in rows))
+    across = min(3 if len(titles) in (5, 6, 9) else 4, len(titles))
+    down = -(-len(titles) // across)
+    figure = Figure(layout="constrained")
     panels = figure.subplots(down, across, sharey=True, squeeze=False)
-    for axes, condition in zip(panels.flat, conditions, strict=False):
-        draw_panel(axes, plot, [row for row in rows if row["condition"] == condition])
-        axes.set_title(condition.replace("_", " "))
-    for axes in panels.flat[len(conditions) :]:
-        axes.set_visible(False)
+    for axes, (condition, title) in zip(panels.flat, titles.items(), strict=False):
+        handles = curves.draw(axes, condition)
+        axes.set_title(title, **as_typed(title))
+    for axes in panels.flat[len(titles) :]:
+        axes.remove()
     for axes in panels[:, 0]:
-        axes.set_ylabel(plot.y_label)
-    if plot.log_y:
-        set_log_scale(panels[0, 0], plot, rows)
-    handles, labels = panels[0, 0].get_legend_handles_labels()
-    figure.legend(
-        handles,
-        labels,
-        loc="outside lower center",
-        ncols=(2, 3, 4, 6)[across - 1],
-        handlelength=2.6,
-    )
+        curves.label_y(axes)
+    set_y_scale(panels[0, 0], curves.log)
+
+    def inches(artist: Artist) -> tuple[float, float]:
+        box = artist.get_window_extent()
+        return box.width / figure.dpi, box.height / figure.dpi
+
+    widest = max(inches(axes.title)[0] for axes in figure.axes)
+    panel = max(widest + 0.2, 0.3 * len(curves.categories))
+    width = max(2.2 + 1.6 * across, 0.7 + panel * across)
+    for columns in range(min(len(handles), 6), 0, -1):
+        figure.legends.clear()
+        legend = add_legend(
+            figure, handles, curves.labels, loc="outside lower center", ncols=columns
+        )
+        if inches(legend)[0] < width - 0.1:
+            break
+    legend_width, legend_height = inches(legend)
+    ticks = max(inches(tick)[1] for tick in panels[0, 0].get_xticklabels())
+    figure.set_size_inches(max(width, legend_width + 0.1), legend_height + (2.4 + ticks) * down)
     return figure
 
 
-def read_plot(layout: dict[str, Any]) -> Plot:
-    """A plot of curves, from its entry in `report.json`."""
-    fields = {name: value for name, value in layout.items() if name != "kind"}
-    return Plot(**fields)._replace(lines=[Line(*line) for line in layout["lines"]])
+def axis_notes(figure: Figure) -> str:
+    """Sentences for the caption, which explain any marks that the log axis needed."""
+    notes = []
+    if any(map(is_shaded, figure.axes)):
+        notes.append("Where it is shaded, the log axis is compressed, or runs linearly to zero.")
+    if any(marks.get_gid() == OPEN_INTERVAL for axes in figure.axes for marks in axes.collections):
+        notes.append("An arrowhead under a point says that its interval reaches far lower.")
+    return " ".join(notes)
 
 
-def _figure(layout: dict[str, Any], rows: list[dict[str, str]]) -> Figure:
-    fields = {name: value for name, value in layout.items() if name != "kind"}
-    if layout.get("kind") == "Matrix":
-        return draw_matrices(Matrix(**fields), rows)
-    if layout.get("kind") == "Boundaries":
-        return draw_boundaries(Boundaries(**fields), rows)
-    return draw(read_plot(layout), rows)
+def figure_rows(folder: Path, plot: Plot | Matrix | Boundaries) -> list[dict[str, str]]:
+    """The saved rows that a figure shows."""
+    where = {column: str(value) for column, value in (getattr(plot, "where", None) or {}).items()}
+    rows = [row for row in read_table(folder, plot.table) if where.items() <= row.items()]
+    if not rows:
+        raise ValueError(f"no row has {where}" if where else "it has no rows")
+    return rows
 
 
-def write_figure(folder: Path, layout: dict[str, Any]) -> bytes:
-    """Writes `figures/NAME.png` and `.pdf` for one plot of `report.json`, and gives the PNG."""
+def drawing(folder: Path, plot: Plot | Matrix | Boundaries) -> AbstractContextManager[None]:
+    """Names the files if a figure's entry in `report.json` does not fit its table."""
+    return reading(f"{folder / plot.table}.csv as figure {plot.name!r} of report.json")
+
+
+def write_figure(folder: Path, plot: Plot | Matrix | Boundaries) -> tuple[bytes, str]:
+    """Writes `figures/NAME.png` and `.pdf`, and gives the PNG and its caption."""
     (folder / "figures").mkdir(exist_ok=True)
     with matplotlib.rc_context(STYLE):
-        figure = _figure(layout, read_table(folder, layout["table"]))
+        with drawing(folder, plot):
+            rows = figure_rows(folder, plot)
+            if isinstance(plot, Matrix):
+                figure = draw_matrices(plot, rows)
+            elif isinstance(plot, Boundaries):
+                figure = draw_boundaries(plot, rows)
+            else:
+                figure = draw(plot, rows)
         for suffix, metadata in (("pdf", {"CreationDate": None}), ("png", None)):
             image = io.BytesIO()
             figure.savefig(image, format=suffix, dpi=300, metadata=metadata)
-            write_atomically(folder / "figures" / f"{layout['name']}.{suffix}", image.getvalue())
-    return image.getvalue()
+            write_atomically(folder / "figures" / f"{plot.name}.{suffix}", image.getvalue())
+    return image.getvalue(), f"{plot.caption} {axis_notes(figure)}".strip()

@@ -1,8 +1,6 @@
 """What an experiment found, and its files."""
 
-import csv
-import io
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -10,11 +8,30 @@ import numpy as np
 from jaxtyping import Float
 
 from icljax.evaluation import Claim, Estimate, Match, estimate
-from icljax.runs.files import write_atomically, write_json
+from icljax.evaluation.intervals import Statistic
+from icljax.reporting import text
+from icljax.reporting.damage import reading
+from icljax.reporting.tables import Row, read_table, write_table
+from icljax.runs.files import read_json, write_json
 from icljax.runs.provenance import environment
 from icljax.runs.spec import FORMAT_VERSION
 
-Row = dict[str, Any]
+__all__ = [
+    "Boundaries",
+    "Findings",
+    "Layout",
+    "Line",
+    "Matrix",
+    "Plot",
+    "Row",
+    "Table",
+    "curve_rows",
+    "interval_columns",
+    "read_claims",
+    "read_layout",
+    "read_table",
+    "save",
+]
 
 
 class Line(NamedTuple):
@@ -29,7 +46,10 @@ class Line(NamedTuple):
 class Plot(NamedTuple):
     """A figure of `mean` against column `x` of a table, with one panel for each condition.
 
-    `where` keeps only the rows that have these values in these columns.
+    `where` keeps only the rows that have these values in these columns. A table may have a
+    `median` column in place of `mean`, and a `tick` column that labels the values of `x`. Values or
+    ticks that are not numbers are categories, which no line joins. `log_y` is ignored if a curve is
+    negative.
     """
 
     name: str
@@ -65,41 +85,70 @@ class Boundaries(NamedTuple):
 
 
 class Table(NamedTuple):
-    """Rows for `NAME.csv`. A table with a caption also appears in the report."""
+    """Rows for `NAME.csv`. A table with a caption also appears on the page, and as `NAME.tex`."""
 
     rows: list[Row]
     caption: str = ""
 
 
 class Findings(NamedTuple):
-    """`tables` includes "results", with every curve, and "summary", which is printed."""
+    """What an experiment's report says.
+
+    Attributes:
+      tables: Includes "results", with every curve, and "summary", which is printed.
+      headline: Each (learner, condition)'s one score for each `[seed, test unit]`, by which a sweep
+        compares its settings. It is not saved.
+    """
 
     title: str
     method: list[str]
     claims: Sequence[Claim | Match]
     tables: dict[str, Table]
     plots: Sequence[Plot | Matrix | Boundaries]
+    headline: Mapping[tuple[str, str], np.ndarray] | None = None
 
 
-def interval_columns(value: Estimate) -> Row:
-    """The columns that every table of estimates ends with."""
-    mean, low, high, over, count = value
-    return {"mean": mean, "low": low, "high": high, "interval_over": over, "count": count}
+class Layout(NamedTuple):
+    """What `report.json` says of the page. `tables` holds the captions by table name."""
+
+    title: str
+    method: list[str]
+    tables: dict[str, str]
+    plots: list[Plot | Matrix | Boundaries]
+    environment: dict[str, Any]
+
+
+def interval_columns(value: Estimate, statistic: Statistic = "mean") -> Row:
+    """The columns that every table of estimates ends with. The first is named for the statistic."""
+    centre, low, high, over, count = value
+    return {statistic: centre, "low": low, "high": high, "interval_over": over, "count": count}
 
 
 def curve_rows(
-    learner: str, condition: str, metric: str, scores: Float[np.ndarray, "seeds units N"], unit: str
+    learner: str,
+    condition: str,
+    metric: str,
+    scores: Float[np.ndarray, "seeds units N"],
+    unit: str,
+    *,
+    sizes: Sequence[int] | None = None,
+    statistic: Statistic = "mean",
+    **options: Any,
 ) -> Iterator[Row]:
-    """The rows of `results.csv` for one curve."""
-    for n in range(scores.shape[-1]):
-        labels = {"learner": learner, "condition": condition, "n": n, "metric": metric}
-        yield labels | interval_columns(estimate(scores[..., n], unit))
+    """The rows of `results.csv` for one curve.
+
+    `sizes` is the context length of each column, by default 0 to N − 1. `statistic` and `options`
+    go to `estimate`.
+    """
+    for column, n in enumerate(range(scores.shape[-1]) if sizes is None else sizes):
+        labels = {"learner": learner, "condition": condition, "n": int(n), "metric": metric}
+        value = estimate(scores[..., column], unit, statistic=statistic, **options)
+        yield labels | interval_columns(value, statistic)
 
 
 def save(findings: Findings, folder: Path) -> None:
     """Writes the tables, `claims.json`, and `report.json`, which lays out the page."""
-    for name, table in findings.tables.items():
-        write_atomically(folder / f"{name}.csv", _csv(table.rows))
+    schemas = {name: write_table(folder, name, rows) for name, (rows, _) in findings.tables.items()}
     write_json(folder / "claims.json", [claim.record() for claim in findings.claims])
     layout = {
         "format_version": FORMAT_VERSION,
@@ -108,23 +157,34 @@ def save(findings: Findings, folder: Path) -> None:
         "tables": {name: table.caption for name, table in findings.tables.items() if table.caption},
         "plots": [plot._asdict() | {"kind": type(plot).__name__} for plot in findings.plots],
         "environment": environment(),
+        "schemas": schemas,
     }
     write_json(folder / "report.json", layout)
 
 
-def _csv(rows: list[Row]) -> str:
-    def cell(value: Any) -> Any:
-        formula = isinstance(value, str) and value.startswith(("=", "+", "-", "@", "\t", "\r"))
-        return f"'{value}" if formula else value
-
-    text = io.StringIO()
-    writer = csv.DictWriter(text, list(rows[0]), lineterminator="\n")
-    writer.writerow({name: cell(name) for name in rows[0]})
-    writer.writerows({name: cell(value) for name, value in row.items()} for row in rows)
-    return text.getvalue()
+def _read_plot(entry: dict[str, Any]) -> Plot | Matrix | Boundaries:
+    fields = dict(entry)
+    kind = {"Plot": Plot, "Matrix": Matrix, "Boundaries": Boundaries}[fields.pop("kind", "Plot")]
+    if kind is Plot:
+        fields["lines"] = [Line(*line) for line in fields["lines"]]
+    return kind(**fields | {"name": str(fields["name"]), "table": str(fields["table"])})
 
 
-def read_table(folder: Path, name: str) -> list[dict[str, str]]:
-    """The rows of `NAME.csv`, as text."""
-    with (folder / f"{name}.csv").open(newline="", encoding="utf-8") as file:
-        return list(csv.DictReader(file))
+def read_layout(folder: Path, fix: str = "Run the experiment again.") -> Layout:
+    """Reads `report.json`."""
+    saved = read_json(folder / "report.json", fix)
+    with reading(folder / "report.json"):
+        captions = {name: str(caption) for name, caption in saved["tables"].items()}
+        plots = [_read_plot(entry) for entry in saved["plots"]]
+        method, versions = list(saved["method"]), dict(saved["environment"])
+        return Layout(saved["title"], method, captions, plots, versions)
+
+
+def read_claims(folder: Path) -> list[dict[str, Any]]:
+    """Reads `claims.json`."""
+    claims = read_json(folder / "claims.json", "Run the experiment again.")
+    with reading(folder / "claims.json"):
+        if not isinstance(claims, list):
+            raise TypeError("it is not a list")
+        text.verdicts(claims)  # This reads every field that a report shows.
+    return claims

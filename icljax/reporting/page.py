@@ -7,35 +7,39 @@ from pathlib import Path
 
 import jinja2
 
-from icljax.reporting import text
+from icljax.reporting import latex, text
 from icljax.reporting.figures import write_figure
-from icljax.reporting.findings import read_table
+from icljax.reporting.findings import read_claims, read_layout
+from icljax.reporting.names import heading
+from icljax.reporting.tables import read_rows
 from icljax.runs.files import read_json, write_atomically
 
 
 def render(folder: str | os.PathLike[str]) -> Path:
-    """Draws the figures and the page of an experiment's folder, and gives the page's path."""
-    folder = Path(folder)
-    layout, claims, config = (
-        read_json(folder / f"{name}.json", "Run the experiment again.")
-        for name in ("report", "claims", "config")
-    )
+    """Writes the figures, LaTeX tables and page of a results folder, and gives the page's path."""
+    folder = Path(folder).expanduser()
+    layout, claims = read_layout(folder), read_claims(folder)
+    config = read_json(folder / "config.json", "Run the experiment again.")
+    tables = [(name, caption, read_rows(folder, name)) for name, caption in layout.tables.items()]
+    figures = []
+    for plot in layout.plots:
+        image, caption = write_figure(folder, plot)
+        figures.append((plot.name, caption, base64.b64encode(image).decode()))
+    for name, caption, rows in tables:
+        write_atomically(folder / f"{name}.tex", latex.table(rows, caption))
     templates = jinja2.Environment(
         loader=jinja2.PackageLoader("icljax.reporting", ""),
         autoescape=True,
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,
     )
-    templates.filters |= {"cell": text.cell, "effect": text.effect}
+    templates.filters |= {"cell": text.cell, "effect": text.effect, "heading": heading}
     page = templates.get_template("report.html").render(
         layout=layout,
         claims=claims,
-        config=json.dumps(config, indent=2),
-        figures=[
-            (plot, base64.b64encode(write_figure(folder, plot)).decode())
-            for plot in layout["plots"]
-        ],
-        tables=[(name, note, read_table(folder, name)) for name, note in layout["tables"].items()],
+        config=json.dumps(config, indent=2, ensure_ascii=False),
+        figures=figures,
+        tables=tables,
     )
     write_atomically(folder / "report.html", page)
     return folder / "report.html"

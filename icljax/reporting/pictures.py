@@ -10,7 +10,8 @@ from matplotlib.figure import Figure
 
 from icljax.evaluation.decisions import Regions
 from icljax.reporting.findings import Boundaries, Matrix, Row
-from icljax.reporting.style import MARKERS, PALETTE
+from icljax.reporting.names import distinct_labels, readable
+from icljax.reporting.style import MARKERS, PALETTE, as_typed
 
 _MOST_LABELLED_CELLS = 100
 
@@ -32,15 +33,15 @@ def draw_matrix(axes: Axes, plot: Matrix, rows: list[dict[str, str]]) -> None:
             axes.text(j, i, text, ha="center", va="center", size=6, color=ink)
     colours, low, high = ("Blues", 0.5, 1.0) if plot.shares else ("RdBu_r", -2.0, 2.0)
     axes.imshow(values, cmap=colours, vmin=low, vmax=high, aspect="auto")
-    axes.set_xticks(range(len(across)), [name.replace("_", " ") for name in across], rotation=90)
-    axes.set_yticks(range(len(down)), [name.replace("_", " ") for name in down])
+    across, down = (list(distinct_labels(names).values()) for names in (across, down))
+    axes.set_xticks(range(len(across)), across, rotation=90, **as_typed(*across))
+    axes.set_yticks(range(len(down)), down, **as_typed(*down))
     axes.tick_params(length=0, labelsize=7)
     axes.grid(False)
 
 
 def draw_matrices(plot: Matrix, rows: list[dict[str, str]]) -> Figure:
     """One heat map for each condition."""
-    rows = [row for row in rows if (plot.where or {}).items() <= row.items()]
     conditions = _distinct(rows, "condition")
     across = min(3 if plot.shares else 5, len(conditions))
     down, tall = -(-len(conditions) // across), len(_distinct(rows, "row"))
@@ -49,7 +50,7 @@ def draw_matrices(plot: Matrix, rows: list[dict[str, str]]) -> Figure:
     panels = figure.subplots(down, across, squeeze=False, sharey=not plot.shares)
     for axes, condition in zip(panels.flat, conditions, strict=False):
         draw_matrix(axes, plot, [row for row in rows if row["condition"] == condition])
-        axes.set_title(condition.replace("_", " "))
+        axes.set_title(readable(condition), **as_typed(condition))
     for axes in panels.flat[len(conditions) :]:
         axes.set_visible(False)
     if not plot.shares:
@@ -121,8 +122,8 @@ def draw_boundaries(plot: Boundaries, rows: list[dict[str, str]]) -> Figure:
     for line, (condition, regions) in zip(panels, prompts.items(), strict=True):
         for axes, learner in zip(line, regions.classes, strict=False):
             draw_regions(axes, regions, learner)
-            axes.set_title(learner.replace("_", " "), size=8, pad=2)
+            axes.set_title(readable(learner), size=8, pad=2, **as_typed(learner))
         for axes in line[len(regions.classes) :]:
             axes.set_visible(False)
-        line[0].set_ylabel(condition.replace("_", " "))
+        line[0].set_ylabel(readable(condition), **as_typed(condition))
     return figure

@@ -5,7 +5,7 @@ import dataclasses
 import html
 import io
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -16,13 +16,17 @@ from matplotlib.figure import Figure
 
 from icljax.core import InputError, Task, kind_of
 from icljax.core.errors import unknown
-from icljax.core.extras import optional
 from icljax.evaluation import Estimate, estimate
-from icljax.reporting import text
-from icljax.reporting.figures import REFERENCE_STYLES, read_plot
-from icljax.reporting.findings import Line, Plot, Row, curve_rows, interval_columns, read_table
-from icljax.reporting.plots import plot_rows
-from icljax.runs.files import read_json
+from icljax.reporting import latex, text
+from icljax.reporting.damage import reading
+from icljax.reporting.figures import REFERENCE_STYLES, axis_notes, drawing, figure_rows
+from icljax.reporting.findings import Line, Plot, curve_rows, read_claims, read_layout
+from icljax.reporting.names import distinct_labels, readable
+from icljax.reporting.plots import FIGURE_SIZE, plot_rows
+from icljax.reporting.style import as_typed
+from icljax.reporting.tables import Row, read_rows, to_frame
+
+_ERRORS = ("error", "loss", "cross_entropy")  # How the names of metrics for a log axis end.
 
 
 def _choose(what: str, name: str, known: Mapping[str, Any]) -> Any:
@@ -35,63 +39,143 @@ def _choose(what: str, name: str, known: Mapping[str, Any]) -> Any:
 class Results:
     """Each learner's score on the same prompts, at every context length.
 
+    The `options` of its methods are those of `icljax.evaluation.estimate`: `statistic="median"`,
+    `interval="bootstrap"` and the bootstrap's `seed`.
+
     Attributes:
+      scores: Each learner's `[prompts, N]` scores. With several seeds, every learner's scores are
+        `[seeds, prompts, N]`, and intervals are over the seeds.
       references: The names among `scores` that are the task's reference learners.
+      metric: The metric's name; by default the task's own.
+      sizes: The context length of each of the N columns; by default 0 to N − 1.
+      kept: What `evaluate` keeps if it is passed `keep=True`. See `prompts` and `predictions`.
     """
 
     task: Task
-    scores: Mapping[str, Float[np.ndarray, "prompts N"]]
+    scores: Mapping[str, Float[np.ndarray, "*seeds prompts N"]]
     references: tuple[str, ...] = ()
+    metric: str | None = None
+    sizes: tuple[int, ...] | None = None
+    kept: Any = None
 
-    def rows(self) -> list[Row]:
-        """Means with 95% intervals, in the columns of `results.csv`."""
-        condition, metric = kind_of(type(self.task)), self.task.metric_name
+    @property
+    def prompts(self) -> Any:
+        """The prompts that were scored."""
+        return self._kept("prompts")
+
+    @property
+    def predictions(self) -> Any:
+        """Each learner's predictions on `prompts`."""
+        return self._kept("predictions")
+
+    def _kept(self, what: str) -> Any:
+        if self.kept is None:
+            raise InputError(f"the {what} were not kept. Pass keep=True to evaluate.")
+        return getattr(self.kept, what)
+
+    @property
+    def _metric(self) -> str:
+        return self.metric or self.task.metric_name
+
+    @property
+    def _sizes(self) -> list[int]:
+        columns = np.shape(next(iter(self.scores.values())))[-1]
+        return list(range(columns) if self.sizes is None else map(int, self.sizes))
+
+    def _by_seed(self, name: str) -> Float[np.ndarray, "seeds prompts N"]:
+        scores = np.asarray(_choose("learner", name, self.scores))
+        return scores[None] if scores.ndim == 2 else scores
+
+    def _column(self, n: int) -> int:
+        """The column that holds the scores with n examples."""
+        sizes = self._sizes
+        if isinstance(n, bool) or not isinstance(n, int | np.integer) or n not in sizes:
+            unbroken = sizes == list(range(sizes[0], sizes[-1] + 1))
+            allowed = f"from {sizes[0]} to {sizes[-1]}" if unbroken else f"one of {sizes}"
+            raise InputError(f"n must be {allowed}, not {n!r}.")
+        return sizes.index(n)
+
+    def rows(self, **options: Any) -> list[Row]:
+        """Means or medians with 95% intervals, in the columns of `results.csv`."""
+        labels, options = (kind_of(type(self.task)), self._metric), options | {"sizes": self._sizes}
         return [
             row
-            for name, values in self.scores.items()
-            for row in curve_rows(name, condition, metric, values[None], "prompts")
+            for name in self.scores
+            for row in curve_rows(name, *labels, self._by_seed(name), "prompts", **options)
         ]
 
-    def to_frame(self) -> Any:
+    def to_frame(self, **options: Any) -> Any:
         """`rows` as a pandas data frame."""
-        return optional("pandas", "notebook").DataFrame(self.rows())
+        return to_frame(self.rows(**options))
 
-    def difference(self, first: str, second: str, n: int | None = None) -> Estimate:
-        """The first's score less the second's, paired, with n examples or averaged over all."""
-        gap = _choose("learner", first, self.scores) - _choose("learner", second, self.scores)
-        if n is not None and not 0 <= n < gap.shape[1]:
-            raise InputError(f"n must be from 0 to {gap.shape[1] - 1}, not {n}.")
-        return estimate((gap.mean(axis=1) if n is None else gap[:, n])[None], "prompts")
+    def difference(self, first: str, second: str, n: int | None = None, **options: Any) -> Estimate:
+        """The first's score less the second's, paired, with n examples or averaged over all.
 
-    def plot(self, ax: Axes | None = None) -> Axes:
-        """Score by context length. References are grey."""
+        A median is that of the prompts' differences, which is not the difference of two medians.
+        """
+        gap = self._by_seed(first) - self._by_seed(second)
+        gap = gap.mean(axis=-1) if n is None else gap[..., self._column(n)]
+        return estimate(gap, "prompts", **options)
+
+    def plot(self, ax: Axes | None = None, *, log_y: bool | None = None, **options: Any) -> Axes:
+        """Score by context length. References are grey.
+
+        By default the axis is logarithmic if the metric is an error and no score is negative.
+        """
         own = [name for name in self.scores if name not in self.references]
         lines = [Line(name, name, i) for i, name in enumerate(own)] + [
-            Line(name, name.replace("_", " "), style=REFERENCE_STYLES[i % len(REFERENCE_STYLES)])
+            Line(name, name, style=REFERENCE_STYLES[i % len(REFERENCE_STYLES)])
             for i, name in enumerate(self.references)
         ]
-        label = self.task.metric_name.replace("_", " ").capitalize()
-        return plot_rows(
-            self.rows(), Plot("", "", lines, label, log_y=self.task.lower_is_better), ax
-        )
+        if log_y is None:
+            negative = any((self._by_seed(name) < 0).any() for name in self.scores)
+            own_metric = self._metric == self.task.metric_name
+            is_error = self.task.lower_is_better if own_metric else self._metric.endswith(_ERRORS)
+            log_y = is_error and not negative
+        plot = Plot("", "", lines, self._metric, log_y=log_y)
+        return plot_rows(self.rows(**options), plot, ax)
+
+    def _estimates(self, n: Sequence[int] | None, **options: Any) -> dict[str, dict[int, Estimate]]:
+        """Each learner's score at these context lengths; by default the first, middle and last."""
+        sizes = self._sizes
+        usual = [sizes[0], sizes[(len(sizes) - 1) // 2], sizes[-1]]
+        columns = {
+            size: self._column(size) for size in (usual if n is None else np.ravel(n).tolist())
+        }
+        return {
+            name: {
+                size: estimate(self._by_seed(name)[..., column], "prompts", **options)
+                for size, column in columns.items()
+            }
+            for name in self.scores
+        }
+
+    def to_latex(self, n: Sequence[int] | None = None, *, caption: str = "", **options: Any) -> str:
+        """A booktabs table of each learner's score and 95% interval, at the context lengths `n`.
+
+        The default is the first, middle and last length. A caption makes it a floating table.
+        """
+        found, labels = self._estimates(n, **options), distinct_labels(self.scores)
+        median = " (median)" if options.get("statistic") == "median" else ""
+        lengths = [f"$n = {length}$" for length in next(iter(found.values()))]
+        grid = [[latex.escape(readable(self._metric) + median), *lengths]]
+        for name, values in found.items():
+            cells = ("{} [{}, {}]".format(*map(latex.number, v[:3])) for v in values.values())
+            grid.append([latex.escape(labels[name]), *cells])
+        return latex.tabular(grid, "l" + "r" * len(lengths), caption)
 
     def _summary(self) -> list[Row]:
-        def cell(values: np.ndarray) -> str:
-            row = interval_columns(estimate(values[None], "prompts"))
-            return f"{row['mean']:.3g} ± {row['high'] - row['mean']:.2g}"
-
-        last = self.task.points - 1
         return [
-            {self.task.metric_name: name}
-            | {f"n = {n}": cell(v[:, n]) for n in (0, last // 2, last)}
-            for name, v in self.scores.items()
+            {self._metric: name}
+            | {f"n = {n}": f"{v.mean:.3g} ± {v.high - v.mean:.2g}" for n, v in values.items()}
+            for name, values in self._estimates(None).items()
         ]
 
     def __repr__(self) -> str:
         return text.table(self._summary())
 
     def _repr_html_(self) -> str:
-        figure, image = Figure(figsize=(5.5, 3.8), layout="constrained"), io.BytesIO()
+        figure, image = Figure(figsize=FIGURE_SIZE, layout="constrained"), io.BytesIO()
         self.plot(figure.subplots())
         figure.savefig(image, format="png", dpi=200)
         rows = self._summary()
@@ -99,8 +183,11 @@ class Results:
         lines = ["".join(f"<{tag}>{html.escape(c)}</{tag}>" for c in cells) for tag, cells in grid]
         data = base64.b64encode(image.getvalue()).decode()
         return (
-            f"<table><tr>{'</tr><tr>'.join(lines)}</tr></table>"
-            f'<img width="550" alt="Score by context length" src="data:image/png;base64,{data}">'
+            # These classes stop a notebook from typesetting a name that has dollar signs.
+            '<table class="tex2jax_ignore mathjax_ignore">'
+            f"<tr>{'</tr><tr>'.join(lines)}</tr></table>"
+            f'<img width="640" alt="Score by context length" src="data:image/png;base64,{data}">'
+            f"<p><small>{axis_notes(figure)}</small></p>"
         )
 
 
@@ -109,41 +196,62 @@ class Report:
 
     def __init__(self, folder: str | os.PathLike[str]) -> None:
         self.folder = Path(folder).expanduser()
-        fix = "Pass a folder like WORKDIR/NAME-HASH."
-        self._layout = read_json(self.folder / "report.json", fix)
-        self.claims: list[dict[str, Any]] = read_json(self.folder / "claims.json", fix)
+        self._layout = read_layout(self.folder, "Pass a folder like WORKDIR/NAME-HASH.")
+        self.claims: list[dict[str, Any]] = read_claims(self.folder)
+
+    def _rows(self, table: str) -> list[Row]:
+        expected = ["results", "summary", *self._layout.tables]
+        saved = [path.stem for path in self.folder.glob("*.csv")]
+        _choose("table", table, dict.fromkeys([*expected, *saved]))
+        return read_rows(self.folder, table)
 
     def to_frame(self, table: str = "results") -> Any:
         """One of the CSV files, or "claims", as a pandas data frame."""
-        pandas, paths = (
-            optional("pandas", "notebook"),
-            {p.stem: p for p in self.folder.glob("*.csv")},
-        )
+        import pandas
+
+        return pandas.DataFrame(self.claims) if table == "claims" else to_frame(self._rows(table))
+
+    def to_latex(self, table: str = "summary") -> str:
+        """One of the CSV files, or "claims", as a booktabs table under its caption, if any."""
         if table == "claims":
-            return pandas.DataFrame(self.claims)
-        return pandas.read_csv(_choose("table", table, paths))
+            rows = [
+                {
+                    "verdict": claim["verdict"],
+                    "claim": claim["statement"],
+                    "effect": claim["effect"],
+                }
+                | dict(zip(("low", "high"), claim["interval"], strict=True))
+                for claim in self.claims
+            ]
+            return latex.table(rows)
+        return latex.table(self._rows(table), self._layout.tables.get(table, ""))
 
     def plot(
         self, condition: str | None = None, ax: Axes | None = None, *, name: str | None = None
     ) -> Axes:
         """One panel of a figure of curves; by default, the first of the first."""
-        plots = {p["name"]: read_plot(p) for p in self._layout["plots"] if "lines" in p}
+        plots = {plot.name: plot for plot in self._layout.plots if isinstance(plot, Plot)}
         plot = _choose("figure", name or next(iter(plots), ""), plots)
         panels: dict[str, list[dict[str, str]]] = {}
-        for row in read_table(self.folder, plot.table):
-            if (plot.where or {}).items() <= row.items():
+        with drawing(self.folder, plot):
+            for row in figure_rows(self.folder, plot):
                 panels.setdefault(row["condition"], []).append(row)
         condition = next(iter(panels)) if condition is None else condition
         ax = plot_rows(_choose("condition", condition, panels), plot, ax)
-        ax.set_title(condition.replace("_", " "))
+        ax.set_title(readable(condition), **as_typed(condition))
         return ax
 
     def __repr__(self) -> str:
-        summary = text.table(read_table(self.folder, "summary"))
+        summary = text.table(read_rows(self.folder, "summary"))
         return f"{summary}\n\n{text.verdicts(self.claims)}".rstrip()
 
     def _repr_html_(self) -> str:
-        page = html.escape((self.folder / "report.html").read_text(encoding="utf-8"))
+        path = self.folder / "report.html"
+        with reading(path, "Write it again with icljax.reporting.render(folder)."):
+            page = path.read_text(encoding="utf-8")
+            if not page.rstrip().endswith("</html>"):
+                raise ValueError("it is cut short")
+        page = html.escape(page)
         return (
             f'<iframe sandbox srcdoc="{page}" width="100%" height="720" style="border:0"></iframe>'
         )

@@ -1,6 +1,10 @@
 """The look that all figures share."""
 
+import functools
 from typing import Any
+
+import matplotlib
+from matplotlib import font_manager
 
 # Okabe and Ito's palette, which colour-blind readers can tell apart.
 PALETTE = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9")
@@ -14,5 +18,29 @@ STYLE: Any = {
     "grid.color": "0.92",
     "legend.frameon": False,
     "pdf.fonttype": 42,  # Publishers refuse Type 3 fonts.
-    "text.parse_math": False,
+    "text.parse_math": True,  # For powers of ten on an axis. Names opt out through `as_typed`.
 }
+
+
+@functools.cache
+def _font_with(character: str) -> str | None:
+    """The family of an installed font that has this character, with matplotlib's own first."""
+    fonts = sorted(
+        font_manager.fontManager.ttflist, key=lambda f: (f.name != "DejaVu Sans", f.name)
+    )
+    for font in fonts:
+        usable = font.style == "normal" and not font.name.startswith("Last Resort")
+        if usable and font_manager.get_font(font.fname).get_char_index(ord(character)):
+            return font.name
+    return None
+
+
+def as_typed(*texts: str) -> dict[str, Any]:
+    """Properties under which matplotlib draws these texts letter for letter.
+
+    They are set on each text, and not in `STYLE`, because a user's own axes are drawn later, under
+    the user's settings.
+    """
+    fonts = {_font_with(letter) for text in texts for letter in text if not letter.isascii()}
+    families = [*matplotlib.rcParams["font.family"], *sorted(filter(None, fonts))]
+    return {"parse_math": False, "usetex": False, "fontfamily": families}

@@ -28,4 +28,5 @@ def test_a_page_is_self_contained_and_keeps_text_as_text(tmp_path, value):
     assert re.findall(r'(?:src|href)="(.{5})', page) == ["data:"]
     assert (tmp_path / "figures" / "curves.png").read_bytes().startswith(b"\x89PNG")
     assert b"Type3" not in (tmp_path / "figures" / "curves.pdf").read_bytes()
-    assert read_table(tmp_path, "summary") == [{"learner": "'=1+1", "mean": "-0.5"}]
+    assert read_table(tmp_path, "summary") == [{"learner": "=1+1", "mean": "-0.5"}]
+    assert "'=1+1" in (tmp_path / "summary.csv").read_text()

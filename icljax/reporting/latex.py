@@ -1,0 +1,76 @@
+"""Tables as LaTeX, for the booktabs package."""
+
+import re
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from icljax.reporting import text
+from icljax.reporting.names import distinct_labels, heading
+from icljax.reporting.tables import is_number
+
+_NAME_COLUMNS = ("learner", "model", "condition", "metric")
+_GREEK = """
+    alpha beta gamma delta epsilon zeta eta theta kappa lambda mu nu xi pi rho sigma tau phi chi psi
+    omega Gamma Delta Theta Lambda Pi Sigma Phi Psi Omega
+"""
+# Signs that are common in names and captions, and that pdfLaTeX knows only as commands.
+_SIGNS = dict(zip("αβγδεζηθκλμνξπρστφχψωΓΔΘΛΠΣΦΨΩ", _GREEK.split(), strict=True))
+_SIGNS |= {"≤": "leq", "≥": "geq", "≈": "approx", "√": "surd", "∞": "infty"}
+_ESCAPES = str.maketrans(
+    {character: f"\\{character}" for character in "#$%&_{}"}
+    | {sign: f"$\\{command}$" for sign, command in _SIGNS.items()}
+    | dict.fromkeys("\t\n\r\f", " ")
+    | {
+        "\\": r"\textbackslash{}",
+        "^": r"\textasciicircum{}",
+        "~": r"\textasciitilde{}",
+        "<": r"\textless{}",
+        ">": r"\textgreater{}",
+        "|": r"\textbar{}",
+        "`": r"\textasciigrave{}",
+        "'": r"\textquotesingle{}",
+        '"': r'\texttt{"}',
+        # At the start of a row, these would be read as arguments of the line break before it.
+        "[": "{[}",
+        "*": "{*}",
+        "−": "$-$",
+    }
+)
+
+
+def escape(words: str) -> str:
+    """LaTeX that prints `words` as typed."""
+    return re.sub(r"([-,])(?=\1)", r"\1{}", words.translate(_ESCAPES))  # Two hyphens make a dash.
+
+
+def number(value: Any) -> str:
+    """A number in math mode, rounded as in the printed tables."""
+    digits = text.cell(value)
+    if digits in ("True", "False", "nan"):
+        return digits
+    digits = re.sub(r"e\+?(-?)0*(\d+)", r" \\times 10^{\1\2}", digits)
+    return "$" + digits.replace(",", "{,}").replace("inf", r"\infty") + "$"
+
+
+def tabular(grid: Sequence[Sequence[str]], alignment: str, caption: str = "") -> str:
+    """Cells that are already LaTeX, with the header first. A caption makes it a floating table."""
+    header, *body = (" & ".join(cells) + r" \\" for cells in grid)
+    lines = [r"\toprule", header, r"\midrule", *body, r"\bottomrule"]
+    lines = [rf"\begin{{tabular}}{{{alignment}}}", *lines, r"\end{tabular}"]
+    if caption:
+        start = [r"\begin{table}", r"\centering", rf"\caption{{{escape(caption)}}}"]
+        lines = [*start, *lines, r"\end{table}"]
+    return "\n".join(lines) + "\n"
+
+
+def table(rows: Sequence[Mapping[str, Any]], caption: str = "") -> str:
+    """Rows as a table, with text escaped and the built-in names made readable."""
+    columns, alignment = [], ""
+    for column in rows[0] if rows else ():
+        values = [row[column] for row in rows]
+        words = dict.fromkeys(text.cell(value) for value in values)
+        labels = distinct_labels(words) if column in _NAME_COLUMNS else {w: w for w in words}
+        cells = [number(v) if is_number(v) else escape(labels[text.cell(v)]) for v in values]
+        columns.append([escape(heading(column)), *cells])
+        alignment += "r" if any(map(is_number, values)) else "l"
+    return tabular(list(zip(*columns, strict=True)), alignment, caption) if columns else ""

@@ -1,0 +1,56 @@
+"""Readable labels for the built-in names. Any other name is a user's, and stays as typed."""
+
+from collections.abc import Iterable
+
+# These read well once their underscores are spaces and their first letter is a capital.
+_PLAIN_WORDS = """
+    affine_ridge averaging bayes bayes_classifier best_reference constructed copy_last
+    gaussian_process greedy_tree lasso least_squares logistic_regression mean mean_rule
+    nearest_neighbours nearest_prototype network polynomial_ridge ridge selector sign_tree
+    specialist standardised truth zero
+
+    attention hybrid hyena mamba
+
+    amortized decision_tree duffing episodes gaussian_kernel linear linear_domains logistic_map
+    lorenz mixture polynomial_map pooled prototype radial shifted sparse_linear tanh_map
+
+    accuracy cross_entropy relative_error squared_error
+"""
+_LABELS = {name: name.replace("_", " ").capitalize() for name in _PLAIN_WORDS.split()} | {
+    "cnp": "CNP",
+    "discrete_bayes": "Discrete Bayes",
+    "fixed_matchnet": "Fixed MatchNet",
+    "fixed_protonet": "Fixed ProtoNet",
+    "gpt2": "GPT-2",
+    "gpt2_fused": "GPT-2, fused",
+    "icl": "ICL",
+    "m2icl": "M²-ICL",
+    "maml": "MAML",
+    "matchnet": "MatchNet",
+    "pair_wise": "Pair-wise",
+    "protonet": "ProtoNet",
+    "relu_network": "ReLU network",
+    "similarity_icl": "Similarity ICL",
+    "van_der_pol": "Van der Pol",
+}
+_COLUMNS = """
+    at_edge_of_grid inner_rate inner_steps interval_over its_error largest_gap ms_a_step raw_zero
+    support_tasks validation_error
+"""
+_HEADINGS = {column: column.replace("_", " ") for column in _COLUMNS.split()}
+
+
+def readable(name: str) -> str:
+    """The label of a built-in learner, task or metric. Any other name comes back unchanged."""
+    return _LABELS.get(name, name)
+
+
+def distinct_labels(names: Iterable[str]) -> dict[str, str]:
+    """Each name's label. A name stays as typed if its label is another of the names."""
+    names = list(names)
+    return {name: name if readable(name) in names else readable(name) for name in names}
+
+
+def heading(column: str) -> str:
+    """What a printed table calls a column. A column may be named after a user's learner."""
+    return _HEADINGS.get(column, column)
