@@ -22,7 +22,8 @@ import jax.numpy as jnp
 from icljax.learners.sizing import weight_shapes
 from icljax.reporting import text
 from icljax.runs import ModelSpec
-from icljax.runtime.devices import compiled, on_each_device
+from icljax.runtime.devices import on_each_device
+from icljax.runtime.programs import Program
 from icljax.tasks import Linear
 from icljax.training import MetaMAML, Train, use_cpu_cores
 from icljax.training.trainer import MOST_STEPS_A_CALL, Trainer
@@ -63,7 +64,7 @@ def seconds(work: Callable[..., Any], *args: Any) -> float:
 def own_steps(trainer: Trainer) -> Steps:
     """Trains on from where the last call ended."""
     key, step = jax.random.key(0), 0
-    state = trainer.place(jax.jit(trainer.init)(compiled(trainer.learner.init)(key)))
+    state = trainer.place(jax.jit(trainer.init)(Program(trainer.learner.init)(key)))
 
     def steps(count: int) -> None:
         nonlocal state, step
@@ -95,7 +96,7 @@ def operations(spec: ModelSpec) -> float:
 def matrix_rate(trainer: Trainer) -> float:
     """Operations a second in a large product on each device, at the best of a few tries."""
     side = 1024 if jax.default_backend() == "cpu" else 8192
-    product, a = compiled(on_each_device(lambda a: a @ a, trainer.mesh)), jnp.ones((side, side))
+    product, a = Program(on_each_device(lambda a: a @ a, trainer.mesh)), jnp.ones((side, side))
     return trainer.mesh.size * 2 * side**3 / min(seconds(product, a) for _ in range(20))
 
 

@@ -15,10 +15,12 @@ from icljax import (
 from icljax.api import audit, evaluate, run, train
 from icljax.core import (
     ConformanceError,
+    Dataset,
     IcljaxError,
     InputError,
     Learner,
     Prompt,
+    StorageError,
     Task,
     check,
     choose_preset,
@@ -33,10 +35,12 @@ from icljax.training import adapt
 
 __all__ = [
     "ConformanceError",
+    "Dataset",
     "IcljaxError",
     "InputError",
     "Learner",
     "Prompt",
+    "StorageError",
     "Task",
     "__version__",
     "adapt",

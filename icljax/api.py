@@ -1,22 +1,28 @@
 """Training, scoring and experiments in a line each, with no config file."""
 
 import contextlib
+import copy
 import os
 from collections.abc import Mapping
 from numbers import Integral
 from typing import Any
 
+from ml_collections import ConfigDict
+
 from icljax import evaluation
 from icljax.core import FieldError, InputError, Learner, Task, build, kind_of, stream
+from icljax.core.keys import checked_seed
 from icljax.core.nodes import field_types
 from icljax.evaluation import Audit
 from icljax.evaluation.baselines import Fitted
-from icljax.experiments import launch, read_config
+from icljax.experiments import Experiment, launch, read_config
+from icljax.experiments.overrides import apply_overrides, as_flags
 from icljax.learners import Adapter, Full, InContext
 from icljax.reporting import Report, Results
 from icljax.runs import ModelSpec, Store, Trained
-from icljax.runs.memory import require, require_scoring
-from icljax.runs.origins import forget_compiled
+from icljax.runs.memory import require_scoring
+from icljax.runs.user_code import forget_compiled
+from icljax.runtime.limits import require_memory
 from icljax.tasks import Shift
 from icljax.training import Objective, Plain, Train, use_cpu_cores
 
@@ -63,8 +69,7 @@ def train(
     """
     _use_cpu_cores()
     task = _task(task)
-    if not (isinstance(seed, Integral) and 0 <= seed < 2**31):
-        raise InputError(f"seed must be a whole number from 0 to 2³¹ − 1, not {seed!r}.")
+    seed = checked_seed(seed)
     for owner, cls in (("model", InContext), ("objective", Plain)):
         if stray := sorted(settings.keys() & field_types(cls)):
             raise FieldError(stray[0], f"is the {owner}'s. Pass {owner}={{{stray[0]!r}: ...}}.")
@@ -78,7 +83,7 @@ def train(
     spec, store = ModelSpec(task=task, train=build(Train, settings), **parts), Store(workdir)
     forget_compiled(spec)
     store.require_writable()
-    return store.get(spec, int(seed))
+    return store.get(spec, seed)
 
 
 def _fitted(entry: Trained | Learner | Fitted) -> Fitted:
@@ -131,7 +136,7 @@ def evaluate(
                 "Lower its points, or train with more positions."
             )
         require_scoring(learner, prompts)
-    require(4 * prompts * task.points * len(learners), "keeping the scores", "prompts")
+    require_memory(4 * prompts * task.points * len(learners), "keeping the scores", "prompts")
     forget_compiled((task, *(learner for learner, _ in learners.values())))
     others = evaluation.references(task) if references else {}
     others = {name: fitted for name, fitted in others.items() if name not in learners}
@@ -145,7 +150,7 @@ def audit(task: Task | Plainly, prompts: int = 1024, seed: int = 0) -> Audit:
 
 
 def run(
-    config: str | os.PathLike[str],
+    config: str | os.PathLike[str] | ConfigDict | Experiment,
     overrides: Mapping[str, Any] | None = None,
     *,
     workdir: str | os.PathLike[str] = "runs",
@@ -155,10 +160,17 @@ def run(
     >>> run("m2icl:smoke", {"seeds": 2, "sweep.maml.inner_steps": [1, 2]})
 
     Args:
-      config: A shipped config's name or a file, and optionally `:PRESET`.
+      config: A shipped config's name or a file, and optionally `:PRESET`; or a config or an
+        experiment that you have made.
       overrides: Values by dotted field.
       workdir: Where models and results are stored.
     """
     _use_cpu_cores()
-    flags = {path: str(value) for path, value in (overrides or {}).items()}
-    return Report(launch(read_config(os.fspath(config), flags), workdir, quiet=True))
+    if isinstance(config, ConfigDict):
+        config = copy.deepcopy(config)
+        apply_overrides(config, as_flags(overrides))
+    elif isinstance(config, str | os.PathLike):
+        config = read_config(os.fspath(config), overrides)
+    elif not isinstance(config, Experiment) or overrides:
+        raise InputError("config must be a name, a file, a ConfigDict, or an experiment alone.")
+    return Report(launch(config, workdir, quiet=True))

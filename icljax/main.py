@@ -1,6 +1,7 @@
 """Runs an icljax experiment.
 
 python -m icljax.main --config=configs/NAME.py[:smoke|small|paper] [--config.a.b=value ...]
+python -m icljax.main --check_device
 
 --config.a.b=value overrides a field, and --config.sweep.a.b=value,value tries several.
 """
@@ -9,9 +10,7 @@ import logging
 import re
 import signal
 import sys
-from typing import Any
 
-import jax
 from absl import app, flags
 
 from icljax.core import IcljaxError, InputError
@@ -19,6 +18,7 @@ from icljax.core.errors import unknown
 from icljax.experiments import launch, listing, read_config
 from icljax.runs.signals import Interrupted
 from icljax.runtime.compilation import keep_compiled
+from icljax.runtime.limits import OutOfMemory, explaining_memory
 from icljax.training import connect, use_cpu_cores
 
 _CONFIG = flags.DEFINE_string("config", None, "A config file, and optionally :PRESET.")
@@ -26,12 +26,13 @@ _WORKDIR = flags.DEFINE_string("workdir", "runs", "Where models and results are 
 _DRY_RUN = flags.DEFINE_bool("dry_run", False, "List the models to train, and stop.")
 _SHARD = flags.DEFINE_string("shard", None, "I/N: train share I of N, from 0, in a job array.")
 _LIST = flags.DEFINE_bool("list", False, "Show the experiments, tasks, learners and presets.")
+_CHECK_DEVICE = flags.DEFINE_bool("check_device", False, "Test this machine against the CPU.")
 _DISTRIBUTED = flags.DEFINE_bool("distributed", False, "Join a SLURM, MPI or TPU pod job.")
 _COORDINATOR = flags.DEFINE_string("coordinator", None, "HOST:PORT of process 0, to join by hand.")
 _NUM_PROCESSES = flags.DEFINE_integer("num_processes", None, "With --coordinator: how many.")
 _PROCESS_ID = flags.DEFINE_integer("process_id", None, "With --coordinator: this one, from 0.")
 _BY_HAND = (_COORDINATOR, _NUM_PROCESSES, _PROCESS_ID)
-_FLAGS = (_CONFIG, _WORKDIR, _DRY_RUN, _SHARD, _LIST, _DISTRIBUTED, *_BY_HAND)
+_FLAGS = (_CONFIG, _WORKDIR, _DRY_RUN, _SHARD, _LIST, _CHECK_DEVICE, _DISTRIBUTED, *_BY_HAND)
 
 
 def _overrides(arguments: list[str]) -> dict[str, str]:
@@ -67,14 +68,7 @@ def _parse(argv: list[str]) -> list[str]:
         raise InputError(f"{error}. See --help.") from None
 
 
-def _unraisable(event: Any) -> None:
-    # When Orbax gives up on a damaged checkpoint, reads still in flight find its loop closed.
-    if str(event.exc_value) != "Event loop is closed":
-        sys.__unraisablehook__(event)
-
-
 def _configure_logging() -> None:
-    sys.unraisablehook = _unraisable
     logging.getLogger("absl").setLevel(logging.ERROR)
     logging.getLogger().setLevel(logging.WARNING)
     log = logging.getLogger("icljax")
@@ -90,6 +84,14 @@ def _run(argv: list[str]) -> None:
         if _CONFIG.value:
             read_config(_CONFIG.value)  # It may register the user's own classes.
         print(listing())
+        return
+    if _CHECK_DEVICE.value:
+        if _CONFIG.value or overrides:
+            raise InputError("--check_device takes no config. Run it alone, then the experiment.")
+        from icljax.device_check import check_device
+
+        use_cpu_cores()
+        check_device()
         return
     if not _CONFIG.value:
         raise InputError("--config is missing. Try --config=configs/m2icl.py, or --help.")
@@ -113,13 +115,11 @@ def _fail(message: object, status: int) -> None:
 def main() -> None:
     """Exits with 2 for bad input, 1 for a failed run, and 128 plus the number of a signal."""
     try:
-        app.run(_run, flags_parser=_parse)
+        with explaining_memory("the run", "train.microbatch, or the model's or task's size"):
+            app.run(_run, flags_parser=_parse)
     except (IcljaxError, OSError) as error:
-        _fail(f"error: {error}", 2 if isinstance(error, InputError) else 1)
-    except (MemoryError, jax.errors.JaxRuntimeError) as error:
-        if not isinstance(error, MemoryError) and "out of memory" not in str(error).lower():
-            raise
-        _fail("error: out of memory. Lower train.microbatch, or the model's or task's size.", 1)
+        refused = isinstance(error, InputError) and not isinstance(error, OutOfMemory)
+        _fail(f"error: {error}", 2 if refused else 1)
     except KeyboardInterrupt as stop:
         number = stop.number if isinstance(stop, Interrupted) else signal.SIGINT
         _fail(f"Stopped. {stop} Run the same command to resume.".replace("  ", " "), 128 + number)

@@ -1,7 +1,8 @@
 """Prompts, tasks, learners, and the config nodes and registry that name them."""
 
 from icljax.core.conformance import ConformanceError, check
-from icljax.core.errors import FieldError, IcljaxError, InputError
+from icljax.core.datasets import Dataset
+from icljax.core.errors import FieldError, IcljaxError, InputError, StorageError
 from icljax.core.keys import numbered, stream
 from icljax.core.learner import Learner
 from icljax.core.limits import Range
@@ -12,6 +13,7 @@ from icljax.core.task import Sample, Task
 
 __all__ = [
     "ConformanceError",
+    "Dataset",
     "FieldError",
     "IcljaxError",
     "InputError",
@@ -20,6 +22,7 @@ __all__ = [
     "Prompt",
     "Range",
     "Sample",
+    "StorageError",
     "Task",
     "build",
     "check",

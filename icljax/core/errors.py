@@ -12,6 +12,10 @@ class InputError(IcljaxError, ValueError):
     """A config, file or array that the library refuses."""
 
 
+class StorageError(IcljaxError):
+    """The disk failed to read or write. What was stored before is untouched."""
+
+
 class FieldError(InputError):
     """A bad config field, named by its dotted path."""
 

@@ -5,11 +5,19 @@ import zlib
 import jax
 import jax.numpy as jnp
 
+from icljax.core.limits import checked_count
 from icljax.core.shapes import Index, Key
+
+
+def checked_seed(seed: object) -> int:
+    """A seed that no other stands for. JAX keeps only the lowest 32 bits of one."""
+    return checked_count("seed", seed, 0, 2**32 - 1)
 
 
 def stream(seed: int, name: str) -> Key:
     """The root key of one use of a seed, such as "train" or "test". Streams are independent."""
+    if not isinstance(seed, jax.Array):
+        seed = checked_seed(seed)
     return jax.random.fold_in(jax.random.key(seed), zlib.crc32(name.encode()))
 
 

@@ -2,7 +2,10 @@
 
 import dataclasses
 import math
+from numbers import Integral
 from typing import Annotated
+
+from icljax.core.errors import InputError
 
 
 @dataclasses.dataclass(frozen=True)
@@ -19,6 +22,13 @@ class Range:
     def __str__(self) -> str:
         low = f"{'above' if self.strict else 'at least'} {self.low:,}"
         return low if self.high == math.inf else f"{low} and at most {self.high:,}"
+
+
+def checked_count(name: str, value: object, low: int, high: int = 2**31 - 1) -> int:
+    """An argument that must be a whole number from `low` to `high`."""
+    if isinstance(value, bool) or not isinstance(value, Integral) or not low <= int(value) <= high:
+        raise InputError(f"{name} must be a whole number from {low} to {high:,}, not {value!r}.")
+    return int(value)
 
 
 Size = Annotated[int, Range(1, 2**20)]

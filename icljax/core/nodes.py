@@ -1,19 +1,30 @@
 """Config nodes: frozen, checked dataclasses, and their plain `{kind, fields...}` form."""
 
+import collections.abc
 import dataclasses
+import enum
+import functools
 import numbers
 import types
 import typing
-from collections.abc import Mapping
+from collections.abc import Callable, Hashable, Iterator, Mapping
+from pathlib import Path, PurePath
 from typing import Annotated, Any, ClassVar, Literal, TypeVar, dataclass_transform
 
+import jax
+import numpy as np
 from ml_collections import ConfigDict
 
+from icljax.core.datasets import reattached
 from icljax.core.errors import FieldError, InputError, unknown
-from icljax.core.registry import kind_of, resolve
+from icljax.core.fingerprints import is_built_in
+from icljax.core.limits import Range
+from icljax.core.registry import function_name, kind_of, note_class, resolve, resolve_function
 
 AnyNode = TypeVar("AnyNode", bound="Node")
 _FLOAT32_MAX = 3.4e38
+_SEQUENCES = (tuple, list, collections.abc.Sequence)
+_FROM_ARRAYS = (*_SEQUENCES, int, float, bool)
 
 
 @dataclass_transform(frozen_default=True, kw_only_default=True)
@@ -23,15 +34,20 @@ class Node:
     Attributes:
       family: The registry of this class and its subclasses; empty for plain settings.
       given: Fields that the parent node supplies, and that configs therefore leave out.
+      _revision: A built-in class raises it when a correction changes the weights that it trains.
+        It is part of a model's name, so that no model from before the correction is reused.
     """
 
     family: ClassVar[str] = ""
     given: ClassVar[tuple[str, ...]] = ()
+    _revision: ClassVar[int] = 0
 
     def __init_subclass__(cls) -> None:
         dataclasses.dataclass(frozen=True, kw_only=True)(cls)
         # Node keeps instances frozen, so a second, explicit @dataclass does no harm.
         del cls.__setattr__, cls.__delattr__
+        cls.__hash__ = _naming_the_field(cls.__hash__)  # type: ignore[method-assign]
+        note_class(cls)
 
     def __setattr__(self, name: str, value: object) -> None:
         raise dataclasses.FrozenInstanceError(f"{name} is frozen; use .replace({name}=...)")
@@ -47,15 +63,54 @@ class Node:
     def check(self) -> None:
         """Raises `FieldError` for fields that are valid alone but not together."""
 
+    @property
+    def _incidental(self) -> tuple[str, ...]:
+        """Fields that change only speed, logs or rounding, and so are not in a model's name."""
+        return ()
+
     def replace(self: AnyNode, **changes: Any) -> AnyNode:
         """A copy with some fields changed."""
         return dataclasses.replace(self, **changes)  # type: ignore[type-var]
 
 
+def _naming_the_field(plain_hash: Callable[[Any], int]) -> Callable[[Any], int]:
+    def __hash__(self: Any) -> int:
+        try:
+            return plain_hash(self)
+        except TypeError:
+            for field in dataclasses.fields(self):
+                if not isinstance(value := getattr(self, field.name), Hashable):
+                    raise _unusable(value).under(field.name) from None
+            raise
+
+    return __hash__
+
+
+def _unusable(value: Any) -> FieldError:
+    return FieldError(
+        "",
+        f"a field cannot hold a {type(value).__name__}. Use numbers, text, tuples, a path or a "
+        "function, or for arrays a text field with icljax.Dataset.of(arrays).",
+    )
+
+
+@functools.lru_cache(maxsize=1024)
 def field_types(cls: type[Any]) -> dict[str, Any]:
     """The annotation of each field of a node class, apart from those that it derives."""
-    hints = typing.get_type_hints(cls, include_extras=True)
+    try:
+        hints = typing.get_type_hints(cls, include_extras=True)
+    except NameError as error:
+        raise InputError(f"{cls.__name__}'s annotations: {error}. Import it at the top.") from None
     return {field.name: hints[field.name] for field in dataclasses.fields(cls) if field.init}
+
+
+def contents(value: Any) -> Iterator[Any]:
+    """A node, then all that its fields hold, at any depth."""
+    yield value
+    if isinstance(value, Node):
+        value = tuple(getattr(value, field.name) for field in dataclasses.fields(value))  # type: ignore[arg-type]
+    for item in value if isinstance(value, tuple) else ():
+        yield from contents(item)
 
 
 def _own_fields(cls: type[Any]) -> list[dataclasses.Field[Any]]:
@@ -94,15 +149,46 @@ def _build(base: type[AnyNode], config: Any, given: Mapping[str, Any]) -> AnyNod
 
 def to_plain(value: Any, *, defaults: bool = True) -> Any:
     """A node as JSON-ready data; `defaults=False` leaves out fields at their default."""
-    if isinstance(value, tuple):
-        return tuple(to_plain(item, defaults=defaults) for item in value)
+    return _plain(value, defaults, essential=False)
+
+
+def identity(value: Any) -> Any:
+    """What decides a node's results, as JSON-ready data: no incidental field, and any revision.
+
+    Fields at their defaults are left out, so that a release which adds a field keeps old names.
+    """
+    return _plain(value, defaults=False, essential=True)
+
+
+def _plain(value: Any, defaults: bool, essential: bool) -> Any:
+    if isinstance(value, tuple | list):
+        return tuple(_plain(item, defaults, essential) for item in value)
+    if isinstance(value, enum.Enum) and not isinstance(value, str | int):
+        return value.name
+    if isinstance(value, PurePath):
+        return str(value)
     if not isinstance(value, Node):
-        return value
-    plain = {"kind": kind_of(type(value))} if value.family else {}
+        return function_name(value) if callable(value) else value
+    plain: dict[str, Any] = {"kind": kind_of(type(value))} if value.family else {}
+    if essential and (revised := revision(type(value))):
+        plain["_revision"] = revised
     for field in _own_fields(type(value)):
-        if defaults or getattr(value, field.name) != field.default:
-            plain[field.name] = to_plain(getattr(value, field.name), defaults=defaults)
+        own = getattr(value, field.name)
+        if (defaults or own != field.default) and not (
+            essential and field.name in value._incidental
+        ):
+            try:
+                plain[field.name] = _plain(own, defaults, essential)
+            except FieldError as error:
+                raise error.under(field.name) from None
+            if not isinstance(plain[field.name], dict | tuple | str | int | float | None):
+                raise _unusable(own).under(field.name)
     return plain
+
+
+def revision(cls: type[Node]) -> int:
+    """The number of corrections to a class and those that it inherits from."""
+    return sum(vars(base).get("_revision", 0) for base in cls.__mro__)
 
 
 def node(cls: type[Node], **values: Any) -> ConfigDict:
@@ -131,20 +217,38 @@ def _coerce_item(index: int, value: Any, hint: Any, parent: Node) -> Any:
 def _coerce(value: Any, hint: Any, parent: Node) -> Any:
     """Checks `value` against its annotation, and gives it one canonical type."""
     origin, args = typing.get_origin(hint), typing.get_args(hint)
+    if isinstance(value, np.generic | range) or (
+        isinstance(value, np.ndarray | jax.Array) and (origin or hint) in _FROM_ARRAYS
+    ):
+        value = list(value) if isinstance(value, range) else value.tolist()
     if origin is Annotated:
         value = _coerce(value, args[0], parent)
-        if value not in args[1]:
+        if isinstance(args[1], Range) and value not in args[1]:
             raise FieldError("", f"must be {args[1]}, not {value:,}.")
     elif origin is Literal:
         if value not in args:
             raise FieldError("", unknown("value", value, map(str, args)))
     elif origin in (types.UnionType, typing.Union) and args[1:] == (type(None),):
         return None if value is None else _coerce(value, args[0], parent)
-    elif origin is tuple and args[-1] is ...:
+    elif (origin or hint) in _SEQUENCES:
         items = value if isinstance(value, list | tuple) else [value]
-        if not items:
+        if not items and is_built_in(type(parent)):
             raise FieldError("", "is empty. Give at least one value.")
-        return tuple(_coerce_item(i, item, args[0], parent) for i, item in enumerate(items))
+        hints = args if origin is tuple and ... not in args else (*args, Any)[:1] * len(items)
+        if len(hints) != len(items):
+            raise FieldError("", f"must have {len(hints)} values, not {len(items)}.")
+        return tuple(map(_coerce_item, range(len(items)), items, hints, [parent] * len(items)))
+    elif (origin or hint) is collections.abc.Callable:
+        if not callable(value):
+            return resolve_function(str(value), type(parent))
+        function_name(value)  # From now on, a stored run may name it.
+    elif hint in (Path, PurePath) and isinstance(value, str):
+        return hint(value)
+    elif isinstance(hint, enum.EnumType) and not isinstance(value, hint):
+        members = {_plain(member, True, False): member for member in hint}  # type: ignore[var-annotated]
+        if value not in members:
+            raise FieldError("", unknown("value", value, map(str, members)))
+        return members[value]
     elif isinstance(hint, type) and issubclass(hint, Node) and not isinstance(value, hint):
         return _build(hint, value, vars(parent))
     elif hint in (int, float):
@@ -155,4 +259,21 @@ def _coerce(value: Any, hint: Any, parent: Node) -> Any:
         return hint(value)
     elif hint in (bool, str) and not isinstance(value, hint):
         raise FieldError("", f"must be {'text' if hint is str else 'True or False'}: {value!r}.")
+    elif hint is str:
+        return reattached(value)
+    elif isinstance(value, list):
+        return tuple(_coerce(item, Any, parent) for item in value)
+    return value
+
+
+def plain_values(value: Any) -> Any:
+    """`value` with Python's numbers and lists in place of arrays, ranges and `ConfigDict`s."""
+    if isinstance(value, np.generic | np.ndarray | jax.Array):
+        array = np.asarray(value)
+        # By way of text, so that float32's 0.1 stays 0.1.
+        return (array.astype(str).astype(float) if array.dtype.kind == "f" else array).tolist()
+    if isinstance(value, ConfigDict | Mapping):
+        return {key: plain_values(item) for key, item in value.items()}
+    if isinstance(value, list | tuple | range):
+        return (tuple if isinstance(value, tuple) else list)(map(plain_values, value))
     return value

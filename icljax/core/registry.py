@@ -1,16 +1,28 @@
-"""Names for tasks, learners, mixers, adapters, objectives and experiments."""
+"""Names for the classes and functions that configs and stored runs refer to."""
 
+import contextlib
+import contextvars
+import functools
 import importlib
 import re
+import sys
+import weakref
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
 from icljax.core.errors import FieldError, InputError, unknown
+from icljax.core.fingerprints import fingerprint
 
 Class = TypeVar("Class", bound=type[Any])
 
 _FAMILIES: defaultdict[str, dict[str, type[Any]]] = defaultdict(dict)
+_PATH = re.compile(r"(\w[\w.]*):(\w[\w.<>]*)")
+_IMPORTING = contextvars.ContextVar("importing", default=True)
+_ARRAY_LIBRARIES = ("jax.numpy", "jax.nn", "jax.lax", "jax.scipy.special")
+# A class or function that was made inside a function has no import path, and is found here.
+_LOCAL_CLASSES: "weakref.WeakValueDictionary[str, type[Any]]" = weakref.WeakValueDictionary()
+_FUNCTIONS: dict[str, Callable[..., Any]] = {}
 
 
 def register(kind: str) -> Callable[[Class], Class]:
@@ -40,18 +52,82 @@ def kind_of(cls: type[Any]) -> str:
     return vars(cls).get("_kind") or f"{cls.__module__}:{cls.__qualname__}"
 
 
+def short_name(cls: type[Any]) -> str:
+    """The letters of a class's kind, without its module, for the name of a folder."""
+    return re.sub(r"\W", "", re.split(r"[:.]", kind_of(cls))[-1])[:60]
+
+
+def note_class(cls: type[Any]) -> None:
+    """Lets `resolve` find a class that cannot be imported."""
+    _LOCAL_CLASSES[kind_of(cls)] = cls
+
+
+@contextlib.contextmanager
+def no_imports() -> Iterator[None]:
+    """For reading a stored file, which must not choose code to run."""
+    token = _IMPORTING.set(False)
+    try:
+        yield
+    finally:
+        _IMPORTING.reset(token)
+
+
+def _find(path: str, field: str) -> Any:
+    module, name = path.split(":")
+    if module not in sys.modules and not _IMPORTING.get():
+        raise FieldError(field, f"{path!r} is not defined. If you trust it, `import {module}`.")
+    try:
+        return functools.reduce(getattr, name.split("."), importlib.import_module(module))
+    except (ImportError, AttributeError) as error:
+        raise FieldError(field, f"cannot import {path!r} ({error}). Check its name.") from None
+
+
 def resolve(base: Class, kind: object) -> Class:
     """The subclass of `base` that `kind` names."""
     known = registered(base)
     if isinstance(kind, str) and kind in known:
         return known[kind]
-    if not isinstance(kind, str) or not re.fullmatch(r"\w[\w.]*:\w+", kind):
+    if not isinstance(kind, str) or not (kind in _LOCAL_CLASSES or _PATH.fullmatch(kind)):
         raise FieldError("kind", unknown(base.family, kind, known))
-    module, name = kind.split(":")
     try:
-        cls = getattr(importlib.import_module(module), name)
-    except (ImportError, AttributeError) as error:
-        raise FieldError("kind", f"cannot import {kind!r} ({error}). Check its name.") from None
+        cls = _find(kind, "kind")
+    except FieldError:
+        if (cls := _LOCAL_CLASSES.get(kind)) is None:
+            raise
     if not (isinstance(cls, type) and issubclass(cls, base)):
         raise FieldError("kind", f"{kind!r} must be a subclass of {base.__name__}.")
     return cls  # type: ignore[return-value]
+
+
+def function_name(function: Callable[..., Any]) -> str:
+    """`module:name`. A lambda, a partial or a local function also gets a hash of its code."""
+    name = getattr(function, "__name__", type(function).__name__)
+    for module in (*_ARRAY_LIBRARIES, getattr(function, "__module__", None)):
+        if getattr(sys.modules.get(module or ""), name, None) is function:
+            path = f"{module}:{name}"
+            break
+    else:
+        path = f"{name}#{fingerprint(function)}"
+    _FUNCTIONS[path] = function
+    return path
+
+
+def resolve_function(path: str, owner: type[Any]) -> Callable[..., Any]:
+    """The function that a field of the class `owner` names.
+
+    A stored file may name only an array function, one from the class's own module, or one that
+    this process has already given to a task or a model. It could otherwise name `os:system`.
+    """
+    if path in _FUNCTIONS:
+        return _FUNCTIONS[path]
+    module = path.partition(":")[0]
+    trusted = _IMPORTING.get() or module in (*_ARRAY_LIBRARIES, owner.__module__)
+    found = _find(path, "") if trusted and _PATH.fullmatch(path) else None
+    home = getattr(found, "__module__", None) or ""
+    native = module in _ARRAY_LIBRARIES and "." not in path.partition(":")[2] or home == module
+    touches_files = path in ("jax.numpy:load", "jax.numpy:save", "jax.numpy:savez")
+    if not callable(found) or not (_IMPORTING.get() or native and not touches_files):
+        raise FieldError(
+            "", f"{path!r} is not a known function. First make a {owner.__name__} that has it."
+        )
+    return found

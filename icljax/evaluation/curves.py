@@ -11,7 +11,8 @@ from jaxtyping import Array, Float
 
 from icljax.core import Learner, Prompt, Task, numbered
 from icljax.core.shapes import Domain, Index, Key, Outputs, Params, Queries
-from icljax.runtime.devices import compiled, mesh_for, spread
+from icljax.runtime.devices import mesh_for
+from icljax.runtime.programs import Program, map_over_devices
 
 Name = TypeVar("Name")
 Metric = Callable[[Outputs, Outputs], Float[Array, "N"]]
@@ -81,7 +82,7 @@ def mean_curve(
 
 @functools.lru_cache(maxsize=128)
 def _asker(task: Task, size: int) -> Callable[[Key, Index], Questions]:
-    return compiled(lambda key, start: jax.vmap(lambda k: ask(task, k))(numbered(key, size, start)))
+    return Program(lambda key, start: jax.vmap(lambda k: ask(task, k))(numbered(key, size, start)))
 
 
 @functools.lru_cache(maxsize=128)
@@ -90,12 +91,12 @@ def _answerer(learner: Learner) -> Callable[..., np.ndarray]:
         own = jax.tree.map(lambda array: array[i], groups)
         return jax.vmap(lambda questions: answer(learner, params, questions))(own)
 
-    return spread(group, mesh_for(learner))
+    return map_over_devices(group, mesh_for(learner))
 
 
 @functools.lru_cache(maxsize=128)
 def _marker(metric: Metric) -> Callable[[Any, Any], Array]:
-    return compiled(jax.vmap(metric))
+    return Program(jax.vmap(metric))
 
 
 def _batches(

@@ -13,7 +13,8 @@ from jaxtyping import Array, Float, Int
 from icljax.core import InputError, Learner, Prompt, Task, kind_of, numbered
 from icljax.core.shapes import Index, Key, Params, Queries
 from icljax.evaluation.baselines import Fitted
-from icljax.runtime.devices import compiled, mesh_for, spread
+from icljax.runtime.devices import mesh_for
+from icljax.runtime.programs import Program, map_over_devices
 from icljax.tasks.classification import choices
 from icljax.tasks.wrappers import resized
 
@@ -49,7 +50,7 @@ class Agreement:
 
 @functools.lru_cache(maxsize=64)
 def _sampler(task: Task, count: int) -> Callable[[Key, Index], tuple[Prompt, Array]]:
-    return compiled(lambda key, start: jax.vmap(task.sample)(numbered(key, count, start))[:2])
+    return Program(lambda key, start: jax.vmap(task.sample)(numbered(key, count, start))[:2])
 
 
 @functools.lru_cache(maxsize=64)
@@ -61,7 +62,7 @@ def _chooser(learner: Learner) -> Callable[..., np.ndarray]:
         own = jax.tree.map(lambda array: array[i], groups)
         return choices(jax.vmap(one, (None, None, 0, 0))(params, sizes, *own))
 
-    return spread(group, mesh_for(learner))
+    return map_over_devices(group, mesh_for(learner))
 
 
 def _require_classes(task: Task) -> None:
@@ -121,7 +122,7 @@ def regions(
     Any other coordinates stay at the examples' mean.
     """
     _require_classes(task)
-    sample = compiled(resized(task, points=examples + 1).sample)(key)
+    sample = Program(resized(task, points=examples + 1).sample)(key)
     x, y = (np.asarray(part)[:examples] for part in sample.prompt[:2])
     shown = np.pad(x, ((0, 0), (0, 1)))[:, :2]
     middle, reach = (shown.max(0) + shown.min(0)) / 2, 0.6 * np.ptp(shown, axis=0).max() + 0.1
@@ -130,7 +131,7 @@ def regions(
     grid[:, :2] = np.stack(np.meshgrid(*ticks.T), axis=-1).reshape(-1, 2)[:, : task.dim]
     chunks = np.resize(grid, (-(-len(grid) // _QUERIES_AT_ONCE), _QUERIES_AT_ONCE, task.dim))
     prompt = Prompt(jnp.asarray(x), jnp.asarray(y), jnp.asarray(examples))
-    picks = {TRUTH: np.argmax(compiled(task.truth)(sample.function, grid), axis=1)} | {
+    picks = {TRUTH: np.argmax(Program(task.truth)(sample.function, grid), axis=1)} | {
         name: np.concatenate([_classes(*fitted, prompt, chunk) for chunk in chunks])[: side**2]
         for name, fitted in learners.items()
     }

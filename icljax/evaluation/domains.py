@@ -15,7 +15,8 @@ from icljax.core import FieldError, Learner, Node, Prompt, Task, numbered
 from icljax.core.limits import NonNegative, Positive, Size
 from icljax.core.shapes import Domain, Index, Key, Params
 from icljax.evaluation.curves import mean_curve
-from icljax.runtime.devices import mesh_for, spread
+from icljax.runtime.devices import mesh_for
+from icljax.runtime.programs import map_over_devices
 from icljax.training.adaptation import Adapted, adapt
 from icljax.training.objectives import domain_prompts
 from icljax.training.optimizers import clipped
@@ -92,7 +93,7 @@ def reference_curves(
         )
 
     mesh = min((mesh_for(learner) for learner, _ in rules), key=lambda mesh: mesh.size)
-    mapped = spread(one, mesh)
+    mapped = map_over_devices(one, mesh)
     return np.moveaxis(np.stack([mapped(domains, key) for key in keys]), 2, 0)
 
 
@@ -105,7 +106,7 @@ class DomainScorer:
     def __init__(self, learner: Learner, adaptation: Adaptation, prompts: int) -> None:
         self.learner, self.adaptation, self.prompts = learner, adaptation, prompts
         self._programs = {
-            name: spread(functools.partial(self._one_domain, name), mesh_for(learner))
+            name: map_over_devices(functools.partial(self._one_domain, name), mesh_for(learner))
             for name in adaptation.optimizers
         }
 

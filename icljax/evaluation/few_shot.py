@@ -12,7 +12,8 @@ from jaxtyping import Array, Bool, Float, Int
 from icljax.core import Learner, Prompt, numbered
 from icljax.core.shapes import Domain, Index, Key, Params
 from icljax.evaluation.domains import DomainScorer
-from icljax.runtime.devices import largest_divisor, mesh_for, spread
+from icljax.runtime.devices import largest_divisor, mesh_for
+from icljax.runtime.programs import map_over_devices
 from icljax.tasks import Episodes
 
 _EPISODES_AT_ONCE = 8
@@ -63,7 +64,7 @@ def _program(learner: Learner, episodes: int) -> Callable[..., np.ndarray]:
         _, unseen, _, query_key, _ = _open(learner.task, trials, i)
         return _accuracy(learner, params, query_key, unseen, episodes)
 
-    return spread(one, mesh_for(learner))
+    return map_over_devices(one, mesh_for(learner))
 
 
 def accuracies(

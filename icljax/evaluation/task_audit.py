@@ -9,7 +9,7 @@ from jaxtyping import Array, Float
 
 from icljax.core import InputError, Task, numbered, stream
 from icljax.core.shapes import Function, Inputs, Key, Outputs
-from icljax.runtime.devices import compiled
+from icljax.runtime.programs import Program
 
 Labels = Float[np.ndarray, "prompts N E"]
 
@@ -132,7 +132,7 @@ def audit(task: Task, prompts: int = 1024, seed: int = 0) -> Audit:
         others = jax.vmap(task.sample)(numbered(other_key, _OTHER_FUNCTIONS)).function
         return jax.lax.map(lambda k: _probe(task, k, others), numbered(key, prompts), batch_size=32)
 
-    arrays = compiled(probes)(stream(seed, "audit"), stream(seed, "audit functions"))
+    arrays = Program(probes)(stream(seed, "audit"), stream(seed, "audit functions"))
     x, y, truth, guess, moved = (np.asarray(array, float) for array in arrays)
     broken = 1 - np.isfinite(np.concatenate([x, y, truth], axis=2)).all(axis=(1, 2)).mean()
     finite = _above("non_finite", broken, 0, "share of prompts with NaN or infinity")

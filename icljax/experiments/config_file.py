@@ -3,28 +3,30 @@
 import importlib.resources
 import importlib.util
 import inspect
+import linecache
 import logging
 import os
 import sys
 import traceback
 from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 from ml_collections import ConfigDict
 
 from icljax.core import IcljaxError, InputError
 from icljax.core.errors import unknown
-from icljax.experiments.overrides import apply_overrides
-from icljax.runs.origins import CONFIG_MODULES
+from icljax.experiments.overrides import apply_overrides, as_flags
+from icljax.runs.user_code import CONFIG_MODULES
 
 
-def read_config(argument: str, overrides: Mapping[str, str] | None = None) -> ConfigDict:
-    """Runs `get_config(PRESET)` of `FILE[:PRESET]`, then sets dotted fields from their text."""
+def read_config(argument: str, overrides: Mapping[str, Any] | None = None) -> ConfigDict:
+    """Runs `get_config(PRESET)` of `FILE[:PRESET]`, then sets dotted fields to values or text."""
     name, colon, preset = argument.rpartition(":")
     if not colon or preset.lower().endswith(".py"):
         name, preset = argument, ""
     config = _run(_find(Path(os.path.expanduser(name))), preset)
-    apply_overrides(config, overrides or {})
+    apply_overrides(config, as_flags(overrides))
     return config
 
 
@@ -54,7 +56,11 @@ def _run(path: Path, preset: str) -> ConfigDict:
         raise InputError(f"{path} is not a config. Pass a .py file that defines get_config().")
     module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
     try:
-        spec.loader.exec_module(module)
+        # Importing would use cached bytecode, which misses an edit made within the same second.
+        source = importlib.util.decode_source(path.read_bytes())
+        lines = source.splitlines(keepends=True)
+        linecache.cache[str(spec.origin)] = (len(source), None, lines, str(spec.origin))
+        exec(compile(source, str(spec.origin), "exec", dont_inherit=True), vars(module))
         if not hasattr(module, "get_config"):
             raise InputError("it does not define get_config(). Start from configs/train.py.")
         if preset and not inspect.signature(module.get_config).parameters:

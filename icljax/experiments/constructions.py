@@ -21,8 +21,10 @@ from icljax.reporting import Boundaries, Findings, Line, Matrix, Plot, Table
 from icljax.reporting.findings import Row, curve_rows
 from icljax.reporting.pictures import region_rows
 from icljax.runs import ModelSpec
-from icljax.runs.memory import require, require_scoring
-from icljax.runtime.devices import compiled
+from icljax.runs.memory import require_scoring
+from icljax.runtime.devices import cpu
+from icljax.runtime.limits import require_memory
+from icljax.runtime.programs import Program
 from icljax.tasks import Prototype
 
 _SHOWN_EXAMPLES = 5
@@ -106,7 +108,7 @@ class Constructions(Experiment):
 
     def preflight(self) -> None:
         kept = 8 * 15 * self.seeds * self.test_prompts * self.task.points
-        require(kept, "keeping the scores", "test_prompts, task.points or seeds")
+        require_memory(kept, "keeping the scores", "test_prompts, task.points or seeds")
         require_scoring(self.theorems()["protonet_relu"].learner, _PROMPTS_AT_ONCE)
 
     def _measure(self, learner: Constructed) -> Float[np.ndarray, "3 seeds prompts N"]:
@@ -122,7 +124,7 @@ class Constructions(Experiment):
             scores = (self.task.metric(answers, truth) for answers in (built, direct))
             return jnp.stack([differences(learner, prompt, built, direct), *scores])
 
-        run = compiled(lambda keys: jax.lax.map(one, keys, batch_size=_PROMPTS_AT_ONCE))
+        run = Program(lambda keys: jax.lax.map(one, keys, batch_size=_PROMPTS_AT_ONCE), self.task)
         keys = (numbered(stream(seed, "test"), self.test_prompts) for seed in range(self.seeds))
         return np.moveaxis(np.stack([run(each) for each in keys]), 2, 0)
 
@@ -142,7 +144,7 @@ class Constructions(Experiment):
         theorems, claims = self.theorems(), []
         results, summary, tokens, boundaries = [], [], [], []  # type: ignore[var-annotated]
         for name, (statement, learner, bound) in theorems.items():
-            with jax.enable_x64(True):
+            with jax.enable_x64(True), jax.default_device(cpu()):  # A TPU has no float64.
                 gaps, built, direct = self._measure(learner)
             worst, cases = float(gaps.max()), gaps.size
             claims.append(

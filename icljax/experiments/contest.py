@@ -19,7 +19,8 @@ from icljax.reporting.figures import REFERENCE_STYLES
 from icljax.reporting.findings import Row, interval_columns
 from icljax.reporting.pictures import region_rows
 from icljax.runs import ModelSpec
-from icljax.runs.memory import require, require_scoring
+from icljax.runs.memory import require_scoring
+from icljax.runtime.limits import require_memory
 from icljax.tasks import Mixture
 from icljax.tasks.wrappers import resized
 from icljax.training import Train
@@ -131,7 +132,9 @@ class Contest(Experiment):
 
     def preflight(self) -> None:
         pairs = len(self.sizes) * (len(self.learners) + 4) ** 2 * (len(self.types) + 1)
-        require(4 * self.seeds * self.test_prompts * pairs, "keeping the scores", "test_prompts")
+        require_memory(
+            4 * self.seeds * self.test_prompts * pairs, "keeping the scores", "test_prompts"
+        )
         for rule, _ in bayes(resized(self.task, points=max(*self.sizes, 2))).values():
             require_scoring(rule, 1)
 

@@ -16,8 +16,8 @@ from icljax.experiments.study_report import RELATIVE, Y_LABEL, error_rows, lines
 from icljax.reporting import Findings, Plot, Table
 from icljax.reporting.findings import Row, interval_columns
 from icljax.runs import ModelSpec, Trained
-from icljax.runs.memory import require
 from icljax.runs.scalars import read_scalars
+from icljax.runtime.limits import require_memory
 from icljax.training import Curriculum, Plain, Train
 
 History = dict[int, float]
@@ -73,12 +73,17 @@ class Curricula(Experiment):
         return {_NONE: None, **{arm.name: arm.curriculum for arm in self.arms}}
 
     def models(self) -> dict[str, ModelSpec]:
-        base = ModelSpec(task=self.task, model=self.model, train=self.train.replace(monitor=True))
+        # The claims rest on the validation log, which a model shared with others might lack.
+        train = self.train.replace(monitor=True)
+        tag = f"validated every {train.validate_every} steps on {train.validation_size} prompts"
+        base = ModelSpec(task=self.task, model=self.model, train=train, tag=tag)
         return {n: base.replace(objective=Plain(curriculum=c)) for n, c in self._curricula.items()}
 
     def preflight(self) -> None:
         curves = self.task.points * (len(self.arms) + len(self.task.references))
-        require(4 * self.seeds * self.test_prompts * curves, "keeping the scores", "test_prompts")
+        require_memory(
+            4 * self.seeds * self.test_prompts * curves, "keeping the scores", "test_prompts"
+        )
 
     def claims(
         self, errors: Errors, held_out: Mapping[str, list[History]]

@@ -1,7 +1,7 @@
 """One question: which models it needs, and what it finds from them."""
 
 import abc
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Annotated, ClassVar
 
@@ -23,6 +23,10 @@ class Experiment(Node, abc.ABC):
     family: ClassVar[str] = "experiment"
 
     seeds: Annotated[int, Range(1, 1000)] = 1
+
+    def given_flags(self, flags: Collection[str]) -> "Experiment":
+        """The experiment, knowing which dotted fields the user set, if it would override them."""
+        return self
 
     def prepared(self, workdir: Path, dry_run: bool) -> "Experiment":
         """The experiment with its data loaded, if it has any. A dry run writes nothing."""

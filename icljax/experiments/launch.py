@@ -1,23 +1,28 @@
 """Running an experiment: check, train, evaluate, report."""
 
+import logging
 import os
-import re
+import zlib
 from pathlib import Path
 
 from ml_collections import ConfigDict
 
-from icljax.core import InputError, kind_of, to_plain
+from icljax.core import InputError, to_plain
+from icljax.core.registry import short_name
 from icljax.experiments.collection import Collection, Outcome, jobs
 from icljax.experiments.experiment import Experiment
 from icljax.experiments.sweeps import build_experiment
 from icljax.reporting import Findings, render, text
 from icljax.reporting.findings import save
 from icljax.runs import ModelSpec, Store
-from icljax.runs.files import digest, write_json
+from icljax.runs.checkpoints import Checkpoints
+from icljax.runs.files import digest, write_atomically, write_json
 from icljax.runs.memory import check_memory
-from icljax.runs.origins import forget_compiled
 from icljax.runs.store import locked
+from icljax.runs.user_code import forget_compiled, reference_classes, source_hash, user_classes
 from icljax.runtime.hosts import from_leader
+from icljax.runtime.limits import explaining_memory
+from icljax.runtime.numerics import unusual_settings
 
 Job = tuple[str, ModelSpec, int]
 
@@ -58,7 +63,7 @@ def launch(
             # A machine that could not train a model may still score it.
             if _unfinished(store, [job for job in own if job[1] == spec]):
                 raise
-    folder = _folder(experiment, store)
+    folder = from_leader(lambda: _folder(experiment, store))
     if dry_run:
         plan = _plan(store, own)
         from_leader(lambda: print(plan, f"Results would go to {folder}", sep="\n\n"))
@@ -83,9 +88,18 @@ def _unfinished(store: Store, some: list[Job]) -> int:
 
 
 def _folder(experiment: Experiment, store: Store) -> Path:
-    name = re.sub(r"\W", "", kind_of(type(experiment)).rpartition(":")[2])
-    models = [spec.name for _, spec, seed in jobs(experiment) if seed == 0]
-    return store.workdir / f"{name}-{digest([to_plain(experiment, defaults=False), models])}"
+    """Named for all that its results depend on: fields, models, JAX's settings and users' code."""
+    models = [store.folder(spec, 0).parent.name for _, spec, seed in jobs(experiment) if seed == 0]
+    causes = [to_plain(experiment, defaults=False), models]
+    if settings := unusual_settings():
+        causes.append(settings)
+    if _has_user_code(experiment):
+        causes.append(source_hash((experiment, *reference_classes(experiment))))
+    return store.workdir / f"{short_name(type(experiment))}-{digest(causes)}"
+
+
+def _has_user_code(experiment: Experiment) -> bool:
+    return bool(user_classes(experiment) or reference_classes(experiment))
 
 
 def _finish(experiment: Experiment, store: Store, prefix: str = "") -> Outcome:
@@ -99,16 +113,30 @@ def _finish(experiment: Experiment, store: Store, prefix: str = "") -> Outcome:
             label: [store.get(spec, seed, label=f"{prefix}{label}, seed {seed}") for seed in seeds]
             for label, spec in experiment.models().items()
         }
-        findings = experiment.findings(models)
-    folder = _folder(experiment, store)
+        with explaining_memory("scoring", "the task's points or the model's size"):
+            findings = experiment.findings(models)
+    folder = from_leader(lambda: _folder(experiment, store))
     from_leader(lambda: _publish(experiment, findings, folder))
     return Outcome(findings, folder)
 
 
 def _publish(experiment: Experiment, findings: Findings, folder: Path) -> None:
     with locked(folder):
+        earlier = {path.name: path.read_bytes() for path in folder.iterdir() if path.is_file()}
         write_json(folder / "config.json", to_plain(experiment))
         save(findings, folder)
+        results = earlier.get("results.csv")
+        if (
+            results
+            and _has_user_code(experiment)
+            and results != (folder / "results.csv").read_bytes()
+        ):
+            # The code is the same, so it must have read something else, such as a file.
+            aside = folder / f"earlier-{zlib.crc32(results):08x}"
+            aside.mkdir(exist_ok=True)
+            for name, content in earlier.items():
+                write_atomically(aside / name, content)
+            logging.getLogger("icljax").warning("Other results were here, and are now in %s", aside)
         render(folder)
 
 
@@ -121,10 +149,11 @@ def _print(findings: Findings, folder: Path) -> None:
 
 def _plan(store: Store, some: list[Job]) -> str:
     def status(spec: ModelSpec, seed: int) -> str:
-        progress = store.progress(spec, seed)
+        progress, saved = store.progress(spec, seed), Checkpoints(store.folder(spec, seed)).paths()
         if progress.finished:
             return "stored"
-        return f"to resume from step {progress.step:,}" if progress.step else "to train"
+        damaged = "damaged, " * bool(saved and int(saved[0].name) > progress.step)
+        return damaged + (f"to resume from step {progress.step:,}" if progress.step else "to train")
 
     rows = [
         {

@@ -18,10 +18,11 @@ from icljax.experiments.m2icl_report import Scores, Tuning, report
 from icljax.learners import Adapter, Bayes, Full, LeastSquares
 from icljax.reporting import Findings
 from icljax.runs import ModelSpec, Trained
-from icljax.runs.memory import gradient_bytes, require, require_scoring
+from icljax.runs.memory import gradient_bytes, require_scoring
 from icljax.runs.scores import remembered
 from icljax.runtime.devices import mesh_for
 from icljax.runtime.hosts import progress_bar
+from icljax.runtime.limits import require_memory
 from icljax.tasks import LinearDomains
 from icljax.training import MetaMAML, Train
 
@@ -92,10 +93,12 @@ class M2ICL(Experiment):
         devices = jax.local_device_count() if jax.default_backend() == "cpu" else 1
         step = gradient_bytes(self.model, min(self.adaptation.batch_size, most))
         prompts = 4 * most * task.points * (task.dim + task.outputs)
-        require(devices * (step + prompts), "adapting", "adaptation.batch_size or adaptation.tasks")
+        require_memory(
+            devices * (step + prompts), "adapting", "adaptation.batch_size or adaptation.tasks"
+        )
 
         kept = 4 * 7 * self.seeds * len(self.adaptation.tasks) * self.test_domains * task.points
-        require(kept, "keeping the scores", "test_domains, task.points or seeds")
+        require_memory(kept, "keeping the scores", "test_domains, task.points or seeds")
         for rule, _ in self._rules.values():
             require_scoring(rule, self.prompts)
 

@@ -8,18 +8,50 @@ import ast
 import itertools
 import re
 import typing
-from collections.abc import Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Annotated, Any
 
 from ml_collections import ConfigDict
 
-from icljax.core import FieldError, Node, node
+from icljax.core import FieldError, InputError, Node, kind_of, node, to_plain
 from icljax.core.errors import unknown
-from icljax.core.nodes import field_types
+from icljax.core.nodes import field_types, plain_values
 from icljax.core.registry import resolve
 from icljax.experiments.experiment import Experiment
 
 SWEEP = "sweep"
+_FLAGS = "_icljax_flags"
+
+
+def as_text(value: Any) -> str:
+    """A Python or NumPy value, a range, a node or a config, as a flag would write it."""
+
+    def plain(value: Any) -> Any:
+        if isinstance(value, dict):
+            return {key: plain(item) for key, item in value.items()}
+        if isinstance(value, list | tuple):
+            return type(value)(map(plain, value))
+        return kind_of(value) if isinstance(value, type) else to_plain(value)
+
+    return str(plain(plain_values(value)))
+
+
+def as_flags(overrides: Mapping[str, Any] | ConfigDict | None) -> dict[str, str]:
+    """Values by dotted field, as text. A `ConfigDict` of overrides may nest its fields."""
+    if not isinstance(overrides, Mapping | ConfigDict | None):
+        raise InputError('overrides must be a dict of values by field, as in {"task.dim": 5}.')
+    flags = {}
+    for path, value in (overrides or {}).items():
+        if isinstance(overrides, ConfigDict) and isinstance(value, ConfigDict):
+            flags |= {f"{path}.{rest}": text for rest, text in as_flags(value).items()}
+        else:
+            flags[str(path)] = as_text(value)
+    return flags
+
+
+def explicit_flags(config: Any) -> dict[str, str]:
+    """The overrides that a config has been given, which win over anything that a sweep brings."""
+    return getattr(config, "__dict__", {}).get(_FLAGS, {})
 
 
 def _has_own_sweep(config: Any) -> bool:
@@ -42,22 +74,50 @@ def swept_fields(config: Any) -> dict[str, tuple[str, ...]]:
 
 def apply_overrides(config: ConfigDict, overrides: Mapping[str, str]) -> None:
     """`sweep.FIELD` lists values for a field. Setting a swept field itself ends its sweep."""
-    swept = swept_fields(config)
-    # Kinds go first, from the outside in, since they decide which fields there are.
-    for path, text in sorted(overrides.items(), key=lambda item: _order(item[0])):
-        if not path.startswith(f"{SWEEP}.") or _has_own_sweep(config):
-            _override(config, Experiment, re.findall(r"[^.\[\]]+", path) or [path], text)
-            if swept.pop(path, None):
-                config[SWEEP] = tuple(swept.items())
-    for path, text in overrides.items():
-        if path.startswith(f"{SWEEP}.") and not _has_own_sweep(config):
-            values = _literal(text)
-            if not isinstance(values, tuple | list):
-                values = _items(text)
-            swept[path.removeprefix(f"{SWEEP}.")] = tuple(map(str, values))
+    config.unlock()
+    swept, can_sweep = swept_fields(config), not (overrides and _has_own_sweep(config))
+    lists = {p: text for p, text in overrides.items() if p.startswith(f"{SWEEP}.") and can_sweep}
+    flags = {path: text for path, text in overrides.items() if path not in lists}
+    for path, text in lists.items():
+        path, values = path.removeprefix(f"{SWEEP}."), _literal(text)
+        if path in flags:
+            raise FieldError(path, "is both set and swept. Leave out one of the two flags.")
+        swept[path] = tuple(map(str, values if isinstance(values, tuple | list) else _items(text)))
+    swept = {path: values for path, values in swept.items() if path not in flags}
+    # A field of a swept node may exist only for some of its kinds, so each setting tries it.
+    set_fields(config, flags, optional=lambda path: depends_on(path, swept))
+    vars(config)[_FLAGS] = explicit_flags(config) | flags
+    if swept:
+        with config.ignore_type():
             config[SWEEP] = tuple(swept.items())
-    if SWEEP in config and not swept and not _has_own_sweep(config):
+    elif SWEEP in config and not _has_own_sweep(config):
         del config[SWEEP]
+
+
+def depends_on(path: str, swept: Iterable[str]) -> bool:
+    """Whether a field lies in a node that one of the swept fields replaces."""
+    nodes = (_steps(field.removesuffix("kind")) for field in swept)
+    return any(_steps(path)[: len(node)] == node and _steps(path) != node for node in nodes)
+
+
+def set_fields(
+    config: ConfigDict, flags: Mapping[str, str], optional: Callable[[str], bool]
+) -> dict[str, FieldError]:
+    """Applies flags, and gives the error of each `optional` one that did not apply."""
+    skipped = {}
+    # Kinds go first, from the outside in, since they decide which fields there are.
+    for path in sorted(flags, key=lambda path: (len(_steps(path)), not path.endswith("kind"))):
+        try:
+            _override(config, Experiment, _steps(path) or [path], flags[path])
+        except FieldError as error:
+            if not optional(path):
+                raise
+            skipped[path] = error
+    return skipped
+
+
+def _steps(path: str) -> list[str]:
+    return re.findall(r"[^.\[\]]+", path)
 
 
 def _items(text: str) -> list[str]:
@@ -67,10 +127,6 @@ def _items(text: str) -> list[str]:
         text, depths = text[1:-1], [depth - 1 for depth in depths[1:-1]]
     cuts = [-1, *(i for i, c in enumerate(text) if c == "," and not depths[i]), len(text)]
     return [item for a, b in itertools.pairwise(cuts) if (item := text[a + 1 : b].strip())]
-
-
-def _order(path: str) -> tuple[int, bool]:
-    return path.count(".") + path.count("["), not path.endswith("kind")
 
 
 def _override(config: ConfigDict, base: type[Node], path: list[str], text: str) -> None:
@@ -102,7 +158,7 @@ def _descend(config: ConfigDict, name: str, hint: Any, path: list[str], text: st
             raise FieldError("", f"is a group of fields, not {child!r}. Set one of its fields.")
         if not isinstance(child, ConfigDict):
             child = ConfigDict({"kind": child} if isinstance(child, str) else child)
-        _override(child, base, path, text)
+        _override(child.unlock(), base, path, text)
         return child
 
     with config.ignore_type():
@@ -135,7 +191,8 @@ def _is_optional_tuple(hint: Any) -> bool:
 def _assign(config: ConfigDict, name: str, hint: Any, text: str) -> None:
     whole = typing.get_args(hint)[:1] == (int,) and typing.get_origin(hint) is Annotated
     old = config.get(name)
-    value = text if isinstance(old, str) else _literal(text)
+    is_text = hint is str or isinstance(old, str) and not text.startswith("{")
+    value = text if is_text else _literal(text)
     several = isinstance(old, tuple | list) or _is_optional_tuple(hint)
     if hint == tuple[str, ...] | None and value is not None and text[:1] not in "([":
         value = tuple(item.strip() for item in text.split(","))  # A name may look like a number.

@@ -14,8 +14,8 @@ from icljax.experiments.study import Study
 from icljax.experiments.study_report import RELATIVE, Y_LABEL, error_rows, lines, summary_row
 from icljax.reporting import Findings, Plot, Table
 from icljax.reporting.findings import Row
-from icljax.runs.memory import require
 from icljax.runtime.hosts import progress_bar
+from icljax.runtime.limits import require_memory
 from icljax.tasks import Linear, ScaleInputs, Shift, standard_shifts
 
 _NONE, _DOUBLED = "no shift", ScaleInputs(factor=2).label
@@ -52,7 +52,7 @@ class Shifts(Study):
     def preflight(self) -> None:
         rows = sum(task.points for tasks in self._conditions[0].values() for task in tasks.values())
         kept = 4 * self.seeds * self.test_prompts * rows * len(self.names)
-        require(kept, "keeping the scores", "test_prompts")
+        require_memory(kept, "keeping the scores", "test_prompts")
 
     def _bars(self, errors: Mapping[str, Mapping[str, Errors]]) -> Bars:
         return self.bars({case: by_shift[_NONE] for case, by_shift in errors.items()})

@@ -1,8 +1,9 @@
 """What the experiments of "Probing In-Context Learning" share: architectures, times problems."""
 
 import functools
+import logging
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Annotated, Literal
 
 from icljax.core import FieldError, Node, Range, Task
@@ -15,7 +16,7 @@ from icljax.kernels.backends import Backend, pallas_runs
 from icljax.learners import InContext, sized
 from icljax.models import Attention, Mixer
 from icljax.runs import ModelSpec
-from icljax.runs.memory import require
+from icljax.runtime.limits import require_memory
 from icljax.training import Objective, Plain, Train
 
 _RESERVED = (*TRIVIAL, "best_reference")
@@ -109,6 +110,17 @@ class Study(Experiment):
                 path = f"problems[{i}].{error.path.removeprefix('train.')}" if own else error.path
                 raise FieldError(path, error.problem) from None
 
+    def given_flags(self, flags: Collection[str]) -> "Study":
+        for i, problem in enumerate(self.problems):
+            for name, value in vars(problem).items():
+                own = f"problems[{i}].{name}"
+                if f"train.{name}" in flags and value is not None and own not in flags:
+                    logging.getLogger("icljax").warning(
+                        "The problem %r keeps its own %s of %s. Pass --config.%s=none to share "
+                        "train.%s.", problem.name, name, value, own, name
+                    )  # fmt: skip
+        return self
+
     @property
     def names(self) -> list[str]:
         """Every architecture, each fused one after its baseline."""
@@ -134,6 +146,7 @@ class Study(Experiment):
                         model=variant,
                         objective=problem.objective,
                         train=problem.training(self.train),
+                        tag="" if variant is model else "fused",
                     )
         return specs
 
@@ -145,7 +158,9 @@ class Study(Experiment):
             problem.task.points * (len(self.names) + len(problem.task.references))
             for problem in self.cases.values()
         )
-        require(8 * self.seeds * self.test_prompts * curves, "keeping the scores", "test_prompts")
+        require_memory(
+            8 * self.seeds * self.test_prompts * curves, "keeping the scores", "test_prompts"
+        )
 
     def learners(self, models: Models, case: str) -> list[dict[str, Fitted]]:
         """For each seed, the architectures that were trained on a case, then its references."""

@@ -8,13 +8,19 @@ from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 from ml_collections import ConfigDict
 
-from icljax.core import FieldError, Node, build, register, to_plain
+from icljax.core import FieldError, Node, build, register
 from icljax.experiments.collection import Collection, Outcome, stacked
 from icljax.experiments.experiment import Experiment
-from icljax.experiments.overrides import SWEEP, apply_overrides, swept_fields
+from icljax.experiments.overrides import (
+    SWEEP,
+    as_text,
+    depends_on,
+    explicit_flags,
+    set_fields,
+    swept_fields,
+)
 from icljax.reporting import Findings, Plot, Table
 from icljax.reporting.findings import Row
 
@@ -27,17 +33,13 @@ def sweep(config: ConfigDict, values: Mapping[str, Iterable[Any]]) -> ConfigDict
 
     >>> sweep(config, {"task.dim": [2, 5], "model.mixers": ["attention", "mamba"]})
     """
-
-    def text(value: Any) -> str:
-        value = value.to_dict() if isinstance(value, ConfigDict) else value
-        return str(to_plain(value.item() if isinstance(value, np.generic) else value))
-
-    config, fields = copy.deepcopy(config), swept_fields(config)
+    config, fields = copy.deepcopy(config).unlock(), swept_fields(config)
     for path, own in values.items():
         if isinstance(own, str) or not isinstance(own, Iterable):
             raise FieldError(f"sweep.{path}", f"must be a list of values, as in [{own!r}].")
-        fields[path] = tuple(map(text, own))
-    config[SWEEP] = tuple(fields.items())
+        fields[path] = tuple(map(as_text, own))
+    with config.ignore_type():
+        config[SWEEP] = tuple(fields.items())
     return config
 
 
@@ -51,21 +53,27 @@ class Setting(Node):
 def build_experiment(config: ConfigDict) -> Experiment:
     """The experiment of a config, or its `Sweep` if it lists values."""
     if not (fields := swept_fields(config)):
-        return build(Experiment, config)
+        return build(Experiment, config).given_flags(explicit_flags(config))
     for path, values in fields.items():
         if not values or len(set(values)) < len(values):
             raise FieldError(f"sweep.{path}", "must list each value once, and at least one.")
     if (count := math.prod(map(len, fields.values()))) > _MOST_SETTINGS:
         raise FieldError("sweep", f"has {count:,} settings, and the limit is 1,000. List fewer.")
-    settings = []
+    flags = {p: text for p, text in explicit_flags(config).items() if p not in fields}
+    again = {path: text for path, text in flags.items() if depends_on(path, fields)}
+    settings, skipped = [], []
     for values in itertools.product(*fields.values()):
-        own, chosen = copy.deepcopy(config), dict(zip(fields, values, strict=True))
+        own, chosen = copy.deepcopy(config).unlock(), dict(zip(fields, values, strict=True))
         del own[SWEEP]
         try:
-            apply_overrides(own, chosen)
-            settings.append(Setting(values=values, experiment=build(Experiment, own)))
+            skipped.append(set_fields(own, again | chosen, optional=again.__contains__))
+            experiment = build(Experiment, own).given_flags(flags | chosen)
         except FieldError as error:
             raise FieldError(f"sweep, at {_label(chosen)}", str(error)) from None
+        settings.append(Setting(values=values, experiment=experiment))
+    for path in again:
+        if all(path in errors for errors in skipped):
+            raise skipped[0][path]
     return Sweep(fields=tuple(fields), settings=tuple(settings))
 
 

@@ -15,8 +15,9 @@ from icljax.learners import Adapter, Full, InContext
 from icljax.reporting import Findings, Line, Plot, Table
 from icljax.reporting.findings import curve_rows, interval_columns
 from icljax.runs import ModelSpec
-from icljax.runs.memory import require, require_scoring
+from icljax.runs.memory import require_scoring
 from icljax.runs.scalars import read_scalars
+from icljax.runtime.limits import require_memory
 from icljax.training import Objective, Plain, Train
 
 
@@ -71,7 +72,7 @@ class Training(Experiment):
         if isinstance(model, InContext) and len(model.mixers) > model.layers:
             log.warning("model.layers is below the number of mixers, so some of them are unused.")
         kept = 4 * self.seeds * self.test_prompts * task.points * len(self._learners)
-        require(kept, "keeping the scores", "test_prompts, task.points or seeds")
+        require_memory(kept, "keeping the scores", "test_prompts, task.points or seeds")
         for learner in self._learners.values():
             require_scoring(learner, self.test_prompts)
 

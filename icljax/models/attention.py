@@ -37,6 +37,10 @@ class Attention(Mixer):
     mlp: bool = True
     taps: Taps | None = None
 
+    @property
+    def _incidental(self) -> tuple[str, ...]:
+        return ("backend",)
+
     def check(self) -> None:
         if self.normaliser != "softmax" and self.backend not in ("auto", "xla"):
             raise FieldError("backend", "the fused kernel is for softmax only. Use 'auto'.")

@@ -41,6 +41,10 @@ class Hyena(Mixer):
     taps: Taps = 3
     convolution: Method = "auto"
 
+    @property
+    def _incidental(self) -> tuple[str, ...]:
+        return ("convolution",)
+
     def __call__(self, layer: MixerLayer, x: Hidden) -> Hidden:
         arch = layer.architecture
         groups = arch.dense((self.order + 1) * arch.width, "in")(x)

@@ -43,6 +43,10 @@ class Mamba(Mixer):
     def followed_by_mlp(self) -> bool:
         return self.mlp
 
+    @property
+    def _incidental(self) -> tuple[str, ...]:
+        return ("backend",)
+
     def __call__(self, layer: MixerLayer, x: Hidden) -> Hidden:
         arch, states = layer.architecture, self.state
         channels, rank = self.expansion * arch.width, self.step_rank or math.ceil(arch.width / 16)

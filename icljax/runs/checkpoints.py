@@ -1,31 +1,35 @@
-"""Orbax checkpoints with a checksum, in `checkpoints/STEP`."""
+"""Checkpoints with a checksum, in `checkpoints/STEP`."""
 
 import dataclasses
-import functools
 import hashlib
 import json
 import logging
 import shutil
+import time
 import uuid
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import jax
 import numpy as np
-from orbax.checkpoint import v1 as ocp
+from jax.tree_util import SequenceKey, keystr
 
-from icljax.core import InputError
+from icljax.core import InputError, StorageError
 from icljax.core.shapes import Params
+from icljax.runs import orbax_files
+from icljax.runs.files import DISK_FIX
+from icljax.runs.orbax_files import Damaged
 from icljax.runtime.hosts import from_leader
 from icljax.training.loop import DivergenceError, Progress, Snapshot
 from icljax.training.trainer import State
 
 _KEEP = 2
+_SECONDS_BEFORE_REREADING = 0.5
 _log = logging.getLogger("icljax")
 
 
 class Checkpoint(NamedTuple):
-    """A checkpoint as read. Weights are flat, by dotted name; the optimizer's arrays, in order."""
+    """A checkpoint as read: "params", "optimizer" and perhaps "best", each flat and by name."""
 
     path: Path
     arrays: dict[str, Any]
@@ -34,19 +38,23 @@ class Checkpoint(NamedTuple):
 
     def params(self, like: Params) -> Params:
         """The weights to use: the best validated ones if there are any, else the last."""
-        return self._weights("best" if "best" in self.arrays else "params", like)
+        return self._restored("best" if "best" in self.arrays else "params", _names(like), like)
 
     def snapshot(self, like: State) -> Snapshot:
         """The whole training state, in the structure of `like`."""
-        optimizer = self._shaped(self.arrays["optimizer"], like.optimizer)
+        params = self._restored("params", _names(like.params), like.params)
+        optimizer = self._restored("optimizer", _optimizer_names(like), like.optimizer)
         best = self.params(like.params) if "best" in self.arrays else None
-        return Snapshot(State(self._weights("params", like.params), optimizer), self.progress, best)
+        return Snapshot(State(params, optimizer), self.progress, best)
 
-    def _weights(self, group: str, like: Params) -> Params:
-        return self._shaped([self.arrays[group].get(name) for name in _named(like)], like)
-
-    def _shaped(self, arrays: list[Any], like: Any) -> Any:
-        leaves, structure = jax.tree.flatten(like)
+    def _restored(self, group: str, names: list[str], like: Any) -> Any:
+        stored, (leaves, structure) = self.arrays.get(group, {}), jax.tree.flatten(like)
+        if isinstance(stored, list):  # Format 1 kept the optimizer's arrays in optax's order.
+            stored = dict(zip(names, stored, strict=True)) if len(stored) == len(names) else {}
+        arrays = [
+            stored.get(name) if leaf.size else np.zeros(leaf.shape, leaf.dtype)
+            for name, leaf in zip(names, leaves, strict=True)
+        ]
         if [getattr(a, "shape", None) for a in arrays] != [leaf.shape for leaf in leaves]:
             raise InputError(
                 f"{self.path} holds arrays of other shapes than its spec.json describes. "
@@ -55,89 +63,139 @@ class Checkpoint(NamedTuple):
         return jax.tree.unflatten(structure, arrays)
 
 
-def _named(params: Params) -> dict[str, Any]:
-    pairs = jax.tree.leaves_with_path(params)
-    return {jax.tree_util.keystr(p, simple=True, separator=".") or "_": a for p, a in pairs}
+def _dotted(path: Any) -> str:
+    return keystr(tuple(path), simple=True, separator=".")
+
+
+def _names(tree: Any) -> list[str]:
+    return [_dotted(path) or "_" for path, _ in jax.tree.leaves_with_path(tree)]
+
+
+def _optimizer_names(state: State) -> list[str]:
+    """Such as "mu.params.read_in.kernel": optax's name for a statistic, then the weight's.
+
+    Places in optax's chains are left out, so that a release which adds a link still reads these.
+    The step counters then share the name "count", and they are all equal.
+    """
+    weights = {path for path, _ in jax.tree.leaves_with_path(state.params)}
+    names = []
+    for path, _ in jax.tree.leaves_with_path(state.optimizer):
+        end = next((i for i in range(1, len(path)) if path[i:] in weights), len(path))
+        own = [k for k in path[:end] if not (isinstance(k, SequenceKey) or "inner_state" in str(k))]
+        names.append(_dotted([*own, *path[end:]]))
+    return names
+
+
+def _by_name(names: list[str], tree: Any) -> dict[str, np.ndarray]:
+    """Without empty arrays, which Orbax refuses."""
+    named: dict[str, np.ndarray] = {}
+    for name, leaf in zip(names, jax.tree.leaves(tree), strict=True):
+        array = np.array(leaf)
+        if array.size and not np.array_equal(named.setdefault(name, array), array, equal_nan=True):
+            raise InputError(f"two weights have the dotted name {name!r}. Rename one of them.")
+    return named
 
 
 def _checksum(arrays: dict[str, Any], progress: dict[str, Any]) -> str:
     total = hashlib.sha256(json.dumps(progress, sort_keys=True).encode())
-    for name, array in _named(arrays).items():
+    for name, array in zip(_names(arrays), jax.tree.leaves(arrays), strict=True):
         total.update(f"{name} {array.dtype} {array.shape}".encode() + array.tobytes())
     return total.hexdigest()
 
 
-def _alone() -> ocp.Context:
-    """Lets one process read a checkpoint without waiting for the others."""
-    context = ocp.Context()
-    context.multiprocessing.primary_host = jax.process_index()
-    context.multiprocessing.active_processes = {jax.process_index()}
-    return context
+def _read(path: Path, step: int) -> Checkpoint:
+    arrays, metadata = orbax_files.read(path)
+    try:
+        progress, checksum = Progress(**metadata["progress"]), metadata["sha256"]
+        sound = _checksum(arrays, metadata["progress"]) == checksum
+    except (AttributeError, KeyError, TypeError):
+        raise Damaged("its metadata is incomplete") from None
+    if not sound:
+        raise Damaged("its checksum does not match")
+    if progress.step != step:
+        raise Damaged("it holds another step than its name says")
+    return Checkpoint(path, arrays, progress, checksum)
 
 
 class Checkpoints:
-    """The newest two checkpoints of one model. Only the holder of its lock may change them."""
+    """The newest two checkpoints of one model. Only the holder of its lock may change them.
+
+    Every process must make the same calls. The leader alone touches the files.
+    """
 
     def __init__(self, model_folder: Path) -> None:
         self.folder = model_folder.absolute() / "checkpoints"
 
+    def _entries(self) -> list[Path]:
+        try:
+            return list(self.folder.iterdir())  # `glob` would take a failing disk for an empty one.
+        except (FileNotFoundError, NotADirectoryError):
+            return []
+        except OSError as error:
+            raise StorageError(
+                f"cannot read {self.folder} ({error.strerror}). Try again."
+            ) from None
+
     def paths(self) -> list[Path]:
-        """Completed checkpoints, newest first. Orbax gives a save its final name last."""
-        found = [path for path in self.folder.glob("*") if path.name.isdecimal()]
+        """Completed checkpoints, newest first. A save gets its final name last."""
+        found = [path for path in self._entries() if path.name.isdecimal()]
         return sorted(found, key=lambda path: -int(path.name))
 
     def save(self, snapshot: Snapshot) -> None:
-        """Saves finite weights, then drops older checkpoints. Every process must call it."""
+        """`write`, by the leader."""
+        from_leader(lambda: self.write(snapshot))
+
+    def write(self, snapshot: Snapshot) -> None:
+        """Saves finite weights, reads them back, and only then drops older checkpoints."""
         state, progress, best = snapshot
-        arrays = {"params": _named(state.params), "optimizer": jax.tree.leaves(state.optimizer)}
-        if best is not None:
-            arrays["best"] = _named(best)
-        arrays = jax.tree.map(np.array, arrays)
+        arrays = {
+            "params": _by_name(_names(state.params), state.params),
+            "optimizer": _by_name(_optimizer_names(state), state.optimizer),
+            "best": _by_name(_names(best), best),
+        }
         if not all(np.isfinite(array).all() for array in jax.tree.leaves(arrays)):
             raise DivergenceError(f"the weights are not finite after step {progress.step}")
-        facts = dataclasses.asdict(progress)
-        metadata: Any = {"progress": facts, "sha256": _checksum(arrays, facts)}
-        ocp.save(
-            from_leader(lambda: self.folder / str(progress.step)), arrays, custom_metadata=metadata
-        )
-        from_leader(self._drop_old)
-
-    def _drop_old(self) -> None:
-        for old in self.paths()[_KEEP:]:
-            shutil.rmtree(old.rename(old.with_name(f"{old.name}.tmp")))
+        arrays = {group: named for group, named in arrays.items() if named}
+        facts, draft = dataclasses.asdict(progress), self.folder / f"{progress.step}.tmp"
+        try:
+            self.folder.mkdir(exist_ok=True)
+            orbax_files.write(
+                draft, arrays, {"progress": facts, "sha256": _checksum(arrays, facts)}
+            )
+            _read(draft, progress.step)
+            draft.rename(draft.with_suffix(""))
+            for old in self.paths()[_KEEP:]:
+                old.rename(old.with_suffix(".tmp"))
+        except (Damaged, OSError) as error:
+            raise StorageError(f"cannot save to {self.folder} ({error}). {DISK_FIX}") from None
+        finally:
+            self._drop_leftovers()
 
     def newest(self, *, tidy: bool = False) -> Checkpoint | None:
         """The newest sound checkpoint. Damaged ones are named in a warning.
 
         `tidy` also renames them to `STEP.damaged-ID`, and removes what a killed save left behind.
+        If the disk fails, this raises `StorageError` and changes nothing.
         """
+        return from_leader(lambda: self._newest(tidy))
+
+    def _newest(self, tidy: bool) -> Checkpoint | None:
         if tidy:
-            from_leader(self._drop_leftovers)
-        # Orbax numbers its operations, so every process must read just what the others read.
-        for path in from_leader(self.paths):
-            try:
-                return _read(path)
-            except MemoryError:
-                raise
-            except Exception as error:  # Damage surfaces as almost any error of Orbax's readers.
-                reason = " ".join(str(error).split())[:80]
-                _log.warning("Checkpoint %s is damaged, so it is passed over (%s).", path, reason)
-                if tidy:
-                    aside = path.with_name(f"{path.name}.damaged-{uuid.uuid4().hex[:6]}")
-                    from_leader(functools.partial(path.rename, aside))
+            self._drop_leftovers()
+        for path in self.paths():
+            # A network drive can briefly show a file as missing or short, so damage must repeat.
+            for pause in (0, _SECONDS_BEFORE_REREADING):
+                time.sleep(pause)
+                try:
+                    return _read(path, int(path.name))
+                except Damaged as error:
+                    reason = str(error)
+            _log.warning("Checkpoint %s is damaged, so it is passed over (%s).", path, reason)
+            if tidy:
+                path.rename(path.with_name(f"{path.name}.damaged-{uuid.uuid4().hex[:6]}"))
         return None
 
     def _drop_leftovers(self) -> None:
-        for leftover in self.folder.glob("*tmp*"):
-            shutil.rmtree(leftover, ignore_errors=True)
-
-
-def _read(path: Path) -> Checkpoint:
-    with _alone():
-        metadata: Any = ocp.metadata(path).custom_metadata
-        arrays = ocp.load(path)
-    if _checksum(arrays, metadata["progress"]) != metadata["sha256"]:
-        raise ValueError("its checksum does not match")
-    if metadata["progress"]["step"] != int(path.name):
-        raise ValueError("it holds another step than its name says")
-    return Checkpoint(path, arrays, Progress(**metadata["progress"]), metadata["sha256"])
+        for leftover in self._entries():
+            if leftover.name[0].isdecimal() and "tmp" in leftover.name:
+                shutil.rmtree(leftover, ignore_errors=True)

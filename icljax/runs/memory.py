@@ -8,34 +8,19 @@ import math
 from typing import Any
 
 import jax
-import psutil
 
-from icljax.core import InputError, Learner, kind_of, numbered
+from icljax.core import Learner, kind_of, numbered
 from icljax.core.tracing import equations
 from icljax.evaluation.curves import prompts_at_once, score
 from icljax.learners.sizing import weight_shapes
 from icljax.runs.spec import ModelSpec
 from icljax.runtime.devices import PART
+from icljax.runtime.limits import require_memory
 from icljax.training.trainer import Trainer
 
 
 def _bytes(tree: Any) -> int:
     return sum(math.prod(leaf.shape) * leaf.dtype.itemsize for leaf in jax.tree.leaves(tree))
-
-
-def capacity() -> int:
-    """The bytes of one accelerator, or of the machine."""
-    stats = jax.local_devices()[0].memory_stats() or {}
-    return stats.get("bytes_limit") or psutil.virtual_memory().total
-
-
-def require(needed: int, what: str, fields: str) -> None:
-    """Raises `InputError` if `what` needs more than `capacity()`."""
-    if needed > capacity():
-        raise InputError(
-            f"{what} needs at least {needed / 1e9:,.1f} GB of memory, and there is "
-            f"{capacity() / 1e9:,.1f} GB. Lower {fields}."
-        )
 
 
 @functools.cache
@@ -70,7 +55,7 @@ def check_memory(spec: ModelSpec) -> None:
     fields = "model.width, model.layers, task.points or train.microbatch"
     if spec.objective.prompts > 1:
         fields += ", or the objective's tasks or inner steps"
-    require(training_bytes(spec), f"training {spec.parameters:,} weights", fields)
+    require_memory(training_bytes(spec), f"training {spec.parameters:,} weights", fields)
 
 
 def require_scoring(learner: Learner, prompts: int) -> None:
@@ -84,4 +69,4 @@ def require_scoring(learner: Learner, prompts: int) -> None:
     eqns = equations(scores, weight_shapes(learner), jax.random.key(0))
     arrays = [var.aval for eqn in eqns for var in eqn.outvars if hasattr(var.aval, "dtype")]
     what = f"scoring {kind_of(type(learner))}"
-    require(max(map(_bytes, arrays)), what, "task.points, task.dim or model.width")
+    require_memory(max(map(_bytes, arrays)), what, "task.points, task.dim or model.width")

@@ -1,6 +1,7 @@
 """Where a model's weights came from."""
 
 import datetime
+import functools
 import importlib.metadata
 import platform
 import sys
@@ -16,12 +17,17 @@ from icljax.runs.files import read_json, write_json
 _LIBRARIES = ("jax", "jaxlib", "flax", "optax", "orbax-checkpoint", "numpy")
 
 
+@functools.cache
+def library_versions() -> dict[str, str]:
+    """Of icljax and the libraries that it computes with."""
+    return {"icljax": __version__} | {n: importlib.metadata.version(n) for n in _LIBRARIES}
+
+
 def environment() -> dict[str, Any]:
     """The software and hardware of this process."""
     return {
-        "icljax": __version__,
+        **library_versions(),
         "python": platform.python_version(),
-        **{name: importlib.metadata.version(name) for name in _LIBRARIES},
         "platform": platform.platform(),
         "device": jax.devices()[0].device_kind,
         "devices": jax.device_count(),

@@ -24,6 +24,11 @@ def read_scalars(folder: Path) -> list[Record]:
     return records
 
 
+def has_validation(folder: Path) -> bool:
+    """Whether a model's validation loss was logged."""
+    return any("validation_loss" in record for record in read_scalars(folder))
+
+
 @contextlib.contextmanager
 def scalar_log(folder: Path, step: int) -> Iterator[Callable[[Record], None]]:
     """Gives a function that logs one record. Records after `step` go, since those steps rerun."""

@@ -14,6 +14,7 @@ from icljax.core.version import __version__
 from icljax.runs.files import digest, write_atomically
 from icljax.runs.trained import Trained
 from icljax.runtime.hosts import from_leader
+from icljax.runtime.numerics import unusual_settings
 
 
 def remembered(model: Trained, settings: Any, compute: Callable[[], np.ndarray]) -> np.ndarray:
@@ -24,7 +25,8 @@ def remembered(model: Trained, settings: Any, compute: Callable[[], np.ndarray])
     """
     if not model.spec.built_in:
         return compute()
-    path = model.folder / "scores" / f"{digest([__version__, model.checksum, settings])}.npz"
+    key = [__version__, unusual_settings(), model.checksum, settings]
+    path = model.folder / "scores" / f"{digest(key)}.npz"
     scores = from_leader(lambda: _read(path))
     if scores is None:
         scores = compute()

@@ -1,9 +1,6 @@
 """All that decides a model's weights, apart from the seed."""
 
 import functools
-import re
-import sys
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -19,13 +16,23 @@ from icljax.core import (
     kind_of,
     to_plain,
 )
+from icljax.core.nodes import contents, identity, revision
+from icljax.core.registry import no_imports, short_name
 from icljax.learners import Adapter, Full
 from icljax.learners.sizing import count_parameters, weight_shapes
 from icljax.runs.files import digest, read_json, write_json
-from icljax.runs.origins import advice, foreign_classes, write_origins
+from icljax.runs.user_code import (
+    CodeRecord,
+    advice,
+    source_hash,
+    trace_hash,
+    user_classes,
+    write_origins,
+)
+from icljax.runtime.numerics import unusual_settings
 from icljax.training import Objective, Plain, Train
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 
 class ModelSpec(Node):
@@ -33,6 +40,8 @@ class ModelSpec(Node):
 
     Attributes:
       start: A model whose trained weights, for the same seed, this one starts from.
+      tag: Any text. It keeps this model apart from one that would otherwise be shared with it,
+        for a study of something incidental, such as a kernel's rounding.
     """
 
     task: Task
@@ -41,6 +50,7 @@ class ModelSpec(Node):
     objective: Objective = Plain()
     train: Train = Train()
     start: "ModelSpec | None" = None
+    tag: str = ""
 
     def check(self) -> None:
         if self.model.task != self.task:
@@ -74,44 +84,64 @@ class ModelSpec(Node):
         """The number of weights."""
         return count_parameters(self.learner)
 
-    @functools.cached_property
+    @property
+    def label(self) -> str:
+        """The kinds of the model, the task and the objective."""
+        return "_".join(short_name(type(part)) for part in (self.model, self.task, self.objective))
+
+    @property
     def name(self) -> str:
-        """NAME-HASH, the model's folder in the store."""
-        kinds = (kind_of(type(part)) for part in (self.model, self.task, self.objective))
-        label = "_".join(re.sub(r"\W", "", kind.rpartition(":")[2]) for kind in kinds)
-        return f"{label}-{digest([self.identity(), self._foreign_code()])}"
+        """LABEL-HASH, the folder in the store that a new model gets."""
+        code = [] if self.built_in else [self._source_hash]
+        return f"{self.label}-{digest([self.identity(), code, *self._settings()])}"
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        """`name`, then the older one under which format 1 would have stored these weights."""
+        revised = any(revision(type(part)) for part in contents(self) if isinstance(part, Node))
+        if revised or self._settings() or not self.built_in:
+            return (self.name,)
+        older = f"{self.label}-{digest([self._format_1_identity(), []])}"
+        # Format 1 had no tags, so its name may be the very one that a tag keeps clear of.
+        taken = (self.replace(tag="") if self.tag else self).name
+        return (self.name,) if older == taken else (self.name, older)
+
+    @staticmethod
+    def _settings() -> list[Any]:
+        return [settings] if (settings := unusual_settings()) else []
 
     def identity(self) -> dict[str, Any]:
-        """The fields that affect the weights.
+        """The fields that change the weights by more than rounding, and the classes' revisions."""
+        plain = {"train": {}} | identity(self)
+        return plain | {"start": self.start and self.start.identity()}
 
-        Fields at their defaults are left out, so that a release which adds a field still finds
-        the models stored before it.
-        """
-        plain = to_plain(self.replace(start=None), defaults=False)
+    def _format_1_identity(self) -> dict[str, Any]:
+        plain = {k: v for k, v in to_plain(self, defaults=False).items() if k != "tag"}
         train = plain.pop("train", {})
         plain["train"] = {k: v for k, v in train.items() if k not in Train.bookkeeping}
-        return plain | {"start": self.start and self.start.identity()}
+        return plain | {"start": self.start and self.start._format_1_identity()}
 
     @property
     def built_in(self) -> bool:
         """Whether every class involved is icljax's own."""
-        return not foreign_classes(self)
+        return not user_classes(self)
 
-    def _foreign_code(self) -> list[Any]:
-        """Hashes of the traced gradient and initialiser, if any class comes from outside icljax.
+    @functools.cached_property
+    def _source_hash(self) -> str:
+        return source_hash(self, training_only=True)
 
-        An edit to a user's task or mixer, or to anything that it calls, then renames the model.
-        """
-        if self.built_in:
-            return []
-        key, learner = jax.random.key(0), self.learner
-        loss = jax.jit(jax.value_and_grad(lambda *args: self.objective.loss(learner, *args)[0]))
-        programs = (
-            loss.trace(weight_shapes(learner), key, 0),
-            jax.jit(lambda key: learner.init(key)).trace(key),
-        )
-        texts = [program.lower(lowering_platforms=("cpu",)).as_text() for program in programs]
-        return [digest(texts), self.start and self.start.name]
+    @functools.cached_property
+    def _trace_hash(self) -> str:
+        trace, calls_back = trace_hash(self.learner, self.objective)
+        # A program shows nothing of the Python behind a callback.
+        hidden = calls_back and self._source_hash
+        return digest([trace, hidden, self.start and self.start._trace_hash])
+
+    @property
+    def code(self) -> CodeRecord:
+        """The hashes by which the store knows a model that has classes of the user's."""
+        fields = digest([self.identity(), *self._settings()])
+        return CodeRecord.today(fields, self._source_hash, self._trace_hash)
 
 
 def layout(learner: Learner) -> tuple[Any, ...]:
@@ -120,21 +150,18 @@ def layout(learner: Learner) -> tuple[Any, ...]:
     return structure, [leaf.shape for leaf in leaves]
 
 
-def write_spec(folder: Path, spec: ModelSpec, seed: int) -> None:
+def write_spec(folder: Path, spec: ModelSpec, seed: int | None) -> None:
     """Writes `spec.json`, with every default spelled out."""
     write_origins(folder, spec)
-    data = {"format_version": FORMAT_VERSION, "seed": seed, **to_plain(spec)}
-    write_json(folder / "spec.json", data)
+    about = {"format_version": FORMAT_VERSION, "seed": seed, "jax_settings": unusual_settings()}
+    write_json(folder / "spec.json", about | to_plain(spec))
 
 
-def read_spec(folder: Path, *, any_backend: bool = False) -> ModelSpec:
-    """Reads `spec.json`. It imports nothing, so a stored file cannot choose code to run.
-
-    `any_backend` reads the backend "pallas" as "auto", for a machine that may lack that GPU.
-    """
+def read_record(folder: Path, **options: Any) -> dict[str, Any]:
+    """The data in `spec.json`, in a format that this release reads."""
     path = folder / "spec.json"
     fix = "Restore it, or delete it and run the training command again."
-    data = read_json(path, fix, object_hook=_any_backend if any_backend else None)
+    data = read_json(path, fix, **options)
     version = data.get("format_version") if isinstance(data, dict) else None
     if not isinstance(version, int):
         raise InputError(f"{path} has no format_version. {fix}")
@@ -143,33 +170,26 @@ def read_spec(folder: Path, *, any_backend: bool = False) -> ModelSpec:
             f"{path} has format version {version}, and this release reads up to "
             f"{FORMAT_VERSION}. Upgrade icljax."
         )
-    for kind in _kinds(data):
-        module, colon, _ = kind.partition(":")
-        if colon and module not in sys.modules:
-            fix = advice(folder) or f"If you trust it, `import {module}` first."
-            raise InputError(f"{path} uses {kind!r}. {fix}")
+    return data
+
+
+def read_spec(folder: Path) -> ModelSpec:
+    """Reads `spec.json`. It imports nothing, so a stored file cannot choose code to run.
+
+    A GPU kernel's backend is read as "auto", since this machine may lack that GPU.
+    """
+    path, data = folder / "spec.json", read_record(folder, object_hook=_any_backend)
+    about = ("format_version", "seed", "jax_settings")
     try:
-        fields = {k: v for k, v in data.items() if k not in ("format_version", "seed")}
-        return build(ModelSpec, fields)
+        with no_imports():
+            return build(ModelSpec, {k: v for k, v in data.items() if k not in about})
     except FieldError as error:
         if error.path.endswith("kind") and (step := advice(folder)):
             raise InputError(f"{path} uses classes that are not defined here. {step}") from None
-        hint = " If it is your own, import its module first." if error.path.endswith("kind") else ""
-        raise InputError(f"{path}: {error}{hint}") from None
-
-
-def stored_seed(folder: Path) -> Any:
-    """The seed that `spec.json` records."""
-    return read_json(folder / "spec.json", "Restore it.").get("seed")
+        hint = " If it is your own, import its module first." if "unknown" in error.problem else ""
+        raise InputError(f"{path}: {error}{hint * error.path.endswith('kind')}") from None
 
 
 def _any_backend(fields: dict[str, Any]) -> dict[str, Any]:
-    return fields | {"backend": "auto"} if fields.get("backend") == "pallas" else fields
-
-
-def _kinds(data: Any) -> Iterator[str]:
-    """Every string that could be read as `module:Class`: a node may be written as its bare kind."""
-    if isinstance(data, str) and re.fullmatch(r"\w[\w.]*:\w+", data):
-        yield data
-    for item in data.values() if isinstance(data, dict) else data if isinstance(data, list) else ():
-        yield from _kinds(item)
+    on_gpu = fields.get("backend") in ("pallas", "triton", "mosaic")
+    return fields | {"backend": "auto"} if on_gpu else fields

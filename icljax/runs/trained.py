@@ -5,7 +5,9 @@ import functools
 import hashlib
 import logging
 import os
-from collections.abc import Sequence
+import shutil
+import uuid
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any, Literal
 
@@ -16,15 +18,20 @@ from jax.flatten_util import ravel_pytree
 from jaxtyping import Float
 from numpy.typing import ArrayLike
 
-from icljax.core import InputError, Learner, Node, Prompt, stream
+from icljax.core import InputError, Learner, Node, Prompt, StorageError, stream
 from icljax.core.limits import Positive, StepsOrZero
 from icljax.core.shapes import Params, Queries
 from icljax.learners.sizing import weight_shapes
 from icljax.runs.checkpoints import Checkpoint, Checkpoints
+from icljax.runs.files import DISK_FIX, local_folder
 from icljax.runs.garg import checkpoint_of, read_run
-from icljax.runs.spec import ModelSpec, read_spec
+from icljax.runs.spec import ModelSpec, read_spec, write_spec
+from icljax.runs.user_code import CodeRecord
+from icljax.runtime.numerics import full_precision
 from icljax.training import DivergenceError, adapt
+from icljax.training.loop import Progress, Snapshot
 from icljax.training.optimizers import clipped
+from icljax.training.trainer import State
 
 _QUERIES_AT_ONCE = 32
 _LARGEST = 1e15  # Its square, summed over a layer, still fits float32.
@@ -81,13 +88,16 @@ class Trained:
         learning_rate: float = 1e-3,
         optimizer: Literal["adam", "sgd"] = "adam",
     ) -> "Trained":
-        """A copy that is fine-tuned on a few tasks of yours. Nothing is stored.
+        """A copy that is fine-tuned on a few tasks of yours. `save` stores it.
 
         Task t is `x[t]` of shape `[n, d]` and `y[t]` of shape `[n]`, and n may differ by task.
         Each step takes all of them, with the gradient's norm clipped to 1.
         """
         recipe = _Recipe(steps=steps, learning_rate=learning_rate, optimizer=optimizer)
-        if len(x) != len(y) or not len(x):
+        if not (isinstance(x, Iterable) and isinstance(y, Iterable)):
+            raise InputError("x and y must each be a list of arrays, with one array a task.")
+        x, y = list(x), list(y)
+        if len(x) != len(y) or not x:
             raise InputError(
                 f"x has {len(x)} tasks and y has {len(y)}. Pass one array a task in each."
             )
@@ -95,13 +105,35 @@ class Trained:
         rows = max(len(task.x) for task in tasks)
         padded = [Prompt(_padded(a, rows), _padded(b, rows), n) for a, b, n in tasks]
         prompts = jax.tree.map(lambda *arrays: np.stack(arrays), *padded)
-        params = _adapt(self.learner, recipe.optimizer, self.params, prompts, steps, learning_rate)
+        params = _adapt(
+            self.learner, recipe.optimizer, self.params, prompts, recipe.steps, recipe.learning_rate
+        )
         weights = np.asarray(ravel_pytree(params)[0])
         if not np.isfinite(weights).all():
             raise DivergenceError("adapting gave weights that are not finite. Lower learning_rate.")
         return dataclasses.replace(
             self, params=params, checksum=hashlib.sha256(weights.data).hexdigest()
         )
+
+    def save(self, path: str | os.PathLike[str]) -> Path:
+        """Writes the model as it is now, fine-tuned or not, to a new folder that `load` opens."""
+        folder = local_folder(path, "the path").absolute()
+        if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
+            raise InputError(f"{folder} exists already. Pass a new folder, or move that one away.")
+        draft = folder.with_name(f".{folder.name}.{uuid.uuid4().hex}")
+        progress = Progress(self.step, True, self.seconds, step_seconds=self.step_seconds)
+        try:
+            draft.mkdir(parents=True)
+            # With no seed, the store can never take it for the model that the spec trains.
+            write_spec(draft, self.spec, seed=None)
+            if not self.spec.built_in:
+                self.spec.code.write(draft)
+            Checkpoints(draft).write(Snapshot(State(self.params, ()), progress))
+            return draft.replace(folder)
+        except OSError as error:
+            raise StorageError(f"cannot write {folder} ({error.strerror}). {DISK_FIX}") from None
+        finally:
+            shutil.rmtree(draft, ignore_errors=True)
 
     def _prompt(self, x: ArrayLike, y: ArrayLike, x_name: str, y_name: str, spare: int) -> Prompt:
         """Checked examples, padded. `spare` positions stay free for a query."""
@@ -125,6 +157,7 @@ class _Recipe(Node):
 
 
 @functools.partial(jax.jit, static_argnums=(0, 1))
+@full_precision
 def _adapt(
     learner: Learner, name: str, params: Params, prompts: Prompt, steps: int, rate: float
 ) -> Params:
@@ -136,6 +169,7 @@ def _adapt(
 
 
 @functools.partial(jax.jit, static_argnums=0)
+@full_precision
 def _predict(learner: Learner, params: Params, prompt: Prompt, x_query: Queries) -> jax.Array:
     return learner.task.decode(learner.predict(params, prompt, x_query))
 
@@ -148,7 +182,8 @@ def _numbers(name: str, values: ArrayLike, shape: tuple[int | str, ...]) -> np.n
     """`values` as finite float32 of `shape`, in which a name stands for any size."""
     wanted = f"[{', '.join(map(str, shape))}]"
     try:
-        array = np.ma.filled(np.ma.asarray(values).astype(float, casting="same_kind"), np.nan)
+        masked = np.ma.asarray(values).astype(float, casting="same_kind")
+        array = np.asarray(np.ma.filled(masked, np.nan))  # Not a subclass, such as np.matrix.
     except (TypeError, ValueError) as error:
         raise InputError(f"{name} must be numbers of shape {wanted} ({error}).") from None
     if array.shape == (0,) and isinstance(shape[0], str):
@@ -183,12 +218,12 @@ def load(folder: str | os.PathLike[str]) -> Trained:
     It also opens a run folder of Garg et al.'s code, or one `.pt` file in it. It writes nothing and
     runs no stored code. An unfinished run gives its newest weights.
     """
-    folder = Path(os.path.expanduser(folder))
+    folder = local_folder(folder, "the folder")
     if not (folder / "spec.json").exists() and (weights := checkpoint_of(folder)):
         spec, params, step, checksum = read_run(weights)
         return Trained(spec, jax.device_put(params), weights.parent, step, 0.0, checksum)
     folder = _model_folder(folder)
-    spec, checkpoint = read_spec(folder, any_backend=True), Checkpoints(folder).newest()
+    spec, checkpoint = read_spec(folder), Checkpoints(folder).newest()
     if checkpoint is None:
         raise InputError(f"{folder} has no sound checkpoint. Run its training command again.")
     if not checkpoint.progress.finished:
@@ -196,10 +231,11 @@ def load(folder: str | os.PathLike[str]) -> Trained:
             "%s is at step %d of %d.", folder, checkpoint.progress.step, spec.train.steps
         )
     model = from_checkpoint(spec, folder, checkpoint)
-    if not spec.built_in and spec.name != folder.resolve().parent.name:
+    record = CodeRecord.read(folder) or CodeRecord.read(folder.resolve().parent)
+    if not spec.built_in and not spec.code.matches(record):
         logging.getLogger("icljax").warning(
-            "%s is not named for today's code of its classes. If you have edited them, it may "
-            "predict differently. Upgrading JAX or icljax, or moving it, also causes this.",
+            "%s has no record of today's code of its classes. If you have edited them, it may "
+            "predict differently.",
             folder,
         )
     return model

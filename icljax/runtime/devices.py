@@ -1,6 +1,5 @@
 """Spreading work over devices."""
 
-import contextlib
 import functools
 import math
 import os
@@ -9,43 +8,19 @@ from typing import Any
 
 import jax
 import numpy as np
-import psutil
 from jax.flatten_util import ravel_pytree
 from jax.sharding import Mesh, PartitionSpec
 
-from icljax.core import FieldError, Learner, numbered
-from icljax.core.shapes import Index, Key
+from icljax.core import FieldError, InputError, Learner, numbered
+from icljax.core.shapes import Key
 from icljax.core.tracing import equations
 from icljax.runtime.hosts import one_device_each
+from icljax.runtime.limits import cores
 
 AXES = BATCH, PART = ("batch", "part")
 _LINALG = {value for name, value in vars(jax.lax.linalg).items() if name.endswith("_p")}
 _MOST_CPU_DEVICES = 8
-_CPU_OPTIONS: dict[str, Any] = {
-    # Higher levels triple the time to compile a sampler, and the steps run no faster.
-    "xla_backend_optimization_level": 1,
-    # YNNPACK sums faster than XLA's own loops, but its small products are slower than Eigen's.
-    "xla_cpu_experimental_ynn_fusion_type": "LIBRARY_FUSION_TYPE_REDUCE",
-    "xla_cpu_prefer_vector_width": 512,
-    # By default XLA aborts when one CPU device waits 40 s for another, as after Ctrl-Z.
-    "xla_cpu_collective_call_terminate_timeout_seconds": 10**7,
-}
-_WIDE: dict[str, Any] = {
-    "xla_cpu_experimental_ynn_fusion_type": (
-        "LIBRARY_FUSION_TYPE_REDUCE,LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT"
-    ),
-}
-# With a device on every core, splitting an operation among threads only adds waiting.
-_ONE_THREAD: dict[str, Any] = {
-    "xla_cpu_multi_thread_eigen": False,
-    "xla_disable_hlo_passes": "cpu-parallel-task-assigner",
-}
 _cores_are_devices = False
-
-
-def _cores() -> int:
-    process = psutil.Process()
-    return len(process.cpu_affinity()) if hasattr(process, "cpu_affinity") else os.cpu_count() or 1
 
 
 def use_cpu_cores() -> None:
@@ -55,40 +30,26 @@ def use_cpu_cores() -> None:
     A device count set through `JAX_NUM_CPU_DEVICES` or `XLA_FLAGS` is left alone.
     """
     global _cores_are_devices
+    # XLA sizes its thread pool by this, and otherwise by the cores that it sees, quota or not.
+    if cores() < (os.cpu_count() or 1) and "NPROC" not in os.environ:
+        os.environ.setdefault("PJRT_NPROC", str(cores()))
     forced = "xla_force_host_platform_device_count" in os.environ.get("XLA_FLAGS", "")
     if jax.config.jax_num_cpu_devices < 0 and not forced:  # type: ignore[attr-defined]
-        jax.config.update("jax_num_cpu_devices", min(_cores(), _MOST_CPU_DEVICES))
+        jax.config.update("jax_num_cpu_devices", min(cores(), _MOST_CPU_DEVICES))
         _cores_are_devices = True
 
 
-@functools.cache
-def _cpu_options(one_thread: bool, wide: bool) -> dict[str, Any]:
-    """Those that this release of XLA knows. None of them is needed for a right answer."""
-    known, trivial = {}, jax.jit(lambda: 0).lower()
-    wanted = _CPU_OPTIONS | (_ONE_THREAD if one_thread else {}) | (_WIDE if wide else {})
-    for name, value in wanted.items():
-        with contextlib.suppress(jax.errors.JaxRuntimeError):
-            trivial.compile({name: value})
-            known[name] = value
-    return known
+def fills_the_cores(devices: int) -> bool:
+    """Whether that many CPU devices, made by `use_cpu_cores`, leave no core spare."""
+    return _cores_are_devices and devices >= cores()
 
 
-def tuned_jit(
-    function: Callable[..., Any], devices: int = 1, wide: bool = False, **options: Any
-) -> Any:
-    """`jax.jit` for an outermost function, with the compiler settings that suit its devices.
-
-    It is `wide` if its weights are: see `icljax.kernels.rows.is_wide`.
-    """
-    on_cpu = jax.default_backend() == "cpu"
-    settings = _cpu_options(_cores_are_devices and devices >= _cores(), wide) if on_cpu else None
-    return jax.jit(function, compiler_options=settings, **options)
-
-
-def compiled(function: Callable[..., Any], **options: Any) -> Any:
-    """`tuned_jit`, whose calls wait for every device, so that no collective overtakes another."""
-    program = tuned_jit(function, **options)
-    return lambda *args: jax.block_until_ready(program(*args))
+def cpu() -> jax.Device:
+    """This process's first CPU device, which has float64 even beside an accelerator."""
+    try:
+        return jax.local_devices(backend="cpu")[0]
+    except RuntimeError:
+        raise InputError("this needs the CPU too. Add ',cpu' to JAX_PLATFORMS.") from None
 
 
 def largest_divisor(number: int, at_most: int) -> int:
@@ -168,21 +129,3 @@ def on_each_device(function: Callable[..., Any], mesh: Mesh) -> Any:
     """
     whole = PartitionSpec()
     return jax.shard_map(function, mesh=mesh, in_specs=whole, out_specs=whole, check_vma=False)
-
-
-def spread(function: Callable[..., jax.Array], mesh: Mesh) -> Callable[..., np.ndarray]:
-    """From `function(i, *args)`, makes `(count, *args)`, which stacks it over i below `count`.
-
-    Each device holds one i at a time, so device memory does not grow with `count`.
-    """
-
-    def each(first: Index, *args: Any) -> jax.Array:
-        return jax.lax.all_gather(function(first + jax.lax.axis_index(BATCH), *args), BATCH)
-
-    program = compiled(on_each_device(each, mesh))
-
-    def stacked(count: int, *args: Any) -> np.ndarray:
-        parts = [np.asarray(program(first, *args)) for first in range(0, count, mesh.size)]
-        return np.concatenate(parts)[:count]
-
-    return stacked

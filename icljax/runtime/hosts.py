@@ -4,16 +4,21 @@ Every process runs the same code on its share of each batch. Process 0, the lead
 locks and writes the results. With one process none of this costs anything.
 """
 
-import functools
+import atexit
 import logging
+import os
 import pickle
+import platform
+import tempfile
+import zlib
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any, TypeVar
 
 import jax
-import jax.numpy as jnp
 import numpy as np
-from jax.sharding import Mesh, NamedSharding, PartitionSpec
+import psutil
+from jax.experimental import multihost_utils
 from tqdm.auto import tqdm
 
 from icljax.core import IcljaxError, InputError
@@ -26,7 +31,8 @@ def connect(
 ) -> None:
     """Joins the other processes. Call it before any other JAX work.
 
-    With no arguments it reads them from SLURM, Open MPI or a Cloud TPU pod.
+    With no arguments it reads them from SLURM, Open MPI or a Cloud TPU pod. Processes that were
+    launched by hand on one host take one GPU each, in the order of their numbers.
 
     Args:
       coordinator: HOST:PORT on which process 0 listens.
@@ -45,6 +51,7 @@ def connect(
         manual = {"coordinator_bind_address": coordinator, "cluster_detection_method": "deactivate"}
     # That service would take SIGTERM for itself, and training needs it to save.
     jax.config.update("jax_enable_preemption_service", False)
+    roll = _sign_in(coordinator, process_id) if manual else None
     try:
         jax.distributed.initialize(coordinator, num_processes, process_id, **manual)
     except ValueError as error:
@@ -52,10 +59,36 @@ def connect(
             f"--distributed found no cluster ({error}) Launch through SLURM or on a TPU pod, or "
             "give --coordinator, --num_processes and --process_id."
         ) from None
+    if roll:
+        _take_own_gpu(roll)
     if jax.default_backend() == "cpu" and min(jax.process_count(), jax.local_device_count()) > 1:
         logging.getLogger("icljax").warning(
             "CPU processes with several devices each can hang. Use one process a core instead."
         )
+
+
+def _sign_in(coordinator: str | None, process_id: int | None) -> Path:
+    """Leaves this process's ID where the launch's others on this host will look."""
+    launch = zlib.crc32(f"{coordinator} {platform.node()} {Path.home()}".encode())
+    entry = Path(tempfile.gettempdir(), f"icljax-launch-{launch:x}", str(process_id))
+    entry.parent.mkdir(mode=0o700, exist_ok=True)
+    entry.write_text(str(os.getpid()))
+    atexit.register(entry.unlink, missing_ok=True)
+    return entry
+
+
+def _take_own_gpu(entry: Path) -> None:
+    """Call it once all processes have connected, so that all have signed in, and before JAX starts.
+
+    A process that is alone on its host keeps every GPU, and a choice that the user made stands.
+    """
+    alive = [e for e in entry.parent.iterdir() if psutil.pid_exists(int(e.read_text() or -1))]
+    neighbours, visible = sorted(int(e.name) for e in alive), os.environ.get("CUDA_VISIBLE_DEVICES")
+    chosen = "JAX_LOCAL_DEVICE_IDS" in os.environ or "JAX_CUDA_VISIBLE_DEVICES" in os.environ
+    if visible is not None and visible.count(",") + 1 < len(neighbours):
+        chosen = True
+    if len(neighbours) > 1 and not chosen:
+        jax.config.update("jax_cuda_visible_devices", str(neighbours.index(int(entry.name))))
 
 
 def is_leader() -> bool:
@@ -64,8 +97,9 @@ def is_leader() -> bool:
 
 
 def progress_bar(label: str, unit: str, **options: Any) -> tqdm:
-    """A progress bar that only the leader shows."""
-    return tqdm(desc=label, unit=unit, mininterval=1, disable=not is_leader(), **options)
+    """A progress bar that only the leader shows, and only if it has a label."""
+    hidden = not (label and is_leader())
+    return tqdm(desc=label, unit=unit, mininterval=1, disable=hidden, **options)
 
 
 def one_device_each() -> list[jax.Device]:
@@ -73,25 +107,11 @@ def one_device_each() -> list[jax.Device]:
     return [jax.local_devices(process)[0] for process in range(jax.process_count())]
 
 
-@functools.cache
-def _reducer() -> tuple[NamedSharding, Callable[[jax.Array], jax.Array]]:
-    mesh = Mesh(np.array(one_device_each()), ("process",))
-    whole = NamedSharding(mesh, PartitionSpec())
-    reduce = jax.jit(functools.partial(jnp.max, axis=0), out_shardings=whole)
-    return NamedSharding(mesh, PartitionSpec("process")), reduce
-
-
-def _maximum(array: np.ndarray) -> np.ndarray:
-    """The elementwise maximum over processes."""
-    by_process, reduce = _reducer()
-    return np.asarray(reduce(jax.make_array_from_process_local_data(by_process, array[None])))
-
-
-def largest(value: int) -> int:
+def max_over_hosts(value: int) -> int:
     """The maximum of `value` over all processes. All must call it."""
     if jax.process_count() == 1:
         return value
-    return int(_maximum(np.array(value, np.int32)))
+    return int(multihost_utils.process_allgather(np.int32(value)).max())
 
 
 def from_leader(function: Callable[[], Result]) -> Result:
@@ -105,9 +125,11 @@ def from_leader(function: Callable[[], Result]) -> Result:
         except (IcljaxError, OSError) as error:
             message = pickle.dumps((None, error))
     # Sizes are powers of two, so that few broadcasts need compiling.
-    size = 1 << largest(len(message).bit_length())
+    size = 1 << max_over_hosts(len(message).bit_length())
     padded = np.frombuffer(message.ljust(size, b"\0"), np.uint8)
-    result, failure = pickle.loads(_maximum(padded).tobytes())
+    result, failure = pickle.loads(
+        multihost_utils.broadcast_one_to_all(padded).astype(np.uint8).tobytes()
+    )
     if failure:
         raise failure
     return result

@@ -32,6 +32,10 @@ class Curriculum(Node):
     most_points: Points | None = None
     buckets: Annotated[int, Range(1, 64)] = 3
 
+    @property
+    def _incidental(self) -> tuple[str, ...]:
+        return ("buckets",)
+
     def _rows(self, task: Task) -> int:
         return min(self.most_points or task.points, task.points)
 

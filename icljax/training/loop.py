@@ -10,7 +10,7 @@ import numpy as np
 
 from icljax.core import IcljaxError, stream
 from icljax.core.shapes import Params
-from icljax.runtime.hosts import largest
+from icljax.runtime.hosts import max_over_hosts
 from icljax.training.settings import Train
 from icljax.training.trainer import MOST_STEPS_A_CALL, State, Trainer
 
@@ -71,7 +71,7 @@ def run(
         began = time.perf_counter()
         state, scalars = trainer.advance(state, key, progress.step, count)
         elapsed = time.perf_counter() - began
-        pace = largest(int(np.clip(count * _SECONDS_A_CALL / elapsed, 1, MOST_STEPS_A_CALL)))
+        pace = max_over_hosts(int(np.clip(count * _SECONDS_A_CALL / elapsed, 1, MOST_STEPS_A_CALL)))
 
         finite = np.isfinite(scalars["loss"]) & np.isfinite(scalars["grad_norm"])
         if not finite.all():

@@ -15,6 +15,7 @@ from icljax.core.limits import NonNegative, Positive, Size
 from icljax.core.shapes import Domain, Index, Key, Params, Scalar
 from icljax.core.task import Task
 from icljax.runtime.devices import mean_over, own_keys
+from icljax.runtime.numerics import full_precision
 from icljax.tasks import Pooled
 from icljax.tasks.wrappers import nested
 from icljax.training.adaptation import adapt, mean_loss
@@ -103,6 +104,7 @@ class Staged(Objective):
         shorter, end = self.curriculum.bucket(task, step)
         return self.replace(curriculum=shorter), end
 
+    @full_precision
     def sample(self, task: Task, key: Key, step: Index, domain: Domain = None) -> Prompt:
         """One training prompt for `step`."""
         if self.curriculum is None:

@@ -50,7 +50,12 @@ def _hidden_matrices(params: Params) -> Params:
 
     def axes(path: tuple[Any, ...], w: jax.Array) -> Any:
         *parents, name = jax.tree_util.keystr(path, simple=True, separator="/").split("/")
-        hidden = name == "kernel" and w.ndim == 2 and not {"read_in", "read_out"} & set(parents)
+        hidden = (
+            name == "kernel"
+            and w.ndim == 2
+            and w.size
+            and not {"read_in", "read_out"} & set(parents)
+        )
         return optax.contrib.MuonDimensionNumbers() if hidden else None
 
     return jax.tree.map_with_path(axes, params)

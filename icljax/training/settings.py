@@ -19,6 +19,9 @@ class Train(Node):
         0 never stops early. Validations during a curriculum do not count.
       monitor: Logs the validation loss even with no patience, and changes nothing else.
       validation_size: Draws in the fixed validation set.
+      precision: Of float32 matrix products in training. "default" is JAX's: TF32 on a GPU and
+        bfloat16 on a TPU. "high" is TF32 on a GPU and three bfloat16 passes on a TPU. "highest" is
+        float32, which a CPU always uses. Prompts are drawn, and models scored, at "highest".
     """
 
     # These change what is written along the way, never the weights.
@@ -39,11 +42,18 @@ class Train(Node):
     validation_size: Size = 1024
     log_every: Steps = 50
     checkpoint_every: Steps = 1000
+    precision: Literal["default", "high", "highest"] = "default"
 
     @property
     def validates(self) -> bool:
         """Whether the loss on held-out draws of the final size is taken as training goes."""
         return self.monitor or self.patience > 0
+
+    @property
+    def _incidental(self) -> tuple[str, ...]:
+        unused = () if self.patience else ("validate_every", "validation_size")
+        unused += ("warmup",) * (self.schedule == "constant")  # type: ignore[assignment]
+        return (*self.bookkeeping, "monitor", "microbatch", *unused)
 
     def check(self) -> None:
         if self.optimizer == "adam" and self.weight_decay:

@@ -8,7 +8,6 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
-from jax.sharding import NamedSharding, PartitionSpec
 from jaxtyping import Array, Float
 
 from icljax.core import FieldError, Learner, numbered
@@ -18,14 +17,12 @@ from icljax.runtime.devices import (
     AXES,
     BATCH,
     PART,
-    compiled,
     largest_divisor,
     mean_over,
     mesh_for,
-    on_each_device,
     own_keys,
-    tuned_jit,
 )
+from icljax.runtime.programs import Program, replicated
 from icljax.training.objectives import Loss, Objective
 from icljax.training.optimizers import optimizer, schedule
 from icljax.training.settings import Train
@@ -58,11 +55,11 @@ class Trainer:
         share = train.batch_size // self.mesh.shape[BATCH]
         self.microbatch = largest_divisor(share, self._most_draws())
         self._programs = functools.cache(self._compile)
-        self._validate = compiled(on_each_device(self._validation_loss, self.mesh))
+        self._validate = Program(self._validation_loss, learner, self.mesh)
 
-    def _compile(self, objective: Objective, wide: bool) -> Any:
-        steps = on_each_device(functools.partial(self._steps, objective), self.mesh)
-        return tuned_jit(steps, self.mesh.size, wide, donate_argnums=0)
+    def _compile(self, objective: Objective, wide: bool) -> Program:
+        steps = functools.partial(self._steps, objective)
+        return Program(steps, self.learner, self.mesh, training=True, wide=wide)
 
     def _program(self, objective: Objective, state: State) -> Any:
         return self._programs(objective, any(map(is_wide, jax.tree.leaves(state.params))))
@@ -84,12 +81,7 @@ class Trainer:
 
     def place(self, state: State) -> State:
         """A copy of `state` on the devices, which `advance` may consume."""
-        replicated = NamedSharding(self.mesh, PartitionSpec())
-
-        def copy(array: Any) -> jax.Array:
-            return jax.make_array_from_callback(array.shape, replicated, lambda _: np.array(array))
-
-        return jax.tree.map(copy, state)
+        return replicated(state, self.mesh)
 
     def advance(
         self, state: State, key: Key, start: int, count: int
@@ -100,7 +92,7 @@ class Trainer:
             objective, end = self.objective.stage(self.learner.task, start)
             end = min(end or stop, stop)
             program = self._program(objective, state)
-            state, scalars = jax.block_until_ready(program(state, key, start, end))
+            state, scalars = program(state, key, start, end)
             parts.append(
                 {name: row[: end - start] for name, row in jax.device_get(scalars).items()}
             )
@@ -111,11 +103,18 @@ class Trainer:
         """The objective on the fixed draws of `key`, at the last step of training."""
         return float(self._validate(params, key))
 
+    def _at_precision(self, function: Callable[..., Any]) -> Callable[..., Any]:
+        def traced(*args: Any) -> Any:
+            with jax.default_matmul_precision(self.train.precision):
+                return function(*args)
+
+        return function if self.train.precision == "default" else traced
+
     def _steps(
         self, objective: Objective, state: State, key: Key, start: Index, stop: Index
     ) -> tuple[State, dict]:
         """A scan of fixed length that idles from `stop` on, so one program serves every count."""
-        update = jax.jit(functools.partial(self._update, objective))
+        update = jax.jit(self._at_precision(functools.partial(self._update, objective)))
         blank = optax.tree.zeros_like(jax.eval_shape(update, state, key, jnp.int32(0))[1])
 
         def body(state: State, step: Array) -> tuple[State, dict]:
@@ -151,6 +150,7 @@ class Trainer:
         loss = functools.partial(
             self._loss, self.objective.held_out(), None, params, self.train.steps - 1
         )
+        loss = self._at_precision(loss)
         return _average(loss, numbered(key, size), largest_divisor(size, self.microbatch))[0]
 
 

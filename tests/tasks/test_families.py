@@ -10,7 +10,7 @@ from scipy.integrate import solve_ivp
 import icljax
 from icljax import tasks
 from icljax.core import numbered
-from icljax.runtime.devices import compiled
+from icljax.runtime.programs import Program
 from icljax.tasks.wrappers import Wrapper
 
 KEY = jax.random.key(0)
@@ -23,7 +23,7 @@ SYSTEMS = icljax.registered(tasks.Dynamics)
 
 
 def draw(task, count, **options):
-    sampler = compiled(jax.vmap(lambda key: task.sample(key, **options)))
+    sampler = Program(jax.vmap(lambda key: task.sample(key, **options)))
     return jax.device_get(sampler(numbered(KEY, count)))
 
 
@@ -34,7 +34,7 @@ def test_every_sampler_is_finite_over_10000_tasks(dim):
         prompts = (cls(dim=dim, points=21).sample(key).prompt for cls in FAMILIES.values())
         return jnp.array([jnp.abs(prompt.x).max() + jnp.abs(prompt.y).max() for prompt in prompts])
 
-    found = compiled(lambda keys: jax.lax.map(largest, keys, batch_size=50))(numbered(KEY, 10_000))
+    found = Program(lambda keys: jax.lax.map(largest, keys, batch_size=50))(numbered(KEY, 10_000))
     assert {
         k for k, peak in zip(FAMILIES, np.max(found, 0), strict=True) if not peak < 200
     } == set()

@@ -12,7 +12,7 @@ from jax.flatten_util import ravel_pytree
 from icljax import Learner, adapt
 from icljax.core import numbered
 from icljax.learners import Full, InContext, LoRA, Prefix
-from icljax.runtime.devices import compiled
+from icljax.runtime.programs import Program
 from icljax.tasks import LinearDomains
 from icljax.training import MetaMAML, Plain
 from icljax.training.objectives import domain_prompts
@@ -74,7 +74,7 @@ def test_the_meta_gradient_matches_finite_differences(float64, adapter):
     shapes = jax.eval_shape(learner.init, KEY)
     flat, unravel = ravel_pytree(jax.tree.map(lambda s: rng.normal(0, 0.5, s.shape), shapes))
     objective = MAML.replace(inner_clip=1.0).bind(learner)
-    loss = compiled(jax.value_and_grad(lambda flat: objective(unravel(flat), KEY, 0)[0]))
+    loss = Program(jax.value_and_grad(lambda flat: objective(unravel(flat), KEY, 0)[0]))
     gradient = loss(flat)[1]
     for direction in rng.normal(size=(3, len(flat))):
         slope = (loss(flat + 1e-6 * direction)[0] - loss(flat - 1e-6 * direction)[0]) / 2e-6

@@ -1,0 +1,136 @@
+"""Compiling a function for its devices, with data sets as arguments."""
+
+import contextlib
+import functools
+import weakref
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import numpy as np
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
+
+from icljax.core import Node
+from icljax.core.datasets import Dataset, standing_in
+from icljax.core.nodes import contents
+from icljax.core.shapes import Index
+from icljax.runtime.devices import BATCH, fills_the_cores, on_each_device
+
+_CPU_OPTIONS: dict[str, Any] = {
+    # Higher levels triple the time to compile a sampler, and the steps run no faster.
+    "xla_backend_optimization_level": 1,
+    # YNNPACK sums faster than XLA's own loops, but its small products are slower than Eigen's.
+    "xla_cpu_experimental_ynn_fusion_type": "LIBRARY_FUSION_TYPE_REDUCE",
+    "xla_cpu_prefer_vector_width": 512,
+    # By default XLA aborts when one CPU device waits 40 s for another, as after Ctrl-Z.
+    "xla_cpu_collective_call_terminate_timeout_seconds": 10**7,
+}
+_WIDE: dict[str, Any] = {
+    "xla_cpu_experimental_ynn_fusion_type": (
+        "LIBRARY_FUSION_TYPE_REDUCE,LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT"
+    ),
+}
+# With a device on every core, splitting an operation among threads only adds waiting.
+_ONE_THREAD: dict[str, Any] = {
+    "xla_cpu_multi_thread_eigen": False,
+    "xla_disable_hlo_passes": "cpu-parallel-task-assigner",
+}
+_PLACED: weakref.WeakKeyDictionary[Dataset, dict[Mesh | None, Any]] = weakref.WeakKeyDictionary()
+
+
+@functools.cache
+def _cpu_options(one_thread: bool, wide: bool) -> dict[str, Any]:
+    """Those that this release of XLA knows. None of them is needed for a right answer."""
+    known, trivial = {}, jax.jit(lambda: 0).lower()
+    wanted = _CPU_OPTIONS | (_ONE_THREAD if one_thread else {}) | (_WIDE if wide else {})
+    for name, value in wanted.items():
+        with contextlib.suppress(jax.errors.JaxRuntimeError):
+            trivial.compile({name: value})
+            known[name] = value
+    return known
+
+
+def replicated(tree: Any, mesh: Mesh) -> Any:
+    """A new copy of `tree` on each device of the mesh."""
+    sharding = NamedSharding(mesh, PartitionSpec())
+
+    def copy(array: Any) -> jax.Array:
+        return jax.make_array_from_callback(array.shape, sharding, lambda _: np.array(array))
+
+    return jax.tree.map(copy, tree)
+
+
+def _placed(dataset: Dataset, mesh: Mesh | None) -> Any:
+    """A data set's arrays, which go to the devices once however many programs read them."""
+    copies = _PLACED.setdefault(dataset, {})
+    if mesh not in copies:
+        arrays = dataset.on_host
+        copies[mesh] = jax.device_put(arrays) if mesh is None else replicated(arrays, mesh)
+    return copies[mesh]
+
+
+class Program:
+    """`jax.jit` for an outermost function, with the compiler settings that suit its devices.
+
+    A call waits for every device, so that no collective overtakes another.
+
+    Args:
+      function: What to compile.
+      reads: The task or learner whose data sets the function reads.
+      mesh: Runs the function once on each of these devices. See `on_each_device`.
+      training: The program is a training loop. Its first argument is donated, and each CPU device
+        keeps to one thread if there is one on every core.
+      wide: Its weights are large enough to use YNNPACK on a CPU. See `kernels.rows.is_wide`.
+    """
+
+    def __init__(
+        self,
+        function: Callable[..., Any],
+        reads: Node | None = None,
+        mesh: Mesh | None = None,
+        *,
+        training: bool = False,
+        wide: bool = False,
+    ) -> None:
+        def program(datasets: dict[str, Any], *args: Any) -> Any:
+            with standing_in(datasets):
+                return function(*args)
+
+        self._datasets = [value for value in contents(reads) if isinstance(value, Dataset)]
+        self._mesh, devices = mesh, 1 if mesh is None or not training else mesh.size
+        on_cpu = jax.default_backend() == "cpu"
+        self._jitted = jax.jit(
+            program if mesh is None else on_each_device(program, mesh),
+            compiler_options=_cpu_options(fills_the_cores(devices), wide) if on_cpu else None,
+            donate_argnums=1 if training else (),
+        )
+
+    def _data(self) -> dict[str, Any]:
+        return {str(dataset): _placed(dataset, self._mesh) for dataset in self._datasets}
+
+    def __call__(self, *args: Any) -> Any:
+        return jax.block_until_ready(self._jitted(self._data(), *args))
+
+    def lower(self, *args: Any) -> jax.stages.Lowered:
+        """The program for these arguments, to inspect or to compile ahead of time."""
+        return self._jitted.lower(self._data(), *args)
+
+
+def map_over_devices(
+    function: Callable[..., jax.Array], mesh: Mesh, reads: Node | None = None
+) -> Callable[..., np.ndarray]:
+    """From `function(i, *args)`, makes `(count, *args)`, which stacks it over i below `count`.
+
+    Each device holds one i at a time, so device memory does not grow with `count`.
+    """
+
+    def each(first: Index, *args: Any) -> jax.Array:
+        return jax.lax.all_gather(function(first + jax.lax.axis_index(BATCH), *args), BATCH)
+
+    program = Program(each, reads, mesh)
+
+    def stacked(count: int, *args: Any) -> np.ndarray:
+        parts = [np.asarray(program(first, *args)) for first in range(0, count, mesh.size)]
+        return np.concatenate(parts)[:count]
+
+    return stacked
