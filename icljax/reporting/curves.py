@@ -129,7 +129,7 @@ class Curves:
         (handle,) = axes.plot(x, y, markersize=4 if self.categories else 3, **look)
         if np.isposinf(y).any():
             at, edge = x[np.isposinf(y)], axes.get_xaxis_transform()
-            axes.scatter(at, np.ones_like(at), 20, colour, marker=CARETUP, lw=0, transform=edge)
+            axes.scatter(at, np.ones_like(at), 70, colour, marker=CARETUP, lw=0, transform=edge)
         if line.color is None and not self.categories:
             return handle
 
@@ -140,7 +140,7 @@ class Curves:
             low = np.where(is_open, y, low)
             if (is_open := is_open & (y > ROUNDING_ERROR)).any():
                 arrow: dict[str, Any] = {"marker": CARETDOWNBASE, "lw": 0, "gid": OPEN_INTERVAL}
-                axes.scatter(x[is_open], y[is_open], 36, colour, alpha=0.6, **arrow)
+                axes.scatter(x[is_open], y[is_open], 90, colour, alpha=0.45, **arrow)
         if self.categories or alone.any():
             axes.vlines(x, low, high, color=colour, linewidth=0.9)
         else:

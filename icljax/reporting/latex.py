@@ -72,5 +72,6 @@ def table(rows: Sequence[Mapping[str, Any]], caption: str = "") -> str:
         labels = distinct_labels(words) if column in _NAME_COLUMNS else {w: w for w in words}
         cells = [number(v) if is_number(v) else escape(labels[text.cell(v)]) for v in values]
         columns.append([escape(heading(column)), *cells])
-        alignment += "r" if any(map(is_number, values)) else "l"
+        words_column = r"p{0.45\linewidth}" if max(map(len, words)) > 45 else "l"
+        alignment += "r" if any(map(is_number, values)) else words_column
     return tabular(list(zip(*columns, strict=True)), alignment, caption) if columns else ""

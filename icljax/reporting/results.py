@@ -236,8 +236,8 @@ class Report:
         with drawing(self.folder, plot):
             for row in figure_rows(self.folder, plot):
                 panels.setdefault(row["condition"], []).append(row)
-        condition = next(iter(panels)) if condition is None else condition
-        ax = plot_rows(_choose("condition", condition, panels), plot, ax)
+            condition = next(iter(panels)) if condition is None else condition
+            ax = plot_rows(_choose("condition", condition, panels), plot, ax)
         ax.set_title(readable(condition), **as_typed(condition))
         return ax
 

@@ -38,7 +38,7 @@ class LogScale(NamedTuple):
 
     def forward(self, values: Values) -> Values:
         """Heights above the floor."""
-        decades = np.log10(np.maximum(values, self.floor) / self.floor)
+        decades = np.log10(np.clip(values, self.floor, 1e290) / self.floor)
         above = np.maximum(decades - np.log10(self.ceiling / self.floor), 0)
         below = np.minimum(values / self.floor - 1, 0)
         return decades - (1 - self.squeeze) * above + self.depth * below
@@ -72,7 +72,8 @@ def _choose(main: Sequence[Values], every: Sequence[Values]) -> tuple[LogScale, 
     ceiling = np.ceil(high - 0.05)
     span = max(1, ceiling - (floor if reaches_floor else lowest))
     squeeze = span / 3 / (highest - ceiling) if highest > ceiling + max(1.5, span / 2) else 1
-    return LogScale(10.0**floor, span / 8, 10.0**ceiling, squeeze), bool(reaches_floor)
+    height = span + squeeze * max(0, highest - ceiling)
+    return LogScale(10.0**floor, height / 9, 10.0**ceiling, squeeze), bool(reaches_floor)
 
 
 def _tick_label(value: float, _: int | None = None) -> str:
@@ -141,8 +142,10 @@ def set_y_scale(axes: Axes, log: bool) -> None:
         return
 
     powers = 10.0 ** np.arange(np.log10(scale.floor).round(), np.log10(top))
-    ticks = [tick for tick in (0, scale.ceiling, *powers) if bottom <= tick <= top]
-    axes.set_yticks(spaced(ticks, scale.forward(np.array(ticks)), (ends[1] - ends[0]) / 14))
+    unshaded = powers[powers < scale.ceiling] if scale.squeeze < 1 else powers
+    between = [*(2 * unshaded), *(5 * unshaded)] if ends[1] - ends[0] < 2.6 else []
+    ticks = [tick for tick in (0, scale.ceiling, *powers, *between) if bottom <= tick <= top]
+    axes.set_yticks(spaced(ticks, scale.forward(np.array(ticks)), (ends[1] - ends[0]) / 15))
     axes.yaxis.set_minor_locator(NullLocator())
     for panel in panels:
         if reaches_floor:

@@ -19,7 +19,8 @@ from icljax.runs.files import digest, read_json, write_atomically
 Row = dict[str, Any]
 ColumnType = Literal["text", "number", "mixed"]
 
-_FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
+# The last is the byte-order mark, which a reader would drop from the start of a file.
+_FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "\ufeff")
 _INTEGER = re.compile(r"-?[0-9]+")
 _FLOAT = re.compile(r"-?([0-9]+\.?[0-9]*(e[-+]?[0-9]+)?|inf|nan)", re.IGNORECASE)
 # The types of columns in a table that was saved without a schema. Other columns are "mixed".
@@ -88,7 +89,10 @@ def write_table(folder: Path, name: str, rows: Sequence[Row]) -> dict[str, Any]:
         columns.append([_to_cell(column, "text"), *cells])
         schema[column] = {"type": kind, "checksum": _checksum(cells, kind)}
     text = io.StringIO()
-    csv.writer(text, lineterminator="\n").writerows(zip(*columns, strict=True))
+    # Before Python 3.13, the writer does not quote a carriage return of its own accord.
+    has_return = any("\r" in cell for cells in columns for cell in cells)
+    quoting: Any = csv.QUOTE_ALL if has_return else csv.QUOTE_MINIMAL
+    csv.writer(text, lineterminator="\n", quoting=quoting).writerows(zip(*columns, strict=True))
     write_atomically(folder / f"{name}.csv", text.getvalue())
     return {"rows": len(rows), "columns": schema}
 
