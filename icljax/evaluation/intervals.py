@@ -1,6 +1,6 @@
 """Means and medians with 95% intervals."""
 
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 from jaxtyping import Float
@@ -11,7 +11,7 @@ from icljax.core.errors import unknown
 Statistic = Literal["mean", "median"]
 Interval = Literal["t", "bootstrap"]
 
-_STATISTICS = {"mean": np.mean, "median": np.median}
+_STATISTICS: dict[str, Any] = {"mean": np.mean, "median": np.median}
 _RESAMPLES = 1999
 _VALUES_AT_ONCE = 2**20
 # The bias correction leaves out each value in turn, so its cost grows with the square of the count.

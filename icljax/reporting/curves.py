@@ -40,7 +40,8 @@ def _tick(plot: Plot, row: Row) -> str:
 
 def _looks(lines: Sequence[Line]) -> list[dict[str, Any]]:
     """Each line's colour, dashes and marker. A line that would repeat another gets its own."""
-    looks, taken = [], set()
+    looks: list[dict[str, Any]] = []
+    taken = set()
     for line in lines:
         number = line.color or 0
         while (line.color is None, number, line.style) in taken:
@@ -129,7 +130,8 @@ class Curves:
         (handle,) = axes.plot(x, y, markersize=4 if self.categories else 3, **look)
         if np.isposinf(y).any():
             at, edge = x[np.isposinf(y)], axes.get_xaxis_transform()
-            axes.scatter(at, np.ones_like(at), 70, colour, marker=CARETUP, lw=0, transform=edge)
+            caret: dict[str, Any] = {"marker": CARETUP, "lw": 0, "transform": edge}
+            axes.scatter(at, np.ones_like(at), 70, colour, **caret)
         if line.color is None and not self.categories:
             return handle
 
@@ -150,7 +152,8 @@ class Curves:
     def _tick_categories(self, axes: Axes) -> None:
         labels = list(distinct_labels(self.categories).values())
         crowded = len(labels) * max(map(len, labels)) > 30
-        slant = {"rotation": 35, "ha": "right", "rotation_mode": "anchor"} if crowded else {}
+        slant: dict[str, Any] = {"rotation": 35, "ha": "right", "rotation_mode": "anchor"}
+        slant = slant if crowded else {}
         axes.set_xticks(range(len(labels)), labels, **as_typed(*labels), **slant)
         axes.set_xlim(-0.5, len(labels) - 0.5)
         axes.grid(False, axis="x")

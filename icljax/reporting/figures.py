@@ -4,6 +4,7 @@ import io
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
 from pathlib import Path
+from typing import Any
 
 import matplotlib
 from matplotlib.artist import Artist
@@ -25,7 +26,7 @@ REFERENCE_STYLES = ("--", "-", ":", "-.", "long dashes")
 
 
 def add_legend(
-    owner: Axes | Figure, handles: Sequence[Artist], labels: Sequence[str], **options: object
+    owner: Axes | Figure, handles: Sequence[Artist], labels: Sequence[str], **options: Any
 ) -> Legend:
     """A legend with every label as typed. Matplotlib would drop one that starts with `_`."""
     legend = owner.legend(handles, ["label"] * len(labels), handlelength=2.6, **options)
