@@ -26,7 +26,7 @@ from icljax.images.features import (
 from icljax.images.labels import numbered
 from icljax.images.resnet import FEATURES
 from icljax.images.sources import HUB, is_stray, open_images, readable
-from icljax.runtime.hosts import from_leader
+from icljax.images.waiting import from_slow_leader
 
 # Wu et al. 2025, appendix H. They name no validation domains, so those are our choice.
 _KNOWN = {
@@ -193,7 +193,7 @@ def load_domains(
         _report_shared_images(found)
         return found
 
-    return from_leader(load)
+    return from_slow_leader(load)
 
 
 def made_up(number: int) -> Features:
