@@ -44,6 +44,8 @@ class Runtime:
         self.versions, self.devices, self.error = dict.fromkeys(old, "old"), [], ""
         self.module, self.new_code, self.restarts = module, "old", []
         module.write_text("old")
+        # The cell sees just one imported file, so that it has little to read.
+        self.modules = {"numpy.version": SimpleNamespace(__file__=str(module)), "blocked": None}
 
     def pip(self, command, **_):
         assert command[:3] == [sys.executable, "-m", "pip"]
@@ -62,10 +64,7 @@ class Runtime:
     def run_install_cell(self):
         kernel = SimpleNamespace(do_shutdown=lambda restart: self.restarts.append(restart))
         ipython = SimpleNamespace(get_ipython=lambda: SimpleNamespace(kernel=kernel))
-
-        # The cell sees just one imported module, so that it has few files to read.
-        modules = {"numpy.version": SimpleNamespace(__file__=str(self.module)), "blocked": None}
-        mock_sys = SimpleNamespace(executable=sys.executable, modules=modules)
+        mock_sys = SimpleNamespace(executable=sys.executable, modules=self.modules)
         with pytest.MonkeyPatch.context() as patch:
             patch.setattr(glob, "glob", lambda pattern: fnmatch.filter(self.devices, pattern))
             patch.setattr(subprocess, "run", self.pip)
@@ -111,6 +110,15 @@ def test_the_install_cell_keeps_to_cuda_13_where_it_is_in_use(runtime):
 
 def test_the_install_cell_restarts_once_if_imported_code_was_replaced(runtime):
     runtime.new_code = "new"
+    with pytest.raises(SystemExit, match="Restarting the kernel"):
+        runtime.run_install_cell()
+    runtime.run_install_cell()
+    assert runtime.restarts == [True]
+
+
+def test_the_install_cell_restarts_once_if_jax_was_imported_before_its_plugin(runtime):
+    runtime.devices, runtime.versions = ["/dev/nvidiactl"], {"jaxlib": "new"}
+    runtime.modules["jax"] = SimpleNamespace()
     with pytest.raises(SystemExit, match="Restarting the kernel"):
         runtime.run_install_cell()
     runtime.run_install_cell()
