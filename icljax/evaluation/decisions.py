@@ -14,6 +14,7 @@ from icljax.core import InputError, Learner, Prompt, Task, kind_of, numbered
 from icljax.core.shapes import Index, Key, Params, Queries
 from icljax.evaluation.baselines import Fitted
 from icljax.runtime.devices import mesh_for
+from icljax.runtime.numerics import full_precision
 from icljax.runtime.programs import Program, map_over_devices
 from icljax.tasks.classification import choices
 from icljax.tasks.wrappers import resized
@@ -110,6 +111,7 @@ class Regions(NamedTuple):
 
 
 @functools.partial(jax.jit, static_argnums=0)
+@full_precision
 def _classes(learner: Learner, params: Params, prompt: Prompt, queries: Queries) -> Array:
     return learner.predict(params, prompt, queries).argmax(axis=1)
 

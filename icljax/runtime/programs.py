@@ -15,6 +15,7 @@ from icljax.core.datasets import Dataset, standing_in
 from icljax.core.nodes import contents
 from icljax.core.shapes import Index
 from icljax.runtime.devices import BATCH, fills_the_cores, on_each_device
+from icljax.runtime.numerics import full_precision
 
 _CPU_OPTIONS: dict[str, Any] = {
     # Higher levels triple the time to compile a sampler, and the steps run no faster.
@@ -72,14 +73,15 @@ def _placed(dataset: Dataset, mesh: Mesh | None) -> Any:
 class Program:
     """`jax.jit` for an outermost function, with the compiler settings that suit its devices.
 
-    A call waits for every device, so that no collective overtakes another.
+    Matrix products are at full precision, so that a score does not depend on the device. A call
+    waits for every device, so that no collective overtakes another.
 
     Args:
       function: What to compile.
       reads: The task or learner whose data sets the function reads.
       mesh: Runs the function once on each of these devices. See `on_each_device`.
-      training: The program is a training loop. Its first argument is donated, and each CPU device
-        keeps to one thread if there is one on every core.
+      training: The program is a training loop. It sets its own precision, its first argument is
+        donated, and each CPU device keeps to one thread if there is one on every core.
       wide: Its weights are large enough to use YNNPACK on a CPU. See `kernels.rows.is_wide`.
     """
 
@@ -94,7 +96,7 @@ class Program:
     ) -> None:
         def program(datasets: dict[str, Any], *args: Any) -> Any:
             with standing_in(datasets):
-                return function(*args)
+                return (function if training else full_precision(function))(*args)
 
         self._datasets = [value for value in contents(reads) if isinstance(value, Dataset)]
         self._mesh, devices = mesh, 1 if mesh is None or not training else mesh.size

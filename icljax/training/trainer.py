@@ -150,7 +150,6 @@ class Trainer:
         loss = functools.partial(
             self._loss, self.objective.held_out(), None, params, self.train.steps - 1
         )
-        loss = self._at_precision(loss)
         return _average(loss, numbered(key, size), largest_divisor(size, self.microbatch))[0]
 
 
