@@ -26,7 +26,7 @@ from icljax.images.features import (
 from icljax.images.labels import numbered
 from icljax.images.resnet import FEATURES
 from icljax.images.sources import HUB, is_stray, open_images, readable
-from icljax.images.waiting import from_slow_leader
+from icljax.runtime.hosts import from_slow_leader
 
 # Wu et al. 2025, appendix H. They name no validation domains, so those are our choice.
 _KNOWN = {

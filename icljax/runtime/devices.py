@@ -15,7 +15,7 @@ from icljax.core import FieldError, InputError, Learner, numbered
 from icljax.core.shapes import Key
 from icljax.core.tracing import equations
 from icljax.runtime.hosts import one_device_each
-from icljax.runtime.limits import cores
+from icljax.runtime.limits import cores, limit_threads
 
 AXES = BATCH, PART = ("batch", "part")
 _LINALG = {value for name, value in vars(jax.lax.linalg).items() if name.endswith("_p")}
@@ -30,9 +30,7 @@ def use_cpu_cores() -> None:
     A device count set through `JAX_NUM_CPU_DEVICES` or `XLA_FLAGS` is left alone.
     """
     global _cores_are_devices
-    # XLA sizes its thread pool by this, and otherwise by the cores that it sees, quota or not.
-    if cores() < (os.cpu_count() or 1) and "NPROC" not in os.environ:
-        os.environ.setdefault("PJRT_NPROC", str(cores()))
+    limit_threads()
     forced = "xla_force_host_platform_device_count" in os.environ.get("XLA_FLAGS", "")
     if jax.config.jax_num_cpu_devices < 0 and not forced:  # type: ignore[attr-defined]
         jax.config.update("jax_num_cpu_devices", min(cores(), _MOST_CPU_DEVICES))

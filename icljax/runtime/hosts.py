@@ -10,6 +10,7 @@ import os
 import pickle
 import platform
 import tempfile
+import threading
 import zlib
 from collections.abc import Callable
 from pathlib import Path
@@ -22,8 +23,12 @@ from jax.experimental import multihost_utils
 from tqdm.auto import tqdm
 
 from icljax.core import IcljaxError, InputError
+from icljax.runtime.limits import limit_threads
 
 Result = TypeVar("Result")
+
+_VISIBLE = "jax_cuda_visible_devices"  # JAX sets it from `JAX_LOCAL_DEVICE_IDS`.
+_SECONDS_BETWEEN_MESSAGES = 10.0
 
 
 def connect(
@@ -51,7 +56,8 @@ def connect(
         manual = {"coordinator_bind_address": coordinator, "cluster_detection_method": "deactivate"}
     # That service would take SIGTERM for itself, and training needs it to save.
     jax.config.update("jax_enable_preemption_service", False)
-    roll = _sign_in(coordinator, process_id) if manual else None
+    limit_threads()
+    entry = _sign_in(coordinator, process_id) if manual else None
     try:
         jax.distributed.initialize(coordinator, num_processes, process_id, **manual)
     except ValueError as error:
@@ -59,8 +65,8 @@ def connect(
             f"--distributed found no cluster ({error}) Launch through SLURM or on a TPU pod, or "
             "give --coordinator, --num_processes and --process_id."
         ) from None
-    if roll:
-        _take_own_gpu(roll)
+    if entry:
+        _take_own_gpu(entry)
     if jax.default_backend() == "cpu" and min(jax.process_count(), jax.local_device_count()) > 1:
         logging.getLogger("icljax").warning(
             "CPU processes with several devices each can hang. Use one process a core instead."
@@ -68,9 +74,10 @@ def connect(
 
 
 def _sign_in(coordinator: str | None, process_id: int | None) -> Path:
-    """Leaves this process's ID where the launch's others on this host will look."""
-    launch = zlib.crc32(f"{coordinator} {platform.node()} {Path.home()}".encode())
-    entry = Path(tempfile.gettempdir(), f"icljax-launch-{launch:x}", str(process_id))
+    """Leaves this process's ID where those of its launch that see the same GPUs will look."""
+    visible = os.environ.get("CUDA_VISIBLE_DEVICES")
+    group = zlib.crc32(repr((coordinator, platform.node(), Path.home(), visible)).encode())
+    entry = Path(tempfile.gettempdir(), f"icljax-launch-{group:x}", str(process_id))
     entry.parent.mkdir(mode=0o700, exist_ok=True)
     entry.write_text(str(os.getpid()))
     atexit.register(entry.unlink, missing_ok=True)
@@ -80,15 +87,13 @@ def _sign_in(coordinator: str | None, process_id: int | None) -> Path:
 def _take_own_gpu(entry: Path) -> None:
     """Call it once all processes have connected, so that all have signed in, and before JAX starts.
 
-    A process that is alone on its host keeps every GPU, and a choice that the user made stands.
+    A process that shares its GPUs with no other keeps them all, and the user's own choice stands.
     """
     alive = [e for e in entry.parent.iterdir() if psutil.pid_exists(int(e.read_text() or -1))]
     neighbours, visible = sorted(int(e.name) for e in alive), os.environ.get("CUDA_VISIBLE_DEVICES")
-    chosen = "JAX_LOCAL_DEVICE_IDS" in os.environ or "JAX_CUDA_VISIBLE_DEVICES" in os.environ
-    if visible is not None and visible.count(",") + 1 < len(neighbours):
-        chosen = True
-    if len(neighbours) > 1 and not chosen:
-        jax.config.update("jax_cuda_visible_devices", str(neighbours.index(int(entry.name))))
+    too_few = visible is not None and visible.count(",") + 1 < len(neighbours)
+    if len(neighbours) > 1 and not too_few and jax.config.read(_VISIBLE) == "all":
+        jax.config.update(_VISIBLE, str(neighbours.index(int(entry.name))))
 
 
 def is_leader() -> bool:
@@ -124,12 +129,41 @@ def from_leader(function: Callable[[], Result]) -> Result:
             message = pickle.dumps((function(), None))
         except (IcljaxError, OSError) as error:
             message = pickle.dumps((None, error))
-    # Sizes are powers of two, so that few broadcasts need compiling.
+    # Sizes are powers of two, so that few broadcasts need compiling. A broadcast is a sum, which
+    # would widen each byte to 32 bits, so four go together.
     size = 1 << max_over_hosts(len(message).bit_length())
-    padded = np.frombuffer(message.ljust(size, b"\0"), np.uint8)
+    padded = np.frombuffer(message.ljust(size, b"\0"), np.uint32)
     result, failure = pickle.loads(
-        multihost_utils.broadcast_one_to_all(padded).astype(np.uint8).tobytes()
+        multihost_utils.broadcast_one_to_all(padded).astype(np.uint32).tobytes()
     )
     if failure:
         raise failure
     return result
+
+
+def from_slow_leader(function: Callable[[], Result]) -> Result:
+    """As `from_leader`, for a function that may take any time.
+
+    Processes give up on a peer that stays silent, on CPUs after 30 seconds at their first
+    exchange. So a thread of the leader keeps telling them whether `function` has finished.
+    """
+    if jax.process_count() == 1:
+        return function()
+    finished = threading.Event()
+
+    def wait() -> None:
+        while not from_leader(lambda: finished.wait(_SECONDS_BETWEEN_MESSAGES)):
+            pass
+
+    def lead() -> Result:
+        thread = threading.Thread(target=wait, daemon=True)
+        thread.start()
+        try:
+            return function()
+        finally:
+            finished.set()
+            thread.join()
+
+    if not is_leader():
+        wait()
+    return from_leader(lead)

@@ -6,6 +6,7 @@ A container or a SLURM job sees the whole machine, but is throttled or killed pa
 import contextlib
 import math
 import os
+import re
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -15,6 +16,7 @@ import psutil
 from icljax.core import InputError
 
 _CGROUPS, _MEMBERSHIP = Path("/sys/fs/cgroup"), Path("/proc/self/cgroup")
+_NO_MEMORY = re.compile("out of memory|RESOURCE_EXHAUSTED.*allocat", re.IGNORECASE)
 
 
 def _cgroup_values(controller: str, *files: str) -> Iterator[list[int]]:
@@ -27,10 +29,11 @@ def _cgroup_values(controller: str, *files: str) -> Iterator[list[int]]:
         _, controllers, path = line.split(":", 2)
         if controllers and controller not in controllers.split(","):
             continue
-        group = Path(path.lstrip("/"))
+        # Controllers that share a tree, such as "cpuacct,cpu", each have a link to it.
+        tree, group = _CGROUPS / controller if controllers else _CGROUPS, Path(path.lstrip("/"))
         for level in (group, *group.parents):
             with contextlib.suppress(OSError, ValueError):
-                texts = [(_CGROUPS / controllers / level / file).read_text() for file in files]
+                texts = [(tree / level / file).read_text() for file in files]
                 if min(values := [int(word) for word in " ".join(texts).split()]) > 0:
                     yield values
 
@@ -50,6 +53,12 @@ def cores() -> int:
     shares = [math.ceil(quota / period) for quota, period in quotas]
     granted = _slurm("CPUS_PER_TASK") or _slurm("CPUS_ON_NODE")
     return min(filter(None, [pinned or 1, granted, *shares]))
+
+
+def limit_threads() -> None:
+    """Sizes XLA's thread pool by `cores()`. Left alone, it counts every core, quota or not."""
+    if cores() < (os.cpu_count() or 1) and "NPROC" not in os.environ:
+        os.environ.setdefault("PJRT_NPROC", str(cores()))
 
 
 def host_memory() -> int:
@@ -85,7 +94,7 @@ def explaining_memory(what: str, fields: str) -> Iterator[None]:
     try:
         yield
     except (MemoryError, jax.errors.JaxRuntimeError) as error:
-        if not isinstance(error, MemoryError) and "out of memory" not in str(error).lower():
+        if not (isinstance(error, MemoryError) or _NO_MEMORY.search(str(error))):
             raise
         raise OutOfMemory(f"{what} ran out of memory. Lower {fields}.") from None
 

@@ -10,10 +10,10 @@ import pytest
 PROGRAM = """
 import json, sys, time
 from pathlib import Path
-from icljax.runtime.hosts import connect
-connect(sys.argv[1], 2, int(sys.argv[2]))
+from icljax.runtime import hosts
+hosts.connect(sys.argv[1], 2, int(sys.argv[2]))
 from icljax import InputError
-from icljax.images import Embedder, Roles, domains, resnet, waiting
+from icljax.images import Embedder, Roles, domains, resnet
 from icljax.tasks import Episodes
 
 batches = []
@@ -21,7 +21,7 @@ def forward(params, pixels):
     batches.append(time.sleep(0.3))
     return pixels.reshape(len(pixels), -1)[:, :512].astype("f")
 resnet.forward, resnet.load_weights = forward, lambda weights: None
-waiting._SECONDS_BETWEEN_MESSAGES = 0.1
+hosts._SECONDS_BETWEEN_MESSAGES = 0.1
 
 def load(data):
     usable = Episodes(classes=2, shots=1, queries=1).usable
