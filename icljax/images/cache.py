@@ -1,6 +1,7 @@
 """Features on disk, by a hash of each image's bytes and the settings."""
 
 import contextlib
+import re
 import sqlite3
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -42,6 +43,8 @@ class Cache:
 @contextlib.contextmanager
 def open_cache(folder: Path | None, *, create: bool = True) -> Iterator[Cache]:
     """The cache in `folder`. With none, or one that may not be created, a temporary one."""
+    if folder and re.match(r"[A-Za-z][\w+.-]+:/", f"{folder}/"):
+        raise InputError(f"the cache {folder} is a URL. Mount it, or pass a local folder.")
     path = folder and folder.expanduser() / "features.sqlite"
     kept = path if path and (create or path.exists()) else None
     try:

@@ -24,6 +24,8 @@ _SUFFIXES = {
     ".jfif",
     ".jpeg",
     ".jpg",
+    ".pbm",
+    ".pgm",
     ".png",
     ".ppm",
     ".tif",

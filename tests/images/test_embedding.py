@@ -97,6 +97,12 @@ def test_folders_and_zips_as_people_have_them_equal_clean_ones(tmp_path, batches
     assert sorted(path.name for path in tmp_path.iterdir()) == ["a.ZIP", "b.zip", "clean", "messy"]
 
 
+def test_grey_and_binary_netpbm_files_are_listed(tmp_path, batches):
+    deep, binary = Image.new("I", (9, 9), 100 * 257), Image.new("1", (9, 9), 1)
+    files = {"a/0.pgm": encoded(deep, "PPM"), "a/1.pbm": encoded(binary, "PPM")}
+    assert embed(folder(tmp_path, files), 32, cache=None).features[:, 0].tolist() == [100, 255]
+
+
 def test_transparency_is_white(tmp_path, batches):
     files = {"a/0.png": encoded(Image.new("RGBA", (9, 9), (0, 0, 0, 0)))}
     assert (embed(folder(tmp_path, files), 32, cache=None).features == 255).all()
@@ -443,20 +449,22 @@ def test_ready_features(tmp_path):
         embed(tmp_path / "a.npz")
 
 
-def test_refusals(tmp_path):
+def test_refusals(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
     good = folder(tmp_path / "good", clean())
     huge = folder(tmp_path / "huge", {"a/big.png": encoded(Image.new("1", (9000, 9000)))})
     cases = [
         (tmp_path / "nowhere", {}, "cannot open .*nowhere .No such file"),
         (good / "two words", {}, "holds no images in class folders"),
         (huge, {}, "big.png is over the limit of 64,000,000 pixels"),
+        (good, {"cache": "gs://bucket/features"}, "the cache gs:/.* is a URL. Mount it"),
         (good, {"size": 0}, "size: must be at least 32"),
         (good, {"weights": tmp_path / "w.safetensors"}, "weights: there is no file"),
         (good, {"weights": good / "two words/4.png"}, "is not a ResNet-18 in safetensors"),
     ]
     for source, options, message in cases:
         with pytest.raises(InputError, match=message) as error:
-            embed(source, **options, cache=None)
+            embed(source, **{"cache": None} | options)
         assert "\n" not in str(error.value)
 
 
