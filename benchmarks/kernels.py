@@ -1,9 +1,9 @@
 """Times attention and the selective scan, forward plus backward, beside their peers.
 
-    python benchmarks/kernels.py [--out FILE.json]
+    python benchmarks/kernels.py [--form triton|mosaic] [--out FILE.json]
 
-On a GPU that runs the Pallas kernels, it checks each against its target and then sweeps the tile
-sizes until the time limit. Elsewhere it times the forms that can run, at smaller sizes.
+On a GPU that runs the Pallas kernels, it checks one form of each against its target and then sweeps
+the tile sizes until the time limit. Elsewhere it times XLA and its peers, at smaller sizes.
 """
 
 import argparse
@@ -24,7 +24,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from icljax.kernels import AttentionTiles, ScanTiles, attention, selective_scan
-from icljax.kernels.backends import choose
+from icljax.kernels.backends import gpu_forms
 from icljax.reporting import text
 from icljax.runs.provenance import environment
 
@@ -165,7 +165,13 @@ def peers(case: Case) -> Iterator[tuple[str, Compiler]]:
         yield name, functools.partial(compile_jax, form, case)
 
 
-def tilings(case: Case) -> Iterator[Any]:
+def tilings(case: Case, backend: str) -> Iterator[Any]:
+    if backend == "mosaic":  # It fixes every other size.
+        if case.kernel == "scan":
+            yield from (ScanTiles(64, steps) for steps in (4, 2, 16))
+        else:
+            yield from (AttentionTiles(64, keys) for keys in (64, 32, 16))
+        return
     if case.kernel == "scan":
         for channels, steps, values in itertools.product((16, 32, 8), (8, 4), (8, 4)):
             yield ScanTiles(channels, steps, channels * case.shape[3] // (32 * values) or 1)
@@ -183,11 +189,11 @@ def plan(backend: str) -> Iterator[tuple[Case, str, Compiler]]:
     cases = WITHOUT_PALLAS if backend == "xla" else [*SHORT, *LONG, *SCANS]
     for case in cases:
         if backend != "xla":
-            yield case, "pallas", ours(case, backend)
+            yield case, f"pallas ({backend})", ours(case, backend)
         yield from ((case, *peer) for peer in peers(case))
     if backend != "xla":
-        yield LONGEST, "pallas", ours(LONGEST, backend)
-        for turn in itertools.zip_longest(*map(tilings, cases)):
+        yield LONGEST, f"pallas ({backend})", ours(LONGEST, backend)
+        for turn in itertools.zip_longest(*(tilings(case, backend) for case in cases)):
             for case, tiles in zip(cases, turn, strict=True):
                 if tiles:
                     yield case, f"sweep {tiles}", ours(case, backend, tiles)
@@ -230,10 +236,12 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--out", type=Path, help="where to write every figure, as JSON")
     parser.add_argument("--seconds", type=float, default=420, help="start no timing after this")
-    options = parser.parse_args()
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # Leaves PyTorch some memory.
+    forms = [*gpu_forms(), "xla"]
+    parser.add_argument("--form", choices=forms, default=forms[0], help="which kernels to time")
+    options = parser.parse_args()
     deadline, rows = time.monotonic() + options.seconds, []
-    for case, form, timer in compiled_ahead(choose("benchmark", "auto", jnp.float32)):
+    for case, form, timer in compiled_ahead(options.form):
         if time.monotonic() > deadline:
             print("Out of time: the rest was not measured.")
             break

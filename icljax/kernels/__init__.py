@@ -1,8 +1,7 @@
 """Attention and the selective scan, as Pallas kernels and in XLA, and convolutions."""
 
-from icljax.kernels.attention_pallas import AttentionTiles
 from icljax.kernels.convolution import long_convolution
-from icljax.kernels.operations import attention, selective_scan
-from icljax.kernels.scan_pallas import ScanTiles
+from icljax.kernels.scan import ScanTiles, selective_scan
+from icljax.kernels.softmax_attention import AttentionTiles, attention
 
 __all__ = ["AttentionTiles", "ScanTiles", "attention", "long_convolution", "selective_scan"]

@@ -8,7 +8,8 @@ from scipy.fft import next_fast_len
 
 from icljax.core import InputError
 from icljax.core.errors import unknown
-from icljax.kernels.blocks import accumulator
+from icljax.kernels.arrays import accumulator
+from icljax.kernels.nonfinite import first_true, nan_where, zero_nonfinite
 
 Method = Literal["auto", "fft", "direct"]
 Signal = Float[Array, "time channels"]
@@ -28,6 +29,7 @@ def long_convolution(u: Signal, h: Signal, *, method: Method = "auto") -> Signal
     "direct" takes time² operations and is exactly causal. "fft" takes time × log(time), and its
     rounding lets every input touch every output: in each channel, y is off by at most
     ε log₂(2 time) ‖h‖₂ ‖u‖₂, where ε is 1.2e-7 in float32. "auto" is "direct" up to 64 steps.
+    Under each method, NaN or infinity reaches no output before its own step.
     """
     if method not in get_args(Method):
         raise InputError(f"long_convolution: {unknown('method', method, get_args(Method))}")
@@ -36,8 +38,19 @@ def long_convolution(u: Signal, h: Signal, *, method: Method = "auto") -> Signal
         raise InputError(f"long_convolution: u and h must each be [time, channels], not {shapes}.")
     time, dtype = len(u), accumulator(jnp.result_type(u, h))
     u, h = jnp.asarray(u, dtype), jnp.asarray(h, dtype)
-    if method == "direct" or (method == "auto" and time <= _MOST_DIRECT_STEPS):
-        return jnp.einsum("cst,sc->tc", _delays(h.T), u, precision="highest")
+    direct = method == "direct" or (method == "auto" and time <= _MOST_DIRECT_STEPS)
+    y = (_direct if direct else _by_fft)(zero_nonfinite(u), zero_nonfinite(h))
+    steps = jnp.arange(time)[:, None]
+    first = first_true(~(jnp.isfinite(u) & jnp.isfinite(h)), steps, axis=0)
+    return nan_where(steps >= first, y)
+
+
+def _direct(u: Signal, h: Signal) -> Signal:
+    return jnp.einsum("cst,sc->tc", _delays(h.T), u, precision="highest")
+
+
+def _by_fft(u: Signal, h: Signal) -> Signal:
+    time = len(u)
     size = next_fast_len(2 * time - 1, real=True)  # The end must not wrap onto the start.
     return jnp.fft.irfft(jnp.fft.rfft(u.T, size) * jnp.fft.rfft(h.T, size), size)[:, :time].T
 

@@ -16,14 +16,15 @@ from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
 from jaxtyping import Array, Float
 
+from icljax.kernels.backends.precision import matmul_precision
+
 _WIDE = 128
 _product = Primitive("rows_times")
 
 
 def rows_times(x: Float[Array, "... in"], w: Float[Array, "in out"]) -> Float[Array, "... out"]:
     """x w, for operands of one dtype."""
-    precision = jax.config.jax_default_matmul_precision  # type: ignore[attr-defined]
-    return _bind(x, w, precision)
+    return _bind(x, w, matmul_precision())
 
 
 def is_wide(w: Array) -> bool:
@@ -36,8 +37,10 @@ def _bind(x: Array, w: Array, precision: str | None) -> Array:
     return _product.bind(rows, w, precision=precision).reshape(*x.shape[:-1], w.shape[1])
 
 
-def _mapped(operands: Any, axes: Any, precision: str | None) -> tuple[Array, int]:
+def _mapped(_: Any, operands: Any, axes: Any, precision: str | None) -> tuple[Array, int | None]:
     x, w = operands
+    if axes[0] is None and axes[1] is None:
+        return _product.bind(x, w, precision=precision), None
     if axes[0] is None or axes[1] is not None:
         return jax.vmap(functools.partial(jnp.matmul, precision=precision), tuple(axes))(x, w), 0
     return _bind(jnp.moveaxis(x, axes[0], 0), w, precision), 0
@@ -66,6 +69,6 @@ def _through_transposes(times: Callable[..., Array], x: Array, dw: Array) -> Arr
 
 _product.def_impl(jnp.matmul)
 _product.def_abstract_eval(lambda x, w, **_: jax.make_jaxpr(jnp.matmul)(x, w).out_avals[0])
-batching.primitive_batchers[_product] = _mapped
+batching.fancy_primitive_batchers[_product] = _mapped
 ad.primitive_jvps[_product] = _jvp
 mlir.register_lowering(_product, mlir.lower_fun(jnp.matmul, multiple_results=False))

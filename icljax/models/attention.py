@@ -1,5 +1,6 @@
 """Attention, with softmax, L1-normalised or linear weights."""
 
+import functools
 from typing import Literal
 
 import jax.numpy as jnp
@@ -8,8 +9,8 @@ from jaxtyping import Array, Float, Int
 from icljax.core import FieldError, register
 from icljax.core.shapes import Hidden
 from icljax.kernels import attention
-from icljax.kernels.attention_xla import Heads, visible
 from icljax.kernels.backends import Backend
+from icljax.kernels.softmax_attention import Heads, confine_nan, visible
 from icljax.models.mixer import Architecture, Mixer, MixerLayer
 from icljax.models.short_convolution import ShortConvolution, Taps
 
@@ -75,7 +76,8 @@ class Attention(Mixer):
                 q, k, v, causal=context is None, context=context, backend=self.backend
             )
         else:
-            mixed = self._without_softmax(q, k, v, context)
+            attend = functools.partial(self._without_softmax, context=context)
+            mixed = confine_nan(attend, q, k, v, context is None, context)
         return arch.dense(arch.width, "out", residual=True)(mixed.reshape(tokens, arch.width))
 
     def _without_softmax(

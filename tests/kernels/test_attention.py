@@ -10,7 +10,10 @@ from hypothesis import strategies as st
 
 from icljax import InputError
 from icljax.core.tracing import equations
-from icljax.kernels import AttentionTiles, attention, attention_xla
+from icljax.kernels import AttentionTiles, attention
+from icljax.kernels.backends.form import form_named
+from icljax.kernels.softmax_attention import xla
+from icljax.kernels.softmax_attention.fused import Kernels
 
 fused = partial(attention, backend="interpret")
 SMALL = AttentionTiles(16, 16)
@@ -51,10 +54,10 @@ def test_bfloat16(oracles):
 
 
 def test_xla_in_groups_of_queries(oracles, monkeypatch):
-    monkeypatch.setattr(attention_xla, "_MOST_TOKENS_AT_ONCE", 8)
-    monkeypatch.setattr(attention_xla, "_QUERIES_A_GROUP", 8)
+    monkeypatch.setattr(xla, "_MOST_TOKENS_AT_ONCE", 8)
+    monkeypatch.setattr(xla, "_QUERIES_A_GROUP", 8)
     options = mask("set", 21)
-    grouped = partial(attention_xla.attention, causal=False, **options)
+    grouped = partial(xla.attention, causal=False, **options)
     oracles.compare([grouped], partial(oracles.attention, **options), oracles.heads(3, 21, 2, 6))
 
 
@@ -83,15 +86,16 @@ def test_any_context_length(oracles, tiles):
 
 @pytest.mark.parametrize("options", [{"causal": True}, {"context": np.array([10])}])
 def test_fully_masked_tiles_are_never_read(oracles, options):
-    """A tile that was read and then masked would give 0 × NaN."""
+    """A tile that was read and then masked would give 0 × NaN, as the bare kernels keep NaN."""
     q, k, v = oracles.heads(1, 64, 1, 8)
     hidden = slice(48, 64) if "causal" in options else slice(16, 32)
     rest = np.delete(np.arange(64), hidden)
 
     @jax.jit
     def run(v, cotangent):
-        out, pull = jax.vjp(partial(fused, tiles=SMALL, **options), q, k, v)
-        return out, pull(cotangent)
+        kernels = Kernels(form_named("interpret"), "causal" in options, SMALL)
+        out, saved = kernels.forward((q, k, v), options.get("context"))
+        return out, kernels.backward((q, k, v), options.get("context"), saved, cotangent)
 
     poisoned = v.copy()
     poisoned[:, hidden] = np.nan

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from icljax.kernels import attention, selective_scan
-from icljax.kernels.backends import choose
+from icljax.kernels.backends import gpu_forms
 from icljax.learners import InContext
 from icljax.models import Attention
 from icljax.tasks import LinearDomains
@@ -24,7 +24,7 @@ fused_attention, fused_scan = (partial(f, backend=BACKEND) for f in (attention, 
 
 @pytest.fixture(autouse=True)
 def needs_a_gpu():
-    if choose("pytest", "auto", jnp.float32) != "pallas":
+    if not gpu_forms():
         pytest.skip("run `pytest -m gpu` on an NVIDIA GPU of compute capability 8.0 or more")
 
 

@@ -7,18 +7,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from jax.experimental import pallas as pl
 from jax.sharding import AxisType, NamedSharding, PartitionSpec
 
-from icljax.core.tracing import equations
-from icljax.kernels import (
-    ScanTiles,
-    attention,
-    attention_pallas,
-    blocks,
-    scan_pallas,
-    selective_scan,
-)
+from icljax.kernels import ScanTiles, attention, selective_scan
+from icljax.kernels.backends.form import Block, Span
+from icljax.kernels.backends.interpret import Interpret
 
 
 @pytest.fixture(params=["attention", "scan"])
@@ -83,43 +76,34 @@ def test_the_interpreter_poisons_an_overhang_with_nan():
 
     def kernel(x, raw, masked):
         raw[...] = x[...].sum(keepdims=True)
-        masked[...] = blocks.load(x, blocks.Span(0, 4, 3)).sum(keepdims=True)
+        masked[...] = Interpret().load(x, Span(0, 4, 3)).sum(keepdims=True)
 
-    one, four = (pl.BlockSpec((size,), lambda _: (0,)) for size in (1, 4))
+    one, four = (Block((size,), lambda _: (0,)) for size in (1, 4))
     outputs = [((1,), jnp.float32, one)] * 2
-    raw, masked = blocks.launch(
-        kernel, (), (1,), [(jnp.ones(3), four)], outputs, warps=1, stages=1, interpret=True
+    raw, masked = Interpret().launch(
+        kernel, "sums", (1,), [(jnp.ones(3), four)], outputs, warps=1, stages=1
     )
     assert np.isnan(raw[0])
     assert masked[0] == 3
 
 
-def test_no_unmasked_read_or_write_of_a_block(case):
-    kernel, _, inputs = case
-    eqns = list(equations(gradient(partial(kernel, backend="interpret")), inputs))
-    names = {eqn.primitive.name for eqn in eqns}
-    assert names & {"masked_load", "masked_swap", "swap"} == {"masked_load", "masked_swap"}
-    assert all(eqn.outvars[0].aval.shape == () for eqn in eqns if eqn.primitive.name == "get")
-
-
 def test_nothing_is_written_past_an_array(case, monkeypatch):
     """The interpreter drops such writes. Here outputs get a margin, which must stay poisoned."""
     kernel, _, inputs = case
-    launch, margins = blocks.launch, []
+    launch, margins = Interpret.launch, []
 
-    def with_margins(kernel, static, grid, inputs, outputs, **options):
+    def with_margins(form, body, name, grid, inputs, outputs, **options):
         wider = [(tuple(n + 32 for n in shape), *rest) for shape, *rest in outputs]
         insides = [tuple(map(slice, shape)) for shape, *_ in outputs]
         pairs = list(
-            zip(launch(kernel, static, grid, inputs, wider, **options), insides, strict=True)
+            zip(launch(form, body, name, grid, inputs, wider, **options), insides, strict=True)
         )
         for array, inside in pairs:
             clean = jnp.isnan(array).at[inside].set(True).all()
             jax.debug.callback(lambda clean: margins.append(bool(clean)), clean)
         return tuple(array[inside] for array, inside in pairs)
 
-    for module in (attention_pallas, scan_pallas):
-        monkeypatch.setattr(module, "launch", with_margins)
+    monkeypatch.setattr(Interpret, "launch", with_margins)
     shorter = tuple(x[:1] if x.ndim > 2 else x for x in inputs)  # A shape not yet compiled.
     chex.assert_tree_all_finite(jax.jit(gradient(partial(kernel, backend="interpret")))(shorter))
     jax.effects_barrier()

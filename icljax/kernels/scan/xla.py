@@ -10,7 +10,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from icljax.kernels.blocks import accumulator, over_batch, round_up
+from icljax.kernels.arrays import accumulator, round_up
 
 State = Float[Array, "N D"]
 
@@ -20,7 +20,11 @@ _MOST_STEPS_KEPT = 256
 
 def selective_scan(u: Array, delta: Array, a: Array, b: Array, c: Array) -> Array:
     """See `icljax.kernels.selective_scan`."""
-    return over_batch(lambda u, delta, b, c: _one_sequence(u, delta, a, b, c), u, delta, b, c)
+    if len(u) > 1:
+        return jax.vmap(_one_sequence, (0, 0, None, 0, 0))(u, delta, a, b, c)
+    # Models pass one prompt, under their own `vmap`. On a CPU, a spare axis of length one would
+    # make the sums in the backward pass several times slower.
+    return _one_sequence(u[0], delta[0], a, b[0], c[0])[None]
 
 
 def _one_sequence(u: Array, delta: Array, a: Array, b: Array, c: Array) -> Array:

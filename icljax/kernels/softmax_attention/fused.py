@@ -5,53 +5,32 @@ the other kind past it. Only tiles on the mask's edge pay for a mask. The backwa
 kernels, so it needs no atomic additions and repeats bit for bit.
 """
 
+import functools
 import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jax.experimental import pallas as pl
 from jaxtyping import Array, Float, Int
 
 from icljax.core.shapes import Index
-from icljax.kernels.attention_xla import Heads, visible
-from icljax.kernels.blocks import Span, accumulator, launch, load, power_of_two, round_up, store
+from icljax.kernels.arrays import accumulator, blocks_in, power_of_two, round_up
+from icljax.kernels.backends.form import Block, Form, Span
+from icljax.kernels.softmax_attention.masks import Context, Heads, visible
+from icljax.kernels.softmax_attention.tiles import LEAST_TILE, AttentionTiles
 
-MOST_HEAD_SIZE = 128
-_LEAST_TILE = 16  # Of a Triton matrix product.
 _NO_SCORE = -1e30  # Finite, so that a row with nothing visible yet gives no NaN.
 
-Context = Int[Array, "batch"] | None
 Mask = Callable[[Array], Array]
 Body = Callable[[Span, Mask, Any], Any]
 Saved = tuple[Heads, Float[Array, "batch heads time"]]
 
 
-class AttentionTiles(NamedTuple):
-    """Tile sizes, which are powers of two from 16 up, and Triton's warps and pipeline stages.
-
-    The kernel that holds keys and streams queries takes the two sizes the other way round.
-    """
-
-    queries: int
-    keys: int
-    warps: int = 4
-    stages: int = 2
-
-
-def default_tiles(q: Heads) -> AttentionTiles:
-    """Tiles that fit an L4's shared memory, and overhang a short prompt by little."""
-    _, time, _, size = q.shape
-    wide = power_of_two(size) * q.dtype.itemsize > 256
-    side = 32 if wide or time <= 96 else 64
-    side = min(side, power_of_two(time, _LEAST_TILE))
-    return AttentionTiles(side, side, warps=4 if wide or side > 32 else 2)
-
-
-class _Layout(NamedTuple):
+class _Call(NamedTuple):
     """The static facts of one call."""
 
+    form: Form
     time: int
     size: int
     causal: bool
@@ -74,17 +53,17 @@ class _Layout(NamedTuple):
 
     @property
     def features(self) -> Span:
-        return Span(0, power_of_two(self.size, _LEAST_TILE), self.size)
+        return Span(0, power_of_two(self.size, LEAST_TILE), self.size)
 
     @property
     def held_queries(self) -> Span:
         """This program's queries. The last come first, as they see the most keys."""
         height = self.tiles.queries
-        return self.rows(pl.cdiv(self.time, height) - 1 - pl.program_id(0), height)
+        return self.rows(blocks_in(self.time, height) - 1 - self.form.tile_index(), height)
 
     def masked(self, scores: Array, queries: Span, keys: Span, n: Array, query_axis: int) -> Array:
-        query = queries.start + jax.lax.broadcasted_iota(jnp.int32, scores.shape, query_axis)
-        key = keys.start + jax.lax.broadcasted_iota(jnp.int32, scores.shape, 1 - query_axis)
+        query = queries.start + self.form.iota(scores.shape, query_axis)
+        key = keys.start + self.form.iota(scores.shape, 1 - query_axis)
         seen = key < self.time
         if self.causal or self.has_context:
             seen &= visible(query, key, self.causal, n)
@@ -139,78 +118,81 @@ def _tiles(count: Array, side: int) -> Array:
     return _whole_tiles(count + (side - 1), side)
 
 
-def _dot(a: Array, b: Array, a_axis: int, b_axis: int) -> Array:
-    axes = (((a_axis,), (b_axis,)), ((), ()))
-    return jax.lax.dot_general(
-        a.astype(b.dtype), b, axes, preferred_element_type=accumulator(b.dtype)
-    )
-
-
 def attention_forward(
-    at: _Layout, q_ref: Any, k_ref: Any, v_ref: Any, n_ref: Any, *outputs: Any
+    at: _Call, q_ref: Any, k_ref: Any, v_ref: Any, n_ref: Any, *outputs: Any
 ) -> None:
-    rows, n = at.held_queries, n_ref[...]
-    q = load(q_ref, rows, at.features)
+    form, rows, n = at.form, at.held_queries, at.form.load(n_ref)
+    q = form.hold(q_ref, rows, at.features)
 
     def absorb(keys: Span, mask: Mask, carry: tuple[Array, ...]) -> tuple[Array, ...]:
         # A row with nothing visible yet gathers junk, which its first real score fades to zero.
         peak, total, mixed = carry
-        scores = mask(_dot(q, load(k_ref, keys, at.features), 1, 1) * at.log2_scale)
+        k = form.load(k_ref, keys, at.features)
+        scores = mask(form.dot(q, k, transpose=True) * at.log2_scale)
         new_peak = jnp.maximum(peak, scores.max(axis=1))
-        weights, fade = jnp.exp2(scores - new_peak[:, None]), jnp.exp2(peak - new_peak)
-        mixed = mixed * fade[:, None] + _dot(weights, load(v_ref, keys, at.features), 1, 0)
+        weights = jnp.exp2(scores - form.column(new_peak, scores.shape))
+        fade = jnp.exp2(peak - new_peak)
+        mixed *= form.column(fade, mixed.shape)
+        mixed = form.dot(weights, form.load(v_ref, keys, at.features), onto=mixed)
         return new_peak, total * fade + weights.sum(axis=1), mixed
 
-    zeros = jnp.zeros(len(q), accumulator(q.dtype))
-    empty = (zeros + _NO_SCORE, zeros, jnp.zeros(q.shape, zeros.dtype))
+    zeros = form.zeros(q.shape[:1], accumulator(q.dtype))
+    empty = (zeros + _NO_SCORE, zeros, form.zeros(q.shape, zeros.dtype))
     peak, total, mixed = at.over_keys(rows, n, absorb, empty)
-    store(outputs[0], mixed / total[:, None], rows, at.features)
-    store(outputs[1], peak + jnp.log2(total), rows)
+    form.store(outputs[0], mixed / form.column(total, mixed.shape), rows, at.features)
+    form.store(outputs[1], peak + jnp.log2(total), rows)
 
 
-def attention_backward_queries(at: _Layout, *refs: Any) -> None:
+def attention_backward_queries(at: _Call, *refs: Any) -> None:
     q_ref, k_ref, v_ref, n_ref, d_out_ref, log_total_ref, out_ref, d_q_ref, d_mean_ref = refs
-    rows, n = at.held_queries, n_ref[...]
-    q, d_out, out = (load(ref, rows, at.features) for ref in (q_ref, d_out_ref, out_ref))
-    log_total = load(log_total_ref, rows)
-    d_mean = jnp.sum(out.astype(log_total.dtype) * d_out, axis=1)  # Of the weights' cotangents.
-    store(d_mean_ref, d_mean, rows)
+    form, rows, n = at.form, at.held_queries, at.form.load(n_ref)
+    q, d_out = (form.hold(ref, rows, at.features) for ref in (q_ref, d_out_ref))
+    out, d_out_values = (form.load(ref, rows, at.features) for ref in (out_ref, d_out_ref))
+    log_total = form.load(log_total_ref, rows)
+    # The mean of the weights' cotangents, under those weights.
+    d_mean = jnp.sum(out.astype(log_total.dtype) * d_out_values, axis=1)
+    form.store(d_mean_ref, d_mean, rows)
 
     def add(keys: Span, mask: Mask, d_q: Array) -> Array:
-        k, v = load(k_ref, keys, at.features), load(v_ref, keys, at.features)
-        weights = jnp.exp2(mask(_dot(q, k, 1, 1) * at.log2_scale) - log_total[:, None])
-        return d_q + _dot(weights * (_dot(d_out, v, 1, 1) - d_mean[:, None]), k, 1, 0)
+        k, v = (form.load(ref, keys, at.features) for ref in (k_ref, v_ref))
+        scores = mask(form.dot(q, k, transpose=True) * at.log2_scale)
+        weights = jnp.exp2(scores - form.column(log_total, scores.shape))
+        d_weights = form.dot(d_out, v, transpose=True)
+        return form.dot(weights * (d_weights - form.column(d_mean, scores.shape)), k, onto=d_q)
 
-    d_q = at.over_keys(rows, n, add, jnp.zeros(q.shape, log_total.dtype))
-    store(d_q_ref, d_q * at.scale, rows, at.features)
+    d_q = at.over_keys(rows, n, add, form.zeros(q.shape, log_total.dtype))
+    form.store(d_q_ref, d_q * at.scale, rows, at.features)
 
 
-def attention_backward_keys(at: _Layout, *refs: Any) -> None:
+def attention_backward_keys(at: _Call, *refs: Any) -> None:
     """Works on the transposed scores, so that no tile is transposed in registers."""
     q_ref, k_ref, v_ref, n_ref, d_out_ref, log_total_ref, d_mean_ref, d_k_ref, d_v_ref = refs
-    keys, n = at.rows(pl.program_id(0), at.tiles.queries), n_ref[...]
-    k, v = load(k_ref, keys, at.features), load(v_ref, keys, at.features)
+    form, shape = at.form, at.tiles[:2]
+    keys, n = at.rows(form.tile_index(), at.tiles.queries), at.form.load(n_ref)
+    k, v = (form.hold(ref, keys, at.features) for ref in (k_ref, v_ref))
 
     def add(rows: Span, mask: Mask, sums: tuple[Array, Array]) -> tuple[Array, Array]:
         # Overhanging queries load as zeros, so they add nothing.
-        q, d_out = load(q_ref, rows, at.features), load(d_out_ref, rows, at.features)
-        log_total, d_mean = load(log_total_ref, rows)[None], load(d_mean_ref, rows)[None]
-        weights = jnp.exp2(mask(_dot(k, q, 1, 1) * at.log2_scale) - log_total)
-        d_scores = weights * (_dot(v, d_out, 1, 1) - d_mean)
-        return sums[0] + _dot(d_scores, q, 1, 0), sums[1] + _dot(weights, d_out, 1, 0)
+        q, d_out = (form.load(ref, rows, at.features) for ref in (q_ref, d_out_ref))
+        log_total, d_mean = (
+            form.row(form.load(ref, rows, along=1), shape) for ref in (log_total_ref, d_mean_ref)
+        )
+        weights = jnp.exp2(mask(form.dot(k, q, transpose=True) * at.log2_scale) - log_total)
+        d_scores = weights * (form.dot(v, d_out, transpose=True) - d_mean)
+        return form.dot(d_scores, q, onto=sums[0]), form.dot(weights, d_out, onto=sums[1])
 
-    zeros = jnp.zeros(k.shape, accumulator(k.dtype))
+    zeros = form.zeros(k.shape, accumulator(k.dtype))
     d_k, d_v = at.over_queries(keys, n, add, (zeros, zeros))
-    store(d_k_ref, d_k * at.scale, keys, at.features)
-    store(d_v_ref, d_v, keys, at.features)
+    form.store(d_k_ref, d_k * at.scale, keys, at.features)
+    form.store(d_v_ref, d_v, keys, at.features)
 
 
 class Kernels(NamedTuple):
-    """The forward and backward passes, for one mask and one tiling."""
+    """The forward and backward passes, for one form, one mask and one tiling."""
 
+    form: Form
     causal: bool
     tiles: AttentionTiles
-    interpret: bool
 
     def forward(self, inputs: tuple[Heads, ...], context: Context) -> tuple[Heads, Saved]:
         """The output, and for `backward` also each row's log-sum of weights."""
@@ -235,23 +217,22 @@ class Kernels(NamedTuple):
         self, kernel: Any, context: Context, arrays: list[Array], results: list[Any]
     ) -> tuple[Array, ...]:
         batch, time, heads, size = arrays[0].shape
-        at = _Layout(time, size, self.causal, context is not None, self.tiles)
+        at = _Call(self.form, time, size, self.causal, context is not None, self.tiles)
         length = round_up(time, max(self.tiles[:2]))
         # By an array's rank. Each program is given one whole head, and reads the tiles it needs.
-        specs = {
-            4: pl.BlockSpec((None, length, None, at.features.size), lambda _, b, h: (b, 0, h, 0)),
-            3: pl.BlockSpec((None, None, length), lambda _, b, h: (b, h, 0)),
-            1: pl.BlockSpec((None,), lambda _, b, h: (b,)),
+        blocks = {
+            4: Block((None, length, None, at.features.size), lambda _, b, h: (b, 0, h, 0)),
+            3: Block((None, None, length), lambda _, b, h: (b, h, 0)),
+            1: Block((None,), lambda _, b, h: (b,)),
         }
-        return launch(
-            kernel,
-            (at,),
-            (pl.cdiv(time, self.tiles.queries), batch, heads),
-            [(array, specs[array.ndim]) for array in arrays],
-            [(shape, dtype, specs[len(shape)]) for shape, dtype in results],
+        return self.form.launch(
+            functools.partial(kernel, at),
+            kernel.__name__,
+            (blocks_in(time, self.tiles.queries), batch, heads),
+            [(array, blocks[array.ndim]) for array in arrays],
+            [(shape, dtype, blocks[len(shape)]) for shape, dtype in results],
             warps=self.tiles.warps,
             stages=self.tiles.stages,
-            interpret=self.interpret,
         )
 
 

@@ -2,27 +2,14 @@
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Bool, Float, Int
+from jaxtyping import Array, Float, Int
 
-from icljax.kernels.blocks import accumulator, round_up
-
-Heads = Float[Array, "batch time heads head_dim"]
+from icljax.kernels.arrays import accumulator, round_up
+from icljax.kernels.softmax_attention.masks import Context, Heads, visible
 
 # Longer sequences go through in groups of queries, so that memory is linear in length.
 _MOST_TOKENS_AT_ONCE = 2048
 _QUERIES_A_GROUP = 256
-
-
-def visible(
-    query: Int[Array, "..."],
-    key: Int[Array, "..."],
-    causal: bool,
-    context: Int[Array, "..."] | None,
-) -> Bool[Array, "..."]:
-    """Whether the token at `query` attends to the one at `key`. Every token sees itself."""
-    if causal:
-        return key <= query
-    return jnp.asarray(True) if context is None else (key < context) | (key == query)
 
 
 @jax.custom_jvp
@@ -37,9 +24,7 @@ def _softmax_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, 
     return weights, weights * (change - (weights * change).sum(axis=-1, keepdims=True))
 
 
-def attention(
-    q: Heads, k: Heads, v: Heads, causal: bool, context: Int[Array, "batch"] | None
-) -> Heads:
+def attention(q: Heads, k: Heads, v: Heads, causal: bool, context: Context) -> Heads:
     """softmax(q kᵀ / √head_dim) v, over the visible keys."""
     batch, time, heads, size = q.shape
     lengths = None if context is None else context[:, None, None, None]

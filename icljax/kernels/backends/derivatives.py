@@ -6,6 +6,8 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
+from icljax.kernels.backends.precision import matmul_precision
+
 Arrays = tuple[jax.Array, ...]
 
 
@@ -31,10 +33,13 @@ def differentiable(
       forward: Gives the output, and whatever `backward` needs of the forward pass.
       backward: `(inputs, fixed, saved, cotangent)` to the cotangents of the inputs.
     """
+    # JAX traces the rules below later, when the caller's precision may no longer be in force.
+    precision = matmul_precision()
 
     @jax.custom_vjp
     def value(inputs: Arrays, fixed: Any) -> tuple[jax.Array, Any]:
-        return forward(inputs, fixed)
+        with jax.default_matmul_precision(precision):
+            return forward(inputs, fixed)
 
     def value_forward(inputs: Arrays, fixed: Any) -> Any:
         # Not the bare kernel: an outer derivative will differentiate this line in its turn.
@@ -47,7 +52,8 @@ def differentiable(
 
     @jax.custom_vjp
     def gradient(inputs: Arrays, cotangent: jax.Array, fixed: Any, saved: Any) -> Arrays:
-        return backward(inputs, fixed, saved, cotangent)
+        with jax.default_matmul_precision(precision):
+            return backward(inputs, fixed, saved, cotangent)
 
     def gradient_forward(inputs: Arrays, cotangent: jax.Array, fixed: Any, saved: Any) -> Any:
         return gradient(inputs, cotangent, fixed, saved), _fresh((inputs, cotangent, fixed))
@@ -59,7 +65,8 @@ def differentiable(
             return jax.vjp(lambda inputs: reference(inputs, fixed), inputs)[1](cotangent)[0]
 
         # This is the whole derivative, so none is left to flow through `saved`.
-        return *jax.vjp(plain, inputs, cotangent)[1](direction), None, None
+        with jax.default_matmul_precision(precision):
+            return *jax.vjp(plain, inputs, cotangent)[1](direction), None, None
 
     value.defvjp(value_forward, value_backward)
     gradient.defvjp(gradient_forward, gradient_backward)

@@ -1,0 +1,36 @@
+"""The sizes and types of the arrays that kernels work on."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from icljax.core import InputError
+
+
+def real_arrays(kernel: str, *values: Any) -> list[jax.Array]:
+    """The values as floating-point arrays. `kernel` is named in the error for complex ones."""
+    arrays = [jnp.asarray(value) for value in values]
+    if any(jnp.iscomplexobj(array) for array in arrays):
+        raise InputError(f"{kernel}: the arrays must be real, not complex.")
+    return [array.astype(jnp.result_type(array, float)) for array in arrays]
+
+
+def accumulator(dtype: Any) -> Any:
+    """The type that sums are kept in: float32, or wider if the inputs are."""
+    return jnp.promote_types(dtype, jnp.float32)
+
+
+def power_of_two(size: int, at_least: int = 1) -> int:
+    """The least power of two that holds `size`."""
+    return max(at_least, 1 << (size - 1).bit_length())
+
+
+def blocks_in(size: int, block: int) -> int:
+    """The number of blocks that it takes to hold `size`."""
+    return -(-size // block)
+
+
+def round_up(size: int, block: int) -> int:
+    """The least multiple of `block` that holds `size`."""
+    return blocks_in(size, block) * block

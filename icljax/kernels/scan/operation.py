@@ -1,0 +1,86 @@
+"""The public scan: it checks the arrays, chooses a back end, and runs it."""
+
+import functools
+from typing import NamedTuple
+
+import jax
+import numpy as np
+from jaxtyping import Array, Float
+
+from icljax.core import InputError
+from icljax.kernels.arrays import power_of_two, real_arrays
+from icljax.kernels.backends.choice import Backend, choose
+from icljax.kernels.backends.derivatives import differentiable
+from icljax.kernels.backends.form import form_named
+from icljax.kernels.backends.self_check import USUAL_TRIALS
+from icljax.kernels.backends.sharding import per_shard
+from icljax.kernels.scan import fused, xla
+from icljax.kernels.scan.tiles import ScanTiles, tiles_for
+
+MOST_STATE_SIZE = 256
+
+
+def selective_scan(
+    u: Float[Array, "batch time D"],
+    delta: Float[Array, "batch time D"],
+    a: Float[Array, "D N"],
+    b: Float[Array, "batch time N"],
+    c: Float[Array, "batch time N"],
+    *,
+    backend: Backend = "auto",
+    tiles: ScanTiles | None = None,
+) -> Float[Array, "batch time D"]:
+    """h = exp(delta a) h + delta u b, then y = Σ h c, from h = 0: Gu and Dao 2023, algorithm 2.
+
+    The state is kept in float32 or wider, and y has the type of `u`. `backend` and `tiles` are as
+    for `attention`.
+    """
+    arrays = real_arrays("selective_scan", u, delta, a, b, c)
+    shapes = [x.shape for x in arrays]
+    first, states = shapes[0], shapes[2][-1:]
+    wanted = [first, first, first[2:] + states, first[:2] + states, first[:2] + states]
+    if len(first) != 3 or len(shapes[2]) != 2 or 0 in first + states or shapes != wanted:
+        raise InputError(
+            "selective_scan: u and delta must be [batch, time, D], a [D, N], and b and c "
+            f"[batch, time, N], not {shapes}."
+        )
+    tiles = tiles and ScanTiles(*tiles)
+    if tiles and (tiles.channels != power_of_two(tiles.channels) or tiles.steps < 1):
+        raise InputError(f"selective_scan: {tiles} needs a power of two of channels, and a step.")
+    obstacle = f"it takes N up to {MOST_STATE_SIZE}" if states[0] > MOST_STATE_SIZE else None
+
+    def trial(form: str) -> _Trial:
+        return _Trial(states[0], tiles_for(form, first[1], first[2], states[0], tiles))
+
+    chosen = choose("selective_scan", backend, arrays[0].dtype, obstacle, trial)
+    return per_shard(functools.partial(_scan, chosen, tiles), "BtD BtD Dn Btn Btn", *arrays)
+
+
+@functools.partial(jax.jit, static_argnums=(0, 1))
+def _scan(backend: str, tiles: ScanTiles | None, *inputs: Array) -> Array:
+    if backend == "xla":
+        return xla.selective_scan(*inputs)
+    time, (channels, states) = inputs[0].shape[1], inputs[2].shape
+    kernels = fused.Kernels(form_named(backend), tiles_for(backend, time, channels, states, tiles))
+    return differentiable(
+        lambda inputs, _: xla.selective_scan(*inputs), kernels.forward, kernels.backward
+    )(inputs, None)
+
+
+class _Trial(NamedTuple):
+    """What "auto" tries the kernel on. See `icljax.kernels.backends.self_check.Trial`."""
+
+    states: int
+    tiles: ScanTiles
+
+    def inputs(self) -> list[np.ndarray]:
+        rng = np.random.default_rng(0)
+        time, channels = self.tiles.steps + 3, self.tiles.channels + 3
+        u, b, c = (rng.normal(size=(2, time, n)) for n in (channels, self.states, self.states))
+        return [u, rng.uniform(0.1, 0.5, u.shape), -rng.uniform(size=(channels, self.states)), b, c]
+
+    def run(self, backend: str, *inputs: Array) -> Array:
+        return _scan(backend, self.tiles, *inputs)
+
+
+USUAL_TRIALS["selective_scan"] = lambda form: _Trial(16, tiles_for(form, 82, 128, 16, None))
