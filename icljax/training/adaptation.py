@@ -1,14 +1,18 @@
 """Gradient descent on a domain's tasks: MAML's inner loop, and adaptation at test time."""
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple, cast
 
 import jax
 import jax.numpy as jnp
 import optax
+from jaxtyping import Array
 
 from icljax.core import Learner, Prompt, numbered
 from icljax.core.shapes import Index, Key, Params, Scalar
+
+# An optimizer is differentiated at gradients of at least this size. In float32, its cube is not 0.
+_LEAST_GRADIENT = 1e-12
 
 
 class Adapted(NamedTuple):
@@ -38,6 +42,8 @@ def adapt(
 
     `jax.grad` differentiates through it when `steps` is a Python integer. Each step is
     rematerialised, so the backward pass keeps only one copy of the adapted weights a step.
+    Where a gradient is zero, as LoRA's first is, Adam's slope is `learning_rate / eps`. So give it
+    a larger `eps`, such as 1e-3, for meta-learning.
 
     Args:
       learner: Its `partition` says which weights change.
@@ -60,9 +66,34 @@ def adapt(
         grads = jax.grad(lambda w: mean_loss(learner, rebuild(w), batch, keys))(tuned)
         if first_order:
             grads = jax.lax.stop_gradient(grads)
-        updates, state = optimizer.update(grads, state, tuned)
+        updates, state = _differentiable_update(optimizer, grads, state, tuned)
         return optax.apply_updates(tuned, updates), state
 
     stop, remat = params.steps + steps, jax.checkpoint(step, prevent_cse=False)
     tuned, state = jax.lax.fori_loop(params.steps, stop, remat, (tuned, params.optimizer_state))
     return Adapted(rebuild(tuned), state, jnp.asarray(stop, jnp.int32))
+
+
+def _differentiable_update(
+    optimizer: optax.GradientTransformation, grads: Params, state: optax.OptState, params: Params
+) -> tuple[Params, optax.OptState]:
+    """`optimizer.update`, with a finite derivative where a gradient is zero.
+
+    Adam's m / (√v + ε) and clipping by a norm both have a derivative there, but the chain rule
+    reaches it as 0 × ∞, which is NaN. So the derivative is taken at a point just beside zero.
+    """
+
+    def off_zero(grad: Array) -> Array:
+        return grad + jnp.where(jnp.abs(grad) < _LEAST_GRADIENT, 2 * _LEAST_GRADIENT, 0)
+
+    exact = jax.lax.stop_gradient(optimizer.update(grads, state, params))
+    nearby = optimizer.update(jax.tree.map(off_zero, grads), state, params)
+    return cast(tuple[Params, optax.OptState], _with_derivative_of(exact, nearby))
+
+
+@jax.custom_jvp
+def _with_derivative_of(value: Any, other: Any) -> Any:
+    return value
+
+
+_with_derivative_of.defjvp(lambda values, tangents: (_with_derivative_of(*values), tangents[1]))
