@@ -2,17 +2,18 @@
 
 from typing import cast
 
+import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from icljax.core import FieldError, Prompt, kind_of, register
 from icljax.core.shapes import Answers, Domain, Key, Outputs, Params, Queries
 from icljax.learners.estimators import Estimator
-from icljax.learners.kalman import posterior_means
+from icljax.learners.kalman import Fits, running_fits
 from icljax.tasks import Gaussian, Linear
 
-# Keeps a noiseless update finite once the examples have pinned w down.
-_LEAST_VARIANCE = 1e-12
+# No label is trusted to within fewer roundings than this, so noiseless evidence stays finite.
+_ROUNDINGS = 100
 
 
 @register("bayes")
@@ -48,5 +49,20 @@ class Bayes(Estimator):
         return jnp.sum(x * self._means(params, prompt)[:-1], axis=-1, keepdims=True)
 
     def _means(self, prior: Gaussian, prompt: Prompt) -> Float[Array, "N+1 D"]:
+        """E[w | the first i examples] for every i: each component's fit, by its evidence."""
         x, y, _ = prompt.zero_padded()
-        return posterior_means(prior, x, y[:, 0], max(self.task.noise**2, _LEAST_VARIANCE))
+
+        def fit(component: Gaussian) -> Fits:
+            centred = y - jnp.sum(x * component.mean, axis=1, keepdims=True)
+            return running_fits(x, centred, self.task.noise**2, component.factor)
+
+        changes, variances = jax.vmap(fit)(prior)
+        means = prior.mean[:, None] + changes[..., 0]
+        if len(means) == 1:
+            return means[0]
+        terms, limits = x * means[:, :-1], jnp.finfo(means.dtype)
+        sizes = jnp.abs(y[:, 0]) + jnp.abs(terms).sum(axis=-1).max(axis=0)
+        variances += (_ROUNDINGS * limits.eps * sizes) ** 2 + limits.tiny
+        evidence = -((y[:, 0] - terms.sum(axis=-1)) ** 2 / variances + jnp.log(variances)) / 2
+        so_far = jnp.pad(jnp.cumsum(evidence - evidence.max(axis=0), axis=1), ((0, 0), (1, 0)))
+        return jnp.sum(jax.nn.softmax(so_far, axis=0)[..., None] * means, axis=0)

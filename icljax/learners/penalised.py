@@ -10,8 +10,9 @@ from icljax.core import Prompt, Range, register
 from icljax.core.limits import Positive, Steps
 from icljax.core.shapes import Answers, Inputs, Key, Outputs, Params, Queries
 from icljax.learners.estimators import Estimator
-from icljax.learners.kalman import posterior_means
-from icljax.tasks import Gaussian, Linear
+from icljax.learners.kalman import running_fits
+from icljax.learners.lasso import lasso_weights
+from icljax.tasks import Linear
 
 _LEAST_PENALTY = 1e-8
 _GRID = (1e-5, 1e-4, 1e-3, 3e-3, 0.01, 0.03, 0.1, 0.3, 1.0, 3.0, 10.0)
@@ -62,11 +63,7 @@ class Ridge(Penalised):
 
     def _fits(self, params: Params, prompt: Prompt) -> Float[Array, "N+1 features E"]:
         x, y, _ = prompt.zero_padded()
-        features = self.features(x) * prompt.mask[:, None]
-        size = features.shape[1]
-        prior = Gaussian(jnp.zeros((1, size)), jnp.eye(size)[None])
-        fit = jax.vmap(posterior_means, (None, None, 1, None), out_axes=-1)
-        return fit(prior, features, y, params["penalty"])
+        return running_fits(self.features(x) * prompt.mask[:, None], y, params["penalty"]).weights
 
 
 @register("polynomial_ridge")
@@ -89,24 +86,19 @@ class AffineRidge(PolynomialRidge):
 
 @register("lasso")
 class Lasso(Penalised):
-    """Minimises ‖y − Xw‖² / 2n + penalty ‖w‖₁, by `steps` of FISTA: Beck and Teboulle 2009."""
+    """Minimises ‖y − Xw‖² / 2n + penalty ‖w‖₁ exactly, by following its path of solutions.
+
+    Where several weight vectors are best, as with repeated columns, it gives a sparse one.
+
+    Attributes:
+      steps: The path may take this many steps, and four more for each dimension. If it needs
+        more, the prediction is NaN.
+    """
 
     steps: Steps = 1000
 
     def predict(self, params: Params, prompt: Prompt, x_query: Queries) -> Answers:
         x, y, n = prompt.zero_padded()
-
-        def descend(_: int, state: tuple[Array, ...]) -> tuple[Array, ...]:
-            w, ahead, age = state
-            moved = ahead - (gram @ ahead - moment) / curvature
-            new = jnp.sign(moved) * jnp.maximum(jnp.abs(moved) - params["penalty"] / curvature, 0)
-            # Momentum restarts when it points uphill: O'Donoghue and Candès 2015.
-            age = jnp.where(jnp.vdot(ahead - new, new - w) > 0, 0, age + 1)
-            return new, new + age / (age + 3) * (new - w), age
-
-        with jax.default_matmul_precision("highest"):
-            gram, moment = x.T @ x / jnp.maximum(n, 1), x.T @ y / jnp.maximum(n, 1)
-            # At least the largest eigenvalue.
-            curvature = jnp.maximum(jnp.linalg.norm(gram @ gram) ** 0.5, 1e-12)
-            zeros = jnp.zeros_like(moment)
-            return x_query @ jax.lax.fori_loop(0, self.steps, descend, (zeros, zeros, 0.0))[0]
+        fit = jax.vmap(lasso_weights, (None, 1, None, None), out_axes=1)
+        weights = fit(x, y, n * params["penalty"], self.steps + 4 * x.shape[1])
+        return jnp.matmul(x_query, weights, precision="highest")
