@@ -7,6 +7,10 @@ from icljax.core import to_plain
 from icljax.experiments import Audits
 from icljax.tasks.literal import literal_tasks
 
+SOURCE = "icljax"
+PLACE = 12  # In the report of all.py.
+
+
 _REGRESSION = "linear linear_domains sparse_linear relu_network decision_tree gaussian_kernel"
 _DYNAMICS = "polynomial_map tanh_map logistic_map duffing van_der_pol lorenz"
 _CLASSIFICATION = "pair_wise prototype amortized radial mixture"

@@ -6,6 +6,9 @@ from icljax import choose_preset, node
 from icljax.experiments import Constructions
 from icljax.tasks import Prototype
 
+SOURCE = "Wu et al. 2025"
+PLACE = 1  # In the report of all.py.
+
 
 def get_config(preset: str = "small") -> ConfigDict:
     """Nothing is trained, so every preset runs on a CPU."""

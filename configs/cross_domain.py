@@ -10,6 +10,9 @@ from icljax.learners import InContext, SimilarityInContext
 from icljax.tasks import Episodes
 from icljax.training import MetaMAML, Train
 
+SOURCE = "Wu et al. 2025"
+PLACE = 5  # In the report of all.py.
+
 
 def get_config(preset: str = "small") -> ConfigDict:
     """`smoke` proves the path, `small` suits two CPU cores, and `paper` needs an accelerator."""

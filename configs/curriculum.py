@@ -8,6 +8,9 @@ from icljax.learners import InContext
 from icljax.tasks import Linear
 from icljax.training import Curriculum, Train
 
+SOURCE = "Wu et al. 2025; Probing In-Context Learning"
+PLACE = 6  # In the report of all.py.
+
 
 def get_config(preset: str = "small") -> ConfigDict:
     """`smoke` proves the path, `small` suits two CPU cores, and `paper` needs an accelerator."""

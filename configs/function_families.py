@@ -1,9 +1,9 @@
 """The kernel task and six dynamical systems: "Probing In-Context Learning", Figures 4 and 5."""
 
-from icljax.configs._study import nonlinear, study
 from ml_collections import ConfigDict
 
 from icljax import Task, choose_preset, node
+from icljax.configs._study import nonlinear, study
 from icljax.experiments import FunctionFamilies
 from icljax.models import Attention
 from icljax.tasks import (
@@ -15,6 +15,10 @@ from icljax.tasks import (
     TanhMap,
     VanDerPol,
 )
+
+SOURCE = "Probing In-Context Learning"
+PLACE = 8  # In the report of all.py.
+
 
 _FAMILIES: dict[str, type[Task]] = {
     "kernel": GaussianKernel,

@@ -1,10 +1,13 @@
 """ICL on mixed types, an unseen type and shifted inputs: Wu et al. 2025, Figures 4 to 6."""
 
-from icljax.configs._contest import fields
 from ml_collections import ConfigDict
 
 from icljax import choose_preset, node
+from icljax.configs._classifiers import fields
 from icljax.experiments import MixedTypes
+
+SOURCE = "Wu et al. 2025"
+PLACE = 3  # In the report of all.py.
 
 
 def get_config(preset: str = "small") -> ConfigDict:

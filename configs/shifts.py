@@ -1,11 +1,14 @@
 """The models of architectures.py on shifted prompts: "Probing In-Context Learning", appendix B."""
 
-from icljax.configs._study import study
 from ml_collections import ConfigDict
 
 from icljax import node
+from icljax.configs._study import study
 from icljax.experiments import Shifts
 from icljax.tasks import RepeatedQuery, ScaleInputs
+
+SOURCE = "Probing In-Context Learning"
+PLACE = 9  # In the report of all.py.
 
 
 def get_config(preset: str = "small") -> ConfigDict:

@@ -1,10 +1,13 @@
 """ICL against MatchNet, ProtoNet, CNP and Bayes, one type at a time: Wu et al. 2025, Figure 2."""
 
-from icljax.configs._contest import fields
 from ml_collections import ConfigDict
 
 from icljax import node
+from icljax.configs._classifiers import fields
 from icljax.experiments import SingleType
+
+SOURCE = "Wu et al. 2025"
+PLACE = 2  # In the report of all.py.
 
 
 def get_config(preset: str = "small") -> ConfigDict:

@@ -9,6 +9,9 @@ from icljax.models import Attention
 from icljax.tasks import Linear
 from icljax.training import Curriculum, Plain, Train
 
+SOURCE = "Garg et al. 2022"
+PLACE = 11  # In the report of all.py.
+
 
 def get_config(preset: str = "small") -> ConfigDict:
     """`smoke` proves the path, `small` suits two CPU cores, and `paper` spends 1.5 PFLOP."""

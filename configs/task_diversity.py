@@ -8,6 +8,9 @@ from icljax.learners import InContext
 from icljax.tasks import Linear, Pooled
 from icljax.training import Train
 
+SOURCE = "Raventós et al. 2023"
+PLACE = 10  # In the report of all.py.
+
 
 def get_config(preset: str = "small") -> ConfigDict:
     """`smoke` proves the path, `small` suits two CPU cores, and `paper` needs an accelerator."""

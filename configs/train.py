@@ -8,6 +8,9 @@ from icljax.learners import InContext
 from icljax.tasks import Linear
 from icljax.training import Train
 
+SOURCE = "icljax"
+PLACE = 13  # In the report of all.py.
+
 
 def get_config(preset: str = "small") -> ConfigDict:
     """`smoke` proves the path, `small` suits two CPU cores, and `paper` needs an accelerator."""

@@ -14,6 +14,7 @@ from icljax import (
 )
 from icljax.api import audit, evaluate, run, train
 from icljax.core import (
+    Classes,
     ConformanceError,
     Dataset,
     IcljaxError,
@@ -21,7 +22,9 @@ from icljax.core import (
     Learner,
     Prompt,
     StorageError,
+    Target,
     Task,
+    Values,
     check,
     choose_preset,
     node,
@@ -34,6 +37,7 @@ from icljax.runs import load
 from icljax.training import adapt
 
 __all__ = [
+    "Classes",
     "ConformanceError",
     "Dataset",
     "IcljaxError",
@@ -41,7 +45,9 @@ __all__ = [
     "Learner",
     "Prompt",
     "StorageError",
+    "Target",
     "Task",
+    "Values",
     "__version__",
     "adapt",
     "audit",

@@ -2,27 +2,32 @@
 
 import contextlib
 import copy
+import logging
 import os
 from collections.abc import Mapping
-from numbers import Integral
-from typing import Any
+from typing import Any, overload
 
 from ml_collections import ConfigDict
 
 from icljax import evaluation
 from icljax.core import FieldError, InputError, Learner, Task, build, kind_of, stream
 from icljax.core.keys import checked_seed
+from icljax.core.limits import checked_count
 from icljax.core.nodes import field_types
-from icljax.evaluation import Audit
-from icljax.evaluation.baselines import Fitted
+from icljax.core.targets import Metric
+from icljax.evaluation import Audit, Prompts, score
+from icljax.evaluation.evaluator import as_predictor
+from icljax.evaluation.metrics import default_metric
+from icljax.evaluation.predictors import Model, require_suited
 from icljax.experiments import Experiment, launch, read_config
 from icljax.experiments.overrides import apply_overrides, as_flags
 from icljax.learners import Adapter, Full, InContext
 from icljax.reporting import Report, Results
+from icljax.reporting.results import Examined
 from icljax.runs import ModelSpec, Store, Trained
 from icljax.runs.memory import require_scoring
 from icljax.runs.user_code import forget_compiled
-from icljax.runtime.limits import require_memory
+from icljax.runtime.limits import explaining_memory, require_memory
 from icljax.tasks import Shift
 from icljax.training import Objective, Plain, Train, use_cpu_cores
 
@@ -43,6 +48,14 @@ def _task(task: Task | Plainly) -> Task:
         raise error.under("task") from None
 
 
+@overload
+def train(
+    task: Task | Plainly, model: Learner | Plainly = ..., *, seeds: int, **options: Any
+) -> list[Trained]: ...
+@overload
+def train(
+    task: Task | Plainly, model: Learner | Plainly = ..., *, seeds: None = ..., **options: Any
+) -> Trained: ...
 def train(
     task: Task | Plainly,
     model: Learner | Plainly = "icl",
@@ -50,12 +63,16 @@ def train(
     objective: Objective | Plainly = Plain(),  # noqa: B008
     adapter: Adapter | Plainly = Full(),  # noqa: B008
     seed: int = 0,
+    seeds: int | None = None,
     workdir: str | os.PathLike[str] = "runs",
     **settings: Any,
-) -> Trained:
+) -> Trained | list[Trained]:
     """Trains a model, or resumes or finds the same one in the workdir.
 
-    >>> train(Linear(dim=5), {"width": 32, "mixers": ["mamba"]}, steps=1000)
+    >>> task = icljax.tasks.Linear(dim=2, points=5)
+    >>> model = train(task, {"width": 8, "heads": 2, "layers": 1}, steps=30, optimizer="adam")
+    >>> model.predict([[1, 0], [0, 1]], [2, 3], [[1, 1]]).shape
+    (1,)
 
     Args:
       task: What to train on.
@@ -64,12 +81,14 @@ def train(
       objective: The plain loss, or meta-level MAML.
       adapter: Which weights adaptation may change.
       seed: Of the weights and the prompts.
+      seeds: Trains this many models, with seeds that count up from `seed`, and gives their list.
       workdir: Where models are stored.
       **settings: Fields of `icljax.training.Train`, such as `steps` and `learning_rate`.
     """
     _use_cpu_cores()
     task = _task(task)
-    seed = checked_seed(seed)
+    seed, count = checked_seed(seed), 1 if seeds is None else checked_count("seeds", seeds, 1, 1000)
+    checked_seed(seed + count - 1)
     for owner, cls in (("model", InContext), ("objective", Plain)):
         if stray := sorted(settings.keys() & field_types(cls)):
             raise FieldError(stray[0], f"is the {owner}'s. Pass {owner}={{{stray[0]!r}: ...}}.")
@@ -77,75 +96,112 @@ def train(
         objective = {"kind": "plain"} | dict(objective)
     if isinstance(model, str | Mapping):
         model = {"kind": "icl"} | ({"kind": model} if isinstance(model, str) else dict(model))
-        if task.categorical and model["kind"] == "icl" and "mixers" not in model:
-            model = {"encoding": "set"} | model
+        if task.categorical and model["kind"] == "icl" and "encoding" not in model:
+            model["encoding"] = "packed" if "mixers" in model else "set"
+            if "mixers" in model:
+                logging.getLogger("icljax").warning(
+                    "With `mixers`, a classifier uses the 'packed' encoding in place of 'set', "
+                    "which can change its accuracy. Pass an `encoding` to choose."
+                )
     parts: dict[str, Any] = {"model": model, "objective": objective, "adapter": adapter}
     spec, store = ModelSpec(task=task, train=build(Train, settings), **parts), Store(workdir)
     forget_compiled(spec)
     store.require_writable()
-    return store.get(spec, seed)
-
-
-def _fitted(entry: Trained | Learner | Fitted) -> Fitted:
-    if isinstance(entry, Trained):
-        return entry.learner, entry.params
-    if isinstance(entry, Learner) and not entry.trainable:
-        return entry, entry.init(stream(0, "init"))
-    if isinstance(entry, tuple) and len(entry) == 2 and isinstance(entry[0], Learner):
-        return entry
-    raise InputError(
-        f"cannot score a {type(entry).__name__}. Pass what icljax.train gives, a learner with "
-        "nothing to train, (learner, params), or a dict of these by name."
-    )
+    models = [store.get(spec, seed + i) for i in range(count)]
+    return models[0] if seeds is None else models
 
 
 def evaluate(
-    models: Trained | Learner | Mapping[str, Trained | Learner | Fitted],
+    models: Any,
     task: Task | Plainly | None = None,
     *,
     prompts: int = 1024,
     seed: int = 0,
     references: bool = True,
+    metric: str | Metric | None = None,
+    keep: bool = False,
 ) -> Results:
-    """Scores one model, or several by name, on the same fresh prompts.
+    """Scores one predictor, or a dict of them by name, on the same fresh prompts.
+
+    A predictor is a trained model, a learner with nothing to train, `(learner, params)`, a
+    scikit-learn estimator, or a function `(x[n, d], y[n], x_query[q, d]) -> [q]` of NumPy arrays.
+    A list holds one for each seed. Each seed has its own prompts, and intervals are over seeds.
+
+    >>> def least_squares(x, y, x_query):
+    ...     return x_query @ np.linalg.lstsq(x, y)[0]
+    >>> task = icljax.tasks.Linear(dim=2, points=5)
+    >>> results = evaluate({"mine": least_squares}, task, prompts=16)
+    >>> results.scores["mine"].shape
+    (16, 5)
+    >>> bool(abs(results.difference("mine", "least_squares").mean) < 1e-4)
+    True
 
     Args:
-      models: Trained models, or learners with nothing to train.
+      models: What to score.
       task: By default, the first model's own. A shifted one tests it out of distribution.
       prompts: How many to score.
       seed: Of the prompts.
       references: Adds the task's reference learners.
+      metric: The name of one of the task's metrics, or a JAX function of `[rows, outputs]` answers
+        and noiseless labels that gives a score for each row. The default is the task's first.
+      keep: Keeps `results.prompts` and `results.predictions`.
     """
-    if not isinstance(models, Mapping):
-        learner = models.spec.model if isinstance(models, Trained) else _fitted(models)[0]
-        models = {kind_of(type(learner)): models}
-    learners = {str(name): _fitted(entry) for name, entry in models.items()}
-    if not learners or not (isinstance(prompts, Integral) and prompts >= 2):
-        raise InputError("an interval needs a model and at least 2 prompts. Pass both.")
-    task = _task(task or next(iter(learners.values()))[0].task)
-    for name, (learner, _) in learners.items():
-        own, limit = learner.task, learner.max_context
-        if (own.dim, own.outputs) != (task.dim, task.outputs):
-            raise InputError(
-                f"{name} is for dim {own.dim} and {own.outputs} outputs, and the task has "
-                f"{task.dim} and {task.outputs}. Score it on a task of its sizes."
-            )
-        if limit is not None and task.points > limit + 1:
-            raise InputError(
-                f"{name} has {limit + 1} positions, and the task has {task.points} points. "
-                "Lower its points, or train with more positions."
-            )
-        require_scoring(learner, prompts)
-    require_memory(4 * prompts * task.points * len(learners), "keeping the scores", "prompts")
-    forget_compiled((task, *(learner for learner, _ in learners.values())))
-    others = evaluation.references(task) if references else {}
-    others = {name: fitted for name, fitted in others.items() if name not in learners}
-    scores = evaluation.compare(learners | others, task, stream(seed, "test"), int(prompts))
-    return Results(task, scores, tuple(others))
+    seed, prompts = checked_seed(seed), checked_count("prompts", prompts, 2)
+    named = models if isinstance(models, Mapping) else {_name(models): models}
+    by_seed = {
+        str(name): list(map(as_predictor, own if isinstance(own, list) else [own]))
+        for name, own in named.items()
+    }
+    listed = {len(own) for own in named.values() if isinstance(own, list)}
+    if not by_seed or 0 in listed or len(listed) > 1:
+        raise InputError("models must hold a model, and any lists in it the same number of seeds.")
+    seeds = max(listed, default=1)
+    learners = {
+        (n, p.learner): None for n, own in by_seed.items() for p in own if isinstance(p, Model)
+    }
+    if not (task or learners):
+        raise InputError("a function or an estimator has no task of its own. Pass a task.")
+    task = _task(task or next(iter(learners))[1].task)
+    for name, learner in learners:
+        require_suited(name, learner, task)
+        require_scoring(learner, prompts, task)
+    numbers = len(by_seed) + keep * (task.dim + (2 + len(by_seed)) * task.outputs)
+    require_memory(4 * seeds * prompts * task.points * numbers, "keeping the scores", "prompts")
+    forget_compiled((task, *(learner for _, learner in learners)))
+
+    label = (
+        getattr(metric, "__name__", "metric")
+        if callable(metric)
+        else metric or default_metric(task)
+    )
+    keys = [stream((seed + i) % 2**32, "test") for i in range(seeds)]
+    with explaining_memory("scoring", "the task's points or the model's size"):
+        others = evaluation.references(task) if references else {}
+        others = {name: fitted for name, fitted in others.items() if name not in by_seed}
+        predictors = {name: own * (seeds // len(own)) for name, own in by_seed.items()} | others
+        metrics = {label: metric} if callable(metric) else [label]
+        found = score(predictors, Prompts(task=task, count=prompts), keys, metrics, keep=keep)
+    rows = slice(None) if listed else 0  # Only a list of models gives an axis of seeds.
+    scores = {name: values[rows] for name, values in found.by_predictor().items()}
+    kept = Examined.of(task, found.kept[""], rows) if keep else None
+    return Results(task, scores, tuple(others), label, kept=kept)
+
+
+def _name(entry: Any) -> str:
+    """What results call a predictor that was given no name."""
+    entry = entry[0] if isinstance(entry, list | tuple) and entry else entry
+    entry = entry.spec.model if isinstance(entry, Trained) else entry
+    if isinstance(entry, Learner):
+        return kind_of(type(entry))
+    return getattr(entry, "__name__", type(entry).__name__)
 
 
 def audit(task: Task | Plainly, prompts: int = 1024, seed: int = 0) -> Audit:
-    """Checks whether a task is worth training on. Print the result, or read its `flags`."""
+    """Checks whether a task is worth training on. Print the result, or read its `flags`.
+
+    >>> audit(icljax.tasks.Linear(dim=2, points=5), prompts=64).flags
+    []
+    """
     return evaluation.audit(_task(task), prompts, seed)
 
 
@@ -157,7 +213,9 @@ def run(
 ) -> Report:
     """Runs an experiment, as the command line does.
 
-    >>> run("m2icl:smoke", {"seeds": 2, "sweep.maml.inner_steps": [1, 2]})
+    >>> report = run("train:smoke", {"task.dim": 2, "model.kind": "least_squares"})
+    >>> [(claim["id"], claim["verdict"]) for claim in report.claims]
+    [('learns_in_context', 'supported')]
 
     Args:
       config: A shipped config's name or a file, and optionally `:PRESET`; or a config or an

@@ -1,11 +1,16 @@
 """The manual's code and links."""
 
+import doctest
+import importlib
 import re
 from pathlib import Path
 
+import jax
 import matplotlib.pyplot as plt
+import numpy as np
 import pytest
 
+import icljax
 from icljax.experiments import read_config
 from icljax.experiments.sweeps import build_experiment
 from icljax.main import _overrides
@@ -40,6 +45,19 @@ def test_the_examples_run(path, tmp_path_factory, monkeypatch, own_registry, req
     if "get_config" in names:
         assert build_experiment(names["get_config"]())
     plt.close("all")
+
+
+def with_examples():
+    files = (path for path in ROOT.glob("icljax/**/*.py") if ">>> " in path.read_text())
+    return sorted(".".join(path.relative_to(ROOT).with_suffix("").parts) for path in files)
+
+
+@pytest.mark.parametrize("module", with_examples())
+def test_the_docstring_examples_give_what_they_show(module, tmp_path, monkeypatch, own_registry):
+    monkeypatch.chdir(tmp_path)
+    names = {"icljax": icljax, "jax": jax, "np": np}
+    failed, tried = doctest.testmod(importlib.import_module(module), extraglobs=names)
+    assert tried and not failed
 
 
 def test_every_command_is_a_valid_config():

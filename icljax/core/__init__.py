@@ -9,9 +9,11 @@ from icljax.core.limits import Range
 from icljax.core.nodes import Node, build, choose_preset, node, to_plain
 from icljax.core.prompt import Prompt
 from icljax.core.registry import kind_of, register, registered
+from icljax.core.targets import Classes, Target, Values
 from icljax.core.task import Sample, Task
 
 __all__ = [
+    "Classes",
     "ConformanceError",
     "Dataset",
     "FieldError",
@@ -23,7 +25,9 @@ __all__ = [
     "Range",
     "Sample",
     "StorageError",
+    "Target",
     "Task",
+    "Values",
     "build",
     "check",
     "choose_preset",

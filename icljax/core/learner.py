@@ -2,15 +2,18 @@
 
 import abc
 from collections.abc import Callable
-from typing import ClassVar
+from typing import ClassVar, TypeAlias
 
 import jax
 import jax.numpy as jnp
+from jaxtyping import Array, Float
 
 from icljax.core.nodes import Node
 from icljax.core.prompt import Prompt
 from icljax.core.shapes import Answers, Key, Outputs, Params, Queries, Scalar
 from icljax.core.task import Task
+
+RowLosses: TypeAlias = tuple[Float[Array, "N"], Float[Array, "N"]]
 
 
 class Learner(Node, abc.ABC):
@@ -58,13 +61,22 @@ class Learner(Node, abc.ABC):
 
         return jax.vmap(row)(jnp.arange(len(prompt.x)))
 
-    def loss(self, params: Params, prompt: Prompt, key: Key) -> Scalar:
-        """The autoregressive loss of one prompt: Wu et al. 2025, equation 13.
+    def row_losses(self, params: Params, prompt: Prompt, key: Key) -> RowLosses:
+        """The loss of predicting each row from those before it, and the row's weight.
 
-        `key` is for learners that estimate this sum by drawing a context length.
+        `key` is for learners that score only some rows, drawn at random.
         """
         losses = self.task.loss(self.prequential(params, prompt), prompt.zero_padded().y)
-        return jnp.sum(losses, where=prompt.mask) / jnp.maximum(prompt.n, 1)
+        return losses, prompt.weights
+
+    def loss(self, params: Params, prompt: Prompt, key: Key) -> Scalar:
+        """The weighted mean of `row_losses`: Wu et al. 2025, equation 13.
+
+        Every objective trains through this. It weighs the rows by setting `prompt.scored`.
+        """
+        losses, weights = self.row_losses(params, prompt, key)
+        total = weights.sum()
+        return jnp.sum(weights * losses, where=weights > 0) / jnp.where(total > 0, total, 1)
 
     def partition(self, params: Params) -> tuple[Params, Callable[[Params], Params]]:
         """The parameters that adaptation changes, and a function that puts them back."""

@@ -1,6 +1,7 @@
 """A distribution over prompts, as pure functions."""
 
 import abc
+import dataclasses
 from collections.abc import Callable
 from typing import Annotated, ClassVar, NamedTuple
 
@@ -13,6 +14,7 @@ from icljax.core.limits import Deviation, Range
 from icljax.core.nodes import Node
 from icljax.core.prompt import Prompt
 from icljax.core.shapes import Answers, Domain, Function, Index, Inputs, Key, Outputs, Queries
+from icljax.core.targets import Target, Values
 
 
 class Sample(NamedTuple):
@@ -29,6 +31,18 @@ class Task(Node, abc.ABC):
     A subclass defines `sample_function` and `truth`. The rest defaults to scalar regression on
     Gaussian inputs with one domain. Every method handles one prompt; batch with `jax.vmap`.
 
+    The loss, the metrics and the coding of labels belong to its `target`. The members of the same
+    names here read them from it, and a subclass may override any one of them instead.
+
+    >>> class Sine(Task):
+    ...     def sample_function(self, key, domain, active):
+    ...         return jax.random.normal(key, (self.dim,)) * active
+    ...
+    ...     def truth(self, w, x):
+    ...         return jnp.sin(x @ w)[:, None]
+    >>> Sine(dim=2, points=5).sample(jax.random.key(0)).prompt.y.shape
+    (5, 1)
+
     Attributes:
       dim: Input dimension D.
       points: Rows N of a prompt, so the longest context has `points - 1` examples.
@@ -42,29 +56,9 @@ class Task(Node, abc.ABC):
     noise: Deviation = 0.0
 
     @property
-    def outputs(self) -> int:
-        """Output dimension E."""
-        return 1
-
-    @property
-    def categorical(self) -> bool:
-        """Whether labels are one-hot rows of `outputs` classes, and predictions are logits."""
-        return False
-
-    @property
-    def label_shape(self) -> tuple[int, ...]:
-        """The shape of one of a user's plain labels."""
-        return () if self.outputs == 1 else (self.outputs,)
-
-    @property
-    def metric_name(self) -> str:
-        """What results call `metric`."""
-        return "squared_error"
-
-    @property
-    def lower_is_better(self) -> bool:
-        """The direction of `metric`."""
-        return True
+    def target(self) -> Target:
+        """What the labels are: `Values`, `Classes`, or a target of your own."""
+        return Values()
 
     @property
     def references(self) -> tuple[str, ...]:
@@ -91,7 +85,7 @@ class Task(Node, abc.ABC):
         return None
 
     def check_wrapping(self) -> None:
-        """Raises `FieldError` if a pool or a shift cannot draw this task's prompts step by step."""
+        """Raises `FieldError` if a pool or a shift would make no sense for this task."""
 
     def sample_domain(self, key: Key) -> Domain:
         """What a group of functions has in common; `None` if the task has one domain."""
@@ -129,22 +123,6 @@ class Task(Node, abc.ABC):
         """How many of `rows` examples a set learner trains with; the rest are its queries."""
         return jax.random.randint(key, (), 0, rows)
 
-    def loss(self, prediction: Outputs, y: Outputs) -> Float[Array, "N"]:
-        """The training loss of each row, against the observed labels."""
-        return jnp.mean((prediction - y) ** 2, axis=-1)
-
-    def metric(self, prediction: Outputs, truth: Outputs) -> Float[Array, "N"]:
-        """The score of each row, against the noiseless targets."""
-        return jnp.mean((prediction - truth) ** 2, axis=-1)
-
-    def encode(self, labels: Float[np.ndarray, "N ..."]) -> Float[np.ndarray, "N E"]:
-        """A user's plain labels, as a prompt holds them."""
-        return labels.reshape(len(labels), self.outputs)
-
-    def decode(self, answers: Answers) -> Float[Array, "Q ..."]:
-        """A learner's output, as a user expects it."""
-        return answers.reshape(len(answers), *self.label_shape)
-
     def sample(
         self,
         key: Key,
@@ -161,10 +139,72 @@ class Task(Node, abc.ABC):
         domain_key, function_key, input_key, noise_key = jax.random.split(key, 4)
         if domain is None:
             domain = self.sample_domain(domain_key)
-        active = (jnp.arange(self.dim) < (self.dim if dims is None else dims)).astype(float)
+        active = active_coordinates(self.dim, dims)
         function = self.sample_function(function_key, domain, active)
         x = self.sample_inputs(input_key, function) * active
         truth = self.truth(function, x)
         x = self.observe_inputs(jax.random.fold_in(noise_key, 2**29), x, active)
         count = jnp.asarray(self.points if n is None else n, jnp.int32)
         return Sample(Prompt(x, self.observe(noise_key, truth), count), truth, function)
+
+    @property
+    def outputs(self) -> int:
+        """Output dimension E."""
+        return _declared_target(self).outputs
+
+    @property
+    def categorical(self) -> bool:
+        """Whether labels are one-hot rows of `outputs` classes, and predictions are logits."""
+        return target_of(self).categorical
+
+    @property
+    def label_shape(self) -> tuple[int, ...]:
+        """The shape of one of a user's plain labels."""
+        return target_of(self).label_shape
+
+    @property
+    def metric_name(self) -> str:
+        """What results call `metric`."""
+        return next(iter(target_of(self).metrics))
+
+    @property
+    def lower_is_better(self) -> bool:
+        """The direction of `metric`."""
+        target = target_of(self)
+        return next(iter(target.metrics)) not in target.higher_is_better
+
+    def loss(self, prediction: Outputs, y: Outputs) -> Float[Array, "N"]:
+        """The training loss of each row, against the observed labels."""
+        return target_of(self).loss(prediction, y)
+
+    def metric(self, prediction: Outputs, truth: Outputs) -> Float[Array, "N"]:
+        """The score of each row, against the noiseless targets."""
+        return next(iter(target_of(self).metrics.values()))(prediction, truth)
+
+    def encode(self, labels: Float[np.ndarray, "N ..."]) -> Float[np.ndarray, "N E"]:
+        """A user's plain labels, as a prompt holds them."""
+        return target_of(self).encode(labels)
+
+    def decode(self, answers: Answers) -> Float[Array, "Q ..."]:
+        """A learner's output, as a user expects it."""
+        decoded = target_of(self).decode(answers)
+        return decoded.reshape(len(answers), *self.label_shape) if self.label_shape else decoded
+
+
+def active_coordinates(dim: int, dims: Index | None) -> Float[Array, "D"]:
+    """1 on the first `dims` coordinates, or on all, and 0 on the rest."""
+    return (jnp.arange(dim) < (dim if dims is None else dims)).astype(float)
+
+
+def _declared_target(task: Task) -> Target:
+    """A subclass may use the name `target` for a field of its own, which then hides no target."""
+    if isinstance(task.target, Target):
+        return task.target
+    members = (vars(cls).get("target") for cls in type(task).__mro__)
+    targets = (member.__get__(task) for member in members if isinstance(member, property))
+    return next(target for target in targets if isinstance(target, Target))
+
+
+def target_of(task: Task) -> Target:
+    """A task's target, at the task's number of outputs."""
+    return dataclasses.replace(_declared_target(task), outputs=task.outputs)

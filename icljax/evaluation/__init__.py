@@ -1,11 +1,13 @@
-"""Curves, intervals and claims."""
+"""The evaluator, intervals and claims."""
 
 from icljax.evaluation.baselines import references
 from icljax.evaluation.claims import Claim, Match
-from icljax.evaluation.curves import compare, curves
+from icljax.evaluation.conditions import Domains, Prompts
 from icljax.evaluation.decisions import Agreement, Regions, agreement, regions
-from icljax.evaluation.domains import Adaptation
+from icljax.evaluation.evaluator import Scores, compare, curves, score, seed_keys
+from icljax.evaluation.fine_tuning import Adaptation, FineTuned, Recipe
 from icljax.evaluation.intervals import Estimate, estimate
+from icljax.evaluation.metrics import Measure
 from icljax.evaluation.task_audit import Audit, audit
 
 __all__ = [
@@ -13,9 +15,15 @@ __all__ = [
     "Agreement",
     "Audit",
     "Claim",
+    "Domains",
     "Estimate",
+    "FineTuned",
     "Match",
+    "Measure",
+    "Prompts",
+    "Recipe",
     "Regions",
+    "Scores",
     "agreement",
     "audit",
     "compare",
@@ -23,4 +31,6 @@ __all__ = [
     "estimate",
     "references",
     "regions",
+    "score",
+    "seed_keys",
 ]

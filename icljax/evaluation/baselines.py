@@ -5,11 +5,12 @@ import functools
 import numpy as np
 
 from icljax.core import Learner, Task, build, stream
-from icljax.core.shapes import Params
-from icljax.evaluation.curves import compare
+from icljax.core.shapes import Key
+from icljax.evaluation.conditions import Condition, Prompts
+from icljax.evaluation.evaluator import score
+from icljax.evaluation.predictors import Fitted
 from icljax.learners import Estimator
-
-Fitted = tuple[Learner, Params]
+from icljax.runtime.programs import Program
 
 _TUNING_PROMPTS = 512
 
@@ -20,17 +21,24 @@ def references(task: Task) -> dict[str, Fitted]:
 
     A penalty is tuned on validation prompts, for the longer half of the contexts.
     """
-    learners = {kind: build(Learner, kind, task=task) for kind in task.references}
-    return {kind: (learner, _tuned(learner, task)) for kind, learner in learners.items()}
+    validation, key = Prompts(task=task, count=_TUNING_PROMPTS), stream(0, "tuning")
+    return {k: tuned([build(Learner, k, task=task)], validation, key) for k in task.references}
 
 
-def _tuned(learner: Learner, task: Task) -> Params:
-    candidates = learner.candidates() if isinstance(learner, Estimator) else []
-    if not candidates:
-        return learner.init(stream(0, "init"))
-    entries = {i: (learner, params) for i, params in enumerate(candidates)}
-    scores = compare(entries, task, stream(0, "tuning"), _TUNING_PROMPTS)
-    means = np.array([values[:, task.points // 2 :].mean() for values in scores.values()])
-    return candidates[
-        np.argmin(np.nan_to_num(means * (1 if task.lower_is_better else -1), nan=np.inf))
-    ]
+def untrained(learner: Learner) -> Fitted:
+    """A learner with its initial parameters."""
+    return learner, Program(learner.init, learner)(stream(0, "init"))
+
+
+def tuned(learners: list[Learner], validation: Condition, key: Key) -> Fitted:
+    """The learner, and the one of its `candidates`, that does best on the longer contexts."""
+    entries: list[Fitted] = []
+    for learner in learners:
+        candidates = learner.candidates() if isinstance(learner, Estimator) else []
+        entries += [(learner, params) for params in candidates] or [untrained(learner)]
+    if len(entries) == 1:
+        return entries[0]
+    task = validation.task
+    scores = score(dict(enumerate(entries)), validation, [key], [task.metric_name]).by_predictor()
+    means = np.array([own[..., own.shape[-1] // 2 :].mean() for own in scores.values()])
+    return entries[np.argmin(np.nan_to_num(means if task.lower_is_better else -means, nan=np.inf))]

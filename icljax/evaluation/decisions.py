@@ -2,25 +2,25 @@
 
 import dataclasses
 import functools
-from collections.abc import Callable, Mapping, Sequence
-from typing import NamedTuple
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int
 
-from icljax.core import InputError, Learner, Prompt, Task, kind_of, numbered
-from icljax.core.shapes import Index, Key, Params, Queries
-from icljax.evaluation.baselines import Fitted
-from icljax.runtime.devices import mesh_for
+from icljax.core import InputError, Learner, Prompt, Task, kind_of
+from icljax.core.shapes import Key, Params, Queries
+from icljax.evaluation.conditions import Prompts
+from icljax.evaluation.evaluator import score
+from icljax.evaluation.metrics import Measure, same_class
+from icljax.evaluation.predictors import Fitted
 from icljax.runtime.numerics import full_precision
-from icljax.runtime.programs import Program, map_over_devices
-from icljax.tasks.classification import choices
+from icljax.runtime.programs import Program
 from icljax.tasks.wrappers import resized
 
 TRUTH = "truth"
-_PROMPTS_A_DEVICE = 8
 _QUERIES_AT_ONCE = 256
 
 
@@ -49,23 +49,6 @@ class Agreement:
         return Agreement(self.names, tuple(sizes), kept)
 
 
-@functools.lru_cache(maxsize=64)
-def _sampler(task: Task, count: int) -> Callable[[Key, Index], tuple[Prompt, Array]]:
-    return Program(lambda key, start: jax.vmap(task.sample)(numbered(key, count, start))[:2])
-
-
-@functools.lru_cache(maxsize=64)
-def _chooser(learner: Learner) -> Callable[..., np.ndarray]:
-    def one(params: Params, sizes: Array, context: Prompt, queries: Queries) -> Array:
-        return jax.vmap(lambda n: learner.predict(params, context.first(n), queries))(sizes)
-
-    def group(i: Index, params: Params, sizes: Array, groups: tuple[Prompt, Array]) -> Array:
-        own = jax.tree.map(lambda array: array[i], groups)
-        return choices(jax.vmap(one, (None, None, 0, 0))(params, sizes, *own))
-
-    return map_over_devices(group, mesh_for(learner))
-
-
 def _require_classes(task: Task) -> None:
     if not task.categorical:
         raise InputError(f"{kind_of(type(task))!r} has no classes. Pass a classification task.")
@@ -83,22 +66,22 @@ def agreement(
 
     Each prompt has `queries` more inputs of its own, which are the same at every n.
     """
-    _require_classes(task)
-    rows, groups = max(*sizes, 1), jax.device_count()
-    sample = _sampler(resized(task, points=rows + queries), groups * _PROMPTS_A_DEVICE)
-    placed = {name: jax.device_put(params) for name, (_, params) in learners.items()}
-    parts = []
-    for start in range(0, prompts, groups * _PROMPTS_A_DEVICE):
-        (x, y, n), truth = jax.device_get(sample(key, start))
-        asked = Prompt(x[:, :rows], y[:, :rows], np.minimum(n, rows)), x[:, rows:]
-        asked = jax.tree.map(lambda a: a.reshape(groups, -1, *a.shape[1:]), asked)
-        picks = [
-            np.concatenate(_chooser(learner)(groups, placed[name], np.array(sizes), asked))
-            for name, (learner, _) in learners.items()
-        ]
-        stacked = np.stack(np.broadcast_arrays(*picks, truth[:, None, rows:]))
-        parts.append(np.einsum("apsqc,bpsqc->psab", stacked, stacked, optimize=True) / queries)
-    return Agreement((*learners, TRUTH), tuple(sizes), np.concatenate(parts)[:prompts])
+    condition = Prompts(task=task, count=prompts, sizes=tuple(sizes), queries=queries)
+    found = agreement_by_seed(learners, condition, [key])
+    return dataclasses.replace(found, shares=found.shares[0])
+
+
+def agreement_by_seed(
+    predictors: Mapping[str, Any], condition: Prompts, keys: Sequence[Key]
+) -> Agreement:
+    """`agreement` for `score`'s arguments. The shares start with the seeds."""
+    _require_classes(condition.task)
+    names = (*predictors, TRUTH)
+    metrics = {name: Measure(same_class, None if name == TRUTH else name) for name in names}
+    scores = score(predictors, condition, keys, metrics)
+    rows = [[scores.of(first, metric=second) for second in names] for first in predictors]
+    rows.append([*(row[-1] for row in rows), np.ones_like(rows[0][0])])
+    return Agreement(names, condition.context_sizes, np.moveaxis(rows, (0, 1), (-2, -1)))
 
 
 class Regions(NamedTuple):
@@ -124,7 +107,7 @@ def regions(
     Any other coordinates stay at the examples' mean.
     """
     _require_classes(task)
-    sample = Program(resized(task, points=examples + 1).sample)(key)
+    sample = Program(resized(task, points=examples + 1).sample, task)(key)
     x, y = (np.asarray(part)[:examples] for part in sample.prompt[:2])
     shown = np.pad(x, ((0, 0), (0, 1)))[:, :2]
     middle, reach = (shown.max(0) + shown.min(0)) / 2, 0.6 * np.ptp(shown, axis=0).max() + 0.1

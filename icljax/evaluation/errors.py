@@ -2,15 +2,17 @@
 
 import dataclasses
 from collections.abc import Mapping, Sequence
+from typing import Any
 
-import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float
+from jaxtyping import Float
 
-from icljax.core import Learner, Task, build, stream
-from icljax.core.shapes import Outputs
-from icljax.evaluation.baselines import Fitted
-from icljax.evaluation.curves import compare
+from icljax.core import Learner, Task, build
+from icljax.core.targets import squared_error
+from icljax.evaluation.conditions import Prompts
+from icljax.evaluation.evaluator import score, seed_keys
+from icljax.evaluation.metrics import relative_to
+from icljax.evaluation.predictors import Fitted
 
 Curves = Float[np.ndarray, "seeds prompts N"]
 Scores = Float[np.ndarray, "seeds prompts"]
@@ -29,8 +31,7 @@ class Errors:
 
         A task or a shift that only shrinks the targets does not look easier by this measure.
         """
-        with np.errstate(invalid="ignore", divide="ignore"):
-            return self.raw[name] / self.raw["zero"].mean(axis=1, keepdims=True)
+        return relative_to(self.raw[name], self.raw["zero"])
 
     def last(self, name: str) -> Scores:
         """Relative error with the longest context."""
@@ -46,18 +47,16 @@ class Errors:
         return min(names, key=lambda name: self.late(name).mean(), default="zero")
 
 
-def _squared_error(prediction: Outputs, truth: Outputs) -> Float[Array, "N"]:
-    return jnp.mean((prediction - truth) ** 2, axis=-1)
-
-
 def measure(
     by_seed: Sequence[Mapping[str, Fitted]], task: Task, prompts: int, split: str = "test"
 ) -> Errors:
     """Scores each seed's learners on that seed's own prompts, from the stream named `split`."""
     own = next(iter(by_seed[0].values()))[0].task
-    trivial: dict[str, Fitted] = {kind: (build(Learner, kind, task=own), {}) for kind in TRIVIAL}
-    scores = [
-        compare({**learners, **trivial}, task, stream(seed, split), prompts, _squared_error)
-        for seed, learners in enumerate(by_seed)
-    ]
-    return Errors({name: np.stack([each[name] for each in scores]) for name in scores[0]})
+    predictors = listed(by_seed) | {kind: (build(Learner, kind, task=own), {}) for kind in TRIVIAL}
+    condition, keys = Prompts(task=task, count=prompts), seed_keys(len(by_seed), split)
+    return Errors(score(predictors, condition, keys, {"": squared_error}).by_predictor())
+
+
+def listed(by_seed: Sequence[Mapping[str, Fitted]]) -> dict[str, Any]:
+    """Each seed's learners, as the lists by name that `score` takes."""
+    return {name: [own[name] for own in by_seed] for name in by_seed[0]}

@@ -7,7 +7,8 @@ import jax
 import numpy as np
 from jaxtyping import Array, Float
 
-from icljax.core import InputError, Task, numbered, stream
+from icljax.core import Task, numbered, stream
+from icljax.core.limits import checked_count
 from icljax.core.shapes import Function, Inputs, Key, Outputs
 from icljax.runtime.programs import Program
 
@@ -125,14 +126,13 @@ def audit(task: Task, prompts: int = 1024, seed: int = 0) -> Audit:
     If any are not finite, the other checks are left out.
     """
     most = _MOST_NUMBERS // (task.points * (task.dim + task.outputs))
-    if not 32 <= prompts <= most:
-        raise InputError(f"prompts must be from 32 to {most:,} at this size, not {prompts:,}.")
+    prompts = checked_count("prompts, at this size,", prompts, 32, most)
 
     def probes(key: Key, other_key: Key) -> tuple[Array, ...]:
         others = jax.vmap(task.sample)(numbered(other_key, _OTHER_FUNCTIONS)).function
         return jax.lax.map(lambda k: _probe(task, k, others), numbered(key, prompts), batch_size=32)
 
-    arrays = Program(probes)(stream(seed, "audit"), stream(seed, "audit functions"))
+    arrays = Program(probes, task)(stream(seed, "audit"), stream(seed, "audit functions"))
     x, y, truth, guess, moved = (np.asarray(array, float) for array in arrays)
     broken = 1 - np.isfinite(np.concatenate([x, y, truth], axis=2)).all(axis=(1, 2)).mean()
     finite = _above("non_finite", broken, 0, "share of prompts with NaN or infinity")

@@ -2,6 +2,7 @@
 
 from icljax.experiments.architectures import Architectures
 from icljax.experiments.audits import Audits, Subject
+from icljax.experiments.comparison import Beats, Comparison, Entry, Scenario
 from icljax.experiments.config_file import read_config
 from icljax.experiments.constructions import Constructions
 from icljax.experiments.cross_domain import CrossDomain
@@ -25,14 +26,18 @@ __all__ = [
     "Architectures",
     "Arm",
     "Audits",
+    "Beats",
+    "Comparison",
     "Constructions",
     "CrossDomain",
     "Curricula",
     "Design",
+    "Entry",
     "Experiment",
     "FunctionFamilies",
     "MixedTypes",
     "Problem",
+    "Scenario",
     "Shifts",
     "SingleType",
     "Subject",

@@ -1,10 +1,12 @@
 """From `--config=FILE:PRESET` and `--config.a.b=v` to a config."""
 
+import ast
 import importlib.resources
 import importlib.util
 import inspect
 import linecache
 import logging
+import math
 import os
 import sys
 import traceback
@@ -34,6 +36,21 @@ def shipped_configs() -> dict[str, Path]:
     """The installed configs, by name."""
     folder = Path(str(importlib.resources.files("icljax.configs")))
     return {file.stem: file for file in sorted(folder.glob("[!_]*.py"))}
+
+
+def shipped_sources() -> dict[str, str]:
+    """The `SOURCE` of each installed config that states one, by its `PLACE` and then by name.
+
+    The files are parsed and not run, since they import the package that calls this.
+    """
+    found = {}
+    for name, path in shipped_configs().items():
+        lines = [line for line in ast.parse(path.read_bytes()).body if isinstance(line, ast.Assign)]
+        stated = {ast.unparse(line.targets[0]): line.value for line in lines}
+        if "SOURCE" in stated:
+            place = ast.literal_eval(stated["PLACE"]) if "PLACE" in stated else math.inf
+            found[place, name] = ast.literal_eval(stated["SOURCE"])
+    return {name: source for (_, name), source in sorted(found.items())}
 
 
 def _find(path: Path) -> Path:

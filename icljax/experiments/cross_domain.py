@@ -1,32 +1,35 @@
 """Few-shot classification of images from unseen domains: Wu et al. 2025, appendix H."""
 
+import logging
+from collections.abc import Collection
 from pathlib import Path
 from typing import Annotated
 
 import numpy as np
-from jaxtyping import Float
 
-from icljax.core import FieldError, Learner, Range, register, stream, to_plain
+from icljax.core import FieldError, Learner, Range, register, stream
 from icljax.core.limits import SampleSize, Size
-from icljax.evaluation import Adaptation
-from icljax.evaluation.baselines import Fitted
-from icljax.evaluation.domains import Recipe
-from icljax.evaluation.few_shot import EpisodeScorer, Trials, accuracies
+from icljax.evaluation import Adaptation, score, seed_keys
+from icljax.evaluation.baselines import tuned
+from icljax.evaluation.conditions import Trials
+from icljax.evaluation.predictors import Fitted
+from icljax.experiments.adapting import adapt_tune_test, matched
 from icljax.experiments.cross_domain_report import Scores, report
 from icljax.experiments.experiment import Experiment, Models, models_table
-from icljax.experiments.m2icl import matched
-from icljax.experiments.m2icl_report import Tuning
 from icljax.images import Embedder, Roles
 from icljax.images.domains import load_domains, made_up_domains
-from icljax.learners import Adapter, FixedProtoNet, Full, LogisticRegression, Standardised
+from icljax.learners import (
+    Adapter,
+    FixedProtoNet,
+    Full,
+    InContext,
+    LogisticRegression,
+    Standardised,
+)
 from icljax.reporting import Findings
-from icljax.runs import ModelSpec, Trained
-from icljax.runs.scores import remembered
-from icljax.runtime.hosts import progress_bar
+from icljax.runs import ModelSpec
 from icljax.tasks import Episodes
 from icljax.training import MetaMAML, Train
-
-Run = tuple[str, int, int]  # A learner, a seed and a number of adaptation tasks.
 
 
 @register("cross_domain")
@@ -64,9 +67,16 @@ class CrossDomain(Experiment):
         least = 2 * (self.task.shots + self.task.queries)
         if (self.images.images_a_class or least) < least:
             raise FieldError("images.images_a_class", f"episodes need at least {least}. Raise it.")
-        if getattr(self.model, "encoding", "set") != "set":
+        if isinstance(self.model, InContext) and self.model.tokenizer.causal:
             raise FieldError("model.encoding", "an episode's queries are a set. Use 'set'.")
         self.models()  # Refuses bad fields before any image is embedded.
+
+    def given_flags(self, flags: Collection[str]) -> "CrossDomain":
+        if "maml.support_tasks" in flags and self.adaptation.tasks != (self.maml.support_tasks,):
+            logging.getLogger("icljax").warning(
+                "maml.support_tasks follows adaptation.tasks in this experiment. Set that instead."
+            )
+        return self
 
     def models(self) -> dict[str, ModelSpec]:
         base = ModelSpec(task=self.task, model=self.model, train=self.pretrain)
@@ -96,71 +106,55 @@ class CrossDomain(Experiment):
         model = self.model.replace(task=task)
         return self.replace(task=task, model=model, domains=named, held_out=held_out)
 
-    def _trials(self, split: str, seed: int) -> Trials:
-        """For "validation", "test", or "classes", which is the test with disjoint classes."""
+    @property
+    def _splits(self) -> dict[str, Trials]:
+        """Validation, the test, and the test on unseen classes, for domains that have enough."""
         first, counts = len(self.domains.validation or ()), self.held_out.pool.counts
-        numbers, repeats = np.arange(first), self.validation_trials
-        if split != "validation":
-            numbers, repeats = np.arange(first, len(counts)), self.trials
-        if split == "classes":
-            numbers = numbers[(counts[numbers] > 0).sum(axis=1) >= 2 * self.task.classes]
-        return Trials(stream(seed, split), np.repeat(numbers, repeats), split == "classes")
-
-    def _adapted(
-        self, scorer: EpisodeScorer, models: Models, run: Run, split: str, recipes: list[Recipe]
-    ) -> Float[np.ndarray, "recipes trials"]:
-        name, seed, tasks = run
-        model: Trained = models[name if name == "icl" else f"m2icl {tasks}"][seed]
-        trials = self._trials(split, seed)
-        data = [self.held_out.data, trials.domains.tolist(), self.episodes]
-        return remembered(
-            model,
-            [split, *data, tasks, recipes, to_plain(self.adaptation)],
-            lambda: scorer.curves(model.params, trials, len(trials.domains), tasks, recipes),
-        )
+        test = np.arange(first, len(counts))
+        domains = {
+            "validation": np.arange(first),
+            "test": test,
+            "classes": test[(counts[test] > 0).sum(axis=1) >= 2 * self.task.classes],
+        }
+        return {
+            split: Trials(
+                task=self.held_out,
+                domains=tuple(own),
+                count=len(own) * (self.validation_trials if split == "validation" else self.trials),
+                prompts=self.episodes,
+                by_class=split == "classes",
+            )
+            for split, own in domains.items()
+            if len(own)
+        }
 
     def _baselines(self) -> dict[str, Fitted]:
         """Each with the features, raw or standardised, and the penalty that validate best."""
-        task, trials, chosen = self.held_out, self._trials("validation", 0), {}
+        task, trials, key = self.held_out, self._splits["validation"], stream(0, "validation")
         rules = {"nearest_prototype": FixedProtoNet, "logistic_regression": LogisticRegression}
-        for name, rule in rules.items():
-            tried = []
-            for learner in (rule(task=task), Standardised(task=task, base=rule(task=task))):
-                candidates = learner.candidates() or [{}]
-                means = accuracies(learner, candidates, trials, self.episodes).mean(axis=1)
-                tried += [(mean, learner, own) for mean, own in zip(means, candidates, strict=True)]
-            chosen[name] = max(tried, key=lambda entry: entry[0])[1:]
-        return chosen
+        return {
+            name: tuned(
+                [rule(task=task), Standardised(task=task, base=rule(task=task))], trials, key
+            )
+            for name, rule in rules.items()
+        }
 
     def findings(self, models: Models) -> Findings:
-        learner = self.adapter.attach(self.model.replace(task=self.held_out))
-        scorer = EpisodeScorer(learner, self.adaptation, self.episodes)
-        seeds, grid, tuning = range(self.seeds), self.adaptation.grid, []
-        runs = [(n, s, t) for s in seeds for n in ("icl", "m2icl") for t in self.adaptation.tasks]
-        for name, seed, tasks in progress_bar("tuning on validation domains", "run", iterable=runs):
-            scores = self._adapted(scorer, models, (name, seed, tasks), "validation", grid)
-            tuning.append(Tuning(name, seed, tasks, grid, 1 - scores.mean(axis=1, dtype=float)))
-        baselines = self._baselines()
-        names = [*(self.domains.validation or ()), *(self.domains.test or ())]
-
-        found: dict[str, Scores] = {}
-        for split in ("test", "classes"):
-            numbers = self._trials(split, 0).domains[:: self.trials]
-            if not len(numbers):
-                continue
-            rows: dict[tuple[str, int], list[np.ndarray]] = {}
-            for own in progress_bar(f"scoring on {len(numbers)} domains", "run", iterable=tuning):
-                recipes = [own.best._replace(steps=0), own.best]
-                before, after = self._adapted(scorer, models, own[:3], split, recipes)
-                if (own.learner, own.tasks) == ("icl", self.adaptation.tasks[0]):
-                    rows.setdefault(("icl", 0), []).append(before)
-                rows.setdefault((own.learner, own.tasks), []).append(after)
-            for name, (rule, params) in baselines.items():
-                each = (self._trials(split, seed) for seed in seeds)
-                rows[name, 0] = [accuracies(rule, [params], t, self.episodes)[0] for t in each]
-            shape = (self.seeds, len(numbers), self.trials)
-            values = {row: np.reshape(by_seed, shape) for row, by_seed in rows.items()}
-            found[split] = Scores([names[i] for i in numbers], values)
+        splits, baselines = self._splits, self._baselines()
+        tuning, tested = adapt_tune_test(
+            lambda name, tasks: models[name if name == "icl" else f"m2icl {tasks}"],
+            self.adaptation,
+            splits,
+        )
+        names, found = [*(self.domains.validation or ()), *(self.domains.test or ())], {}
+        for split, adapted in tested.items():
+            trials = splits[split]
+            rules = score(baselines, trials, seed_keys(self.seeds, split)).by_predictor()
+            rows = {("icl", 0): adapted["icl", self.adaptation.tasks[0]].before}
+            rows |= {method: own.after for method, own in adapted.items()}
+            rows |= {(name, 0): own for name, own in rules.items()}
+            values = {row: own.reshape(self.seeds, -1, self.trials) for row, own in rows.items()}
+            found[split] = Scores([names[i] for i in trials.domains], values)
         result = report(found, tuning, self.task.support, self._method(models, baselines))
         return result._replace(tables=result.tables | {"models": models_table(models)})
 

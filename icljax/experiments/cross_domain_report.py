@@ -7,11 +7,12 @@ import numpy as np
 from jaxtyping import Float
 
 from icljax.evaluation import Claim, estimate
+from icljax.experiments.adapting import Tuning, tuning_tables
 from icljax.experiments.experiment import interval_note
-from icljax.experiments.m2icl_report import Tuning, tuning_tables
 from icljax.images.domains import plain_name
 from icljax.reporting import Findings, Line, Plot, Table
 from icljax.reporting.findings import Row, interval_columns
+from icljax.reporting.names import readable
 
 Method = tuple[str, int]  # A learner, and how many tasks it adapts on.
 
@@ -76,8 +77,7 @@ def claims(scores: Scores, best: int) -> Iterator[Claim]:
 
 def _title(method: Method) -> str:
     name, tasks = method
-    label = {"icl": "ICL", "m2icl": "M²-ICL"}.get(name, name.replace("_", " ").capitalize())
-    return f"{label}, {tasks} tasks" if tasks else label
+    return f"{readable(name)}, {tasks} tasks" if tasks else readable(name)
 
 
 def _wide(scores: Scores, published: bool = False) -> list[Row]:
@@ -149,4 +149,5 @@ def report(found: dict[str, Scores], tuning: list[Tuning], n: int, method: list[
     ]
     verdicts = list(claims(found["test"], min(errors, key=errors.__getitem__)))
     title = "Few-shot classification on unseen domains"
-    return Findings(title, method, verdicts, tables | tuning_tables(tuning), plots)
+    headline = {(_title(row), _MEAN): found["test"].mean(row) for row in found["test"].values}
+    return Findings(title, method, verdicts, tables | tuning_tables(tuning), plots, headline)

@@ -11,8 +11,8 @@ from icljax.evaluation import Claim, Match, estimate
 from icljax.evaluation.baselines import references
 from icljax.evaluation.errors import TRIVIAL, Errors, measure
 from icljax.experiments.experiment import Experiment, Models, interval_note, models_table
-from icljax.experiments.learned import Bars
-from icljax.experiments.study_report import RELATIVE, Y_LABEL, error_rows, lines, summary_row
+from icljax.experiments.rows import RELATIVE, Y_LABEL, error_rows, lines, summary_row
+from icljax.experiments.thresholds import LearningThresholds
 from icljax.reporting import Findings, Plot, Table
 from icljax.reporting.findings import Row, interval_columns
 from icljax.runs import ModelSpec, Trained
@@ -106,8 +106,10 @@ class Curricula(Experiment):
     def _condition(self) -> str:
         return f"{kind_of(type(self.task))}, d = {self.task.dim}"
 
-    def _bars(self, errors: Errors) -> Bars:
-        return Bars({self._condition: errors}, {self._condition: self.task}, list(self._curricula))
+    def _bars(self, errors: Errors) -> LearningThresholds:
+        return LearningThresholds(
+            {self._condition: errors}, {self._condition: self.task}, list(self._curricula)
+        )
 
     def _history(self, name: str, model: Trained, scalar: str) -> History:
         records, curriculum = read_scalars(model.folder), self._curricula[name]
@@ -177,7 +179,9 @@ class Curricula(Experiment):
             "predicting zero on the same prompts.",
         ]
         claims = list(self.claims(errors, traces["validation_loss"]))
-        return Findings("Training with and without a curriculum", method, claims, tables, plots)
+        headline = {(name, "all contexts"): errors.relative(name).mean(axis=-1) for name in names}
+        title = "Training with and without a curriculum"
+        return Findings(title, method, claims, tables, plots, headline)
 
 
 def _steps_to_converge(pair: tuple[History, History], untrained: float) -> Float[np.ndarray, "2"]:

@@ -5,8 +5,9 @@ from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Annotated, ClassVar
 
-from icljax.core import Node, Range
+from icljax.core import Learner, Node, Range, kind_of
 from icljax.evaluation import Claim, Match
+from icljax.learners import InContext
 from icljax.reporting import Findings, Table
 from icljax.runs import ModelSpec, Trained
 
@@ -55,22 +56,28 @@ def models_table(models: Models) -> Table:
             "model": label,
             "seed": seed,
             **{size: getattr(model.spec.model, size, None) for size in ("width", "layers")},
+            "encoding": _encoding(model.spec.model),
             "weights": model.spec.parameters,
             "steps": model.step,
             "passes": model.passes,
             "seconds": round(model.seconds),
             "ms_a_step": model.step_seconds and 1e3 * model.step_seconds,
-            "folder": f"models/{model.spec.name}/{model.folder.name}",
+            "folder": f"models/{model.folder.parent.name}/{model.folder.name}",
         }
         for label, by_seed in models.items()
         for seed, model in enumerate(by_seed)
     ]
     caption = (
-        "Passes count forward-and-backward passes over one prompt. Steps, passes and seconds leave "
-        "out any model that this one started from. Seconds include compilation; "
-        "the time of a step is from the fastest run of full-size steps."
+        "The encoding is how a sequence model turns examples into tokens. Passes count "
+        "forward-and-backward passes over one prompt. Steps, passes and seconds leave out any "
+        "model that this one started from. Seconds include compilation; the time of a step is "
+        "from the fastest run of full-size steps."
     )
     return Table(rows, caption)
+
+
+def _encoding(model: Learner) -> str | None:
+    return kind_of(type(model.tokenizer)) if isinstance(model, InContext) else None
 
 
 def interval_note(seeds: int, count: int, unit: str) -> str:

@@ -6,12 +6,13 @@ from collections.abc import Iterator, Mapping
 from typing import Annotated
 
 from icljax.core import FieldError, Range, register
+from icljax.core.errors import unknown
 from icljax.evaluation import Claim, estimate
 from icljax.evaluation.errors import Errors, Scores
 from icljax.experiments.experiment import Models, interval_note, models_table
-from icljax.experiments.learned import SOLVED
+from icljax.experiments.rows import RELATIVE, Y_LABEL, error_rows, lines, summary_row
 from icljax.experiments.study import Problem, Study
-from icljax.experiments.study_report import RELATIVE, Y_LABEL, error_rows, lines, summary_row
+from icljax.experiments.thresholds import SOLVED
 from icljax.reporting import Findings, Plot, Table
 from icljax.reporting.findings import Row
 from icljax.tasks import Dynamics, GaussianKernel
@@ -28,20 +29,28 @@ def _case(problem: Problem, dim: int | None = None) -> str:
 class FunctionFamilies(Study):
     """One architecture on each family of functions, by context length and dimension.
 
-    Claims rank the dynamical systems at their own dimension, and find "lorenz", "tanh" and
-    "polynomial" by name.
+    Claims rank the dynamical systems at their own dimension.
 
     Attributes:
       dims: More dimensions to train each problem at. Where a curriculum takes longer to reach one,
         training runs that much longer.
+      hardest: The problem that the paper calls the hardest system. Without it, there is no claim.
+      easiest: The problems that it calls the easiest.
     """
 
     dims: tuple[Annotated[int, Range(1, 4096)], ...] = (1,)
+    hardest: str = "lorenz"
+    easiest: tuple[str, ...] = ("tanh", "polynomial")
 
     def check(self) -> None:
         super().check()
         if len(self.names) > 1:
             raise FieldError("architectures", "this experiment takes one, unfused. Drop the rest.")
+        systems = [p.name for p in self.problems if isinstance(p.task, Dynamics)]
+        for field, names in (("hardest", [self.hardest]), ("easiest", self.easiest)):
+            changed = getattr(self, field) != getattr(FunctionFamilies, field)
+            if changed and (missing := [name for name in names if name not in systems]):
+                raise FieldError(field, unknown("dynamical system", missing[0], systems))
 
     def _dims(self, problem: Problem) -> list[int]:
         return sorted({*self.dims, problem.task.dim})
@@ -75,20 +84,18 @@ class FunctionFamilies(Study):
         def harder(first: str, second: str) -> Scores:
             return test[systems[first]].late(name) - test[systems[second]].late(name)
 
-        if "lorenz" in systems and len(systems) > 1:
-            rival = [system for system in ranked if system != "lorenz"][-1]
-            statement = f"Lorenz is the hardest system: its late error is above that of {rival}."
-            yield gate(
-                Claim("lorenz_is_hardest", statement, estimate(harder("lorenz", rival), "prompts"))
-            )
-        easy = [system for system in ranked if system in ("tanh", "polynomial")]
-        if len(easy) == 2 and len(systems) > 2:
+        if (hardest := self.hardest) in systems and len(systems) > 1:
+            rival = [system for system in ranked if system != hardest][-1]
+            statement = f"The hardest system is {hardest}: its late error is above that of {rival}."
+            effect = estimate(harder(hardest, rival), "prompts")
+            yield gate(Claim(f"{hardest}_is_hardest", statement, effect))
+        easy = [system for system in ranked if system in self.easiest]
+        if len(easy) == len(self.easiest) < len(systems):
             rival = next(system for system in ranked if system not in easy)
-            statement = (
-                f"Tanh and polynomial are the easiest: even {easy[1]} is easier than {rival}."
-            )
-            effect = estimate(harder(rival, easy[1]), "prompts")
-            yield gate(Claim("tanh_and_polynomial_are_easiest", statement, effect))
+            names = " and ".join(self.easiest)
+            statement = f"The easiest systems are {names}: even {easy[-1]} is easier than {rival}."
+            effect = estimate(harder(rival, easy[-1]), "prompts")
+            yield gate(Claim(f"{'_and_'.join(self.easiest)}_are_easiest", statement, effect))
 
         for problem in [p for p in self.problems if isinstance(p.task, GaussianKernel)][:1]:
             dim = self._dims(problem)[0]
@@ -119,7 +126,7 @@ class FunctionFamilies(Study):
                             errors.late(learner), learner=label, condition=problem.name, dim=dim
                         )
                     )
-            caption = f"The {problem.name.replace('_', ' ')} family, by context length."
+            caption = f"The {problem.name} family, by context length."
             where = RELATIVE | {"family": problem.name}
             plots.append(Plot(f"family{i}", caption, lines([name], rules), Y_LABEL, where=where))
         caption = f"Late error by dimension, beside the best reference learner. Bands are {note}"
@@ -138,4 +145,6 @@ class FunctionFamilies(Study):
             "prompts. Systems are ranked at the dimension that their problem states.",
         ]
         claims = list(self.claims(test, validation))
-        return Findings("Function families in context", method, claims, tables, [first, *plots])
+        headline = {(name, case): errors.late(name) for case, errors in test.items()}
+        title = "Function families in context"
+        return Findings(title, method, claims, tables, [first, *plots], headline)

@@ -143,7 +143,10 @@ def _publish(experiment: Experiment, findings: Findings, folder: Path) -> None:
 def _print(findings: Findings, folder: Path) -> None:
     summary = findings.tables["summary"]
     verdicts = text.verdicts([claim.record() for claim in findings.claims])
-    parts = [f"\n{summary.caption}", text.table(summary.rows), verdicts]
+    parts = [f"\n{summary.caption}", text.table(summary.rows)]
+    if gaps := findings.tables.get("differences"):
+        parts += [gaps.caption, text.table(gaps.rows)]
+    parts.append(verdicts)
     print(*filter(None, parts), f"Report: {folder / 'report.html'}", sep="\n\n")
 
 

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from icljax.core import Learner, Task, registered
 from icljax.experiments.config_file import shipped_configs
 from icljax.learners import Adapter
-from icljax.models import Mixer
+from icljax.models import Encoding, Mixer
 from icljax.tasks import Shift
 from icljax.training import Objective
 
@@ -33,6 +33,7 @@ def listing() -> str:
         "Tasks (--config.task.kind=NAME)": Task,
         "Learners (--config.model.kind=NAME)": Learner,
         "Mixers (--config.model.mixers=NAME,NAME)": Mixer,
+        "Encodings (--config.model.encoding=NAME)": Encoding,
         "Shifts (--config.task.shift.kind=NAME, for the task 'shifted')": Shift,
         "Objectives (--config.objective.kind=NAME)": Objective,
         "Adapters (--config.adapter.kind=NAME)": Adapter,

@@ -1,42 +1,25 @@
 """Does training for adaptation pay? Wu et al. 2025, section 5.1 and Figure 7."""
 
-import math
-from collections.abc import Callable
-from typing import Any
-
 import jax
-import numpy as np
-from jaxtyping import Float
 
-from icljax.core import FieldError, Learner, Task, kind_of, register, stream, to_plain
+from icljax.core import FieldError, Learner, Task, kind_of, register
 from icljax.core.limits import SampleSize, Size
-from icljax.core.shapes import Domain, Params
-from icljax.evaluation import Adaptation
-from icljax.evaluation.domains import DomainScorer, Recipe, reference_curves
+from icljax.evaluation import Adaptation, Domains, score, seed_keys
+from icljax.evaluation.metrics import default_metric
+from icljax.evaluation.predictors import Model
+from icljax.experiments.adapting import adapt_tune_test, matched
 from icljax.experiments.experiment import Experiment, Models, models_table
-from icljax.experiments.m2icl_report import Scores, Tuning, report
+from icljax.experiments.m2icl_report import Scores, report
 from icljax.learners import Adapter, Bayes, Full, LeastSquares
 from icljax.reporting import Findings
-from icljax.runs import ModelSpec, Trained
+from icljax.runs import ModelSpec
 from icljax.runs.memory import gradient_bytes, require_scoring
-from icljax.runs.scores import remembered
 from icljax.runtime.devices import mesh_for
-from icljax.runtime.hosts import progress_bar
 from icljax.runtime.limits import require_memory
 from icljax.tasks import LinearDomains
 from icljax.training import MetaMAML, Train
 
-# `cost` counts matrix products. The rest of MAML's arithmetic adds a few percent.
-_COMPUTE_MARGIN = 1.05
-
-
-def matched(maml: MetaMAML, train: Train, plain: Train) -> Train:
-    """`plain` for as long as it takes to use the compute of `train` under `maml`."""
-    passes = train.steps * train.batch_size * maml.cost
-    steps = math.ceil(_COMPUTE_MARGIN * passes / plain.batch_size)
-    if steps > 10**9:
-        raise FieldError("train.steps", "ICL would need over 10⁹ steps to match it. Lower it.")
-    return plain.replace(steps=steps, patience=0)  # Stopping early would leave it with less.
+_TEST = "test domains"
 
 
 @register("m2icl")
@@ -99,67 +82,30 @@ class M2ICL(Experiment):
 
         kept = 4 * 7 * self.seeds * len(self.adaptation.tasks) * self.test_domains * task.points
         require_memory(kept, "keeping the scores", "test_domains, task.points or seeds")
-        for rule, _ in self._rules.values():
-            require_scoring(rule, self.prompts)
+        for rule in self._rules.values():
+            require_scoring(rule.learner, self.prompts)
 
     def findings(self, models: Models) -> Findings:
-        scorer = DomainScorer(models["icl"][0].learner, self.adaptation, self.prompts)
-        runs = [
-            (name, seed, tasks)
-            for seed in range(self.seeds)
-            for name in ("icl", "m2icl")
-            for tasks in self.adaptation.tasks
-        ]
-        grid, tuning = self.adaptation.grid, []
-        for name, seed, tasks in progress_bar("tuning on validation domains", "run", iterable=runs):
-            errors = self._score(scorer, models[name][seed], seed, "validation", tasks, grid)
-            tuning.append(Tuning(name, seed, tasks, grid, errors.mean(axis=(1, 2), dtype=float)))
-
-        curves: dict[tuple[str, int], list[np.ndarray]] = {}
-        for run in progress_bar("scoring on test domains", "run", iterable=tuning):
-            model, recipes = models[run.learner][run.seed], [run.best._replace(steps=0), run.best]
-            before, after = self._score(scorer, model, run.seed, "test", run.tasks, recipes)
-            curves.setdefault((run.learner, run.tasks), []).append(before)
-            curves.setdefault((f"{run.learner}_adapted", run.tasks), []).append(after)
-        scores: Scores = {key: np.stack(by_seed) for key, by_seed in curves.items()}
-        for name, values in self._references().items():
-            scores |= {(name, tasks): values for tasks in self.adaptation.tasks}
-
-        found = report(scores, tuning, self.task.metric_name, self._method(models))
+        test = Domains(task=self.task, count=self.test_domains, prompts=self.prompts)
+        splits = {"validation domains": test.replace(count=self.validation_domains), _TEST: test}
+        tuning, tested = adapt_tune_test(lambda name, _: models[name], self.adaptation, splits)
+        scores: Scores = {}
+        for (name, tasks), (before, after) in tested[_TEST].items():
+            scores |= {(name, tasks): before, (f"{name}_adapted", tasks): after}
+        rules = score(self._rules, test, seed_keys(self.seeds, _TEST)).by_predictor()
+        scores |= {(name, tasks): rules[name] for name in rules for tasks in self.adaptation.tasks}
+        found = report(scores, tuning, default_metric(self.task), self._method(models))
         return found._replace(tables=found.tables | {"models": models_table(models)})
 
-    def _score(
-        self,
-        scorer: DomainScorer,
-        model: Trained,
-        seed: int,
-        split: str,
-        tasks: int,
-        recipes: list[Recipe],
-    ) -> Float[np.ndarray, "recipes domains N"]:
-        domains = self.test_domains if split == "test" else self.validation_domains
-        return remembered(
-            model,
-            [split, domains, self.prompts, tasks, recipes, to_plain(self.adaptation)],
-            lambda: scorer.curves(
-                model.params, stream(seed, f"{split} domains"), domains, tasks, recipes
-            ),
-        )
-
     @property
-    def _rules(self) -> dict[str, tuple[Learner, Callable[[Domain], Params]]]:
-        """The references, each with its parameters given the true domain."""
-        rules: dict[str, Any] = {"least_squares": (LeastSquares(task=self.task), lambda _: {})}
+    def _rules(self) -> dict[str, Model]:
+        """The reference learners. One of them is told the true domain."""
+        rules = {"least_squares": Model(LeastSquares(task=self.task), {})}
         if isinstance(self.task, LinearDomains):
             bayes = Bayes(task=self.task)
-            rules["bayes"] = (bayes, lambda _: bayes.knowing(None))
-            rules["bayes_domain"] = (bayes, bayes.knowing)
+            rules["bayes"] = Model(bayes, bayes.knowing(None))
+            rules["bayes_domain"] = Model(bayes, knowing=bayes.knowing)
         return rules
-
-    def _references(self) -> dict[str, Float[np.ndarray, "seeds domains N"]]:
-        rules, keys = self._rules, [stream(seed, "test domains") for seed in range(self.seeds)]
-        curves = reference_curves(list(rules.values()), keys, self.test_domains, self.prompts)
-        return dict(zip(rules, curves, strict=True))
 
     def _method(self, models: Models) -> list[str]:
         icl, m2icl = (models[name][0] for name in ("icl", "m2icl"))

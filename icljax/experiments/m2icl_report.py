@@ -1,15 +1,13 @@
 """The claims, tables and figure of the M²-ICL experiment."""
 
-from typing import NamedTuple
-
 import numpy as np
 from jaxtyping import Float
 
 from icljax.evaluation import Claim, estimate
-from icljax.evaluation.domains import Recipe
+from icljax.experiments.adapting import Tuning, tuning_tables
 from icljax.experiments.experiment import interval_note
 from icljax.reporting import Findings, Line, Plot, Table
-from icljax.reporting.findings import Row, curve_rows, interval_columns
+from icljax.reporting.findings import curve_rows, interval_columns
 
 # By learner and number of adaptation tasks.
 Scores = dict[tuple[str, int], Float[np.ndarray, "seeds domains N"]]
@@ -23,50 +21,6 @@ _LINES = [
     Line("bayes_domain", "Bayes, domain known"),
     Line("least_squares", "Least squares", style=":"),
 ]
-
-
-class Tuning(NamedTuple):
-    """One learner's mean validation error under each recipe of the grid."""
-
-    learner: str
-    seed: int
-    tasks: int
-    grid: list[Recipe]
-    errors: Float[np.ndarray, "recipes"]
-
-    @property
-    def best(self) -> Recipe:
-        """The recipe with the least error. One that diverged ranks last."""
-        return self.grid[int(np.argmin(np.where(np.isfinite(self.errors), self.errors, np.inf)))]
-
-    @property
-    def edges(self) -> str:
-        """Where `best` touches the edge of the grid, so that a wider one might do better."""
-        best = self.best
-        rates = [recipe.rate for recipe in self.grid if recipe.optimizer == best.optimizer]
-        touches = {
-            "lowest rate": best.rate == min(rates),
-            "highest rate": best.rate == max(rates),
-            "most steps": best.steps == max(recipe.steps for recipe in self.grid),
-        }
-        return ", ".join(edge for edge, touched in touches.items() if touched) or "no"
-
-    def row(self, recipe: Recipe) -> Row:
-        """A recipe and its error, for a table."""
-        labels = {"learner": self.learner, "seed": self.seed, "tasks": self.tasks}
-        error = float(self.errors[self.grid.index(recipe)])
-        return labels | recipe._asdict() | {"validation_error": error}
-
-
-def tuning_tables(tuning: list[Tuning]) -> dict[str, Table]:
-    """The chosen recipes, and all that were tried."""
-    return {
-        "recipes": Table(
-            [run.row(run.best) | {"at_edge_of_grid": run.edges} for run in tuning],
-            "The recipe that each learner chose on the validation domains.",
-        ),
-        "tuning": Table([run.row(recipe) for run in tuning for recipe in run.grid]),
-    }
 
 
 def claims(scores: Scores) -> list[Claim]:
@@ -121,6 +75,11 @@ def report(scores: Scores, tuning: list[Tuning], metric: str, method: list[str])
         **tuning_tables(tuning),
     }
     caption = f"Error on unseen domains, by the number of tasks to adapt on. Bands are {note}"
-    plot = Plot("m2icl", caption, lines, metric.replace("_", " ").capitalize())
+    plot = Plot("m2icl", caption, lines, metric)
     title = "M²-ICL: does training for adaptation pay?"
-    return Findings(title, method, claims(scores), tables, [plot])
+    headline = {
+        (name, f"{tasks} tasks"): values.mean(axis=-1, dtype=float)
+        for (name, tasks), values in scores.items()
+        if name.endswith("adapted")
+    }
+    return Findings(title, method, claims(scores), tables, [plot], headline)

@@ -9,9 +9,10 @@ import numpy as np
 from icljax.core import FieldError, Range, Task, kind_of, register
 from icljax.core.limits import SampleSize
 from icljax.evaluation import Claim, Match, estimate
-from icljax.evaluation.baselines import Fitted
+from icljax.evaluation.baselines import untrained
 from icljax.evaluation.decisions import Agreement
-from icljax.experiments.contest import Contest, bayes, fitted, label, untrained
+from icljax.evaluation.predictors import Fitted
+from icljax.experiments.classifier_study import ClassifierStudy, bayes, fitted, label
 from icljax.experiments.experiment import Models, interval_note
 from icljax.learners import Selector
 from icljax.reporting import Findings, Plot, Table
@@ -22,7 +23,7 @@ from icljax.tasks.wrappers import resized
 
 
 @register("mixed_types")
-class MixedTypes(Contest):
+class MixedTypes(ClassifierStudy):
     """Learners trained on the mixture, beside each type's specialist and the algorithm selector.
 
     Attributes:
@@ -109,6 +110,7 @@ class MixedTypes(Contest):
             [*self.claims(found), *self.transfer_claims(found[kind_of(type(unseen))], shifted)],
             self.tables(found, boundaries, models) | {"shift": Table(rows)},
             [*self.plots(found), shift._replace(log_y=False)],
+            self._headline(found),
         )
 
     def claims(self, found: Mapping[str, Agreement]) -> Iterator[Claim | Match]:

@@ -9,11 +9,12 @@ from icljax.core import FieldError, Task, register
 from icljax.evaluation import Claim, estimate
 from icljax.evaluation.errors import Errors, measure
 from icljax.experiments.experiment import Models, interval_note, models_table
-from icljax.experiments.learned import Bars
+from icljax.experiments.rows import RELATIVE, Y_LABEL, error_rows, lines, summary_row
 from icljax.experiments.study import Study
-from icljax.experiments.study_report import RELATIVE, Y_LABEL, error_rows, lines, summary_row
+from icljax.experiments.thresholds import LearningThresholds
 from icljax.reporting import Findings, Plot, Table
 from icljax.reporting.findings import Row
+from icljax.reporting.names import readable
 from icljax.runtime.hosts import progress_bar
 from icljax.runtime.limits import require_memory
 from icljax.tasks import Linear, ScaleInputs, Shift, standard_shifts
@@ -54,7 +55,7 @@ class Shifts(Study):
         kept = 4 * self.seeds * self.test_prompts * rows * len(self.names)
         require_memory(kept, "keeping the scores", "test_prompts")
 
-    def _bars(self, errors: Mapping[str, Mapping[str, Errors]]) -> Bars:
+    def _bars(self, errors: Mapping[str, Mapping[str, Errors]]) -> LearningThresholds:
         return self.bars({case: by_shift[_NONE] for case, by_shift in errors.items()})
 
     def claims(self, errors: Mapping[str, Mapping[str, Errors]]) -> Iterator[Claim]:
@@ -97,7 +98,7 @@ class Shifts(Study):
                 late += [
                     summary_row(found.late(name), learner=name, **labels) for name in found.raw
                 ]
-            caption = f"{case.replace('_', ' ').capitalize()} under each shift. Bands are {note}"
+            caption = f"{readable(case)} under each shift. Bands are {note}"
             drawn, where = lines(self.names, problem.task.references), RELATIVE | {"problem": case}
             plots.append(Plot(f"problem{i}", caption, drawn, Y_LABEL, where=where))
         caption = "Late relative error, then the raw error of predicting zero."
@@ -118,4 +119,12 @@ class Shifts(Study):
             "No learner is told of the shift: references keep the prior and penalty of training.",
             "Past the trained context, a model with learned positions reads untrained ones.",
         ]
-        return Findings("Shifted prompts", method, list(self.claims(errors)), tables, plots)
+        headline = {
+            (name, f"{case}, {label}"): found.late(name)
+            for case, by_shift in errors.items()
+            for label, found in by_shift.items()
+            for name in self.names
+        }
+        return Findings(
+            "Shifted prompts", method, list(self.claims(errors)), tables, plots, headline
+        )

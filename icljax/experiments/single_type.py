@@ -5,9 +5,9 @@ from collections.abc import Iterator
 
 from icljax.core import register
 from icljax.evaluation import Match
-from icljax.evaluation.baselines import Fitted
 from icljax.evaluation.decisions import Agreement
-from icljax.experiments.contest import Contest, bayes, fitted, label
+from icljax.evaluation.predictors import Fitted
+from icljax.experiments.classifier_study import ClassifierStudy, bayes, fitted, label
 from icljax.experiments.experiment import Models
 from icljax.reporting import Findings
 from icljax.reporting.findings import Row
@@ -15,7 +15,7 @@ from icljax.runs import ModelSpec
 
 
 @register("single_type")
-class SingleType(Contest):
+class SingleType(ClassifierStudy):
     """Every learner is trained and tested on each type alone."""
 
     def models(self) -> dict[str, ModelSpec]:
@@ -65,4 +65,5 @@ class SingleType(Contest):
             [claim for kind, scores in found.items() for claim in self.claims(kind, scores)],
             self.tables(found, boundaries, models),
             self.plots(found),
+            self._headline(found),
         )

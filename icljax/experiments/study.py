@@ -8,13 +8,14 @@ from typing import Annotated, Literal
 
 from icljax.core import FieldError, Node, Range, Task
 from icljax.core.limits import Fraction, Positive, SampleSize, Size, Steps, StepsOrZero
-from icljax.evaluation.baselines import Fitted, references
+from icljax.evaluation.baselines import references
 from icljax.evaluation.errors import TRIVIAL, Errors, measure
+from icljax.evaluation.predictors import Fitted
 from icljax.experiments.experiment import Experiment, Models
-from icljax.experiments.learned import Bars
+from icljax.experiments.thresholds import LearningThresholds
 from icljax.kernels.backends import Backend, pallas_runs
 from icljax.learners import InContext, sized
-from icljax.models import Attention, Mixer
+from icljax.models import Attention, Encoding, Mixer
 from icljax.runs import ModelSpec
 from icljax.runtime.limits import require_memory
 from icljax.training import Objective, Plain, Train
@@ -34,7 +35,7 @@ class Design(Node):
     layers: Annotated[int, Range(1, 128)] = 3
     heads: Size = 4
     learned_positions: bool = True
-    encoding: Literal["interleaved", "packed"] = "packed"
+    encoding: Encoding | str = "packed"
     initializer: Literal["fan_in", "gpt2"] = "fan_in"
     fused: bool = False
 
@@ -183,9 +184,11 @@ class Study(Experiment):
             for case, problem in self.cases.items()
         }
 
-    def bars(self, errors: Mapping[str, Errors]) -> Bars:
+    def bars(self, errors: Mapping[str, Errors]) -> LearningThresholds:
         """Which architectures have learned which cases, from test errors by case."""
-        return Bars(errors, {case: p.task for case, p in self.cases.items()}, self.names)
+        return LearningThresholds(
+            errors, {case: p.task for case, p in self.cases.items()}, self.names
+        )
 
     def method(self) -> list[str]:
         """What every report of a study says of its method."""

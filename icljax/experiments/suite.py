@@ -2,34 +2,19 @@
 
 import logging
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Literal
 
 from icljax.core import FieldError, InputError, register
 from icljax.core.errors import unknown
 from icljax.experiments.collection import Collection, Outcome, stacked
-from icljax.experiments.config_file import read_config, shipped_configs
+from icljax.experiments.config_file import read_config, shipped_configs, shipped_sources
 from icljax.experiments.experiment import Experiment
 from icljax.experiments.sweeps import build_experiment
 from icljax.reporting import Findings, Table
 
-_WU, _PROBING = "Wu et al. 2025", "Probing In-Context Learning"
-SOURCES = {
-    "constructions": _WU,
-    "single_type": _WU,
-    "mixed_types": _WU,
-    "m2icl": _WU,
-    "cross_domain": _WU,
-    "curriculum": f"{_WU}; {_PROBING}",
-    "architectures": _PROBING,
-    "function_families": _PROBING,
-    "shifts": _PROBING,
-    "task_diversity": "Raventós et al. 2023",
-    "speedrun": "Garg et al. 2022",
-    "audit": "icljax",
-    "train": "icljax",
-}
+SOURCES = shipped_sources()
 
 
 @register("all")
@@ -37,13 +22,17 @@ class Suite(Collection):
     """Runs the shipped configs at one preset, and gathers their claims.
 
     Attributes:
+      configs: By default, every shipped config that states its `SOURCE`.
       data: The folder of image domains. Without it, only `smoke` can run `cross_domain`.
+      same_seeds: Gives every experiment `seeds` even if that is 1, in place of its preset's number.
+        A `seeds` flag sets it.
       experiments: What `prepared` reads from the configs.
     """
 
     preset: Literal["smoke", "small", "paper"] = "small"
     configs: tuple[str, ...] = tuple(SOURCES)
     data: str = ""
+    same_seeds: bool = False
     experiments: tuple[Experiment, ...] | None = None
 
     def check(self) -> None:
@@ -52,6 +41,9 @@ class Suite(Collection):
                 raise FieldError("configs", unknown("config", name, SOURCES))
         if not self._runnable:
             raise FieldError("data", "is not set. Pass --config.data=FOLDER of image domains.")
+
+    def given_flags(self, flags: Iterable[str]) -> "Suite":
+        return self.replace(same_seeds=True) if "seeds" in flags else self
 
     @property
     def _runnable(self) -> list[str]:
@@ -67,7 +59,7 @@ class Suite(Collection):
             logging.getLogger("icljax").warning("cross_domain is left out: it needs --config.data.")
         experiments = []
         for name in self._runnable:
-            flags = {"seeds": str(self.seeds)} if self.seeds > 1 else {}
+            flags = {"seeds": str(self.seeds)} if self.seeds > 1 or self.same_seeds else {}
             flags |= {"data": self.data} if name == "cross_domain" else {}
             try:
                 config = read_config(f"{shipped_configs()[name]}:{self.preset}", flags)

@@ -12,6 +12,7 @@ from ml_collections import ConfigDict
 
 from icljax.core import FieldError, Node, build, register
 from icljax.experiments.collection import Collection, Outcome, stacked
+from icljax.experiments.differences import differences
 from icljax.experiments.experiment import Experiment
 from icljax.experiments.overrides import (
     SWEEP,
@@ -31,7 +32,12 @@ _MOST_PANELS = 24
 def sweep(config: ConfigDict, values: Mapping[str, Iterable[Any]]) -> ConfigDict:
     """`config`, to be run at every combination of the values of some dotted fields.
 
-    >>> sweep(config, {"task.dim": [2, 5], "model.mixers": ["attention", "mamba"]})
+    Its report compares the settings with each other, paired by seed and by test prompt.
+
+    >>> config = icljax.experiments.read_config("train:smoke")
+    >>> config = sweep(config, {"task.dim": [2, 5], "model.mixers": ["attention", "mamba"]})
+    >>> len(build_experiment(config).settings)
+    4
     """
     config, fields = copy.deepcopy(config).unlock(), swept_fields(config)
     for path, own in values.items():
@@ -143,6 +149,7 @@ class Sweep(Collection):
 
         links = [{"setting": label, "report": own.link} for label, own in outcomes.items()]
         tables = {name: table(name) for name in ("results", "summary", "models")}
+        tables["differences"] = differences(self._chosen, found)
         tables["settings"] = Table(links, "Each setting's own report.")
         plots = []
         firsts = [next((p for p in own.plots if isinstance(p, Plot)), None) for own in found]

@@ -1,19 +1,18 @@
 """Does ICL need many different tasks to solve new ones? Raventós et al. 2023."""
 
-from collections.abc import Mapping, Sequence
+import itertools
+from collections.abc import Sequence
 
-import jax
 import numpy as np
-from jaxtyping import Float
 
-from icljax.core import FieldError, Learner, Task, register, stream
+from icljax.core import FieldError, Learner, register
 from icljax.core.limits import SampleSize
-from icljax.evaluation import Claim, Match, estimate
-from icljax.evaluation.curves import predictions
+from icljax.evaluation import Claim, Match, Measure, Prompts, estimate, score, seed_keys
 from icljax.experiments.experiment import Experiment, Models, interval_note, models_table
+from icljax.experiments.rows import summary_row
 from icljax.learners import Bayes, DiscreteBayes
 from icljax.reporting import Findings, Line, Plot, Table
-from icljax.reporting.findings import Row, curve_rows, interval_columns
+from icljax.reporting.findings import Row, curve_rows
 from icljax.runs import ModelSpec
 from icljax.runs.memory import require_scoring
 from icljax.tasks import Linear, Pooled
@@ -46,44 +45,32 @@ class TaskDiversity(Experiment):
     def preflight(self) -> None:
         require_scoring(DiscreteBayes(task=self.task), self.test_prompts)
 
-    def _answers(
-        self, models: Models, task: Task
-    ) -> dict[str, Float[np.ndarray, "seeds prompts N E"]]:
-        rules = {
+    def findings(self, models: Models) -> Findings:
+        learners = {
+            "icl": list(models["icl"]),
             "discrete_bayes": DiscreteBayes(task=self.task),
             "ridge": Bayes(task=self.task.base),
         }
-        fitted = {
-            name: (rule, jax.jit(rule.init)(stream(0, "init"))) for name, rule in rules.items()
+        # One scale for both conditions: the error of predicting zero on new tasks.
+        error, metric = self.task.base.metric, "normalised_error"
+        metrics = {metric: Measure(error)} | {r: Measure(error, r) for r in list(learners)[1:]}
+        tasks = {"training tasks": self.task, "new tasks": self.task.base}
+        conditions = {
+            name: Prompts(task=own, count=self.test_prompts) for name, own in tasks.items()
         }
-        by_seed = [
-            predictions(
-                {"icl": (model.learner, model.params), **fitted},
-                task,
-                stream(seed, "test"),
-                self.test_prompts,
-            )
-            for seed, model in enumerate(models["icl"])
-        ]
-        return {name: np.stack([each[name] for each in by_seed]) for name in by_seed[0]}
+        scores = score(learners, conditions, seed_keys(self.seeds), metrics)
 
-    def findings(self, models: Models) -> Findings:
-        power, metric = self.task.base.signal_power, self.task.metric_name  # type: ignore[attr-defined]
+        def mean(name: str, condition: str = "new tasks", by: str = metric) -> np.ndarray:
+            return scores.of(name, condition, by).mean(axis=-1)
+
         results: list[Row] = []
         summary: list[Row] = []
-        for condition, task in (("training tasks", self.task), ("new tasks", self.task.base)):
-            answers = self._answers(models, task)
+        for condition, name in itertools.product(conditions, learners):
+            results += curve_rows(name, condition, metric, scores.of(name, condition), "prompts")
+            summary.append(summary_row(mean(name, condition), learner=name, condition=condition))
 
-            def distance(a: str, b: str, found: Mapping = answers) -> np.ndarray:
-                return ((found[a] - found[b]) ** 2).mean(axis=-1) / power
-
-            for name, *_ in _LINES:
-                results += curve_rows(name, condition, metric, distance(name, "truth"), "prompts")
-                mean = estimate(distance(name, "truth").mean(axis=-1), "prompts")
-                summary.append({"learner": name, "condition": condition} | interval_columns(mean))
-
-        nearer = (distance("icl", "discrete_bayes") - distance("icl", "ridge")).mean(axis=-1)
-        better = (distance("discrete_bayes", "truth") - distance("icl", "truth")).mean(axis=-1)
+        nearer = mean("icl", by="discrete_bayes") - mean("icl", by="ridge")
+        better = mean("discrete_bayes") - mean("icl")
         opening = f"Trained on {self.task.size:,} tasks, ICL"
         effects = {
             "follows_the_pool": ("is nearer the pool's Bayes rule than ridge", -nearer),
@@ -97,17 +84,17 @@ class TaskDiversity(Experiment):
         note = interval_note(self.seeds, self.test_prompts, "prompts")
         tables = {
             "results": Table(results),
-            "summary": Table(summary, f"Relative error averaged over context lengths, with {note}"),
+            "summary": Table(summary, f"Error averaged over context lengths, with {note}"),
             "models": models_table(models),
         }
         method = [
             "The pool's Bayes rule minimises the training loss. Ridge is optimal on new tasks.",
+            "Normalised error is the squared error over that of predicting zero on new tasks.",
             "Nearness is the squared distance between predictions, averaged over context lengths.",
         ]
-        plot = Plot(
-            "curves", f"Error by context length. Bands are {note}", _LINES, "Relative error"
-        )
-        return Findings("Task diversity", method, claims, tables, [plot])
+        plot = Plot("curves", f"Error by context length. Bands are {note}", _LINES, metric)
+        headline = {("icl", condition): mean("icl", condition) for condition in conditions}
+        return Findings("Task diversity", method, claims, tables, [plot], headline)
 
     def claims_in(self, sweep: Sequence[Experiment], found: Findings) -> Sequence[Claim | Match]:
         """A threshold means the first claim at the smallest pool, and the others at the largest."""

@@ -2,18 +2,18 @@
 
 import functools
 import logging
+from typing import Any
 
-import numpy as np
-from jaxtyping import Float
-
-from icljax.core import FieldError, Learner, Task, build, kind_of, register, stream
+from icljax.core import FieldError, Learner, Task, build, kind_of, register
 from icljax.core.limits import SampleSize
-from icljax.evaluation import Claim, curves, estimate, references
+from icljax.evaluation import Claim, Prompts, estimate, references, score, seed_keys
+from icljax.evaluation.metrics import default_metric
 from icljax.experiments.experiment import Experiment, Models, interval_note, models_table
-from icljax.experiments.study_report import lines
+from icljax.experiments.rows import lines
 from icljax.learners import Adapter, Full, InContext
 from icljax.reporting import Findings, Line, Plot, Table
 from icljax.reporting.findings import curve_rows, interval_columns
+from icljax.reporting.names import readable
 from icljax.runs import ModelSpec
 from icljax.runs.memory import require_scoring
 from icljax.runs.scalars import read_scalars
@@ -76,22 +76,15 @@ class Training(Experiment):
         for learner in self._learners.values():
             require_scoring(learner, self.test_prompts)
 
-    def _scores(self, name: str, models: Models) -> Float[np.ndarray, "seeds prompts N"]:
-        learner, by_seed = self._learners[name], []
-        for seed in range(self.seeds):
-            if name in models:
-                learner, params = models[name][seed].learner, models[name][seed].params
-            elif name != self._name:
-                learner, params = references(self.task)[name]
-            else:
-                params = learner.init(stream(seed, "init"))
-            by_seed.append(curves(learner, params, stream(seed, "test"), self.test_prompts))
-        return np.stack(by_seed)
-
     def findings(self, models: Models) -> Findings:
         task, name = self.task, self._name
-        condition, metric, last = kind_of(type(task)), task.metric_name, task.points - 1
-        scores = {learner: self._scores(learner, models) for learner in self._learners}
+        condition, metric, last = kind_of(type(task)), default_metric(task), task.points - 1
+        own: list[Any] = list(models.get(name, ())) or [
+            (self.model, self.model.init(key)) for key in seed_keys(self.seeds, "init")
+        ]
+        rules = {kind: rule for kind, rule in references(task).items() if kind != name}
+        test = Prompts(task=task, count=self.test_prompts)
+        scores = score({name: own} | rules, test, seed_keys(self.seeds)).by_predictor()
         results = [
             row
             for learner, values in scores.items()
@@ -114,9 +107,8 @@ class Training(Experiment):
 
         note = interval_note(self.seeds, self.test_prompts, "prompts")
         drawn = [Line(name, name, 0), *lines([], list(scores)[1:])]
-        y_label = metric.replace("_", " ").capitalize()
-        caption = f"{y_label} by context length. Bands are {note}"
-        plots = [Plot("curves", caption, drawn, y_label, log_y=task.lower_is_better)]
+        caption = f"{readable(metric)} by context length. Bands are {note}"
+        plots = [Plot("curves", caption, drawn, metric, log_y=task.lower_is_better)]
         tables = {"results": Table(results), "summary": Table(summary, note)}
         if models:
             tables["models"] = models_table(models)
@@ -129,7 +121,9 @@ class Training(Experiment):
             "Every learner is scored on the same fresh prompts, against the noiseless targets.",
             "The row for n is the prediction from the first n examples of a prompt.",
         ]
-        return Findings(f"{name} on {condition}", method, [claim], tables, plots)
+        # The labels hold no kind, so that a sweep over kinds finds its pairs.
+        headline = {("model", "mean over context lengths"): scores[name].mean(axis=-1)}
+        return Findings(f"{name} on {condition}", method, [claim], tables, plots, headline)
 
 
 def _losses(models: Models) -> Table:

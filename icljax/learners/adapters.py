@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 
 from icljax.core import FieldError, Learner, Node, Prompt, Range, kind_of, register
+from icljax.core.learner import RowLosses
 from icljax.core.limits import Positive
 from icljax.core.shapes import Answers, Key, Outputs, Params, Queries, Scalar
 from icljax.learners.in_context import InContext
@@ -140,6 +141,9 @@ class _WithAdapter(Learner):
 
     def prequential(self, params: Params, prompt: Prompt) -> Outputs:
         return self.base.prequential(self._merged(params), prompt)
+
+    def row_losses(self, params: Params, prompt: Prompt, key: Key) -> RowLosses:
+        return self.base.row_losses(self._merged(params), prompt, key)
 
     def loss(self, params: Params, prompt: Prompt, key: Key) -> Scalar:
         return self.base.loss(self._merged(params), prompt, key)

@@ -11,6 +11,7 @@ from icljax.core.shapes import Answers, Domain, Key, Outputs, Params, Queries
 from icljax.learners.estimators import Estimator
 from icljax.learners.kalman import Fits, running_fits
 from icljax.tasks import Gaussian, Linear
+from icljax.tasks.shifted import prior_task
 
 # No label is trusted to within fewer roundings than this, so noiseless evidence stays finite.
 _ROUNDINGS = 100
@@ -25,13 +26,14 @@ class Bayes(Estimator):
     """
 
     def check(self) -> None:
-        if not isinstance(self.task, Linear):
+        task = prior_task(self.task)
+        if not isinstance(task, Linear):
             raise FieldError(
                 "kind",
                 f"the Bayes rule needs a linear task's prior, and {kind_of(type(self.task))!r} "
                 "has none. For classification use 'bayes_classifier'.",
             )
-        if self.task.weights != "gaussian":
+        if task.weights != "gaussian":
             raise FieldError("kind", "the Bayes rule needs Gaussian weights. Use 'ridge'.")
 
     def init(self, key: Key) -> Params:
@@ -39,7 +41,7 @@ class Bayes(Estimator):
 
     def knowing(self, domain: Domain) -> Params:
         """The parameters of the Bayes rule that is told the domain."""
-        return cast(Linear, self.task).prior(domain)
+        return cast(Linear, prior_task(self.task)).prior(domain)
 
     def predict(self, params: Params, prompt: Prompt, x_query: Queries) -> Answers:
         return jnp.sum(x_query * self._means(params, prompt)[-1], axis=-1, keepdims=True)

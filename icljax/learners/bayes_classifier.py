@@ -15,6 +15,7 @@ from icljax.learners.estimators import Estimator
 from icljax.learners.particles import posterior
 from icljax.tasks.classification import Amortized, LinearScores, Radial, band_edges
 from icljax.tasks.mixture import Mixture
+from icljax.tasks.shifted import prior_task
 
 # The log-probability of labels that a type cannot give. It is finite, so that some type answers.
 _IMPOSSIBLE = -50.0
@@ -113,6 +114,7 @@ def _radial(task: Radial, deviation: Scalar, prompt: Prompt, x_query: Queries) -
 
 def _types(task: Task) -> list[tuple[float, Any]]:
     """The tasks inside any mixtures, each with its probability."""
+    task = prior_task(task)
     if not isinstance(task, Mixture):
         return [(1.0, task)]
     parts = zip(task.shares, task.tasks, strict=True)

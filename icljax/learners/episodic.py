@@ -5,10 +5,13 @@ from collections.abc import Callable
 import jax.numpy as jnp
 
 from icljax.core import Learner, Prompt, Task
-from icljax.core.shapes import Key, Outputs, Params, Scalar
+from icljax.core.learner import RowLosses
+from icljax.core.shapes import Key, Outputs, Params
 
 
-def split_loss(task: Task, answer: Callable[[Prompt], Outputs], prompt: Prompt, key: Key) -> Scalar:
+def split_losses(
+    task: Task, answer: Callable[[Prompt], Outputs], prompt: Prompt, key: Key
+) -> RowLosses:
     """Draws a context size n, and scores the other rows as queries. Unbiased for equation 13.
 
     `answer` predicts at every row of a prompt, from its first n. Later rows of a trajectory are
@@ -17,8 +20,7 @@ def split_loss(task: Task, answer: Callable[[Prompt], Outputs], prompt: Prompt, 
     prompt = prompt.zero_padded()
     n, rows = task.sample_context_size(key, prompt.n), jnp.arange(len(prompt.x))
     scored = prompt.mask & (rows >= n if task.independent_inputs else rows == n)
-    losses = task.loss(answer(prompt.first(n)), prompt.y)
-    return jnp.sum(losses, where=scored) / jnp.maximum(scored.sum(), 1)
+    return task.loss(answer(prompt.first(n)), prompt.y), scored.astype(float)
 
 
 class Episodic(Learner):
@@ -28,7 +30,10 @@ class Episodic(Learner):
     def order_invariant(self) -> bool:
         return True
 
-    def loss(self, params: Params, prompt: Prompt, key: Key) -> Scalar:
+    def row_losses(self, params: Params, prompt: Prompt, key: Key) -> RowLosses:
+        if prompt.scored is not None:  # Rows are weighed by their own context sizes.
+            return super().row_losses(params, prompt, key)
+
         def answer(part: Prompt) -> Outputs:
             n = self.task.sample_context_size(key, prompt.n)
             if not isinstance(n, int):
@@ -37,4 +42,4 @@ class Episodic(Learner):
             context = Prompt(part.x[:n], part.y[:n], part.n)
             return jnp.vstack([part.y[:n], self.predict(params, context, part.x[n:])])
 
-        return split_loss(self.task, answer, prompt, key)
+        return split_losses(self.task, answer, prompt, key)

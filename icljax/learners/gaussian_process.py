@@ -8,6 +8,7 @@ from jaxtyping import Array, Float
 from icljax.core import FieldError, Prompt, kind_of, register
 from icljax.core.shapes import Answers, Inputs, Outputs, Params, Queries
 from icljax.learners.estimators import Estimator
+from icljax.tasks.shifted import prior_task
 
 # Of the prior variance. It keeps a float32 factorisation finite on noiseless labels.
 _LEAST_NOISE = 3e-5
@@ -21,7 +22,7 @@ class GaussianProcess(Estimator):
     """
 
     def check(self) -> None:
-        if not hasattr(self.task, "prior_covariance"):
+        if not hasattr(prior_task(self.task), "prior_covariance"):
             raise FieldError(
                 "kind",
                 f"a Gaussian process needs a prior covariance, and {kind_of(type(self.task))!r} "
@@ -40,7 +41,7 @@ class GaussianProcess(Estimator):
         return jnp.matmul(jnp.tril(factor, -1), surprises, precision="highest")
 
     def _covariance(self, a: Inputs, b: Queries) -> Float[Array, "N Q"]:
-        return self.task.prior_covariance(a, b)  # type: ignore[attr-defined]
+        return prior_task(self.task).prior_covariance(a, b)  # type: ignore[attr-defined]
 
     def _factorise(self, prompt: Prompt) -> tuple[Float[Array, "N N"], Outputs]:
         x, y, _ = prompt.zero_padded()

@@ -12,7 +12,7 @@ from icljax.core.shapes import Answers, Key, Params, Queries
 from icljax.learners.episodic import Episodic
 from icljax.learners.estimators import Estimator
 from icljax.models import Architecture, Backbone
-from icljax.models.encodings import as_set
+from icljax.models.encodings import AsSet
 from icljax.models.similarity import SimilarityAttention
 
 
@@ -84,6 +84,6 @@ class SimilarityInContext(Episodic):
         (x, y, n), x_query = standardise(prompt, x_query)
         both = jnp.vstack([x, x_query])
         codes = _unit(jnp.hstack([both * params["scales"], both @ params["columns"]]))
-        tokens = as_set(both[:, :0], jnp.pad(y, ((0, len(x_query)), (0, 0))), n)
+        tokens = AsSet().tokens(Prompt(both[:, :0], jnp.pad(y, ((0, len(x_query)), (0, 0))), n))
         answers = self._backbone.apply(params["backbone"], tokens, n, codes @ codes[: len(x)].T)
         return jnp.asarray(answers)[len(x) :]

@@ -19,7 +19,7 @@ class Block(nn.Module):
     """A mixer, then as a rule a feed-forward network, each added to the residual stream.
 
     Attributes:
-      stride: Gives only every so many tokens, and skips the network at the others.
+      stride: Returns every `stride`-th token, so the MLP skips tokens that are never scored.
     """
 
     mixer: Mixer
@@ -47,7 +47,7 @@ class Backbone(nn.Module):
     Attributes:
       mixers: Cycled over the layers, so two mixers make a hybrid.
       learned_positions: Whether to add a learned vector for each position.
-      stride: Gives an output at only every so many tokens, from the first.
+      stride: Returns an output for every `stride`-th token, starting from the first.
     """
 
     mixers: tuple[Mixer, ...]

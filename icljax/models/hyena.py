@@ -45,6 +45,10 @@ class Hyena(Mixer):
     def _incidental(self) -> tuple[str, ...]:
         return ("convolution",)
 
+    @property
+    def any_length(self) -> bool:
+        return False  # Its filters are functions of position within the longest sequence.
+
     def __call__(self, layer: MixerLayer, x: Hidden) -> Hidden:
         arch = layer.architecture
         groups = arch.dense((self.order + 1) * arch.width, "in")(x)

@@ -24,8 +24,8 @@ class Mamba(Mixer):
     """A gated selective state-space layer: Gu and Dao 2023, algorithm 2 and Figure 3.
 
     Attributes:
-      state: N, the states of each channel.
-      expansion: Channels, as a multiple of the width.
+      state: The state size N of each channel.
+      expansion: The inner width, as a multiple of the model's `width`.
       taps: The length of the short convolution.
       step_rank: The rank of the map that gives the step sizes; by default, width / 16.
       mlp: Whether a feed-forward network follows. In the paper, none does.

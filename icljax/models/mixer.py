@@ -64,6 +64,11 @@ class Mixer(Node, abc.ABC):
         """Whether it obeys `layer.context`, and so can serve the set encoding."""
         return False
 
+    @property
+    def any_length(self) -> bool:
+        """False if it relies on `architecture.tokens` being the longest sequence."""
+        return True
+
     def check_architecture(self, architecture: Architecture) -> None:
         """Raises `FieldError` for sizes that this mixer cannot work with."""
 

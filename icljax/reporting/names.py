@@ -14,7 +14,7 @@ _PLAIN_WORDS = """
     amortized decision_tree duffing episodes gaussian_kernel linear linear_domains logistic_map
     lorenz mixture polynomial_map pooled prototype radial shifted sparse_linear tanh_map
 
-    accuracy cross_entropy relative_error squared_error
+    absolute_error accuracy cross_entropy normalised_error relative_error squared_error
 """
 _LABELS = {name: name.replace("_", " ").capitalize() for name in _PLAIN_WORDS.split()} | {
     "cnp": "CNP",

@@ -7,16 +7,18 @@ import io
 import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
+import jax
 import numpy as np
 from jaxtyping import Float
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from icljax.core import InputError, Task, kind_of
+from icljax.core import InputError, Prompt, Task, kind_of
 from icljax.core.errors import unknown
 from icljax.evaluation import Estimate, estimate
+from icljax.evaluation.evaluator import Kept
 from icljax.reporting import latex, text
 from icljax.reporting.damage import reading
 from icljax.reporting.figures import REFERENCE_STYLES, axis_notes, drawing, figure_rows
@@ -33,6 +35,33 @@ def _choose(what: str, name: str, known: Mapping[str, Any]) -> Any:
     if name not in known:
         raise InputError(unknown(what, name, known))
     return known[name]
+
+
+class Examined(NamedTuple):
+    """What was asked and answered, as plain arrays. With several seeds, each starts with the seeds.
+
+    Attributes:
+      prompts: `x` is `[prompts, N, dim]`, and `y` is `[prompts, N, outputs]`.
+      queries: `[prompts, N, dim]`. Row n is what was asked after n examples.
+      truth: The noiseless labels of the queries, `[prompts, N, outputs]`.
+      predictions: By name, `[prompts, N]` values or `[prompts, N, classes]` probabilities.
+    """
+
+    prompts: Prompt
+    queries: np.ndarray
+    truth: np.ndarray
+    predictions: dict[str, np.ndarray]
+
+    @classmethod
+    def of(cls, task: Task, kept: Kept, seeds: int | slice) -> "Examined":
+        """From the evaluator's record of a curve, for one seed or for a slice of them."""
+        prompts, _, queries, truth = jax.tree.map(lambda array: array[seeds], kept.questions)
+        predictions = {}
+        for name, answers in kept.answers.items():
+            plain = np.asarray(task.decode(answers[seeds].reshape(-1, task.outputs)))  # type: ignore[arg-type]
+            predictions[name] = plain.reshape(*truth.shape[:-2], *plain.shape[1:])
+        asked = prompts.x if queries is None else queries[..., 0, :]
+        return cls(prompts, asked, truth[..., 0, :], predictions)
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
@@ -56,7 +85,7 @@ class Results:
     references: tuple[str, ...] = ()
     metric: str | None = None
     sizes: tuple[int, ...] | None = None
-    kept: Any = None
+    kept: Examined | None = None
 
     @property
     def prompts(self) -> Any:

@@ -9,9 +9,10 @@ from typing import Any
 
 import jax
 
-from icljax.core import Learner, kind_of, numbered
+from icljax.core import Learner, Task, kind_of, numbered
 from icljax.core.tracing import equations
-from icljax.evaluation.curves import prompts_at_once, score
+from icljax.evaluation.conditions import Prompts
+from icljax.evaluation.predictors import answer
 from icljax.learners.sizing import weight_shapes
 from icljax.runs.spec import ModelSpec
 from icljax.runtime.devices import PART
@@ -58,13 +59,16 @@ def check_memory(spec: ModelSpec) -> None:
     require_memory(training_bytes(spec), f"training {spec.parameters:,} weights", fields)
 
 
-def require_scoring(learner: Learner, prompts: int) -> None:
-    """Raises `InputError` if any one array that scoring computes cannot fit."""
-    task = learner.task
+def require_scoring(learner: Learner, prompts: int, task: Task | None = None) -> None:
+    """Raises `InputError` if any one array that scoring computes cannot fit.
+
+    `task` is the one that is scored, if that is not the learner's own.
+    """
+    condition = Prompts(task=task or learner.task, count=prompts)
 
     def scores(params: Any, key: jax.Array) -> jax.Array:
-        keys = numbered(key, prompts_at_once(task, prompts))
-        return jax.vmap(lambda key: score(learner, params, task, key))(keys)
+        questions = jax.vmap(condition.ask)(numbered(key, min(prompts, condition.at_once)))
+        return jax.vmap(functools.partial(answer, learner, params))(questions)
 
     eqns = equations(scores, weight_shapes(learner), jax.random.key(0))
     arrays = [var.aval for eqn in eqns for var in eqn.outvars if hasattr(var.aval, "dtype")]

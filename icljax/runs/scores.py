@@ -17,7 +17,7 @@ from icljax.runtime.hosts import from_leader
 from icljax.runtime.numerics import unusual_settings
 
 
-def remembered(model: Trained, settings: Any, compute: Callable[[], np.ndarray]) -> np.ndarray:
+def cached_scores(model: Trained, settings: Any, compute: Callable[[], np.ndarray]) -> np.ndarray:
     """The result of `compute`, which a rerun reads back if it is whole.
 
     `settings` is JSON-ready, and holds all that the result depends on apart from the weights.

@@ -78,7 +78,7 @@ class Program:
 
     Args:
       function: What to compile.
-      reads: The task or learner whose data sets the function reads.
+      reads: The tasks or learners whose data sets the function reads.
       mesh: Runs the function once on each of these devices. See `on_each_device`.
       training: The program is a training loop. It sets its own precision, its first argument is
         donated, and each CPU device keeps to one thread if there is one on every core.
@@ -88,7 +88,7 @@ class Program:
     def __init__(
         self,
         function: Callable[..., Any],
-        reads: Node | None = None,
+        reads: Node | tuple[Node, ...] | None = None,
         mesh: Mesh | None = None,
         *,
         training: bool = False,
@@ -119,7 +119,7 @@ class Program:
 
 
 def map_over_devices(
-    function: Callable[..., jax.Array], mesh: Mesh, reads: Node | None = None
+    function: Callable[..., jax.Array], mesh: Mesh, reads: Node | tuple[Node, ...] | None = None
 ) -> Callable[..., np.ndarray]:
     """From `function(i, *args)`, makes `(count, *args)`, which stacks it over i below `count`.
 

@@ -8,6 +8,7 @@ from icljax.tasks.garg import DecisionTree, ReluNetwork, SparseLinear
 from icljax.tasks.kernel import GaussianKernel
 from icljax.tasks.linear import Gaussian, Linear, LinearDomains
 from icljax.tasks.mixture import Mixture
+from icljax.tasks.pooled import Pooled
 from icljax.tasks.regression import Regression
 from icljax.tasks.shifted import Shift, Shifted
 from icljax.tasks.shifts import (
@@ -23,7 +24,6 @@ from icljax.tasks.shifts import (
     ScaleInputs,
     standard_shifts,
 )
-from icljax.tasks.wrappers import Pooled
 
 __all__ = [
     "Amortized",

@@ -9,15 +9,9 @@ import numpy as np
 import scipy.stats
 from jaxtyping import Array, Float
 
-from icljax.core import FieldError, InputError, Range, Task, register
-from icljax.core.shapes import Answers, Domain, Inputs, Key, Outputs, Scalar
+from icljax.core import Classes, FieldError, Range, Task, register
+from icljax.core.shapes import Domain, Inputs, Key, Outputs, Scalar
 from icljax.tasks.regression import inner
-
-
-def choices(scores: Float[Array, "... C"]) -> Float[Array, "... C"]:
-    """The best class as a one-hot row. Classes that tie share it."""
-    best = scores == scores.max(axis=-1, keepdims=True)
-    return best / best.sum(axis=-1, keepdims=True).clip(1)
 
 
 class Classification(Task):
@@ -30,46 +24,12 @@ class Classification(Task):
             raise FieldError("noise", "class labels take no Gaussian noise. Set it to 0.")
 
     @property
-    def categorical(self) -> bool:
-        return True
-
-    @property
-    def outputs(self) -> int:
-        return self.classes
-
-    @property
-    def label_shape(self) -> tuple[int, ...]:
-        return ()
-
-    @property
-    def metric_name(self) -> str:
-        return "accuracy"
-
-    @property
-    def lower_is_better(self) -> bool:
-        return False
+    def target(self) -> Classes:
+        return Classes(self.classes)
 
     @property
     def references(self) -> tuple[str, ...]:
         return ("fixed_protonet", "nearest_neighbours")
-
-    def loss(self, prediction: Outputs, y: Outputs) -> Float[Array, "N"]:
-        return -inner(y, jax.nn.log_softmax(prediction))
-
-    def metric(self, prediction: Outputs, truth: Outputs) -> Float[Array, "N"]:
-        return inner(choices(prediction), truth)
-
-    def encode(self, labels: Float[np.ndarray, "N"]) -> Float[np.ndarray, "N C"]:
-        rows = labels[:, None] == np.arange(self.classes)
-        if not rows.any(axis=1).all():
-            raise InputError(
-                f"y holds {labels[~rows.any(axis=1)][0]:g}, but the classes are 0 to "
-                f"{self.classes - 1}. Number them so, or train with another task.classes."
-            )
-        return rows.astype(np.float32)
-
-    def decode(self, answers: Answers) -> Float[Array, "Q C"]:
-        return jax.nn.softmax(answers)
 
 
 class Synthetic(Classification):

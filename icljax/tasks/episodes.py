@@ -11,11 +11,12 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
-from icljax.core import InputError, Range, Sample, register
+from icljax.core import Dataset, InputError, Range, Sample, register
+from icljax.core.datasets import reattached
 from icljax.core.shapes import Index, Inputs, Key, Outputs
 from icljax.tasks.classification import Classification
 
-# The features are a constant of the compiled program, which XLA limits to 2 GiB.
+# Every device holds a copy of the features.
 _MOST_BYTES = 2**30
 
 
@@ -25,9 +26,6 @@ class Pool(NamedTuple):
     features: Float[np.ndarray, "M D"]
     starts: Int[np.ndarray, "K classes"]
     counts: Int[np.ndarray, "K classes"]
-
-
-_POOLS: dict[str, Pool] = {}
 
 
 class Part(NamedTuple):
@@ -74,7 +72,7 @@ class Episodes(Classification):
     Attributes:
       flip_signs: Gives each draw of a domain random signs on its features. That keeps every
         distance, and stops a model from learning the training classes by heart.
-      data: A hash of the features, which `over` sets. A stored model holds only this.
+      data: The features, which `over` sets. A stored model holds only their hash.
     """
 
     classes: Annotated[int, Range(2, 1024)] = 5
@@ -137,8 +135,8 @@ class Episodes(Classification):
         starts = (counts.cumsum() - counts.ravel()).reshape(counts.shape).astype(np.int32)
         content = hashlib.sha256(features.data)
         content.update(counts.tobytes())
-        _POOLS[content.hexdigest()] = Pool(features, starts, counts)
-        return self.replace(data=content.hexdigest(), dim=features.shape[1])
+        data = Dataset.of(Pool(features, starts, counts), content.hexdigest())
+        return self.replace(data=data, dim=features.shape[1])
 
     def _classes(self, name: str, domain: Any) -> list[Float[np.ndarray, "images D"]]:
         """Each class's distinct images, in an order that file names have no part in."""
@@ -156,13 +154,17 @@ class Episodes(Classification):
 
     @property
     def pool(self) -> Pool:
-        """The features."""
-        if self.data not in _POOLS:
+        """The features, as NumPy arrays."""
+        return self._dataset.on_host
+
+    @property
+    def _dataset(self) -> Dataset:
+        if not isinstance(data := reattached(self.data), Dataset):
             raise InputError(
                 "episodes have no images to draw from. Run configs/cross_domain.py, or call "
                 "task.over({name: icljax.images.embed(folder)})."
             )
-        return _POOLS[self.data]
+        return data
 
     def sample_domain(self, key: Key) -> Part:
         which, sign_key, cut_key = jax.random.split(key, 3)
@@ -177,16 +179,16 @@ class Episodes(Classification):
 
     def sample_function(self, key: Key, domain: Part, active: Float[Array, "D"]) -> Episode:
         class_key, image_key, order_key = jax.random.split(key, 3)
-        pool, by_class = self.pool, jnp.asarray(domain.by_class)
-        starts, counts = (jnp.asarray(table)[domain.domain] for table in pool[1:])
+        pool, by_class = self._dataset.arrays, jnp.asarray(domain.by_class)
+        starts, counts = (table[domain.domain] for table in pool[1:])
         classes = _members((counts > 0).sum(), len(counts), domain, by_class)
         classes = _pick(class_key, classes, self.classes)
-        images = _members(counts[classes], int(pool.counts.max()), domain, ~by_class)
+        images = _members(counts[classes], int(self.pool.counts.max()), domain, ~by_class)
         rows = starts[classes, None] + _pick(image_key, images, self.shots + self.queries)
         # Slot s is image s // classes of class s % classes. Support and queries shuffle apart.
         late = jnp.arange(self.points) >= self.support
         slots = jnp.argsort(2 * late + jax.random.uniform(order_key, late.shape))
-        x = jnp.asarray(pool.features)[rows.T.ravel()[slots]] * domain.signs * active
+        x = pool.features[rows.T.ravel()[slots]] * domain.signs * active
         return Episode(x, jax.nn.one_hot(slots % self.classes, self.classes))
 
     def sample_inputs(self, key: Key, function: Episode) -> Inputs:

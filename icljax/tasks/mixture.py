@@ -11,9 +11,10 @@ from jaxtyping import Array, Float
 
 from icljax.core import FieldError, Range, Sample, Task, register
 from icljax.core.limits import Positive
-from icljax.core.shapes import Answers, Domain, Function, Index, Inputs, Key, Outputs, Queries
+from icljax.core.shapes import Domain, Function, Index, Inputs, Key, Outputs, Queries
+from icljax.core.targets import squared_error
 from icljax.tasks.classification import Amortized, PairWise, Prototype
-from icljax.tasks.wrappers import OWN_PRIOR, resized
+from icljax.tasks.wrappers import OWN_PRIOR, Composite, given_function, overridden, resized
 
 
 def _pick(index: Index, options: list[Any]) -> Any:
@@ -21,7 +22,7 @@ def _pick(index: Index, options: list[Any]) -> Any:
 
 
 @register("mixture")
-class Mixture(Task):
+class Mixture(Composite):
     """Each prompt comes from one of `tasks`; by default, Wu et al.'s three types.
 
     A domain is one of the tasks with a domain of its own, so meta-level MAML adapts to a type.
@@ -55,19 +56,24 @@ class Mixture(Task):
     def with_parts(self, change: Callable[[Task], Task]) -> Task:
         return self.replace(tasks=tuple(map(change, self.tasks)), dim=0, points=0, classes=0)
 
-    def check_wrapping(self) -> None:
-        def observer(task: Task) -> Any:
-            return (
-                task.noise,
-                type(task).observe,
-                type(task).observe_inputs,
-                vars(task).get("shift"),
-            )
+    @property
+    def inner(self) -> Task:
+        """The first task, whose target the mixture shares."""
+        return self.tasks[0]
 
-        if len(set(map(observer, self.tasks))) > 1:
-            raise FieldError(
-                "base", "mixes tasks that differ in noise or shift. Wrap each of them instead."
-            )
+    def _redrawn(self, change: Callable[[Task], Task]) -> Task:
+        return overridden(self, {"tasks": tuple(map(change, self.tasks))})
+
+    def _given(self, function: Function) -> Task:
+        index, functions = function
+        tasks = tuple(map(given_function, self.tasks, functions))
+        return overridden(
+            self, {"tasks": tasks, "sample_domain": lambda key: (index, self.sample_domain(key)[1])}
+        )
+
+    def check_wrapping(self) -> None:
+        for task in self.tasks:
+            task.check_wrapping()
 
     @property
     def shares(self) -> Float[np.ndarray, "K"]:
@@ -76,24 +82,16 @@ class Mixture(Task):
         return weights / weights.sum()
 
     @property
-    def categorical(self) -> bool:
-        return self.tasks[0].categorical
-
-    @property
-    def outputs(self) -> int:
-        return self.tasks[0].outputs
-
-    @property
-    def label_shape(self) -> tuple[int, ...]:
-        return self.tasks[0].label_shape
-
-    @property
     def metric_name(self) -> str:
-        return self.tasks[0].metric_name if self.categorical else super().metric_name
+        return self.inner.metric_name if self.categorical else "squared_error"
 
     @property
     def lower_is_better(self) -> bool:
-        return self.tasks[0].lower_is_better if self.categorical else True
+        return self.inner.lower_is_better or not self.categorical
+
+    def metric(self, prediction: Outputs, truth: Outputs) -> Float[Array, "N"]:
+        """Regression tasks each scale their errors in their own way, so a mixture's are raw."""
+        return (self.inner.metric if self.categorical else squared_error)(prediction, truth)
 
     @property
     def references(self) -> tuple[str, ...]:
@@ -143,29 +141,6 @@ class Mixture(Task):
 
     def truth(self, function: Function, x: Inputs) -> Outputs:
         return self._chosen(function, lambda task, own: task.truth(own, x))
-
-    def observe(self, key: Key, truth: Outputs) -> Outputs:
-        return self.tasks[0].observe(key, truth)
-
-    def observe_inputs(self, key: Key, x: Inputs, active: Float[Array, "D"]) -> Inputs:
-        return self.tasks[0].observe_inputs(key, x, active)
-
-    def sample_context_size(self, key: Key, rows: Index) -> Index:
-        return self.tasks[0].sample_context_size(key, rows)
-
-    def loss(self, prediction: Outputs, y: Outputs) -> Float[Array, "N"]:
-        return self.tasks[0].loss(prediction, y)
-
-    def metric(self, prediction: Outputs, truth: Outputs) -> Float[Array, "N"]:
-        # Each regression task scales its errors in its own way.
-        metric = self.tasks[0].metric if self.categorical else super().metric
-        return metric(prediction, truth)
-
-    def encode(self, labels: Float[np.ndarray, "N ..."]) -> Float[np.ndarray, "N E"]:
-        return self.tasks[0].encode(labels)
-
-    def decode(self, answers: Answers) -> Float[Array, "Q ..."]:
-        return self.tasks[0].decode(answers)
 
     def sample(
         self, key: Key, domain: Domain = None, *, n: Index | None = None, dims: Index | None = None

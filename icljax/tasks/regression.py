@@ -7,6 +7,7 @@ import jax
 from jaxtyping import Array, Float
 
 from icljax.core import Task
+from icljax.core.fingerprints import is_built_in
 from icljax.core.shapes import Function, Inputs, Key, Outputs
 
 
@@ -21,7 +22,14 @@ class Regression(Task):
 
     @property
     def metric_name(self) -> str:
-        return "relative_error"
+        """A subclass that draws other targets, and keeps `signal_power`, has only their scale."""
+        steps = {"sample", "sample_function", "sample_inputs", "truth"}
+        for cls in type(self).__mro__:
+            if vars(cls).keys() & {"signal_power", "weight_power"} or is_built_in(cls):
+                return "relative_error"
+            if vars(cls).keys() & steps:
+                break
+        return "normalised_error"
 
     @property
     def input_variance(self) -> float:

@@ -7,8 +7,10 @@ import jax
 from jaxtyping import Array, Float
 
 from icljax.core import FieldError, Node, Task, kind_of, register
+from icljax.core.nodes import contents
 from icljax.core.shapes import Function, Inputs, Key, Outputs, Queries
-from icljax.tasks.wrappers import Wrapper, change_root, nested
+from icljax.tasks.classification import LinearScores
+from icljax.tasks.wrappers import Steps, Wrapper, change_root, nested, require_steps, with_steps
 
 
 class Shift(Node):
@@ -52,7 +54,7 @@ class Shift(Node):
 
 @register("shifted")
 class Shifted(Wrapper):
-    """`base` under one shift. The metric keeps the scale of `base`."""
+    """`base` under one shift. It keeps the references that the shift leaves valid."""
 
     shift: Shift
 
@@ -64,40 +66,73 @@ class Shifted(Wrapper):
             )
         if self.base.categorical and shift.overrides("truth"):
             raise FieldError("shift", f"{label!r} would break class labels. Use it on regression.")
-        shifts = [task.shift for task in nested(self) if isinstance(task, Shifted)]
+        shifts = [task.shift for task in contents(self) if isinstance(task, Shifted)]
         if all(any(s.overrides(step) for s in shifts) for step in ("queries", "observe_inputs")):
             raise FieldError("shift", "noisy inputs and shifted queries do not combine. Drop one.")
         if self.base.separate_queries and shift.overrides("inputs"):
             raise FieldError(
                 "shift", f"{label!r} must come before a shift of the queries. Swap them."
             )
-        self.base.check_wrapping()
+        require_steps(self.base, self._steps(self.base))
         try:
             super().check()
         except FieldError as error:
             raise error.under("shift") from None
 
     @functools.cached_property
-    def inner(self) -> Task:
+    def _prepared(self) -> Task:
         return change_root(self.base, self.shift.prepare)
+
+    @functools.cached_property
+    def inner(self) -> Task:
+        changes_steps = self._steps(self.base)
+        return with_steps(self._prepared, self._steps) if changes_steps else self._prepared
+
+    def _steps(self, task: Task) -> Steps:
+        """The steps of an innermost task that the shift changes."""
+        shift = self.shift
+
+        def sample_inputs(key: Key, function: Function) -> Inputs:
+            return shift.inputs(self._own(key), task.sample_inputs(key, function))
+
+        def truth(function: Function, x: Inputs) -> Outputs:
+            return shift.truth(task.truth(function, x))
+
+        def observe_inputs(key: Key, x: Inputs, active: Float[Array, "D"]) -> Inputs:
+            return (
+                shift.observe_inputs(self._own(key), task.observe_inputs(key, x, active)) * active
+            )
+
+        steps = {"inputs": sample_inputs, "truth": truth, "observe_inputs": observe_inputs}
+        return {step.__name__: step for name, step in steps.items() if shift.overrides(name)}  # type: ignore[misc]
+
+    @property
+    def _keeps_the_posterior(self) -> bool:
+        """Moving inputs tells nothing of the function, unless a task's own inputs depend on it."""
+        if self.shift.overrides("truth") or self.shift.overrides("observe_inputs"):
+            return False
+        moves_inputs = self.shift.overrides("inputs") or self.shift.overrides("queries")
+        unrelated = not self.categorical or isinstance(nested(self)[-1], LinearScores)
+        return unrelated or not moves_inputs
+
+    @property
+    def references(self) -> tuple[str, ...]:
+        return self.inner.references if self._keeps_the_posterior else super().references
 
     @property
     def separate_queries(self) -> bool:
         return self.inner.separate_queries or self.shift.overrides("queries")
 
-    def sample_inputs(self, key: Key, function: Function) -> Inputs:
-        return self.shift.inputs(self._own(key), self.inner.sample_inputs(key, function))
-
     def sample_queries(self, key: Key, function: Function, x: Inputs) -> Queries:
         return self.shift.queries(self._own(key), x, self.inner.sample_queries(key, function, x))
-
-    def truth(self, function: Function, x: Inputs) -> Float[Array, "N E"]:
-        return self.shift.truth(self.inner.truth(function, x))
-
-    def observe_inputs(self, key: Key, x: Inputs, active: Float[Array, "D"]) -> Inputs:
-        seen = self.inner.observe_inputs(key, x, active)
-        return self.shift.observe_inputs(self._own(key), seen) * active
 
     def _own(self, key: Key) -> Key:
         """Leaves `key` to the base, so that shifted and plain prompts pair up."""
         return jax.random.fold_in(key, 2**30 + len(nested(self.base)) - 1)
+
+
+def prior_task(task: Task) -> Task:
+    """The task under any shifts that leave its Bayes rule the best learner."""
+    while isinstance(task, Shifted) and task._keeps_the_posterior:
+        task = task._prepared
+    return task

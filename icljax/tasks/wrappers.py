@@ -1,22 +1,69 @@
-"""Tasks made from other tasks."""
+"""Tasks made from other tasks.
 
+A shift or a pool replaces some of the steps by which a task draws a prompt, in a copy of that
+task, and then calls the copy's own `sample`. So whatever a subclass does in `sample` still happens.
+"""
+
+import abc
 import dataclasses
-from collections.abc import Callable
-from typing import Annotated
+import functools
+import inspect
+from collections.abc import Callable, Collection, Mapping
+from typing import Any, TypeVar
 
 import jax
-import numpy as np
-from jaxtyping import Array, Float
 
-from icljax.core import FieldError, Range, Task, kind_of, register, stream
-from icljax.core.shapes import Answers, Domain, Function, Index, Inputs, Key, Outputs, Queries
+from icljax.core import FieldError, Task, kind_of
+from icljax.core.fingerprints import is_built_in
+from icljax.core.nodes import contents
+from icljax.core.shapes import Function
+
+AnyTask = TypeVar("AnyTask", bound=Task)
+Steps = Mapping[str, Callable[..., Any]]
 
 # These know the prior of one task, so they are not the best learners on another.
 OWN_PRIOR = ("bayes", "bayes_classifier", "gaussian_process")
 
 
-class Wrapper(Task):
-    """The same task as `base`, in all that a subclass does not override."""
+def _forwarding(cls: type[AnyTask]) -> type[AnyTask]:
+    """Sends every public member of `Task` that the class does not define to its `inner` task."""
+
+    def method(name: str) -> Callable[..., Any]:
+        def forward(self: Any, *args: Any, **options: Any) -> Any:
+            return getattr(self.inner, name)(*args, **options)
+
+        return functools.update_wrapper(forward, getattr(Task, name), updated=())
+
+    for name, member in vars(Task).items():
+        if name.startswith("_") or name in vars(cls):
+            continue
+        if isinstance(member, property):
+            setattr(cls, name, property(lambda self, name=name: getattr(self.inner, name)))  # type: ignore[misc]
+        elif inspect.isfunction(member):
+            setattr(cls, name, method(name))
+    return abc.update_abstractmethods(cls)
+
+
+@_forwarding
+class Composite(Task):
+    """The same task as `inner`, in all that a subclass does not override."""
+
+    @property
+    @abc.abstractmethod
+    def inner(self) -> Task:
+        """The task that does the work."""
+
+    @abc.abstractmethod
+    def _redrawn(self, change: Callable[[Task], Task]) -> Task:
+        """A copy that draws from `change` of each task that this one draws from."""
+
+    def _given(self, function: Function) -> Task:
+        """A copy whose every prompt has this function."""
+        return self._redrawn(lambda task: given_function(task, function))
+
+
+class Wrapper(Composite):
+    """A task around one other, `base`."""
 
     base: Task
     dim: int = dataclasses.field(init=False)
@@ -28,88 +75,84 @@ class Wrapper(Task):
         for name in ("dim", "points", "noise"):
             object.__setattr__(self, name, getattr(self.inner, name))
 
-    @property
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "inner"}
+
+    @functools.cached_property
     def inner(self) -> Task:
-        """The task that does the work."""
         return self.base
+
+    def _redrawn(self, change: Callable[[Task], Task]) -> Task:
+        return overridden(self, {"inner": change(self.inner)})
 
     def with_parts(self, change: Callable[[Task], Task]) -> Task:
         return self.replace(base=change(self.base))
 
     @property
-    def categorical(self) -> bool:
-        return self.inner.categorical
-
-    @property
-    def outputs(self) -> int:
-        return self.inner.outputs
-
-    @property
-    def label_shape(self) -> tuple[int, ...]:
-        return self.inner.label_shape
-
-    @property
     def metric_name(self) -> str:
-        return self.inner.metric_name
-
-    @property
-    def lower_is_better(self) -> bool:
-        return self.inner.lower_is_better
+        """The metric keeps the scale of `base`, so it is no longer relative to predicting zero."""
+        name = self.inner.metric_name
+        return "normalised_error" if name == "relative_error" else name
 
     @property
     def references(self) -> tuple[str, ...]:
         return tuple(kind for kind in self.inner.references if kind not in OWN_PRIOR)
 
-    @property
-    def solved_by(self) -> tuple[str, ...]:
-        return self.inner.solved_by
 
-    @property
-    def independent_inputs(self) -> bool:
-        return self.inner.independent_inputs
+@functools.lru_cache(maxsize=256)
+def _unshared(cls: type[Task]) -> type[Task]:
+    """A subclass whose instances equal only themselves, so that no cache mixes them up."""
+    members = {"__module__": cls.__module__, "__qualname__": f"{cls.__qualname__}.Copy"}
+    subclass = type(cls.__name__, (cls,), members | {"_kind": kind_of(cls) + " copy"})
+    subclass.__eq__, subclass.__hash__ = object.__eq__, object.__hash__  # type: ignore[method-assign, assignment]
+    return subclass
 
-    @property
-    def separate_queries(self) -> bool:
-        return self.inner.separate_queries
 
-    def sample_domain(self, key: Key) -> Domain:
-        return self.inner.sample_domain(key)
+def overridden(task: AnyTask, members: Mapping[str, Any]) -> AnyTask:
+    """A copy of `task` with other values for some of its methods or attributes."""
+    copy = object.__new__(type(task) if "_copy" in vars(task) else _unshared(type(task)))
+    vars(copy).update(vars(task), _copy=True, **members)
+    return copy  # type: ignore[return-value]
 
-    def split_domain(self, domain: Domain) -> tuple[Domain, Domain]:
-        return self.inner.split_domain(domain)
 
-    def sample_function(self, key: Key, domain: Domain, active: Float[Array, "D"]) -> Function:
-        return self.inner.sample_function(key, domain, active)
+def with_steps(task: Task, steps: Callable[[Task], Steps]) -> Task:
+    """`task`, with each innermost task in it drawing by `steps` of that task."""
+    if isinstance(task, Composite):
+        return task._redrawn(lambda part: with_steps(part, steps))
+    return overridden(task, steps(task))
 
-    def sample_inputs(self, key: Key, function: Function) -> Inputs:
-        return self.inner.sample_inputs(key, function)
 
-    def sample_queries(self, key: Key, function: Function, x: Inputs) -> Queries:
-        return self.inner.sample_queries(key, function, x)
+def given_function(task: Task, function: Function) -> Task:
+    """A copy of `task` whose every prompt has this function."""
+    if isinstance(task, Composite):
+        return task._given(function)
+    return overridden(task, {"sample_function": lambda *_: function})
 
-    def truth(self, function: Function, x: Inputs) -> Outputs:
-        return self.inner.truth(function, x)
 
-    def observe(self, key: Key, truth: Outputs) -> Outputs:
-        return self.inner.observe(key, truth)
+def require_steps(base: Task, names: Collection[str]) -> None:
+    """Raises `FieldError` if a subclass's own `sample` skips a step that is to be replaced."""
+    for task in contents(base):
+        own = isinstance(task, Task) and not is_built_in(type(task))
+        if own and not isinstance(task, Composite) and (skipped := _skipped_steps(task, names)):
+            raise FieldError(
+                "base",
+                f"{kind_of(type(task))!r} has a `sample` that never calls {skipped[0]}, so this "
+                "would change nothing. Call that method, or super().sample.",
+            )
 
-    def observe_inputs(self, key: Key, x: Inputs, active: Float[Array, "D"]) -> Inputs:
-        return self.inner.observe_inputs(key, x, active)
 
-    def sample_context_size(self, key: Key, rows: Index) -> Index:
-        return self.inner.sample_context_size(key, rows)
+def _skipped_steps(task: Task, names: Collection[str]) -> list[str]:
+    if type(task).sample is Task.sample:
+        return []
+    taken = set()
 
-    def loss(self, prediction: Outputs, y: Outputs) -> Float[Array, "N"]:
-        return self.inner.loss(prediction, y)
+    def watched(name: str, *args: Any, **options: Any) -> Any:
+        taken.add(name)
+        return getattr(task, name)(*args, **options)
 
-    def metric(self, prediction: Outputs, truth: Outputs) -> Float[Array, "N"]:
-        return self.inner.metric(prediction, truth)
-
-    def encode(self, labels: Float[np.ndarray, "N ..."]) -> Float[np.ndarray, "N E"]:
-        return self.inner.encode(labels)
-
-    def decode(self, answers: Answers) -> Float[Array, "Q ..."]:
-        return self.inner.decode(answers)
+    spy = overridden(task, {name: functools.partial(watched, name) for name in names})
+    jax.eval_shape(spy.sample, jax.random.key(0))
+    return [name for name in names if name not in taken]
 
 
 def nested(task: Task) -> list[Task]:
@@ -129,28 +172,3 @@ def resized(task: Task, **sizes: int) -> Task:
     own = {"dim": task.dim, "points": task.points, "classes": task.outputs}
     changes = {name: size for name, size in sizes.items() if size not in (0, own[name])}
     return change_root(task, lambda root: root.replace(**changes)) if changes else task
-
-
-@register("pooled")
-class Pooled(Wrapper):
-    """`base` with just `size` functions, each from its own domain. Inputs and noise stay fresh.
-
-    The pool depends on `seed` alone, and a larger pool holds a smaller one.
-    """
-
-    size: Annotated[int, Range(1, 2**31 - 1)] = 10_000
-    seed: Annotated[int, Range(0, 2**31 - 1)] = 0
-
-    def sample_domain(self, key: Key) -> Domain:
-        return None
-
-    def split_domain(self, domain: Domain) -> tuple[Domain, Domain]:
-        return None, None
-
-    def member(self, index: Array | int, active: Float[Array, "D"]) -> Function:
-        """Function number `index` of the pool."""
-        domain_key, key = jax.random.split(jax.random.fold_in(stream(self.seed, "pool"), index))
-        return self.base.sample_function(key, self.base.sample_domain(domain_key), active)
-
-    def sample_function(self, key: Key, domain: Domain, active: Float[Array, "D"]) -> Function:
-        return self.member(jax.random.randint(key, (), 0, self.size), active)

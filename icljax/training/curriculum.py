@@ -63,8 +63,7 @@ class Curriculum(Node):
     def sample(self, task: Task, key: Key, step: Index, domain: Domain = None) -> Prompt:
         """One prompt of the size for `step`."""
         dims, points = self.size(task, step)
-        x, y, n = task.sample(key, domain, n=points, dims=dims).prompt
-        return Prompt(x[: self._rows(task)], y[: self._rows(task)], n)
+        return task.sample(key, domain, n=points, dims=dims).prompt.cut(self._rows(task))
 
     def bucket(self, task: Task, step: int) -> tuple["Curriculum", int | None]:
         """The same curriculum from `step` on with shorter arrays, and the step where that ends."""

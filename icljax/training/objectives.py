@@ -11,7 +11,9 @@ import jax.numpy as jnp
 import optax
 
 from icljax.core import FieldError, Learner, Node, Prompt, Range, register
+from icljax.core.fingerprints import is_built_in
 from icljax.core.limits import NonNegative, Positive, Size
+from icljax.core.nodes import contents
 from icljax.core.shapes import Domain, Index, Key, Params, Scalar
 from icljax.core.task import Task
 from icljax.runtime.devices import mean_over, own_keys
@@ -138,18 +140,28 @@ class Plain(Staged):
         prompt_key, loss_key = jax.random.split(key)
         task = Pooled(base=learner.task, size=self.pool) if self.pool else learner.task
         prompt = self.sample(task, prompt_key, step)
-        if self.scored == "all" and not self.emphasis:
-            return learner.loss(params, prompt, loss_key), {}
-        losses = task.loss(learner.prequential(params, prompt), prompt.y)
-        if self.scored == "last":
-            return losses[prompt.n - 1], {}
-        weights = prompt.mask * (jnp.arange(1, len(losses) + 1) / prompt.n) ** self.emphasis
-        return weights @ losses / weights.sum(), {}
+        if self.scored == "last" or self.emphasis:
+            rows = jnp.arange(1, len(prompt.x) + 1)
+            weights = (
+                rows == prompt.n if self.scored == "last" else (rows / prompt.n) ** self.emphasis
+            )
+            prompt = prompt._replace(scored=weights * prompt.weights)
+            _require_weighing(learner, params, prompt, loss_key)
+        return learner.loss(params, prompt, loss_key), {}
 
 
-def domain_prompts(task: Task, domain: Domain, keys: Key) -> Prompt:
-    """One prompt a key, each with its own function from `domain`."""
-    return jax.vmap(task.sample, (0, None))(keys, domain).prompt
+def _require_weighing(learner: Learner, params: Params, prompt: Prompt, key: Key) -> None:
+    """Raises `FieldError` if a user's own `loss` takes no notice of the rows' weights."""
+    if all(is_built_in(type(part)) for part in contents(learner) if isinstance(part, Learner)):
+        return
+    traced = jax.make_jaxpr(lambda w: learner.loss(params, prompt._replace(scored=w), key))
+    program = traced(prompt.scored).jaxpr
+    if not any(used is program.invars[0] for eqn in program.eqns for used in eqn.invars):
+        raise FieldError(
+            "objective",
+            "emphasis and scored='last' weigh the rows, and this learner's own `loss` ignores "
+            "prompt.weights. Define `row_losses` in its place, or drop them.",
+        )
 
 
 @register("maml")

@@ -41,7 +41,13 @@ def breaks(recorded, names):
 
 @every_release
 def test_every_public_name_takes_the_same_calls(release):
-    found = list(breaks(read(release, "names"), interface.public_names()))
+    recorded = read(release, "names")
+    # The suite runs every shipped config by default, so that one default grows with them.
+    suite = recorded["icljax.experiments.Suite"]["signature"]["defaults"]
+    now = list(icljax.experiments.Suite.configs)
+    assert [name for name in now if name in suite["configs"]] == suite["configs"]
+    suite["configs"] = now
+    found = list(breaks(recorded, interface.public_names()))
     assert not found, "\n".join(found)
 
 

@@ -5,9 +5,8 @@ import numpy as np
 import pytest
 
 from icljax import Learner
-from icljax.evaluation import Adaptation, curves
-from icljax.evaluation.curves import mean_curve
-from icljax.evaluation.domains import DomainScorer, Recipe, reference_curves
+from icljax.core import numbered
+from icljax.evaluation import Adaptation, Domains, FineTuned, Recipe, curves, score
 from icljax.tasks import LinearDomains
 
 KEY = jax.random.key(0)
@@ -25,26 +24,24 @@ class Fixed(Learner):
 LEARNER, START = Fixed(task=TASK), jnp.zeros(2)
 
 
-@pytest.fixture(scope="module")
-def scorer():
-    return DomainScorer(LEARNER, Adaptation(tasks=(1, 256), batch_size=256), prompts=500)
+def adapted(domains, tasks, recipes):
+    model = FineTuned(LEARNER, START, Adaptation(tasks=(1, 256), batch_size=256), tasks, recipes)
+    return score({"a": model}, Domains(task=TASK, count=domains, prompts=500), [KEY]).of("a")[0]
 
 
-def test_adapting_a_fixed_predictor_finds_each_domains_mean(scorer):
+def test_adapting_a_fixed_predictor_finds_each_domains_mean():
     """Its error tends to tr Σ = 0.1 with many tasks. One task's w doubles that on other tasks."""
-    many, one = (
-        scorer.curves(START, KEY, 101, tasks, [Recipe("sgd", 0.2, 64)]).mean() for tasks in (256, 1)
-    )
+    many, one = (adapted(101, tasks, [Recipe("sgd", 0.2, 64)]).mean() for tasks in (256, 1))
     assert many == pytest.approx(0.1, rel=0.03)
     assert one == pytest.approx(0.2, rel=0.15)
 
 
-def test_references_and_recipes_share_prompts_and_runs(scorer):
+def test_references_and_recipes_share_prompts_and_runs():
     recipes = [Recipe("adam", 0.1, steps) for steps in (0, 2, 8)]
-    together = scorer.curves(START, KEY, 3, 256, recipes)
-    alone = scorer.curves(START, KEY, 3, 256, recipes[-1:])
-    unadapted = reference_curves([(LEARNER, lambda _: START)], [KEY], 3, 500)
-    chex.assert_trees_all_close(together[0], unadapted[0, 0], rtol=1e-5)
+    together = adapted(3, 256, recipes)
+    alone = adapted(3, 256, recipes[-1:])
+    unadapted = score({"a": (LEARNER, START)}, Domains(task=TASK, count=3, prompts=500), [KEY])
+    chex.assert_trees_all_close(together[0], unadapted.of("a")[0], rtol=1e-5)
     chex.assert_trees_all_equal(together[-1], alone[0])
     assert not np.allclose(together[1], together[2])
 
@@ -52,5 +49,5 @@ def test_references_and_recipes_share_prompts_and_runs(scorer):
 def test_chunks_neither_drop_nor_repeat_prompts():
     each = curves(LEARNER, START, KEY, 301)
     assert len(np.unique(each, axis=0)) == 301
-    mean = mean_curve(TASK, lambda prompt: LEARNER.prequential(START, prompt), KEY, None, 301)
-    chex.assert_trees_all_close(mean, each.mean(axis=0), rtol=1e-5)
+    truth = jax.vmap(TASK.sample)(numbered(KEY, 301)).truth
+    chex.assert_trees_all_close(each, truth[..., 0] ** 2 / TASK.signal_power, atol=1e-5)

@@ -7,9 +7,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from icljax.core import Task, build
-from icljax.evaluation.domains import DomainScorer, Recipe
-from icljax.experiments import M2ICL, Experiment, launch, read_config
-from icljax.experiments.m2icl_report import Tuning, claims, report
+from icljax.evaluation import Domains, Recipe, score, seed_keys
+from icljax.experiments import M2ICL, Experiment, adapting, launch, read_config
+from icljax.experiments.adapting import Tuning
+from icljax.experiments.m2icl_report import claims, report
 from icljax.reporting.findings import read_table
 
 
@@ -53,13 +54,15 @@ def test_tuning_passes_over_a_recipe_that_diverged():
 
 @pytest.mark.slow
 def test_the_experiment_is_fair_and_complete(tmp_path, monkeypatch, capsys):
-    calls, curves = [], DomainScorer.curves
+    calls = []
 
-    def watched(self, params, key, domains, tasks, recipes):
-        calls.append((str(key), domains, tasks, tuple(recipes)))
-        return curves(self, params, key, domains, tasks, recipes)
+    def watched(predictors, domains, keys):
+        (model,) = predictors.values()
+        key = tuple(jax.random.key_data(keys[0]).tolist())
+        calls.append((key, domains.count, model.tasks, model.recipes))
+        return score(predictors, domains, keys)
 
-    monkeypatch.setattr(DomainScorer, "curves", watched)
+    monkeypatch.setattr(adapting, "score", watched)
     config = read_config(
         "configs/m2icl.py:smoke",
         {"adapter.kind": "prefix", "warm_start": "True", "pretrain.steps": "20"},
@@ -104,7 +107,8 @@ def test_a_users_domains_get_least_squares_and_no_bayes_rule():
             return (x @ w)[:, None]
 
     experiment = M2ICL(task=Slopes(dim=2, points=4), model="icl", test_domains=2, prompts=2)
-    references = experiment._references()
+    domains = Domains(task=experiment.task, count=2, prompts=2)
+    references = score(experiment._rules, domains, seed_keys(1)).by_predictor()
     assert references["least_squares"][..., 3].max() < 1e-6
     names = ("icl", "icl_adapted", "m2icl", "m2icl_adapted", *references)
     found = report({(name, 8): references["least_squares"] for name in names}, [], "error", [])

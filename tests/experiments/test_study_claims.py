@@ -23,7 +23,7 @@ def errors(scale=1.0, **levels):
 
 
 def verdicts(claims):
-    return [claim.verdict[0] for claim in claims]
+    return {claim.id: claim.verdict for claim in claims}
 
 
 @pytest.mark.parametrize(
@@ -47,12 +47,30 @@ def test_architecture_claims():
         even = errors(mamba=0.3, **hard)
         test = {"linear": easy, "kernel": even, "dynamics": errors(mamba=mamba, **hard)}
         test["dynamics_independent"] = even
-        return "".join(verdicts(experiment("architectures").claims(test, test)))
+        return verdicts(experiment("architectures").claims(test, test))
 
-    assert judged(hyena=0.025, mamba=0.1) == "ssscs"
-    assert judged(hyena=0.09, mamba=0.35, fused=0.5) == "cccsc"
+    assert judged(hyena=0.025, mamba=0.1) == {
+        "mamba_wins_on_dynamics": "supported",
+        "mamba_gains_from_time": "supported",
+        "hyena_catches_up": "supported",
+        "fused_kernel_differs": "contradicted",
+        "gaps_widen_on_harder_tasks": "supported",
+    }
+    assert judged(hyena=0.09, mamba=0.35, fused=0.5) == {
+        "mamba_wins_on_dynamics": "contradicted",
+        "mamba_gains_from_time": "contradicted",
+        "hyena_catches_up": "contradicted",
+        "fused_kernel_differs": "supported",
+        "gaps_widen_on_harder_tasks": "contradicted",
+    }
     # Hyena misses the linear bar, and Mamba does worse than the mean.
-    assert judged(hyena=0.11, mamba=0.95) == "iiici"
+    assert judged(hyena=0.11, mamba=0.95) == {
+        "mamba_wins_on_dynamics": "inconclusive",
+        "mamba_gains_from_time": "inconclusive",
+        "hyena_catches_up": "inconclusive",
+        "fused_kernel_differs": "contradicted",
+        "gaps_widen_on_harder_tasks": "inconclusive",
+    }
 
 
 def test_family_claims():
@@ -62,13 +80,36 @@ def test_family_claims():
             case: errors(gpt2=levels.get(problem.name, 0.4), nearest_neighbours=smoothing)
             for case, problem in families.cases.items()
         }
-        return "".join(verdicts(families.claims(test, test)))
+        return verdicts(families.claims(test, test))
 
-    assert judged(0.05, lorenz=0.6, tanh=0.1, polynomial=0.2) == "sssssss" + "sss"
-    assert (
-        judged(0.2, lorenz=0.6, logistic=0.7, tanh=0.1, polynomial=0.5, kernel=1.1)
-        == "cssssss" + "ccc"
-    )
+    as_published = judged(0.05, lorenz=0.6, tanh=0.1, polynomial=0.2)
+    assert len(as_published) == 10 and set(as_published.values()) == {"supported"}
+    otherwise = judged(0.2, lorenz=0.6, logistic=0.7, tanh=0.1, polynomial=0.5, kernel=1.1)
+    assert otherwise == as_published | {
+        "context_helps_kernel": "contradicted",
+        "lorenz_is_hardest": "contradicted",
+        "tanh_and_polynomial_are_easiest": "contradicted",
+        "smoothing_solves_low_dimensions": "contradicted",
+    }
+
+
+def test_claims_find_their_subjects_in_the_config():
+    names = {"architectures[0].name": "mine", "problems[2].name": "orbits"}
+    levels = {"mine": 0.3, "mine_fused": 0.3, "hyena": 0.3, "mamba": 0.1, "hybrid": 0.3}
+    renamed = experiment("architectures", **names)
+    test = dict.fromkeys(renamed.cases, errors(**levels))
+    assert "mamba_wins_on_dynamics" not in verdicts(renamed.claims(test, test))
+    told = renamed.replace(subjects={"transformer": "mine", "dynamics": "orbits"})
+    assert verdicts(told.claims(test, test))["mamba_wins_on_dynamics"] == "supported"
+
+    families = experiment("function_families", hardest="duffing", easiest="logistic")
+    levels = {"duffing": 0.6, "logistic": 0.1}
+    test = {
+        case: errors(gpt2=levels.get(problem.name, 0.4), nearest_neighbours=0.5)
+        for case, problem in families.cases.items()
+    }
+    found = verdicts(families.claims(test, test))
+    assert found["duffing_is_hardest"] == found["logistic_are_easiest"] == "supported"
 
 
 def test_shrinking_the_targets_helps_the_raw_error_only():
@@ -102,10 +143,15 @@ def test_curriculum_claims():
             errors(no_curriculum=0.02, dimension=0.025, dimension_and_length=0.08), held_out
         )
     )
-    assert "".join(verdicts(found)) == "sscc"
+    assert verdicts(found) == {
+        "dimension_converges_sooner": "supported",
+        "dimension_ends_the_same": "supported",
+        "dimension_and_length_converges_sooner": "contradicted",
+        "dimension_and_length_ends_the_same": "contradicted",
+    }
     assert (found[0].effect.mean, found[2].effect.mean) == (500, -300)
     unlearned = errors(no_curriculum=0.98, dimension=0.98, dimension_and_length=0.98)
-    assert "".join(verdicts(study.claims(unlearned, held_out))) == "iiii"
+    assert set(verdicts(study.claims(unlearned, held_out)).values()) == {"inconclusive"}
 
 
 def test_a_problem_overrides_only_the_settings_that_it_sets():
@@ -136,6 +182,8 @@ def test_the_experiments_share_models_of_one_size(preset):
         ("architectures", {"problems[1].task.dim": "0"}, r"problems\[1\].task.dim: must"),
         ("architectures", {"architectures[3].layers": "1"}, "at least the 2 mixers"),
         ("shifts", {"problems[0].objective.curriculum.first_dims": "1"}, r"problems\[0\].steps"),
+        ("architectures", {"subjects.mamba": "mamba2"}, "subjects.mamba: unknown name"),
+        ("function_families", {"hardest": "kernel"}, "hardest: unknown dynamical system"),
         ("curriculum", {"task.dim": "3"}, "starts at the task's size"),
         ("curriculum", {"train.patience": "3"}, "train.patience"),
     ],

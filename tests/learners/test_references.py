@@ -10,7 +10,8 @@ from hypothesis import strategies as st
 from sklearn.linear_model import LinearRegression, Ridge
 
 from icljax import InputError, Prompt, Task
-from icljax.evaluation.domains import reference_curves
+from icljax.evaluation import Domains, score
+from icljax.evaluation.predictors import Model
 from icljax.learners import Bayes, LeastSquares
 from icljax.tasks import Gaussian, Linear, LinearDomains
 
@@ -81,8 +82,9 @@ def test_noiseless_bayes_is_exact_after_d_examples():
 def test_bayes_errors_equal_the_expected_posterior_variance():
     task = LinearDomains()
     bayes = Bayes(task=task)
-    rules = [(bayes, lambda _: bayes.knowing(None)), (bayes, bayes.knowing)]
-    errors = reference_curves(rules, [jax.random.key(0)], 1000, 20)[:, 0].mean(axis=1)
+    rules = {"all": Model(bayes, bayes.knowing(None)), "one": Model(bayes, knowing=bayes.knowing)}
+    scores = score(rules, Domains(task=task, count=1000, prompts=20), [jax.random.key(0)])
+    errors = [values[0].mean(axis=0) for values in scores.by_predictor().values()]
     x = np.random.default_rng(0).normal(size=(20_000, 10, 5))
     for curve, prior_variance in zip(errors, (1 / 5, 0.1 / 5), strict=True):
         for n in (0, 2, 5, 10):

@@ -9,14 +9,15 @@ import icljax
 from icljax import InputError
 from icljax.learners import InContext
 from icljax.models import Attention, Mixer
-from icljax.models.encodings import interleave, pack
+from icljax.models.encodings import Interleaved, Packed
 from icljax.tasks import Linear
 
 
 def test_encodings():
     x, y = jnp.array([[1, 2], [3, 4]]), jnp.array([[5], [6]])
-    assert interleave(x, y).tolist() == [[1, 2], [5, 0], [3, 4], [6, 0]]
-    assert pack(x, y).tolist() == [[1, 2, 0, 0, 0], [3, 4, 1, 2, 5]]
+    prompt = icljax.Prompt(x, y, 2)
+    assert Interleaved().tokens(prompt).tolist() == [[1, 2], [5, 0], [3, 4], [6, 0]]
+    assert Packed().tokens(prompt).tolist() == [[1, 2, 0, 0, 0], [3, 4, 1, 2, 5]]
 
 
 class RunningMean(Mixer):

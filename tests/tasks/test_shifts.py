@@ -1,3 +1,4 @@
+import collections
 import functools
 
 import chex
@@ -8,19 +9,23 @@ import pytest
 from icljax import InputError, Task, tasks
 from icljax.core import build, numbered, to_plain
 from icljax.evaluation import curves
-from icljax.evaluation.curves import ask
+from icljax.evaluation.conditions import ask
 from icljax.learners import Bayes, InContext
 from icljax.runs import ModelSpec
 from icljax.training import MetaMAML
 
 KEY = jax.random.key(0)
 TASK = tasks.Linear(dim=4, points=7)
+Asked = collections.namedtuple("Asked", "prompt queries truth")
 
 
 @functools.cache
 def asked(*shifts):
     task = functools.reduce(lambda task, shift: shift.apply(task), shifts, TASK)
-    return jax.device_get(jax.jit(jax.vmap(lambda key: ask(task, key)))(numbered(KEY, 500)))
+    prompt, _, queries, truth = jax.jit(jax.vmap(lambda key: ask(task, key)))(numbered(KEY, 500))
+    return jax.device_get(
+        Asked(prompt, None if queries is None else queries[:, :, 0], truth[:, :, 0])
+    )
 
 
 def weights():

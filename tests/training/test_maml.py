@@ -15,7 +15,6 @@ from icljax.learners import Full, InContext, LoRA, Prefix
 from icljax.runtime.programs import Program
 from icljax.tasks import LinearDomains
 from icljax.training import MetaMAML, Plain
-from icljax.training.objectives import domain_prompts
 
 KEY = jax.random.key(0)
 TASK = LinearDomains(dim=2, points=4)
@@ -41,7 +40,7 @@ def quadratic(prompts):
 
 @pytest.mark.parametrize("first_order", [False, True])
 def test_adapt_and_its_jacobian_match_the_closed_form(float64, first_order):
-    learner, prompts = Fixed(task=TASK), domain_prompts(TASK, None, numbered(KEY, 4))
+    learner, prompts = Fixed(task=TASK), jax.vmap(TASK.sample)(numbered(KEY, 4)).prompt
     start, (h, b) = learner.init(KEY), quadratic(prompts)
     shrink, optimum = np.linalg.matrix_power(np.eye(2) - 0.1 * h, 3), np.linalg.solve(h, b)
 
@@ -55,7 +54,7 @@ def test_adapt_and_its_jacobian_match_the_closed_form(float64, first_order):
 
 
 def test_adapting_in_parts_equals_adapting_at_once():
-    learner, prompts = Fixed(task=TASK), domain_prompts(TASK, None, numbered(KEY, 10))
+    learner, prompts = Fixed(task=TASK), jax.vmap(TASK.sample)(numbered(KEY, 10)).prompt
 
     @jax.jit
     def go(params, steps):
@@ -87,7 +86,7 @@ def test_adaptation_changes_only_the_adapter(adapter):
 
     @compiled
     def change(key):
-        params, prompts = learner.init(key), domain_prompts(TASK, None, numbered(key, 4))
+        params, prompts = learner.init(key), jax.vmap(TASK.sample)(numbered(key, 4)).prompt
         after = adapt(learner, params, prompts, key, optimizer=optax.sgd(0.1), steps=2).params
         return jax.tree.map(lambda a, b: jnp.any(a != b), params, after)
 

@@ -9,7 +9,7 @@ from icljax.training import Train
 
 
 def fields(preset: str) -> dict[str, Any]:
-    """The fields of a `Contest`."""
+    """The fields of a `ClassifierStudy`."""
     return choose_preset(preset, smoke=_smoke, small=_small, paper=_paper)()
 
 

@@ -9,9 +9,11 @@ from jaxtyping import Float
 
 from icljax.core import FieldError, Learner, Range, Task, build, kind_of, stream
 from icljax.core.limits import Fraction
-from icljax.evaluation import Match, estimate
-from icljax.evaluation.baselines import Fitted
-from icljax.evaluation.decisions import TRUTH, Agreement, agreement, regions
+from icljax.evaluation import Match, Prompts, estimate, seed_keys
+from icljax.evaluation.baselines import untrained
+from icljax.evaluation.decisions import TRUTH, Agreement, agreement_by_seed, regions
+from icljax.evaluation.errors import listed
+from icljax.evaluation.predictors import Fitted
 from icljax.experiments.experiment import Experiment, Models, interval_note, models_table
 from icljax.learners import BayesClassifier
 from icljax.reporting import Boundaries, Line, Matrix, Plot, Table
@@ -51,18 +53,13 @@ def label(name: str) -> str:
     return _LABELS.get(name, name.replace("_", " "))
 
 
-def untrained(learner: Learner) -> Fitted:
-    """A learner with its initial parameters."""
-    return learner, learner.init(stream(0, "init"))
-
-
 def bayes(task: Task) -> dict[str, Fitted]:
     """The task's Bayes rule, if one is known."""
     known = "bayes_classifier" in task.references
     return {"bayes": untrained(BayesClassifier(task=task))} if known else {}
 
 
-class Contest(Experiment):
+class ClassifierStudy(Experiment):
     """A transformer and its rivals, with the same training, on the types of a mixture.
 
     Attributes:
@@ -141,11 +138,9 @@ class Contest(Experiment):
     def measure(self, entrants: Entrants, task: Task, prompts: int | None = None) -> Agreement:
         """Each seed's learners on that seed's own test prompts."""
         count = prompts or self.test_prompts
-        by_seed = [
-            agreement(entrants(seed), task, stream(seed, "test"), count, self.sizes, self.queries)
-            for seed in range(self.seeds)
-        ]
-        return Agreement(by_seed[0].names, self.sizes, np.stack([a.shares for a in by_seed]))
+        condition = Prompts(task=task, count=count, sizes=self.sizes, queries=self.queries)
+        learners = listed([entrants(seed) for seed in range(self.seeds)])
+        return agreement_by_seed(learners, condition, seed_keys(self.seeds))
 
     def agreeing(self, found: Agreement, first: str, second: str = TRUTH) -> Scores:
         """Agreement, or by default accuracy, averaged over the judged sizes."""
@@ -206,6 +201,11 @@ class Contest(Experiment):
         }
         return {name: table for name, table in tables.items() if table.rows}
 
+    def _headline(self, found: Mapping[str, Agreement]) -> dict[tuple[str, str], Scores]:
+        return {
+            (n, kind): self.agreeing(own, n) for kind, own in found.items() for n in self.learners
+        }
+
     @property
     def _judged(self) -> str:
         return f"{', '.join(map(str, self.judged))} examples, averaged"
@@ -255,5 +255,5 @@ def _columns(scores: Scores) -> Row:
 
 
 def fitted(models: Models, name: str, seed: int) -> Fitted:
-    """A trained model, as the evaluators take it."""
+    """A trained model, as the evaluator takes it."""
     return models[name][seed].learner, models[name][seed].params

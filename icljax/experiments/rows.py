@@ -1,4 +1,4 @@
-"""Rows and lines that the reports on regression share."""
+"""Rows of tables and lines of figures that several reports share."""
 
 from collections.abc import Iterable, Iterator, Sequence
 
@@ -29,9 +29,6 @@ def lines(trained: Sequence[str], references: Iterable[str] = ()) -> list[Line]:
     """Trained learners in colour, references in grey. A fused model overlaps, so is dotted."""
     styles = REFERENCE_STYLES
     return [
-        Line(name, name.replace("_", " "), i, ":" if name.endswith("_fused") else "-")
+        Line(name, name, i, ":" if name.endswith("_fused") else "-")
         for i, name in enumerate(trained)
-    ] + [
-        Line(name, name.replace("_", " "), style=styles[i % len(styles)])
-        for i, name in enumerate(references)
-    ]
+    ] + [Line(name, name, style=styles[i % len(styles)]) for i, name in enumerate(references)]

@@ -1,4 +1,4 @@
-"""A comparison of models that have not learned says nothing, so each must first clear a bar."""
+"""A comparison of models that have not learned says nothing, so each must pass a threshold."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -16,7 +16,7 @@ Verdict = TypeVar("Verdict", Claim, Match)
 SOLVED = 0.1  # A task counts as solved below this relative error.
 
 
-def error_and_bar(errors: Errors, name: str, task: Task) -> tuple[float, float]:
+def error_and_threshold(errors: Errors, name: str, task: Task) -> tuple[float, float]:
     """A model has learned if the first is below the second."""
     if isinstance(nested(task)[-1], Linear) and not task.noise and task.points > 2 * task.dim:
         return float(errors.relative(name)[..., 2 * task.dim].mean()), SOLVED
@@ -24,14 +24,14 @@ def error_and_bar(errors: Errors, name: str, task: Task) -> tuple[float, float]:
     return float(errors.late(name).mean()), float(min(trivial))
 
 
-class Bars:
+class LearningThresholds:
     """Which architectures have learned which cases."""
 
     def __init__(
         self, errors: Mapping[str, Errors], tasks: Mapping[str, Task], names: Sequence[str]
     ) -> None:
         self._results = {
-            (name, case): error_and_bar(errors[case], name, task)
+            (name, case): error_and_threshold(errors[case], name, task)
             for case, task in tasks.items()
             for name in names
         }
@@ -51,7 +51,7 @@ class Bars:
         )
 
     def table(self) -> Table:
-        """Each model beside its bar."""
+        """Each model's error beside its threshold, which the table calls its bar."""
         rows = [
             {"learner": name, "condition": case, "error": error, "bar": bar}
             | {"learned": "yes" if self._passed(name, case) else "no"}

@@ -1,0 +1,222 @@
+"""What predictors are asked: fresh prompts, or prompts from domains that training never saw."""
+
+import abc
+import functools
+from collections.abc import Callable, Iterator
+from typing import Annotated, Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float, Int
+
+from icljax.core import Node, Prompt, Range, Task, numbered
+from icljax.core.limits import Size
+from icljax.core.shapes import Domain, Index, Key
+from icljax.runtime.devices import largest_divisor
+from icljax.runtime.programs import Program
+from icljax.tasks import Episodes
+from icljax.tasks.wrappers import resized
+
+Count = Annotated[int, Range(1, 2**31 - 1)]
+
+_ROWS_AT_ONCE = 1024
+_PROMPTS_AT_ONCE = 8  # Where each prompt has many queries.
+
+
+class Questions(NamedTuple):
+    """One prompt, with Q queries at each of S context sizes.
+
+    Attributes:
+      queries: `[S, Q, D]`; or `[Q, D]` if every size has the same; or None if the query after i
+        examples is `prompt.x[i]`, so that one causal pass answers them all.
+      truth: The noiseless labels of the queries.
+    """
+
+    prompt: Prompt
+    sizes: Int[Array, "S"]
+    queries: Float[Array, "*S Q D"] | None
+    truth: Float[Array, "S Q E"]
+
+
+class UnseenDomain(NamedTuple):
+    """A domain's part to adapt on and its part to score, with the keys that adapting needs."""
+
+    seen: Domain
+    scored: Domain
+    support_key: Key
+    loss_key: Key
+
+
+class Batch(NamedTuple):
+    """Questions in groups, one for each device, so each array starts with `[groups, prompts]`.
+
+    Attributes:
+      domains: Each group's domain, if its prompts share one.
+      wanted: How many of the prompts count. The rest are padding.
+    """
+
+    condition: "Condition"
+    questions: Questions
+    domains: UnseenDomain | None
+    wanted: int
+
+
+def ask(task: Task, key: Key, domain: Domain = None) -> Questions:
+    """One query after each number of a prompt's examples."""
+    prompt, truth, function = task.sample(key, domain)
+    sizes = jnp.arange(len(prompt.x))
+    if not task.separate_queries:
+        return Questions(prompt, sizes, None, truth[:, None])
+    queries = task.sample_queries(jax.random.fold_in(key, 2**28), function, prompt.x)
+    return Questions(prompt, sizes, queries[:, None], task.truth(function, queries)[:, None])
+
+
+def _ask_the_rest(task: Task, key: Key, domain: Domain, sizes: tuple[int, ...]) -> Questions:
+    """The rows after the longest context are the queries at every size."""
+    (prompt, truth, _), rows = task.sample(key, domain), max(*sizes, 1)
+    truth = jnp.broadcast_to(truth[rows:], (len(sizes), *truth[rows:].shape))
+    return Questions(prompt.cut(rows), jnp.array(sizes), prompt.x[rows:], truth)
+
+
+class Condition(Node, abc.ABC):
+    """A test of `count` independent units, which are prompts or domains.
+
+    Unit i depends only on the key and on i, so every predictor meets the same questions, on any
+    number of devices.
+    """
+
+    task: Task
+    count: Count
+
+    @property
+    def context_sizes(self) -> tuple[int, ...]:
+        """The numbers of examples that are scored."""
+        return tuple(range(self.task.points))
+
+    @property
+    def prompts_a_unit(self) -> int:
+        """How many prompts a unit's score averages."""
+        return 1
+
+    @property
+    def at_once(self) -> int:
+        """The most prompts that a device answers together. It bounds the memory."""
+        return max(1, _ROWS_AT_ONCE // self.task.points ** (1 + self.task.separate_queries))
+
+    def ask(self, key: Key, domain: Domain = None) -> Questions:
+        """One prompt's questions."""
+        return ask(self.task, key, domain)
+
+    @abc.abstractmethod
+    def group_shape(self) -> tuple[int, int]:
+        """The groups in a batch, and the prompts in a group."""
+
+    @abc.abstractmethod
+    def draw(self, key: Key, group: Index) -> tuple[Questions, UnseenDomain | None]:
+        """The group of this number."""
+
+    def batches(self, key: Key) -> Iterator[Batch]:
+        """All the questions. They are drawn apart from the answers, which so compile only once."""
+        (groups, size), total = self.group_shape(), self.count * self.prompts_a_unit
+        for first in range(0, -(-total // size), groups):
+            drawn = jax.device_get(_drawer(self, groups)(key, first))
+            yield Batch(self, *drawn, min(groups * size, total - first * size))  # type: ignore[call-arg, arg-type]
+
+
+@functools.lru_cache(maxsize=128)
+def _drawer(condition: Condition, groups: int) -> Callable[[Key, Index], Any]:
+    each = jax.vmap(condition.draw, (None, 0))
+    return Program(lambda key, first: each(key, first + jnp.arange(groups)), condition)
+
+
+class Prompts(Condition):
+    """Fresh prompts, each scored after every number of its examples: a learning curve.
+
+    Attributes:
+      sizes: Scores only these numbers of examples, each on the same `queries` further inputs.
+    """
+
+    sizes: tuple[Annotated[int, Range(0)], ...] | None = None
+    queries: Size = 32
+
+    @property
+    def context_sizes(self) -> tuple[int, ...]:
+        return self.sizes or super().context_sizes
+
+    @property
+    def at_once(self) -> int:
+        return _PROMPTS_AT_ONCE if self.sizes else super().at_once
+
+    def ask(self, key: Key, domain: Domain = None) -> Questions:
+        if not self.sizes:
+            return super().ask(key, domain)
+        task = resized(self.task, points=max(*self.sizes, 1) + self.queries)
+        return _ask_the_rest(task, key, domain, self.sizes)
+
+    def group_shape(self) -> tuple[int, int]:
+        groups = jax.device_count()
+        return groups, min(self.at_once, -(-self.count // groups))
+
+    def draw(self, key: Key, group: Index) -> tuple[Questions, None]:
+        size = self.group_shape()[1]
+        return jax.vmap(self.ask)(numbered(key, size, group * size)), None
+
+
+class Domains(Condition):
+    """Fresh domains, each scored by the mean of `prompts` prompts. A predictor may adapt first."""
+
+    prompts: Size = 256
+
+    @property
+    def prompts_a_unit(self) -> int:
+        return self.prompts
+
+    def domain(self, key: Key, number: Index) -> Domain:
+        """The domain of this number."""
+        return self.task.sample_domain(key)
+
+    def group_shape(self) -> tuple[int, int]:
+        return min(jax.device_count(), self.count), self.prompts
+
+    def draw(self, key: Key, group: Index) -> tuple[Questions, UnseenDomain]:
+        keys = jax.random.split(jax.random.fold_in(key, group), 4)
+        seen, scored = self.task.split_domain(self.domain(keys[0], group))
+        questions = jax.vmap(lambda key: self.ask(key, scored))(numbered(keys[2], self.prompts))
+        return questions, UnseenDomain(seen, scored, keys[1], keys[3])
+
+
+class Trials(Domains):
+    """Few-shot episodes of chosen domains. A trial cuts a domain in two, and scores one half.
+
+    Attributes:
+      domains: The task's domains to test, by number. They share the `count` trials equally.
+      by_class: Whether the halves have different classes, or only different images.
+    """
+
+    task: Episodes
+    domains: tuple[int, ...]
+    by_class: bool = False
+
+    @property
+    def context_sizes(self) -> tuple[int, ...]:
+        return (self.task.support,)
+
+    @property
+    def at_once(self) -> int:
+        return _PROMPTS_AT_ONCE
+
+    def ask(self, key: Key, domain: Domain = None) -> Questions:
+        return _ask_the_rest(self.task, key, domain, self.context_sizes)
+
+    def domain(self, key: Key, number: Index) -> Domain:
+        chosen = jnp.asarray(np.repeat(self.domains, self.count // len(self.domains)))[number]
+        return self.task.sample_domain(key)._replace(domain=chosen, by_class=self.by_class)
+
+
+def in_turns(answer: Callable[[Questions], Array], group: Questions, at_once: int) -> Array:
+    """Maps `answer` over a group's prompts, with at most `at_once` of them in memory."""
+    prompts = len(group.sizes)
+    if prompts <= at_once:
+        return jax.vmap(answer)(group)
+    return jax.lax.map(answer, group, batch_size=largest_divisor(prompts, at_once))

@@ -1,0 +1,96 @@
+"""What the evaluator scores: anything that answers queries from a prompt's examples."""
+
+import abc
+import dataclasses
+import functools
+from collections.abc import Callable
+from typing import Any, TypeAlias
+
+import jax
+import numpy as np
+from jaxtyping import Array, Float
+
+from icljax.core import InputError, Learner, Task
+from icljax.core.shapes import Domain, Index, Params, Queries
+from icljax.evaluation.conditions import Batch, Questions, UnseenDomain, in_turns
+from icljax.runtime.devices import mesh_for
+from icljax.runtime.programs import map_over_devices
+
+Fitted = tuple[Learner, Params]
+BatchAnswers: TypeAlias = Float[np.ndarray, "*variants groups prompts S Q E"]
+
+
+class Predictor(abc.ABC):
+    """Answers batches of questions, from the prompts and the queries alone."""
+
+    @abc.abstractmethod
+    def answer(self, batch: Batch) -> BatchAnswers:
+        """Its answers. Leading axes are variants of the predictor, and each gets its own scores."""
+
+    def finish(self, name: object) -> None:  # noqa: B027
+        """Called after a condition's last batch, to warn of anything that affects the scores."""
+
+
+def answer(learner: Learner, params: Params, questions: Questions) -> Float[Array, "S Q E"]:
+    """A learner's answers to one prompt's questions."""
+    prompt, sizes, queries, _ = questions
+    if queries is None:
+        return learner.prequential(params, prompt)[:, None]
+
+    def after(n: Index, queries: Queries) -> Array:
+        return learner.predict(params, prompt.first(n), queries)
+
+    return jax.vmap(after, (0, 0 if queries.ndim == 3 else None))(sizes, queries)
+
+
+def require_suited(name: object, learner: Learner, task: Task) -> None:
+    """Raises `InputError` if a learner cannot read the task's prompts."""
+    own, limit = learner.task, learner.max_context
+    if (own.dim, own.outputs) != (task.dim, task.outputs):
+        raise InputError(
+            f"{name} is for dim {own.dim} and {own.outputs} outputs, and the task has "
+            f"{task.dim} and {task.outputs}. Score it on a task of its sizes."
+        )
+    if limit is not None and task.points > limit + 1:
+        raise InputError(
+            f"{name} has {limit + 1} positions, and the task has {task.points} points. "
+            "Lower its points, or train with more positions."
+        )
+
+
+def group_of(tree: Any, i: Index) -> Any:
+    """Group i of a batch's arrays."""
+    return jax.tree.map(lambda array: array[i], tree)
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Model(Predictor):
+    """A learner with its weights.
+
+    Attributes:
+      knowing: For an oracle under `Domains`: gives the weights from the true domain.
+    """
+
+    learner: Learner
+    params: Params = None
+    knowing: Callable[[Domain], Params] | None = None
+
+    @functools.cached_property
+    def _placed(self) -> Params:
+        return jax.device_put(self.params)
+
+    def answer(self, batch: Batch) -> BatchAnswers:
+        groups, prompts = batch.questions.sizes.shape[:2]
+        program = _answerer(self.learner, min(prompts, batch.condition.at_once), self.knowing)
+        return program(groups, self._placed, batch.questions, self.knowing and batch.domains)
+
+
+@functools.lru_cache(maxsize=128)
+def _answerer(
+    learner: Learner, at_once: int, knowing: Callable[[Domain], Params] | None
+) -> Callable[..., np.ndarray]:
+    def group(i: Index, params: Params, questions: Questions, domains: UnseenDomain) -> Array:
+        own = knowing(group_of(domains.scored, i)) if knowing else params
+        return in_turns(functools.partial(answer, learner, own), group_of(questions, i), at_once)
+
+    return map_over_devices(group, mesh_for(learner), learner)

@@ -1,0 +1,98 @@
+"""Predictors that are not JAX's: a function of NumPy arrays, or a scikit-learn estimator."""
+
+import copy
+import logging
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import numpy as np
+from jaxtyping import Float
+
+from icljax.core import InputError, Target
+from icljax.core.task import target_of
+from icljax.evaluation.conditions import Batch
+from icljax.evaluation.predictors import BatchAnswers, Predictor
+
+
+class Function(Predictor):
+    """`function(x[n, d], y[n], x_query[q, d]) -> [q]`, called once for each prompt and each n.
+
+    n starts at 0. Classes are numbered from 0, and the answers may be `[q, classes]` probabilities.
+    """
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        self.function = function
+
+    def predict(self, x: np.ndarray, y: np.ndarray, x_query: np.ndarray, batch: Batch) -> Any:
+        """One call."""
+        return self.function(x, y, x_query)
+
+    def answer(self, batch: Batch) -> BatchAnswers:
+        target, shape = target_of(batch.condition.task), batch.questions.truth.shape
+        prompts, sizes, queries, truth = jax.tree.map(
+            lambda array: array.reshape(-1, *array.shape[2:]), batch.questions
+        )
+        answers = np.zeros(truth.shape, np.float32)
+        for i in range(batch.wanted):
+            x, y = prompts.x[i], target.plain_labels(prompts.y[i])
+            asked = x[:, None] if queries is None else queries[i]
+            asked = np.broadcast_to(asked, (len(sizes[i]), *asked.shape[-2:]))
+            for s, n in enumerate(sizes[i]):
+                # Copies, so that a function which edits its arguments harms no other predictor.
+                predicted = self.predict(x[:n].copy(), y[:n].copy(), asked[s].copy(), batch)
+                answers[i, s] = _checked(target, predicted, len(asked[s]))
+        return answers.reshape(shape)
+
+
+def _checked(target: Target, predicted: Any, queries: int) -> Float[np.ndarray, "Q E"]:
+    try:
+        values = np.atleast_1d(np.asarray(predicted)).astype(float, casting="same_kind")
+        if len(values) == queries:
+            return target.as_answers(values)
+    except (TypeError, ValueError):
+        pass
+    wanted = f"shape {[queries, *target.label_shape]}"
+    if target.categorical:
+        wanted = f"{queries} class numbers below {target.outputs}, or their probabilities"
+    raise InputError(f"a predictor returned {predicted!r:.60}. It must return {wanted}.")
+
+
+class ScikitLearn(Function):
+    """An object with `fit(x, y)` and `predict(x_query)`. A fresh copy is fitted to each context.
+
+    Where a context is too small to fit, the answer is its mean label, or its classes' shares.
+    """
+
+    def __init__(self, estimator: Any) -> None:
+        self.estimator, self._refused = estimator, 0
+
+    def predict(self, x: np.ndarray, y: np.ndarray, x_query: np.ndarray, batch: Batch) -> Any:
+        target = target_of(batch.condition.task)
+        if len(np.unique(y)) > target.categorical:
+            try:
+                return self._fit_and_predict(x, y, x_query, target)
+            except ValueError as error:
+                if len(x) == max(batch.condition.context_sizes):
+                    reason = " ".join(str(error).split())
+                    raise InputError(
+                        f"{type(self.estimator).__name__} fails on the longest context: {reason}"
+                    ) from None
+                self._refused = max(self._refused, len(x))
+        mean = target.encode(y).sum(axis=0) / max(len(y), 1)
+        return np.tile(mean, (len(x_query), 1))
+
+    def _fit_and_predict(self, x: np.ndarray, y: np.ndarray, query: np.ndarray, to: Target) -> Any:
+        estimator = copy.deepcopy(self.estimator)
+        estimator.fit(x, y)
+        if not (to.categorical and hasattr(estimator, "predict_proba")):
+            return estimator.predict(query)
+        return estimator.predict_proba(query) @ to.encode(np.asarray(estimator.classes_))
+
+    def finish(self, name: object) -> None:
+        if self._refused:
+            logging.getLogger("icljax").warning(
+                "%s refused some contexts of up to %d examples. There it is scored as their mean "
+                "label.", name, self._refused
+            )  # fmt: skip
+        self._refused = 0

@@ -1,0 +1,128 @@
+"""Adapt, tune, test: how every learner that adapts to an unseen domain is scored."""
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from typing import NamedTuple
+
+import numpy as np
+from jaxtyping import Float
+
+from icljax.core import FieldError, stream, to_plain
+from icljax.evaluation import Adaptation, Domains, FineTuned, Recipe, score
+from icljax.reporting import Table
+from icljax.reporting.findings import Row
+from icljax.runs import Trained
+from icljax.runs.scores import cached_scores
+from icljax.runtime.hosts import progress_bar
+from icljax.training import MetaMAML, Train
+
+LEARNERS = ("icl", "m2icl")
+
+# `cost` counts matrix products. The rest of MAML's arithmetic adds a few percent.
+_COMPUTE_MARGIN = 1.05
+
+
+def matched(maml: MetaMAML, train: Train, plain: Train) -> Train:
+    """`plain` for as long as it takes to use the compute of `train` under `maml`."""
+    passes = train.steps * train.batch_size * maml.cost
+    steps = math.ceil(_COMPUTE_MARGIN * passes / plain.batch_size)
+    if steps > 10**9:
+        raise FieldError("train.steps", "ICL would need over 10⁹ steps to match it. Lower it.")
+    return plain.replace(steps=steps, patience=0)  # Stopping early would leave it with less.
+
+
+class Tuning(NamedTuple):
+    """One learner's mean validation error under each recipe of the grid."""
+
+    learner: str
+    seed: int
+    tasks: int
+    grid: list[Recipe]
+    errors: Float[np.ndarray, "recipes"]
+
+    @property
+    def best(self) -> Recipe:
+        """The recipe with the least error. One that diverged ranks last."""
+        return self.grid[int(np.argmin(np.where(np.isfinite(self.errors), self.errors, np.inf)))]
+
+    @property
+    def edges(self) -> str:
+        """Where `best` touches the edge of the grid, so that a wider one might do better."""
+        best = self.best
+        rates = [recipe.rate for recipe in self.grid if recipe.optimizer == best.optimizer]
+        touches = {
+            "lowest rate": best.rate == min(rates),
+            "highest rate": best.rate == max(rates),
+            "most steps": best.steps == max(recipe.steps for recipe in self.grid),
+        }
+        return ", ".join(edge for edge, touched in touches.items() if touched) or "no"
+
+    def row(self, recipe: Recipe) -> Row:
+        """A recipe and its error, for a table."""
+        labels = {"learner": self.learner, "seed": self.seed, "tasks": self.tasks}
+        error = float(self.errors[self.grid.index(recipe)])
+        return labels | recipe._asdict() | {"validation_error": error}
+
+
+def tuning_tables(tuning: list[Tuning]) -> dict[str, Table]:
+    """The chosen recipes, and all that were tried."""
+    return {
+        "recipes": Table(
+            [run.row(run.best) | {"at_edge_of_grid": run.edges} for run in tuning],
+            "The recipe that each learner chose on the validation domains.",
+        ),
+        "tuning": Table([run.row(recipe) for run in tuning for recipe in run.grid]),
+    }
+
+
+class Tested(NamedTuple):
+    """A learner's test scores without adapting, and after its best recipe."""
+
+    before: Float[np.ndarray, "seeds domains S"]
+    after: Float[np.ndarray, "seeds domains S"]
+
+
+def adapt_tune_test(
+    models: Callable[[str, int], Sequence[Trained]],
+    adaptation: Adaptation,
+    splits: Mapping[str, Domains],
+) -> tuple[list[Tuning], dict[str, dict[tuple[str, int], Tested]]]:
+    """Picks each model's recipe on the first split, and scores that recipe on the others.
+
+    Args:
+      models: Each seed's model, given one of `LEARNERS` and a number of adaptation tasks.
+      adaptation: The numbers of tasks, and the grid of recipes that every model gets.
+      splits: The validation domains and then the tests, by the name of their random stream.
+
+    Returns:
+      Every tuning run, and each test's scores by learner and number of tasks.
+    """
+    (validation, *tests), grid = splits, adaptation.grid
+
+    def scores(name: str, seed: int, tasks: int, split: str, recipes: list[Recipe]) -> np.ndarray:
+        model, condition = models(name, tasks)[seed], splits[split]
+        predictors = {name: FineTuned(model.learner, model.params, adaptation, tasks, recipes)}
+        return cached_scores(
+            model,
+            [split, to_plain(condition), to_plain(adaptation), tasks, recipes],
+            lambda: score(predictors, condition, [stream(seed, split)]).of(name)[0],
+        )
+
+    seeds = range(len(models(LEARNERS[0], adaptation.tasks[0])))
+    runs = [
+        (name, seed, tasks) for seed in seeds for name in LEARNERS for tasks in adaptation.tasks
+    ]
+    tuning = []
+    for run in progress_bar("tuning on validation domains", "run", iterable=runs):
+        means = scores(*run, validation, grid).mean(axis=(1, 2), dtype=float)
+        errors = means if splits[validation].task.lower_is_better else 1 - means
+        tuning.append(Tuning(*run, grid, errors))
+
+    tested = {}
+    for split in tests:
+        pairs: dict[tuple[str, int], list[np.ndarray]] = {}
+        for own in progress_bar("scoring on test domains", "run", iterable=tuning):
+            pair = scores(*own[:3], split, [own.best._replace(steps=0), own.best])
+            pairs.setdefault((own.learner, own.tasks), []).append(pair)
+        tested[split] = {key: Tested(*np.stack(own, axis=1)) for key, own in pairs.items()}
+    return tuning, tested

@@ -1,0 +1,99 @@
+"""A user's own experiment, and a sweep's comparison of its settings."""
+
+import numpy as np
+import pytest
+import scipy.stats
+
+import icljax
+from icljax import InputError, node
+from icljax.experiments import Comparison, Suite, config_file, read_config
+from icljax.experiments.differences import differences
+from icljax.experiments.sweeps import build_experiment
+from icljax.reporting import Findings
+from icljax.tasks import Linear, ScaleFunction
+
+TASK = Linear(dim=2, points=5)
+FIELDS = {
+    "task": TASK,
+    "entries": [{"name": "lazy", "model": "zero"}, {"name": "ols", "model": "least_squares"}],
+    "conditions": [{"name": "tripled", "shift": ScaleFunction(factor=3)}],
+    "seeds": 3,
+    "test_prompts": 64,
+}
+
+
+def test_claims_are_paired_over_seeds_in_their_own_condition(tmp_path):
+    claims = [
+        {"winner": "ols", "loser": "lazy", "condition": "tripled", "n": 4},
+        {"winner": "lazy", "loser": "bayes"},
+        {"winner": "ols", "loser": "lazy", "n": 4, "margin": 9},
+    ]
+    report = icljax.run(Comparison(claims=claims, **FIELDS), workdir=tmp_path)
+    assert {claim["id"]: claim["verdict"] for claim in report.claims} == {
+        "ols_beats_lazy_tripled_4": "supported",
+        "lazy_beats_bayes": "contradicted",
+        "ols_beats_lazy_4_9.0": "contradicted",
+    }
+    # Least squares is exact with 4 examples, and predicting zero has a relative error of 1.
+    assert report.claims[0]["effect"] == pytest.approx(1, abs=1e-4)
+    assert {(c["interval_over"], c["count"]) for c in report.claims} == {("seeds", 3)}
+    shifted = report.to_frame().query("condition == 'tripled'")
+    assert "bayes" not in set(shifted.learner) and list(report.folder.glob("figures/curves.*"))
+
+
+@pytest.mark.parametrize(
+    ("fields", "message"),
+    [
+        ({"claims": [{"winner": "osl", "loser": "lazy"}]}, r"claims\[0\].winner.*'ols'"),
+        ({"claims": [{"winner": "bayes", "loser": "ols", "condition": "tripled"}]}, "winner"),
+        ({"claims": [{"winner": "ols", "loser": "lazy", "condition": "x"}]}, "unknown condition"),
+        ({"claims": [{"winner": "ols", "loser": "lazy", "n": 5}]}, "below the task's 5"),
+        ({"entries": [{"name": "a", "model": "zero"}] * 2}, "'a' is taken"),
+        ({"conditions": [{"name": "wide", "task": Linear(dim=3)}]}, "under wide: lazy is for dim"),
+        ({"metric": "accuracy"}, "unknown metric"),
+    ],
+)
+def test_a_mistake_is_refused_before_training(fields, message):
+    with pytest.raises(InputError, match=message):
+        Comparison(**FIELDS | fields)
+
+
+def test_a_sweep_compares_its_settings_on_the_same_prompts(tmp_path):
+    entries = ({"name": "rule", "model": {"kind": "zero"}},)
+    config = node(Comparison, task=node(Linear, dim=2, points=5), entries=entries, seeds=3)
+    flags = {"sweep.entries[0].model.kind": ["zero", "least_squares"], "test_prompts": 64}
+    (row,) = icljax.run(config, flags, workdir=tmp_path).to_frame("differences").itertuples()
+    assert (row.value, row.against, row.score) == ("least_squares", "zero", "lower")
+    rules = [icljax.learners.LeastSquares(task=TASK), icljax.learners.Zero(task=TASK)]
+    found = icljax.evaluate({"a": rules[:1] * 3, "b": rules[1:] * 3}, prompts=64, references=False)
+    pair = (found.scores[name].mean(axis=(1, 2)) for name in "ab")
+    wanted = scipy.stats.ttest_rel(*pair).confidence_interval()
+    assert (row.low, row.high) == pytest.approx(wanted, rel=1e-4)
+
+
+def test_only_settings_that_differ_in_one_field_are_paired():
+    chosen = [{"a": str(a), "b": b} for a in range(7) for b in "xy"]
+    noise = np.random.default_rng(0).normal(size=(3, 5))
+    found = [Findings("", [], [], {}, [], {("m", ""): noise + int(c["a"])}) for c in chosen]
+    rows = differences(chosen, found).rows
+    assert [row["mean"] for row in rows] == pytest.approx([1] * 12 + [0] * 7)
+
+
+def test_a_new_config_joins_the_suite_with_no_other_edit(tmp_path, monkeypatch):
+    (tmp_path / "mine.py").write_text('SOURCE = "A paper"\nraise SystemExit')
+    configs = config_file.shipped_configs() | {"mine": tmp_path / "mine.py"}
+    monkeypatch.setattr(config_file, "shipped_configs", lambda: configs)
+    assert list(config_file.shipped_sources()) == [*Suite.configs, "mine"]
+
+
+def test_a_flag_for_one_seed_reaches_the_experiments_of_the_suite(tmp_path):
+    def seeds(**flags):
+        suite = build_experiment(read_config("all:smoke", {"configs": "curriculum"} | flags))
+        return suite.prepared(tmp_path, dry_run=True).parts["curriculum"].seeds
+
+    assert (seeds(), seeds(seeds=1), seeds(seeds=3)) == (2, 1, 3)
+
+
+def test_a_flag_that_the_experiment_overrules_is_named(caplog):
+    build_experiment(read_config("cross_domain:smoke", {"maml.support_tasks": 5}))
+    assert "maml.support_tasks follows adaptation.tasks" in caplog.text
