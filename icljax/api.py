@@ -20,7 +20,7 @@ from icljax.evaluation.evaluator import as_predictor
 from icljax.evaluation.metrics import default_metric
 from icljax.evaluation.predictors import Model, require_suited
 from icljax.experiments import Experiment, launch, read_config
-from icljax.experiments.overrides import apply_overrides, as_flags
+from icljax.experiments.launching.overrides import apply_overrides, as_flags
 from icljax.learners import Adapter, Full, InContext
 from icljax.reporting import Report, Results
 from icljax.reporting.results import Examined

@@ -12,7 +12,7 @@ import pytest
 
 import icljax
 from icljax.experiments import read_config
-from icljax.experiments.sweeps import build_experiment
+from icljax.experiments.launching.sweeps import build_experiment
 from icljax.main import _overrides
 
 ROOT = Path(__file__).parents[1]

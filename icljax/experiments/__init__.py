@@ -1,24 +1,24 @@
 """Experiments, and running one from a config."""
 
-from icljax.experiments.architectures import Architectures
+from icljax.experiments.architectures.function_families import FunctionFamilies
+from icljax.experiments.architectures.ranking import Architectures
+from icljax.experiments.architectures.shifts import Shifts
+from icljax.experiments.architectures.study import Design, Problem
 from icljax.experiments.audits import Audits, Subject
 from icljax.experiments.comparison import Beats, Comparison, Entry, Scenario
-from icljax.experiments.config_file import read_config
-from icljax.experiments.constructions import Constructions
-from icljax.experiments.cross_domain import CrossDomain
-from icljax.experiments.curricula import Arm, Curricula
 from icljax.experiments.experiment import Experiment
-from icljax.experiments.function_families import FunctionFamilies
-from icljax.experiments.launch import launch
-from icljax.experiments.listing import listing
-from icljax.experiments.m2icl import M2ICL
-from icljax.experiments.mixed_types import MixedTypes
-from icljax.experiments.shifts import Shifts
-from icljax.experiments.single_type import SingleType
-from icljax.experiments.study import Design, Problem
-from icljax.experiments.suite import Suite
-from icljax.experiments.sweeps import Sweep, sweep
-from icljax.experiments.task_diversity import TaskDiversity
+from icljax.experiments.launching.config_file import read_config
+from icljax.experiments.launching.launch import launch
+from icljax.experiments.launching.listing import listing
+from icljax.experiments.launching.suite import Suite
+from icljax.experiments.launching.sweeps import Sweep, sweep
+from icljax.experiments.meta_learners.constructions import Constructions
+from icljax.experiments.meta_learners.cross_domain import CrossDomain
+from icljax.experiments.meta_learners.curricula import Arm, Curricula
+from icljax.experiments.meta_learners.m2icl import M2ICL
+from icljax.experiments.meta_learners.mixed_types import MixedTypes
+from icljax.experiments.meta_learners.single_type import SingleType
+from icljax.experiments.meta_learners.task_diversity import TaskDiversity
 from icljax.experiments.train import Training
 
 __all__ = [

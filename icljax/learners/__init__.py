@@ -1,18 +1,11 @@
 """Learners, and adapters for the trainable ones."""
 
 from icljax.learners.adapters import Adapter, Full, LoRA, Prefix
-from icljax.learners.amortized import CNP, MeanRule
-from icljax.learners.bayes import Bayes
-from icljax.learners.bayes_classifier import BayesClassifier
-from icljax.learners.constructions import (
-    Constructed,
-    construct_amortized,
-    construct_gradient_step,
-    construct_matchnet,
-    construct_protonet,
-)
-from icljax.learners.discrete_bayes import DiscreteBayes
-from icljax.learners.estimators import (
+from icljax.learners.bayes.classifier import BayesClassifier
+from icljax.learners.bayes.discrete import DiscreteBayes
+from icljax.learners.bayes.gaussian_process import GaussianProcess
+from icljax.learners.bayes.linear import Bayes
+from icljax.learners.classical.estimators import (
     Averaging,
     CopyLast,
     Estimator,
@@ -20,18 +13,25 @@ from icljax.learners.estimators import (
     NearestNeighbours,
     Zero,
 )
-from icljax.learners.gaussian_process import GaussianProcess
-from icljax.learners.gradient_based import MAML
-from icljax.learners.in_context import InContext
-from icljax.learners.least_squares import LeastSquares
-from icljax.learners.logistic import LogisticRegression
-from icljax.learners.metric_based import FixedMatchNet, FixedProtoNet, MatchNet, ProtoNet
-from icljax.learners.network import Network
-from icljax.learners.penalised import AffineRidge, Lasso, PolynomialRidge, Ridge
-from icljax.learners.selector import Selector
-from icljax.learners.similarity import SimilarityInContext, Standardised
+from icljax.learners.classical.least_squares import LeastSquares
+from icljax.learners.classical.logistic import LogisticRegression
+from icljax.learners.classical.penalised import AffineRidge, Lasso, PolynomialRidge, Ridge
+from icljax.learners.classical.selector import Selector
+from icljax.learners.classical.trees import GreedyTree, SignTree
+from icljax.learners.neural.amortized import CNP, MeanRule
+from icljax.learners.neural.constructions import (
+    Constructed,
+    construct_amortized,
+    construct_gradient_step,
+    construct_matchnet,
+    construct_protonet,
+)
+from icljax.learners.neural.gradient_based import MAML
+from icljax.learners.neural.in_context import InContext
+from icljax.learners.neural.metric_based import FixedMatchNet, FixedProtoNet, MatchNet, ProtoNet
+from icljax.learners.neural.network import Network
+from icljax.learners.neural.similarity import SimilarityInContext, Standardised
 from icljax.learners.sizing import count_parameters, sized
-from icljax.learners.trees import GreedyTree, SignTree
 
 __all__ = [
     "CNP",

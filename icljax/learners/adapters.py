@@ -11,7 +11,7 @@ from icljax.core import FieldError, Learner, Node, Prompt, Range, kind_of, regis
 from icljax.core.learner import RowLosses
 from icljax.core.limits import Positive
 from icljax.core.shapes import Answers, Key, Outputs, Params, Queries, Scalar
-from icljax.learners.in_context import InContext
+from icljax.learners.neural.in_context import InContext
 
 
 class Adapter(Node, abc.ABC):

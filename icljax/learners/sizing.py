@@ -7,7 +7,7 @@ import jax
 
 from icljax.core import FieldError, Learner
 from icljax.core.shapes import Params
-from icljax.learners.in_context import InContext
+from icljax.learners.neural.in_context import InContext
 
 
 @functools.cache

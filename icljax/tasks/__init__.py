@@ -1,17 +1,22 @@
 """Pure samplers of prompts, and shifts of them."""
 
-from icljax.tasks.classification import Amortized, Classification, PairWise, Prototype, Radial
-from icljax.tasks.dynamics import Dynamics, LogisticMap, PolynomialMap, System, TanhMap
-from icljax.tasks.episodes import Episodes
-from icljax.tasks.flows import Duffing, Lorenz, VanDerPol
-from icljax.tasks.garg import DecisionTree, ReluNetwork, SparseLinear
-from icljax.tasks.kernel import GaussianKernel
-from icljax.tasks.linear import Gaussian, Linear, LinearDomains
+from icljax.tasks.classification.episodes import Episodes
+from icljax.tasks.classification.synthetic import (
+    Amortized,
+    Classification,
+    PairWise,
+    Prototype,
+    Radial,
+)
+from icljax.tasks.dynamics.flows import Duffing, Lorenz, VanDerPol
+from icljax.tasks.dynamics.maps import Dynamics, LogisticMap, PolynomialMap, System, TanhMap
 from icljax.tasks.mixture import Mixture
 from icljax.tasks.pooled import Pooled
-from icljax.tasks.regression import Regression
-from icljax.tasks.shifted import Shift, Shifted
-from icljax.tasks.shifts import (
+from icljax.tasks.regression.base import Regression
+from icljax.tasks.regression.garg import DecisionTree, ReluNetwork, SparseLinear
+from icljax.tasks.regression.kernel import GaussianKernel
+from icljax.tasks.regression.linear import Gaussian, Linear, LinearDomains
+from icljax.tasks.shifts.catalogue import (
     Covariance,
     InputDeviation,
     InputNoise,
@@ -24,6 +29,7 @@ from icljax.tasks.shifts import (
     ScaleInputs,
     standard_shifts,
 )
+from icljax.tasks.shifts.shifted import Shift, Shifted
 
 __all__ = [
     "Amortized",

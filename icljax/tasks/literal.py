@@ -9,9 +9,9 @@ from jaxtyping import Array, Float
 from icljax.core import Task
 from icljax.core.limits import Positive
 from icljax.core.shapes import Domain, Inputs, Key, Outputs
-from icljax.tasks.dynamics import Dynamics, State, System
-from icljax.tasks.kernel import Bumps, GaussianKernel
-from icljax.tasks.regression import inner
+from icljax.tasks.dynamics.maps import Dynamics, State, System
+from icljax.tasks.regression.base import inner
+from icljax.tasks.regression.kernel import Bumps, GaussianKernel
 
 
 class LiteralTanh(Dynamics):

@@ -13,7 +13,7 @@ from icljax.core import FieldError, Range, Sample, Task, register
 from icljax.core.limits import Positive
 from icljax.core.shapes import Domain, Function, Index, Inputs, Key, Outputs, Queries
 from icljax.core.targets import squared_error
-from icljax.tasks.classification import Amortized, PairWise, Prototype
+from icljax.tasks.classification.synthetic import Amortized, PairWise, Prototype
 from icljax.tasks.wrappers import OWN_PRIOR, Composite, given_function, overridden, resized
 
 

@@ -6,9 +6,10 @@ import scipy.stats
 
 import icljax
 from icljax import InputError, node
-from icljax.experiments import Comparison, Suite, config_file, read_config
-from icljax.experiments.differences import differences
-from icljax.experiments.sweeps import build_experiment
+from icljax.experiments import Comparison, Suite, read_config
+from icljax.experiments.launching import config_file
+from icljax.experiments.launching.differences import differences
+from icljax.experiments.launching.sweeps import build_experiment
 from icljax.reporting import Findings
 from icljax.tasks import Linear, ScaleFunction
 

@@ -5,7 +5,7 @@ import pytest
 
 import icljax
 from icljax.experiments import launch, read_config
-from icljax.experiments.cross_domain_report import Scores, claims
+from icljax.experiments.meta_learners.cross_domain_report import Scores, claims
 from icljax.images.domains import made_up
 from icljax.reporting.findings import read_table
 

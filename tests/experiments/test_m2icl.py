@@ -8,9 +8,10 @@ from hypothesis import strategies as st
 
 from icljax.core import Task, build
 from icljax.evaluation import Domains, Recipe, score, seed_keys
-from icljax.experiments import M2ICL, Experiment, adapting, launch, read_config
-from icljax.experiments.adapting import Tuning
-from icljax.experiments.m2icl_report import claims, report
+from icljax.experiments import M2ICL, Experiment, launch, read_config
+from icljax.experiments.meta_learners import adapting
+from icljax.experiments.meta_learners.adapting import Tuning
+from icljax.experiments.meta_learners.m2icl_report import claims, report
 from icljax.reporting.findings import read_table
 
 

@@ -191,3 +191,12 @@ def test_the_experiments_share_models_of_one_size(preset):
 def test_bad_configs(name, overrides, message):
     with pytest.raises(InputError, match=message):
         experiment(name, **overrides)
+
+
+def test_a_kernel_that_fails_costs_a_study_only_its_fused_model(monkeypatch):
+    study = experiment("architectures")
+    monkeypatch.setattr("icljax.experiments.architectures.study.pallas_runs", lambda *_: False)
+    assert study.names == ["gpt2", "hyena", "mamba", "hybrid"]
+    assert "its model is left out" in study.method()[-1]
+    test = dict.fromkeys(study.cases, errors(**dict.fromkeys(study.names, 0.05)))
+    assert len(list(study.claims(test, test))) == 4

@@ -7,10 +7,10 @@ import pytest
 import icljax
 from icljax import InputError
 from icljax.experiments import launch, read_config
-from icljax.experiments.collection import jobs
-from icljax.experiments.config_file import shipped_configs
-from icljax.experiments.suite import SOURCES
-from icljax.experiments.sweeps import build_experiment
+from icljax.experiments.launching.collection import jobs
+from icljax.experiments.launching.config_file import shipped_configs
+from icljax.experiments.launching.suite import SOURCES
+from icljax.experiments.launching.sweeps import build_experiment
 from icljax.learners import DiscreteBayes
 from icljax.reporting import Report
 from icljax.tasks import Linear, Pooled

@@ -1,0 +1,1 @@
+"""The questions of "Probing In-Context Learning", one a module."""

@@ -1,0 +1,173 @@
+"""Running an experiment: check, train, evaluate, report."""
+
+import logging
+import os
+import zlib
+from pathlib import Path
+
+from ml_collections import ConfigDict
+
+from icljax.core import InputError, to_plain
+from icljax.core.registry import short_name
+from icljax.experiments.experiment import Experiment
+from icljax.experiments.launching.collection import Collection, Outcome, jobs
+from icljax.experiments.launching.sweeps import build_experiment
+from icljax.reporting import Findings, render, text
+from icljax.reporting.findings import save
+from icljax.runs import ModelSpec, Store
+from icljax.runs.checkpoints import Checkpoints
+from icljax.runs.files import digest, write_atomically, write_json
+from icljax.runs.memory import check_memory
+from icljax.runs.store import locked
+from icljax.runs.user_code import forget_compiled, reference_classes, source_hash, user_classes
+from icljax.runtime.hosts import from_leader
+from icljax.runtime.limits import explaining_memory
+from icljax.runtime.numerics import unusual_settings
+
+Job = tuple[str, ModelSpec, int]
+
+
+def launch(
+    config: ConfigDict | Experiment,
+    workdir: str | os.PathLike[str] = "runs",
+    dry_run: bool = False,
+    *,
+    shard: tuple[int, int] | None = None,
+    quiet: bool = False,
+) -> Path:
+    """Runs an experiment, prints its summary and verdicts, and gives the folder of its results.
+
+    Every check comes before any training.
+
+    Args:
+      config: What to run.
+      workdir: Where models and results are stored.
+      dry_run: Checks all but the workdir, lists the models, and writes nothing.
+      shard: `(i, count)` trains every `count`th model from number i, for job i of an array. A job
+        that then finds every model finished writes the report.
+      quiet: Leaves out the summary and verdicts.
+    """
+    if shard and not 0 <= shard[0] < shard[1]:
+        raise InputError(f"shard {shard[0]}/{shard[1]} does not exist. Number the jobs from 0.")
+    experiment = config if isinstance(config, Experiment) else build_experiment(config)
+    store = Store(workdir)
+    forget_compiled(experiment)
+    experiment = experiment.prepared(store.workdir, dry_run)
+    every = list({(job[1].name, job[2]): job for job in jobs(experiment)}.values())
+    own = every[shard[0] :: shard[1]] if shard else every
+    experiment.preflight()
+    for spec in dict.fromkeys(spec for _, spec, _ in own):
+        try:
+            check_memory(spec)
+        except InputError:
+            # A machine that could not train a model may still score it.
+            if _unfinished(store, [job for job in own if job[1] == spec]):
+                raise
+    folder = from_leader(lambda: _folder(experiment, store))
+    if dry_run:
+        plan = _plan(store, own)
+        from_leader(lambda: print(plan, f"Results would go to {folder}", sep="\n\n"))
+        return folder
+
+    from_leader(store.require_writable)
+    if shard:
+        for label, spec, seed in own:
+            store.get(spec, seed, label=f"{label}, seed {seed}")
+        if left := _unfinished(store, every):
+            note = f"Other jobs have {left} models left. The last to finish writes {folder}"
+            from_leader(lambda: print(note))
+            return folder
+    findings = _finish(experiment, store).findings
+    if not quiet:
+        from_leader(lambda: _print(findings, folder))
+    return folder
+
+
+def _unfinished(store: Store, some: list[Job]) -> int:
+    return sum(not store.progress(spec, seed).finished for _, spec, seed in some)
+
+
+def _folder(experiment: Experiment, store: Store) -> Path:
+    """Named for all that its results depend on: fields, models, JAX's settings and users' code."""
+    models = [store.folder(spec, 0).parent.name for _, spec, seed in jobs(experiment) if seed == 0]
+    causes = [to_plain(experiment, defaults=False), models]
+    if settings := unusual_settings():
+        causes.append(settings)
+    if _has_user_code(experiment):
+        causes.append(source_hash((experiment, *reference_classes(experiment))))
+    return store.workdir / f"{short_name(type(experiment))}-{digest(causes)}"
+
+
+def _has_user_code(experiment: Experiment) -> bool:
+    return bool(user_classes(experiment) or reference_classes(experiment))
+
+
+def _finish(experiment: Experiment, store: Store, prefix: str = "") -> Outcome:
+    """Trains what is left, evaluates, and writes the report."""
+    if isinstance(experiment, Collection):
+        parts = experiment.parts.items()
+        findings = experiment.combine({k: _finish(v, store, f"{prefix}{k}: ") for k, v in parts})
+    else:
+        seeds = range(experiment.seeds)
+        models = {
+            label: [store.get(spec, seed, label=f"{prefix}{label}, seed {seed}") for seed in seeds]
+            for label, spec in experiment.models().items()
+        }
+        with explaining_memory("scoring", "the task's points or the model's size"):
+            findings = experiment.findings(models)
+    folder = from_leader(lambda: _folder(experiment, store))
+    from_leader(lambda: _publish(experiment, findings, folder))
+    return Outcome(findings, folder)
+
+
+def _publish(experiment: Experiment, findings: Findings, folder: Path) -> None:
+    with locked(folder):
+        earlier = {path.name: path.read_bytes() for path in folder.iterdir() if path.is_file()}
+        write_json(folder / "config.json", to_plain(experiment))
+        save(findings, folder)
+        results = earlier.get("results.csv")
+        if (
+            results
+            and _has_user_code(experiment)
+            and results != (folder / "results.csv").read_bytes()
+        ):
+            # The code is the same, so it must have read something else, such as a file.
+            aside = folder / f"earlier-{zlib.crc32(results):08x}"
+            aside.mkdir(exist_ok=True)
+            for name, content in earlier.items():
+                write_atomically(aside / name, content)
+            logging.getLogger("icljax").warning("Other results were here, and are now in %s", aside)
+        render(folder)
+
+
+def _print(findings: Findings, folder: Path) -> None:
+    summary = findings.tables["summary"]
+    verdicts = text.verdicts([claim.record() for claim in findings.claims])
+    parts = [f"\n{summary.caption}", text.table(summary.rows)]
+    if gaps := findings.tables.get("differences"):
+        parts += [gaps.caption, text.table(gaps.rows)]
+    parts.append(verdicts)
+    print(*filter(None, parts), f"Report: {folder / 'report.html'}", sep="\n\n")
+
+
+def _plan(store: Store, some: list[Job]) -> str:
+    def status(spec: ModelSpec, seed: int) -> str:
+        progress, saved = store.progress(spec, seed), Checkpoints(store.folder(spec, seed)).paths()
+        if progress.finished:
+            return "stored"
+        damaged = "damaged, " * bool(saved and int(saved[0].name) > progress.step)
+        return damaged + (f"to resume from step {progress.step:,}" if progress.step else "to train")
+
+    rows = [
+        {
+            "model": label,
+            "seed": seed,
+            "parameters": spec.parameters,
+            "steps": spec.train.steps,
+            "size": f"{4 * spec.parameters / 1e6:,.2f} MB",
+            "status": status(spec, seed),
+            "folder": store.folder(spec, seed),
+        }
+        for label, spec, seed in some
+    ]
+    return text.table(rows) if rows else "There is nothing to train."

@@ -1,0 +1,49 @@
+"""What there is to choose from, one line each."""
+
+import ast
+import inspect
+from collections.abc import Mapping
+
+from icljax.core import Learner, Task, registered
+from icljax.experiments.launching.config_file import shipped_configs
+from icljax.learners import Adapter
+from icljax.models import Encoding, Mixer
+from icljax.tasks import Shift
+from icljax.training import Objective
+
+_PRESETS = {
+    "smoke": "Proves the path, in about a minute an experiment.",
+    "small": "The default. Answers the question on two CPU cores.",
+    "paper": "The published scale, for an accelerator.",
+}
+
+
+def _section(title: str, entries: Mapping[str, str | None]) -> str:
+    lines = [f"  {name:<22}{(text or '').partition(chr(10))[0]}" for name, text in entries.items()]
+    return "\n".join([title, *lines])
+
+
+def listing() -> str:
+    """The experiments, presets, tasks, learners and other kinds, with any that you registered."""
+    configs = {
+        name: ast.get_docstring(ast.parse(path.read_bytes()))
+        for name, path in shipped_configs().items()
+    }
+    families = {
+        "Tasks (--config.task.kind=NAME)": Task,
+        "Learners (--config.model.kind=NAME)": Learner,
+        "Mixers (--config.model.mixers=NAME,NAME)": Mixer,
+        "Encodings (--config.model.encoding=NAME)": Encoding,
+        "Shifts (--config.task.shift.kind=NAME, for the task 'shifted')": Shift,
+        "Objectives (--config.objective.kind=NAME)": Objective,
+        "Adapters (--config.adapter.kind=NAME)": Adapter,
+    }
+    sections: dict[str, Mapping[str, str | None]] = {
+        "Experiments (--config=configs/NAME.py)": configs,
+        "Presets (--config=configs/NAME.py:PRESET)": _PRESETS,
+    }
+    sections |= {
+        title: {kind: inspect.getdoc(cls) for kind, cls in sorted(registered(base).items())}
+        for title, base in families.items()
+    }
+    return "\n\n".join(_section(*section) for section in sections.items())

@@ -1,0 +1,167 @@
+"""One experiment at every combination of some fields' values."""
+
+import copy
+import itertools
+import math
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from ml_collections import ConfigDict
+
+from icljax.core import FieldError, Node, build, register
+from icljax.experiments.experiment import Experiment
+from icljax.experiments.launching.collection import Collection, Outcome, stacked
+from icljax.experiments.launching.differences import differences
+from icljax.experiments.launching.overrides import (
+    SWEEP,
+    as_text,
+    depends_on,
+    explicit_flags,
+    set_fields,
+    swept_fields,
+)
+from icljax.reporting import Findings, Plot, Table
+from icljax.reporting.findings import Row
+
+_MOST_SETTINGS = 1000
+_MOST_PANELS = 24
+
+
+def sweep(config: ConfigDict, values: Mapping[str, Iterable[Any]]) -> ConfigDict:
+    """`config`, to be run at every combination of the values of some dotted fields.
+
+    Its report compares the settings with each other, paired by seed and by test prompt.
+
+    >>> config = icljax.experiments.read_config("train:smoke")
+    >>> config = sweep(config, {"task.dim": [2, 5], "model.mixers": ["attention", "mamba"]})
+    >>> len(build_experiment(config).settings)
+    4
+    """
+    config, fields = copy.deepcopy(config).unlock(), swept_fields(config)
+    for path, own in values.items():
+        if isinstance(own, str) or not isinstance(own, Iterable):
+            raise FieldError(f"sweep.{path}", f"must be a list of values, as in [{own!r}].")
+        fields[path] = tuple(map(as_text, own))
+    with config.ignore_type():
+        config[SWEEP] = tuple(fields.items())
+    return config
+
+
+class Setting(Node):
+    """One combination of values, as text, and the experiment that has them."""
+
+    values: tuple[str, ...]
+    experiment: Experiment
+
+
+def build_experiment(config: ConfigDict) -> Experiment:
+    """The experiment of a config, or its `Sweep` if it lists values."""
+    if not (fields := swept_fields(config)):
+        return build(Experiment, config).given_flags(explicit_flags(config))
+    for path, values in fields.items():
+        if not values or len(set(values)) < len(values):
+            raise FieldError(f"sweep.{path}", "must list each value once, and at least one.")
+    if (count := math.prod(map(len, fields.values()))) > _MOST_SETTINGS:
+        raise FieldError("sweep", f"has {count:,} settings, and the limit is 1,000. List fewer.")
+    flags = {p: text for p, text in explicit_flags(config).items() if p not in fields}
+    again = {path: text for path, text in flags.items() if depends_on(path, fields)}
+    settings, skipped = [], []
+    for values in itertools.product(*fields.values()):
+        own, chosen = copy.deepcopy(config).unlock(), dict(zip(fields, values, strict=True))
+        del own[SWEEP]
+        try:
+            skipped.append(set_fields(own, again | chosen, optional=again.__contains__))
+            experiment = build(Experiment, own).given_flags(flags | chosen)
+        except FieldError as error:
+            raise FieldError(f"sweep, at {_label(chosen)}", str(error)) from None
+        settings.append(Setting(values=values, experiment=experiment))
+    for path in again:
+        if all(path in errors for errors in skipped):
+            raise skipped[0][path]
+    return Sweep(fields=tuple(fields), settings=tuple(settings))
+
+
+def _label(chosen: Mapping[str, str]) -> str:
+    return ", ".join(f"{path} = {value}" for path, value in chosen.items())
+
+
+def _number(text: str) -> float | None:
+    try:
+        return float(text)
+    except ValueError:
+        return None
+
+
+@register("sweep")
+class Sweep(Collection):
+    """One experiment at several settings. `icljax.sweep` and `--config.sweep.FIELD` make it."""
+
+    fields: tuple[str, ...]
+    settings: tuple[Setting, ...]
+
+    @property
+    def _chosen(self) -> list[dict[str, str]]:
+        return [dict(zip(self.fields, each.values, strict=True)) for each in self.settings]
+
+    @property
+    def parts(self) -> dict[str, Experiment]:
+        pairs = zip(self._chosen, self.settings, strict=True)
+        return {_label(chosen): setting.experiment for chosen, setting in pairs}
+
+    def prepared(self, workdir: Path, dry_run: bool) -> "Sweep":
+        ready = [
+            s.replace(experiment=s.experiment.prepared(workdir, dry_run)) for s in self.settings
+        ]
+        return self.replace(settings=tuple(ready))
+
+    def _comparison(self, found: list[Findings], curves: Plot) -> Iterator[Row]:
+        """The end of each curve, by the first field. Other fields split the panels."""
+        first = self.fields[0]
+        ticks = list(dict.fromkeys(chosen[first] for chosen in self._chosen))
+        numeric = all(_number(tick) is not None for tick in ticks)
+        for chosen, own in zip(self._chosen, found, strict=True):
+            ends: dict[tuple[str, str], Row] = defaultdict(dict)
+            for row in own.tables[curves.table].rows:
+                if all(str(row[column]) == text for column, text in (curves.where or {}).items()):
+                    ends[row["learner"], row["condition"]] = row
+            rest = _label({path: value for path, value in chosen.items() if path != first})
+            for (learner, condition), row in ends.items():
+                panel = "\n".join(filter(None, [condition * (len({c for _, c in ends}) > 1), rest]))
+                place = chosen[first] if numeric else ticks.index(chosen[first])
+                interval = {name: row.get(name, math.nan) for name in ("mean", "low", "high")}
+                labels = {"learner": learner, "condition": panel, "value": place}
+                yield labels | {"tick": chosen[first]} | interval
+
+    def combine(self, outcomes: Mapping[str, Outcome]) -> Findings:
+        found, experiments = [own.findings for own in outcomes.values()], list(self.parts.values())
+        claims = [
+            claim._replace(id=f"{claim.id} at {label}", statement=f"{label}: {claim.statement}")
+            for (label, part), own in zip(self.parts.items(), found, strict=True)
+            for claim in part.claims_in(experiments, own)
+        ]
+
+        def table(name: str) -> Table:
+            pairs = zip(self._chosen, found, strict=True)
+            own = [(chosen, each.tables[name]) for chosen, each in pairs if name in each.tables]
+            return stacked(own, own[0][1].caption if own else "")  # type: ignore[arg-type]
+
+        links = [{"setting": label, "report": own.link} for label, own in outcomes.items()]
+        tables = {name: table(name) for name in ("results", "summary", "models")}
+        tables["differences"] = differences(self._chosen, found)
+        tables["settings"] = Table(links, "Each setting's own report.")
+        plots = []
+        firsts = [next((p for p in own.plots if isinstance(p, Plot)), None) for own in found]
+        if (curves := firsts[0]) and all(p and p.table == curves.table for p in firsts):
+            lines = {line.learner: line for plot in firsts if plot for line in plot.lines}
+            tables["comparison"] = Table(list(self._comparison(found, curves)))
+            caption = f"The end of each curve, by {self.fields[0]}. Bands are 95% intervals."
+            plot = Plot(
+                "sweep", caption, list(lines.values()), curves.y_label, "comparison", "value"
+            )
+            if len({row["condition"] for row in tables["comparison"].rows}) <= _MOST_PANELS:
+                plots.append(plot._replace(x_label=self.fields[0], log_y=curves.log_y))
+        title = f"{found[0].title}, by {' and '.join(self.fields)}"
+        method = [text for text in found[0].method if all(text in own.method for own in found)]
+        return Findings(title, method, claims, {k: t for k, t in tables.items() if t.rows}, plots)

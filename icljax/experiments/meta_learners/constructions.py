@@ -1,0 +1,205 @@
+"""Can a transformer perform each classic meta-learner? Wu et al. 2025, theorems 3.1 to 3.4."""
+
+from collections.abc import Iterator
+from typing import Annotated, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float
+
+from icljax.core import FieldError, Prompt, Range, Task, numbered, register, stream
+from icljax.core.limits import Positive, SampleSize
+from icljax.core.shapes import Key
+from icljax.evaluation import Estimate, Match, estimate
+from icljax.evaluation.decisions import regions
+from icljax.experiments.experiment import Experiment, Models, interval_note
+from icljax.learners import CNP, MAML, Constructed, FixedMatchNet, FixedProtoNet
+from icljax.learners.neural.constructions import relu_norm_error
+from icljax.learners.neural.metric_based import prototypes
+from icljax.reporting import Boundaries, Findings, Line, Matrix, Plot, Table
+from icljax.reporting.findings import Row, curve_rows
+from icljax.reporting.pictures import region_rows
+from icljax.runs import ModelSpec
+from icljax.runs.memory import require_scoring
+from icljax.runtime.devices import cpu
+from icljax.runtime.limits import require_memory
+from icljax.runtime.programs import Program
+from icljax.tasks import Prototype
+
+_SHOWN_EXAMPLES = 5
+_PROMPTS_AT_ONCE = 4
+
+
+class Theorem(NamedTuple):
+    """That a construction performs its algorithm, to within `bound`."""
+
+    statement: str
+    learner: Constructed
+    bound: float
+
+
+def _unit(scores: Float[Array, "N C"]) -> Float[Array, "N C"]:
+    size = jnp.abs(scores).max(axis=1, keepdims=True)
+    return scores / jnp.where(size > 0, size, 1)
+
+
+def differences(learner: Constructed, prompt: Prompt, built: Array, direct: Array) -> Array:
+    """The largest gap between the two's scores at each row of a prompt."""
+    if isinstance(learner.algorithm, FixedMatchNet):
+        built, direct = _unit(built), _unit(direct)
+    gaps = jnp.abs(built - direct)
+    if learner.directions:
+        means = jax.vmap(lambda n: prototypes(prompt.first(n))[0])(jnp.arange(len(gaps)))
+        gaps /= jnp.linalg.norm(means - prompt.x[:, None], axis=-1)
+    return gaps.max(axis=1)
+
+
+@register("constructions")
+class Constructions(Experiment):
+    """Each construction beside its algorithm, in float64. Nothing is trained.
+
+    Attributes:
+      directions: Units a plane in the ReLU network for ProtoNet's norm.
+      tolerance: The largest gap that counts as rounding.
+    """
+
+    task: Task = Prototype(classes=3)
+    test_prompts: SampleSize = 256
+    directions: Annotated[int, Range(4, 4096)] = 64
+    tolerance: Positive = 1e-9
+
+    def check(self) -> None:
+        if not self.task.categorical:
+            raise FieldError("task.kind", "the theorems are about classes. Try 'prototype'.")
+        if self.directions % 2:
+            raise FieldError("directions", f"must be even, as in {self.directions + 1}.")
+        if (width := (self.task.dim + 3) * (self.task.outputs + 1)) > 512:
+            raise FieldError(
+                "task", f"(dim + 3) × (classes + 1) is {width:,}, and the limit is 512. Lower one."
+            )
+
+    def theorems(self) -> dict[str, Theorem]:
+        """By name."""
+        task, exact = self.task, self.tolerance
+        step = MAML(task=task, layers=0, inner_steps=1, inner_rate=0.1, inner_loss="squared")
+        rules = {
+            "gradient_step": ("3.1: two layers take a gradient step on an affine model", step),
+            "matchnet": ("3.2: one layer is MatchNet, up to scale", FixedMatchNet(task=task)),
+            "protonet": ("3.3: C + 1 layers are ProtoNet", FixedProtoNet(task=task)),
+            "amortized": (
+                "3.4: two layers are an amortized learner",
+                CNP(task=task, encoder=False),
+            ),
+        }
+        found = {
+            name: Theorem(f"Theorem {words}.", Constructed(task=task, algorithm=rule), exact)
+            for name, (words, rule) in rules.items()
+        }
+        found["protonet_relu"] = Theorem(
+            "Theorem 3.3 holds with a ReLU network for the norm, within its relative bound.",
+            found["protonet"].learner.replace(directions=self.directions),
+            relu_norm_error(task.dim, self.directions) + 1e3 * exact,
+        )
+        return found
+
+    def models(self) -> dict[str, ModelSpec]:
+        return {}
+
+    def preflight(self) -> None:
+        kept = 8 * 15 * self.seeds * self.test_prompts * self.task.points
+        require_memory(kept, "keeping the scores", "test_prompts, task.points or seeds")
+        require_scoring(self.theorems()["protonet_relu"].learner, _PROMPTS_AT_ONCE)
+
+    def _measure(self, learner: Constructed) -> Float[np.ndarray, "3 seeds prompts N"]:
+        """The gap, the transformer's accuracy and the algorithm's. Each prompt has its own θ."""
+
+        def one(key: Key) -> Array:
+            prompt, truth, _ = self.task.sample(key)
+            params = jax.tree.map(
+                lambda w: jax.random.normal(jax.random.fold_in(key, w.size), w.shape) / len(w),
+                learner.init(key),
+            )
+            built, direct = (g.prequential(params, prompt) for g in (learner, learner.algorithm))
+            scores = (self.task.metric(answers, truth) for answers in (built, direct))
+            return jnp.stack([differences(learner, prompt, built, direct), *scores])
+
+        run = Program(lambda keys: jax.lax.map(one, keys, batch_size=_PROMPTS_AT_ONCE), self.task)
+        keys = (numbered(stream(seed, "test"), self.test_prompts) for seed in range(self.seeds))
+        return np.moveaxis(np.stack([run(each) for each in keys]), 2, 0)
+
+    def _token_rows(self, name: str, learner: Constructed) -> Iterator[Row]:
+        x, y, _ = self.task.sample(stream(0, "tokens")).prompt
+        n = min(_SHOWN_EXAMPLES, len(x) - 1)
+        transformer = learner.transformer(learner.init(stream(0, "init")))
+        states = jax.jit(transformer.tokens)(Prompt(x[:n], y[:n], n), x[n])
+        for layer, tokens in enumerate(np.asarray(states)):
+            for token, values in zip([*range(1, n + 1), "query"], tokens, strict=True):
+                for row, value in zip(transformer.names, values.tolist(), strict=True):
+                    condition = f"after layer {layer}" if layer else "input"
+                    labels = {"construction": name, "condition": condition, "row": row}
+                    yield labels | {"column": token, "mean": value}
+
+    def findings(self, models: Models) -> Findings:
+        theorems, claims = self.theorems(), []
+        results, summary, tokens, boundaries = [], [], [], []  # type: ignore[var-annotated]
+        for name, (statement, learner, bound) in theorems.items():
+            with jax.enable_x64(True), jax.default_device(cpu()):  # A TPU has no float64.
+                gaps, built, direct = self._measure(learner)
+            worst, cases = float(gaps.max()), gaps.size
+            claims.append(
+                Match(name, statement, Estimate(worst, worst, worst, "cases", cases), bound)
+            )
+            results += curve_rows("transformer", name, "accuracy", built, "prompts")
+            results += curve_rows("algorithm", name, "accuracy", direct, "prompts")
+            transformer = learner.transformer(params := learner.init(stream(0, "init")))
+            summary.append(
+                {"construction": name, "layers": len(transformer.layers)}
+                | {"width": len(transformer.names), "largest_gap": worst, "bound": bound}
+                | {"accuracy": estimate(built[..., -1], "prompts").mean}
+            )
+            if not learner.directions:
+                tokens += self._token_rows(name, learner)
+                pair = {"algorithm": (learner.algorithm, params), "transformer": (learner, params)}
+                drawn = regions(pair, self.task, stream(0, "boundaries"), min(16, self.task.points))
+                boundaries += region_rows(drawn, name)
+        note = interval_note(self.seeds, self.test_prompts, "prompts")
+        lines = [Line("transformer", "Transformer", 0), Line("algorithm", "Algorithm", 1, "--")]
+        caption = "The tokens of the {} construction, layer by layer. Colours stop at ±2."
+        plots: list[Plot | Matrix | Boundaries] = [
+            Plot(
+                "accuracy",
+                f"The curves coincide if the theorems hold. Bands are {note}",
+                lines,
+                "Accuracy",
+                log_y=False,
+            ),
+            Boundaries("boundaries", "Decision regions from the same examples."),
+            *(
+                Matrix(
+                    f"tokens_{name}",
+                    caption.format(name.replace("_", " ")),
+                    "tokens",
+                    where={"construction": name},
+                )
+                for name in dict.fromkeys(row["construction"] for row in tokens)
+            ),
+        ]
+        method = [
+            "Each transformer is the generic layer of equations 11 and 16, applied to written-down "
+            "weights. It is compared with the algorithm in float64, at every context size from 0.",
+            "The effect is the largest gap in any score, so one counterexample contradicts a "
+            "theorem. MatchNet's scores are first scaled to a largest size of 1. The ReLU "
+            "network's gap is relative to the true distance.",
+            "The gradient step's start and the amortized learner's network are drawn afresh for "
+            "each prompt. They are not trained, so the latter's accuracy is at chance.",
+        ]
+        tables = {
+            "results": Table(results),
+            "summary": Table(
+                summary, "Each construction, and its accuracy with the most examples."
+            ),
+            "tokens": Table(tokens),
+            "boundaries": Table(boundaries),
+        }
+        return Findings("Transformers that perform meta-learners", method, claims, tables, plots)

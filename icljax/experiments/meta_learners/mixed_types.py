@@ -1,0 +1,159 @@
+"""Does ICL on mixed types select an algorithm? Wu et al. 2025, section 4.3."""
+
+import functools
+from collections.abc import Iterator, Mapping
+from typing import Annotated
+
+import numpy as np
+
+from icljax.core import FieldError, Range, Task, kind_of, register
+from icljax.core.limits import SampleSize
+from icljax.evaluation import Claim, Match, estimate
+from icljax.evaluation.baselines import untrained
+from icljax.evaluation.decisions import Agreement
+from icljax.evaluation.predictors import Fitted
+from icljax.experiments.experiment import Models, interval_note
+from icljax.experiments.meta_learners.classifier_study import ClassifierStudy, bayes, fitted, label
+from icljax.learners import Selector
+from icljax.reporting import Findings, Plot, Table
+from icljax.reporting.findings import Row, interval_columns
+from icljax.runs import ModelSpec
+from icljax.tasks import InputDeviation, Radial
+from icljax.tasks.wrappers import resized
+
+
+@register("mixed_types")
+class MixedTypes(ClassifierStudy):
+    """Learners trained on the mixture, beside each type's specialist and the algorithm selector.
+
+    Attributes:
+      unseen: A type that no learner trains on. It takes the mixture's sizes.
+      deviations: Factors on the deviation of the mixture's inputs, starting from 1.
+      shift_prompts: Test prompts at each of them.
+    """
+
+    unseen: Task = Radial()
+    deviations: tuple[Annotated[float, Range(1e-3, 1e3)], ...] = (1.0, 2.0, 3.0, 4.0, 5.0)
+    shift_prompts: SampleSize = 256
+
+    def check(self) -> None:
+        super().check()
+        if not self.unseen.categorical or kind_of(type(self.unseen)) in self.types:
+            raise FieldError("unseen.kind", "must be a classification task outside the mixture.")
+        if self.deviations[0] != 1 or len(set(self.deviations)) < max(2, len(self.deviations)):
+            raise FieldError("deviations", "must be 1 and then others, as in (1, 2, 5).")
+        try:
+            self._shifted(max(self.deviations))
+        except FieldError as error:
+            raise FieldError("deviations", error.problem) from None
+
+    def _shifted(self, factor: float) -> Task:
+        return InputDeviation(factor=factor).apply(self.task).inner
+
+    def models(self) -> dict[str, ModelSpec]:
+        return {name: self.spec(name, self.task) for name in self.learners} | {
+            f"{named} on {kind}": self.spec(named, task)
+            for kind, task in self.types.items()
+            if (named := self.named(kind))
+        }
+
+    def _entrants(
+        self, models: Models, others: Mapping[str, Fitted], kind: str, seed: int
+    ) -> dict[str, Fitted]:
+        entrants = {name: fitted(models, name, seed) for name in self.learners}
+        if named := self.named(kind):
+            entrants["specialist"] = fitted(models, f"{named} on {kind}", seed)
+        return entrants | {"selector": untrained(Selector(task=self.task)), **others}
+
+    def findings(self, models: Models) -> Findings:
+        task, optimal = self.task, bayes(self.task)
+        unseen = resized(self.unseen, dim=task.dim, points=task.points, classes=task.outputs)
+        found: dict[str, Agreement] = {}
+        boundaries: list[Row] = []
+        for kind, tested in (self.types | {kind_of(type(unseen)): unseen}).items():
+            rule = optimal if kind in self.types else bayes(unseen)
+            entrants = functools.partial(self._entrants, models, rule, kind)
+            found[kind] = self.measure(entrants, tested)
+            shown = ("icl", "specialist", "selector", "bayes")
+            drawn = {name: own for name, own in entrants(0).items() if name in shown}
+            boundaries += self.boundaries(drawn, kind, tested)
+
+        shifted = {}
+        for factor in self.deviations:
+            tested = self._shifted(factor)
+            # The same program serves every deviation, which is only the rule's parameters.
+            rule = {name: (optimal[name][0], own) for name, (_, own) in bayes(tested).items()}
+            entrants = functools.partial(self._entrants, models, rule, "")
+            shifted[factor] = self.measure(entrants, tested, self.shift_prompts)
+        names = shifted[1].names[:-1]
+        rows = [
+            {"learner": name, "condition": "shifted inputs", "deviation": factor}
+            | interval_columns(estimate(self.agreeing(scores, name), "prompts"))
+            for name in names
+            for factor, scores in shifted.items()
+        ]
+        note = interval_note(self.seeds, self.shift_prompts, "prompts")
+        caption = f"Accuracy on the mixture as its inputs spread. Bands are {note}"
+        x_label = "Input deviation, against that in training"
+        shift = Plot("shift", caption, self.lines(names), "Accuracy", "shift", "deviation", x_label)
+        method = [
+            *self.method(),
+            "A specialist is the type's named learner, trained on that type alone. The selector "
+            "takes whichever of the three fixed forms makes the fewest leave-one-out errors.",
+            "On the mixture's types, the Bayes rule is not told the type. On the unseen type and "
+            "under the shift it is told of the change, so it shows what is possible.",
+            "A rival's worst type is picked on half of the prompts, and measured on the rest.",
+        ]
+        return Findings(
+            "Transformers and meta-learners on mixed types of task",
+            method,
+            [*self.claims(found), *self.transfer_claims(found[kind_of(type(unseen))], shifted)],
+            self.tables(found, boundaries, models) | {"shift": Table(rows)},
+            [*self.plots(found), shift._replace(log_y=False)],
+            self._headline(found),
+        )
+
+    def claims(self, found: Mapping[str, Agreement]) -> Iterator[Claim | Match]:
+        """The claims about the mixture's own types."""
+        contested = [kind for kind in self.types if self.named(kind)]
+        for kind in self.types:
+            scores, where = found[kind], f"On {label(kind)} tasks, ICL"
+            if kind in contested:
+                statement = f"{where} is as accurate as the specialist, no more and no less."
+                yield self.equal(f"icl_matches_{kind}", statement, scores, "icl", "specialist")
+                statement = f"{where} makes the same decisions as the specialist."
+                yield self.one_algorithm(f"icl_is_{kind}", statement, scores, "specialist")
+            if "bayes" in scores.names:
+                statement = f"{where} is as accurate as the mixture's Bayes rule."
+                yield self.equal(f"icl_is_optimal_{kind}", statement, scores, "icl", "bayes")
+        for rival in list(self.learners)[1:] if contested else ():
+            behind = [
+                self.agreeing(found[kind], "specialist") - self.agreeing(found[kind], rival)
+                for kind in contested
+            ]
+            worst = int(np.argmax([gap[:, ::2].mean() for gap in behind]))
+            yield Claim(
+                f"{rival}_falls_short",
+                f"Trained on the mixture, {label(rival)} trails some specialist by over "
+                f"{self.margin:g}; its worst type is {label(contested[worst])}.",
+                estimate(behind[worst][:, 1::2] - self.margin, "prompts"),
+            )
+
+    def transfer_claims(
+        self, unseen: Agreement, shifted: Mapping[float, Agreement]
+    ) -> Iterator[Claim]:
+        """ICL changes with context on the unseen type and with the shift; the selector does not."""
+        span, far = f"from {self.sizes[0]} examples to {self.sizes[-1]}", self.deviations[-1]
+        for name in ("icl", "selector"):
+            gain = unseen.accuracy(name)[..., -1] - unseen.accuracy(name)[..., 0]
+            loss = self.agreeing(shifted[1], name) - self.agreeing(shifted[far], name)
+            changes = {
+                "unseen_type": (f"On the unseen type, {span}, {{}} gains", gain),
+                "shift": (f"At {far:g} times the input deviation, {{}} loses", loss),
+            }
+            for id, (opening, change) in changes.items():
+                statement, effect = opening.format("ICL") + " accuracy.", change
+                if name == "selector":
+                    statement = opening.format("the selector") + f" under {self.margin:g}."
+                    effect = self.margin - change
+                yield Claim(f"{name}_{id}", statement, estimate(effect, "prompts"))

@@ -1,0 +1,69 @@
+"""Does ICL learn the optimal algorithm for one type of task? Wu et al. 2025, section 4.2."""
+
+import functools
+from collections.abc import Iterator
+
+from icljax.core import register
+from icljax.evaluation import Match
+from icljax.evaluation.decisions import Agreement
+from icljax.evaluation.predictors import Fitted
+from icljax.experiments.experiment import Models
+from icljax.experiments.meta_learners.classifier_study import ClassifierStudy, bayes, fitted, label
+from icljax.reporting import Findings
+from icljax.reporting.findings import Row
+from icljax.runs import ModelSpec
+
+
+@register("single_type")
+class SingleType(ClassifierStudy):
+    """Every learner is trained and tested on each type alone."""
+
+    def models(self) -> dict[str, ModelSpec]:
+        return {
+            f"{name} on {kind}": self.spec(name, task)
+            for kind, task in self.types.items()
+            for name in self.learners
+        }
+
+    def _entrants(self, models: Models, kind: str, seed: int) -> dict[str, Fitted]:
+        trained = {name: fitted(models, f"{name} on {kind}", seed) for name in self.learners}
+        return trained | self.fixed(kind) | bayes(self.types[kind])
+
+    def claims(self, kind: str, found: Agreement) -> Iterator[Match]:
+        """The claims about one type."""
+        where = f"On {label(kind)} tasks,"
+        if named := self.named(kind):
+            rival = label(named)
+            statement = f"{where} ICL is as accurate as {rival}, no more and no less."
+            yield self.equal(f"icl_matches_named_{kind}", statement, found, "icl", named)
+            statement = f"{where} ICL makes the same decisions as {rival}."
+            yield self.one_algorithm(f"icl_is_named_{kind}", statement, found, named)
+            best = max((named, "fixed"), key=lambda name: self.agreeing(found, name).mean())
+            statement = f"{where} {rival}, the better of trained and fixed, is optimal."
+            yield self.equal(f"named_is_optimal_{kind}", statement, found, best, "bayes")
+        if "bayes" in found.names:
+            statement = f"{where} ICL is as accurate as the Bayes rule."
+            yield self.equal(f"icl_is_optimal_{kind}", statement, found, "icl", "bayes")
+
+    def findings(self, models: Models) -> Findings:
+        found: dict[str, Agreement] = {}
+        boundaries: list[Row] = []
+        for kind, task in self.types.items():
+            entrants = functools.partial(self._entrants, models, kind)
+            found[kind] = self.measure(entrants, task)
+            shown = ("bayes", "icl", self.named(kind), "fixed")
+            drawn = {name: own for name, own in entrants(0).items() if name in shown}
+            boundaries += self.boundaries(drawn, kind, task)
+        method = [
+            *self.method(),
+            "The fixed form is the named learner with nothing to train: equation 17, equation 18, "
+            "or the amortized rule about the mean input.",
+        ]
+        return Findings(
+            "Transformers and meta-learners, each on one type of task",
+            method,
+            [claim for kind, scores in found.items() for claim in self.claims(kind, scores)],
+            self.tables(found, boundaries, models),
+            self.plots(found),
+            self._headline(found),
+        )

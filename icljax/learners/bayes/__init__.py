@@ -1,0 +1,1 @@
+"""The best possible learner for each task whose prior is known."""

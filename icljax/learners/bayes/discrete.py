@@ -1,0 +1,51 @@
+"""The best possible learner for a finite pool of functions: Raventós et al. 2023."""
+
+from typing import cast
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float
+
+from icljax.core import FieldError, Prompt, register
+from icljax.core.shapes import Answers, Inputs, Key, Outputs, Params, Queries
+from icljax.learners.classical.estimators import Estimator
+from icljax.tasks import Pooled
+
+_LEAST_VARIANCE = 1e-8
+
+
+@register("discrete_bayes")
+class DiscreteBayes(Estimator):
+    """The posterior mean over a pool's functions, which are its parameters.
+
+    It is exact if the noise is Gaussian, and the inputs say nothing about the function.
+    """
+
+    def check(self) -> None:
+        if not isinstance(self.task, Pooled) or self.task.categorical:
+            raise FieldError(
+                "kind", "this rule needs a pool of regressions. Use the task 'pooled'."
+            )
+
+    def init(self, key: Key) -> Params:
+        task = cast(Pooled, self.task)
+        return jax.vmap(task.member, (0, None))(jnp.arange(task.size), jnp.ones(task.dim))
+
+    def _values(self, functions: Params, x: Inputs) -> Float[Array, "N E pool"]:
+        return jax.vmap(self.task.truth, (0, None), -1)(functions, x)
+
+    def _log_likelihoods(self, values: Array, prompt: Prompt) -> Float[Array, "N pool"]:
+        squares = ((values - prompt.y[..., None]) ** 2).sum(axis=1) * prompt.mask[:, None]
+        return -squares / (2 * max(self.task.noise**2, _LEAST_VARIANCE))
+
+    def predict(self, params: Params, prompt: Prompt, x_query: Queries) -> Answers:
+        prompt = prompt.zero_padded()
+        evidence = self._log_likelihoods(self._values(params, prompt.x), prompt).sum(axis=0)
+        return (self._values(params, x_query) * jax.nn.softmax(evidence)).sum(axis=-1)
+
+    def prequential(self, params: Params, prompt: Prompt) -> Outputs:
+        prompt = prompt.zero_padded()
+        values = self._values(params, prompt.x)
+        each = self._log_likelihoods(values, prompt)
+        before = jax.lax.scan(lambda total, row: (total + row, total), 0 * each[0], each)[1]
+        return (values * jax.nn.softmax(before)[:, None]).sum(axis=-1)

@@ -1,0 +1,70 @@
+"""The best possible learner for linear regression."""
+
+from typing import cast
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float
+
+from icljax.core import FieldError, Prompt, kind_of, register
+from icljax.core.shapes import Answers, Domain, Key, Outputs, Params, Queries
+from icljax.learners.bayes.kalman import Fits, running_fits
+from icljax.learners.classical.estimators import Estimator
+from icljax.tasks import Gaussian, Linear
+from icljax.tasks.shifts.shifted import prior_task
+
+# No label is trusted to within fewer roundings than this, so noiseless evidence stays finite.
+_ROUNDINGS = 100
+
+
+@register("bayes")
+class Bayes(Estimator):
+    """The posterior mean, which minimises the expected squared error.
+
+    Its parameters are the prior. `init` gives the prior over all domains, and `knowing` the prior
+    within one.
+    """
+
+    def check(self) -> None:
+        task = prior_task(self.task)
+        if not isinstance(task, Linear):
+            raise FieldError(
+                "kind",
+                f"the Bayes rule needs a linear task's prior, and {kind_of(type(self.task))!r} "
+                "has none. For classification use 'bayes_classifier'.",
+            )
+        if task.weights != "gaussian":
+            raise FieldError("kind", "the Bayes rule needs Gaussian weights. Use 'ridge'.")
+
+    def init(self, key: Key) -> Params:
+        return self.knowing(None)
+
+    def knowing(self, domain: Domain) -> Params:
+        """The parameters of the Bayes rule that is told the domain."""
+        return cast(Linear, prior_task(self.task)).prior(domain)
+
+    def predict(self, params: Params, prompt: Prompt, x_query: Queries) -> Answers:
+        return jnp.sum(x_query * self._means(params, prompt)[-1], axis=-1, keepdims=True)
+
+    def prequential(self, params: Params, prompt: Prompt) -> Outputs:
+        x = prompt.zero_padded().x
+        return jnp.sum(x * self._means(params, prompt)[:-1], axis=-1, keepdims=True)
+
+    def _means(self, prior: Gaussian, prompt: Prompt) -> Float[Array, "N+1 D"]:
+        """E[w | the first i examples] for every i: each component's fit, by its evidence."""
+        x, y, _ = prompt.zero_padded()
+
+        def fit(component: Gaussian) -> Fits:
+            centred = y - jnp.sum(x * component.mean, axis=1, keepdims=True)
+            return running_fits(x, centred, self.task.noise**2, component.factor)
+
+        changes, variances = jax.vmap(fit)(prior)
+        means = prior.mean[:, None] + changes[..., 0]
+        if len(means) == 1:
+            return means[0]
+        terms, limits = x * means[:, :-1], jnp.finfo(means.dtype)
+        sizes = jnp.abs(y[:, 0]) + jnp.abs(terms).sum(axis=-1).max(axis=0)
+        variances += (_ROUNDINGS * limits.eps * sizes) ** 2 + limits.tiny
+        evidence = -((y[:, 0] - terms.sum(axis=-1)) ** 2 / variances + jnp.log(variances)) / 2
+        so_far = jnp.pad(jnp.cumsum(evidence - evidence.max(axis=0), axis=1), ((0, 0), (1, 0)))
+        return jnp.sum(jax.nn.softmax(so_far, axis=0)[..., None] * means, axis=0)

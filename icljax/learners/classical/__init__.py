@@ -1,0 +1,1 @@
+"""Estimators that are fitted afresh to each prompt, with nothing to train."""

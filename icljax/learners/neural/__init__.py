@@ -1,0 +1,1 @@
+"""Learners with weights to train: the in-context learner and the classic meta-learners."""

@@ -1,0 +1,171 @@
+"""The in-context learner: a sequence model that reads the examples as tokens."""
+
+import functools
+from typing import Annotated, Literal
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float
+
+from icljax.core import FieldError, InputError, Learner, Prompt, Range, build, kind_of, register
+from icljax.core.fingerprints import is_built_in
+from icljax.core.learner import RowLosses
+from icljax.core.limits import Size
+from icljax.core.shapes import Answers, Index, Key, Outputs, Params, Queries
+from icljax.learners.neural.episodic import split_losses
+from icljax.models import Architecture, Attention, Backbone, Mixer
+from icljax.models.encodings import Encoding, Tokens
+
+
+@register("icl")
+class InContext(Learner):
+    """g(x_query, context) is a sequence model's output: Wu et al. 2025, equation 2.
+
+    Attributes:
+      mixers: Cycled over the layers.
+      encoding: "interleaved" and "packed" are causal. Under "set", examples attend to each other
+        and a query to them and itself, with no positions. It may also be an `Encoding` of yours.
+      positions: The most rows of a prompt, the query included; by default, the task's `points`.
+        It limits prompts only if positions are learned, or if a mixer needs a limit.
+      initializer: "fan_in", or GPT-2's deviation of 0.02, which suits wide models.
+      dtype: The precision of matrix products.
+    """
+
+    width: Size = 64
+    heads: Size = 4
+    layers: Annotated[int, Range(1, 128)] = 3
+    mixers: tuple[Mixer, ...] = (Attention(),)
+    encoding: Encoding | str = "packed"
+    positions: Size | None = None
+    learned_positions: bool = True
+    initializer: Literal["fan_in", "gpt2"] = "fan_in"
+    dtype: Literal["float32", "bfloat16"] = "float32"
+
+    def check(self) -> None:
+        try:
+            encoding = self.tokenizer
+        except FieldError as error:
+            raise FieldError("", error.problem).under("encoding") from None
+        # The built-in encodings stay plain text, which is how configs and stored runs have them.
+        plain = is_built_in(type(encoding))
+        object.__setattr__(self, "encoding", kind_of(type(encoding)) if plain else encoding)
+        if self._as_set and (others := [m for m in self.mixers if not m.reads_sets]):
+            raise FieldError(
+                "encoding",
+                f"{kind_of(type(encoding))!r} has no order, and {kind_of(type(others[0]))!r} reads "
+                "tokens in order. Use attention with no taps, or the 'packed' encoding.",
+            )
+        if self.max_context is not None and self.task.points > self._rows:
+            raise FieldError(
+                "positions",
+                f"the task's prompts have {self.task.points} points, but the model has only "
+                f"{self._rows} positions. Raise it, or lower task.points.",
+            )
+        for mixer in self.mixers:
+            mixer.check_architecture(self.backbone.architecture)
+
+    @functools.cached_property
+    def tokenizer(self) -> Encoding:
+        """`encoding` as an object."""
+        own = self.encoding
+        return own if isinstance(own, Encoding) else build(Encoding, own)  # type: ignore[type-abstract]
+
+    @property
+    def _rows(self) -> int:
+        return self.positions or self.task.points
+
+    @property
+    def trainable(self) -> bool:
+        return True
+
+    @property
+    def _as_set(self) -> bool:
+        return not self.tokenizer.causal
+
+    @property
+    def order_invariant(self) -> bool:
+        return self._as_set
+
+    @property
+    def max_context(self) -> int | None:
+        limited = self.learned_positions or not all(mixer.any_length for mixer in self.mixers)
+        return self._rows - 1 if limited and not self._as_set else None
+
+    @property
+    def backbone(self) -> Backbone:
+        """The Flax module; `params` are its variables."""
+        architecture = Architecture(
+            width=self.width,
+            heads=self.heads,
+            layers=self.layers,
+            tokens=self._rows * self.tokenizer.stride,
+            init=self.initializer,
+            dtype=self.dtype,
+        )
+        positions = self.learned_positions and not self._as_set
+        return Backbone(self.mixers, architecture, self.task.outputs, positions, parent=None)
+
+    def _inputs(self, prompt: Prompt) -> tuple[Tokens, Index | None]:
+        """The tokens and, for a set, how many of them are the examples'."""
+        tokens, stride = self.tokenizer.tokens(prompt), self.tokenizer.stride
+        if tokens.ndim != 2 or len(tokens) != stride * len(prompt.x):
+            raise FieldError(
+                "encoding",
+                f"gave {list(tokens.shape)} for {len(prompt.x)} rows. With a stride of {stride}, "
+                f"it must give [{stride * len(prompt.x)}, features].",
+            )
+        return tokens, stride * prompt.n if self._as_set else None
+
+    def init(self, key: Key) -> Params:
+        x, y = jnp.zeros((1, self.task.dim)), jnp.zeros((1, self.task.outputs))
+        return self.backbone.init(key, *self._inputs(Prompt(x, y, 0)))
+
+    def _read(self, params: Params, prompt: Prompt) -> Outputs:
+        """The answer at every row: from the rows before it or, for a set, from the first n."""
+        backbone = self.backbone.clone(stride=self.tokenizer.stride)
+        return jnp.asarray(backbone.apply(params, *self._inputs(prompt)))
+
+    def prequential(self, params: Params, prompt: Prompt) -> Outputs:
+        self._check_shapes(prompt, prompt.x)
+        if self._as_set:
+            return super().prequential(params, prompt)
+        return self._read(params, prompt.zero_padded())
+
+    def row_losses(self, params: Params, prompt: Prompt, key: Key) -> RowLosses:
+        if self._as_set and prompt.scored is None:
+            return split_losses(self.task, functools.partial(self._read, params), prompt, key)
+        return super().row_losses(params, prompt, key)
+
+    def predict(self, params: Params, prompt: Prompt, x_query: Queries) -> Answers:
+        self._check_shapes(prompt, x_query)
+        (x, y, n), limit = prompt.zero_padded(), self.max_context
+        if self._as_set:
+            both = Prompt(jnp.vstack([x, x_query]), jnp.pad(y, ((0, len(x_query)), (0, 0))), n)
+            return self._read(params, both)[len(x) :]
+        if limit is not None and not isinstance(n, jax.core.Tracer) and n > limit:
+            raise InputError(self._too_long(f"{n} examples and a query"))
+        rows = len(x) + 1 if limit is None else limit + 1
+        x, y = (jnp.pad(part, ((0, 1), (0, 0)))[:rows] for part in (x, y))
+
+        def answer(query: Float[Array, "D"]) -> Float[Array, "E"]:
+            return self._read(params, Prompt(x.at[n].set(query), y, n + 1))[n]
+
+        # A traced n cannot raise. NaN is better than the answer at another position.
+        return jnp.where(n >= rows, jnp.nan, jax.vmap(answer)(x_query))
+
+    def _check_shapes(self, prompt: Prompt, x_query: Queries) -> None:
+        dim, outputs, rows = self.task.dim, self.task.outputs, len(prompt.x)
+        shapes = (prompt.x.shape, prompt.y.shape, x_query.shape)
+        if shapes != ((rows, dim), (rows, outputs), (len(x_query), dim)):
+            raise InputError(
+                f"x, y and x_query must be [N, {dim}], [N, {outputs}] and [Q, {dim}], not "
+                f"{shapes}. Use jax.vmap for a batch of prompts."
+            )
+        if rows > self._rows and self.max_context is not None:
+            raise InputError(self._too_long(f"{rows} rows"))
+
+    def _too_long(self, what: str) -> str:
+        return (
+            f"{what} do not fit the model's {self._rows} positions. "
+            "Shorten the prompt, or train with a larger model.positions."
+        )

@@ -1,0 +1,89 @@
+"""Learners for features too wide for a small model to read."""
+
+from typing import Annotated
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float
+
+from icljax.core import Learner, Prompt, Range, register
+from icljax.core.limits import Size
+from icljax.core.shapes import Answers, Key, Params, Queries
+from icljax.learners.classical.estimators import Estimator
+from icljax.learners.neural.episodic import Episodic
+from icljax.models import Architecture, Backbone
+from icljax.models.encodings import AsSet
+from icljax.models.similarity import SimilarityAttention
+
+
+def _unit(x: Float[Array, "... F"]) -> Float[Array, "... F"]:
+    return x * jax.lax.rsqrt((x**2).sum(axis=-1, keepdims=True) + 1e-12)
+
+
+def standardise(prompt: Prompt, x_query: Queries) -> tuple[Prompt, Queries]:
+    """Inputs less the examples' mean, at length 1: Wang et al. 2019, "SimpleShot"."""
+    x, y, n = prompt.zero_padded()
+    centre = x.sum(axis=0) / jnp.maximum(n, 1)
+    return Prompt(_unit(x - centre), y, n).zero_padded(), _unit(x_query - centre)
+
+
+@register("standardised")
+class Standardised(Estimator):
+    """An untrained learner, on inputs that are centred on the examples and of length 1."""
+
+    base: Learner = "fixed_protonet"  # type: ignore[assignment]
+
+    @property
+    def order_invariant(self) -> bool:
+        return self.base.order_invariant
+
+    def init(self, key: Key) -> Params:
+        return self.base.init(key)
+
+    def candidates(self) -> list[Params]:
+        return self.base.candidates() if isinstance(self.base, Estimator) else []
+
+    def predict(self, params: Params, prompt: Prompt, x_query: Queries) -> Answers:
+        return self.base.predict(params, *standardise(prompt, x_query))
+
+
+@register("similarity_icl")
+class SimilarityInContext(Episodic):
+    """An order-free transformer whose tokens hold labels, and whose attention sees the inputs.
+
+    Squeezing 512 features into a narrow token loses more than attention wins back. Here every
+    layer also attends by the cosine between the full standardised inputs, under a learned metric:
+    x ↦ [x ∘ s | x A], with `rank` columns in A.
+    """
+
+    width: Size = 32
+    heads: Size = 2
+    layers: Annotated[int, Range(1, 128)] = 2
+    rank: Size = 64
+
+    def check(self) -> None:
+        self._backbone.mixers[0].check_architecture(self._backbone.architecture)
+
+    @property
+    def trainable(self) -> bool:
+        return True
+
+    @property
+    def _backbone(self) -> Backbone:
+        sizes = Architecture(width=self.width, heads=self.heads, layers=self.layers, tokens=1)
+        return Backbone((SimilarityAttention(),), sizes, self.task.outputs, False, parent=None)
+
+    def init(self, key: Key) -> Params:
+        metric_key, key = jax.random.split(key)
+        dim, tokens = self.task.dim, jnp.zeros((1, self.task.outputs + 1))
+        columns = 0.3 * jax.random.normal(metric_key, (dim, self.rank)) / self.rank**0.5
+        backbone = self._backbone.init(key, tokens, 0, jnp.zeros((1, 1)))
+        return {"scales": jnp.ones(dim), "columns": columns, "backbone": backbone}
+
+    def predict(self, params: Params, prompt: Prompt, x_query: Queries) -> Answers:
+        (x, y, n), x_query = standardise(prompt, x_query)
+        both = jnp.vstack([x, x_query])
+        codes = _unit(jnp.hstack([both * params["scales"], both @ params["columns"]]))
+        tokens = AsSet().tokens(Prompt(both[:, :0], jnp.pad(y, ((0, len(x_query)), (0, 0))), n))
+        answers = self._backbone.apply(params["backbone"], tokens, n, codes @ codes[: len(x)].T)
+        return jnp.asarray(answers)[len(x) :]

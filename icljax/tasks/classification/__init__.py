@@ -1,0 +1,1 @@
+"""Classification of synthetic points, and few-shot episodes of image features."""

@@ -1,0 +1,211 @@
+"""Few-shot episodes from fixed sets of labelled features: Wu et al. 2025, appendix H."""
+
+import dataclasses
+import hashlib
+import logging
+from collections.abc import Mapping, Sequence
+from typing import Annotated, Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Bool, Float, Int
+
+from icljax.core import Dataset, InputError, Range, Sample, register
+from icljax.core.datasets import reattached
+from icljax.core.shapes import Index, Inputs, Key, Outputs
+from icljax.tasks.classification.synthetic import Classification
+
+# Every device holds a copy of the features.
+_MOST_BYTES = 2**30
+
+
+class Pool(NamedTuple):
+    """Class c of domain k has the `counts[k, c]` rows of `features` from `starts[k, c]`."""
+
+    features: Float[np.ndarray, "M D"]
+    starts: Int[np.ndarray, "K classes"]
+    counts: Int[np.ndarray, "K classes"]
+
+
+class Part(NamedTuple):
+    """Where episodes come from: one domain, or one half of its images or of its classes.
+
+    Attributes:
+      half: 0 or 1, or −1 for the whole domain.
+      cut: Moves the border between the halves.
+    """
+
+    domain: Index
+    signs: Float[Array, "D"]
+    cut: Index
+    half: Index = -1
+    by_class: Bool[Array, ""] | bool = False
+
+
+class Episode(NamedTuple):
+    """The function of an episode is just its labelled images."""
+
+    x: Inputs
+    y: Outputs
+
+
+def _pick(key: Key, allowed: Bool[Array, "... slots"], count: int) -> Int[Array, "... count"]:
+    """Distinct allowed slots, in random order."""
+    return jax.lax.top_k(jnp.where(allowed, jax.random.uniform(key, allowed.shape), -1), count)[1]
+
+
+def _members(size: Array, slots: int, part: Part, halved: Array) -> Bool[Array, "... slots"]:
+    """Which of the first `size` slots belong to the part."""
+    size, places = size[..., None], jnp.arange(slots)
+    half = (places + part.cut) % size >= size // 2
+    return (places < size) & (~halved | (part.half < 0) | (half == part.half))
+
+
+@register("episodes")
+class Episodes(Classification):
+    """`classes`-way `shots`-shot episodes. `over` gives the task its data.
+
+    A prompt has the support examples, then `queries` other images of each class. Each episode
+    numbers its classes afresh.
+
+    Attributes:
+      flip_signs: Gives each draw of a domain random signs on its features. That keeps every
+        distance, and stops a model from learning the training classes by heart.
+      data: The features, which `over` sets. A stored model holds only their hash.
+    """
+
+    classes: Annotated[int, Range(2, 1024)] = 5
+    shots: Annotated[int, Range(1, 1024)] = 5
+    queries: Annotated[int, Range(1, 1024)] = 5
+    flip_signs: bool = False
+    dim: Annotated[int, Range(1, 4096)] = 512
+    points: int = dataclasses.field(init=False)
+    data: str = ""
+
+    def check(self) -> None:
+        super().check()
+        object.__setattr__(self, "points", self.classes * (self.shots + self.queries))
+
+    @property
+    def support(self) -> int:
+        """The number of support examples."""
+        return self.classes * self.shots
+
+    @property
+    def references(self) -> tuple[str, ...]:
+        return ("fixed_protonet",)
+
+    def usable(self, name: str, sizes: Mapping[Any, int], names: Sequence[str] = ()) -> list[Any]:
+        """The classes with an episode's images for adapting, and as many again for scoring.
+
+        Args:
+          name: The domain's name.
+          sizes: The number of images in each class.
+          names: What a refusal calls the classes, where the keys of `sizes` are their numbers.
+        """
+        least = 2 * (self.shots + self.queries)
+        kept = [label for label, size in sizes.items() if size >= least]
+        if len(kept) < self.classes:
+            shown = ", ".join(
+                f"{names[label] if names else label!r} has {size}"
+                for label, size in list(sizes.items())[:4]
+            )
+            raise InputError(
+                f"{name} has {len(kept)} classes of at least {least} distinct images, and an "
+                f"episode needs {self.classes} ({shown}). Add images, or lower task.classes, "
+                "task.shots or task.queries."
+            )
+        return kept
+
+    def over(self, domains: Mapping[str, Any]) -> "Episodes":
+        """This task on `icljax.images.embed`'s results, by name. Small classes are left out."""
+        if len(widths := {own.features.shape[1]: name for name, own in domains.items()}) != 1:
+            raise InputError(f"the domains' numbers of features differ: {widths}. Embed all alike.")
+        groups = [self._classes(name, own) for name, own in domains.items()]
+        counts = np.zeros((len(groups), max(map(len, groups))), np.int32)
+        for row, classes in zip(counts, groups, strict=True):
+            row[: len(classes)] = [len(images) for images in classes]
+        features = np.concatenate([images for classes in groups for images in classes])
+        if features.nbytes > _MOST_BYTES:
+            raise InputError(
+                f"{len(features):,} images' features are over the limit of 1 GiB. Lower "
+                "images.images_a_class."
+            )
+        starts = (counts.cumsum() - counts.ravel()).reshape(counts.shape).astype(np.int32)
+        content = hashlib.sha256(features.data)
+        content.update(counts.tobytes())
+        data = Dataset.of(Pool(features, starts, counts), content.hexdigest())
+        return self.replace(data=data, dim=features.shape[1])
+
+    def _classes(self, name: str, domain: Any) -> list[Float[np.ndarray, "images D"]]:
+        """Each class's distinct images, in an order that file names have no part in."""
+        rows, first = np.unique(np.asarray(domain.features, "f"), axis=0, return_index=True)
+        labels, random = np.asarray(domain.labels)[first], np.random.default_rng(0)
+        sizes = np.bincount(labels, minlength=len(domain.class_names)).tolist()
+        kept = self.usable(name, dict(enumerate(sizes)), list(domain.class_names))
+        for number, (label, size) in enumerate(zip(domain.class_names, sizes, strict=True)):
+            if number not in kept:
+                logging.getLogger("icljax").warning(
+                    "%s: leaving out class %r, which has only %d distinct images", name, label, size
+                )
+        order = [i for i in dict.fromkeys(labels.tolist()) if i in kept]
+        return [random.permutation(rows[labels == i]) for i in random.permutation(order)]
+
+    @property
+    def pool(self) -> Pool:
+        """The features, as NumPy arrays."""
+        return self._dataset.on_host
+
+    @property
+    def _dataset(self) -> Dataset:
+        if not isinstance(data := reattached(self.data), Dataset):
+            raise InputError(
+                "episodes have no images to draw from. Run configs/cross_domain.py, or call "
+                "task.over({name: icljax.images.embed(folder)})."
+            )
+        return data
+
+    def sample_domain(self, key: Key) -> Part:
+        which, sign_key, cut_key = jax.random.split(key, 3)
+        signs = jnp.ones(self.dim)
+        if self.flip_signs:
+            signs = jax.random.rademacher(sign_key, (self.dim,), float)
+        domain = jax.random.randint(which, (), 0, len(self.pool.counts))
+        return Part(domain, signs, jax.random.randint(cut_key, (), 0, 2**30))
+
+    def split_domain(self, domain: Part) -> tuple[Part, Part]:
+        return domain._replace(half=0), domain._replace(half=1)
+
+    def sample_function(self, key: Key, domain: Part, active: Float[Array, "D"]) -> Episode:
+        class_key, image_key, order_key = jax.random.split(key, 3)
+        pool, by_class = self._dataset.arrays, jnp.asarray(domain.by_class)
+        starts, counts = (table[domain.domain] for table in pool[1:])
+        classes = _members((counts > 0).sum(), len(counts), domain, by_class)
+        classes = _pick(class_key, classes, self.classes)
+        images = _members(counts[classes], int(self.pool.counts.max()), domain, ~by_class)
+        rows = starts[classes, None] + _pick(image_key, images, self.shots + self.queries)
+        # Slot s is image s // classes of class s % classes. Support and queries shuffle apart.
+        late = jnp.arange(self.points) >= self.support
+        slots = jnp.argsort(2 * late + jax.random.uniform(order_key, late.shape))
+        x = pool.features[rows.T.ravel()[slots]] * domain.signs * active
+        return Episode(x, jax.nn.one_hot(slots % self.classes, self.classes))
+
+    def sample_inputs(self, key: Key, function: Episode) -> Inputs:
+        return function.x
+
+    def truth(self, function: Episode, x: Inputs) -> Outputs:
+        """The label of the episode's nearest image."""
+        closeness = 2 * jnp.dot(x, function.x.T, precision="highest") - (function.x**2).sum(axis=1)
+        return function.y[closeness.argmax(axis=1)]
+
+    def sample_context_size(self, key: Key, rows: Index) -> Index:
+        return self.support
+
+    def sample(
+        self, key: Key, domain: Any = None, *, n: Index | None = None, dims: Index | None = None
+    ) -> Sample:
+        """The labels are the episode's own, which `truth` could only recover up to rounding."""
+        sample = super().sample(key, domain, n=n, dims=dims)
+        y = sample.function.y
+        return Sample(sample.prompt._replace(y=y), y, sample.function)

@@ -1,0 +1,1 @@
+"""Dynamical systems, whose inputs are a trajectory."""

@@ -1,0 +1,1 @@
+"""Scalar regression on independent inputs."""

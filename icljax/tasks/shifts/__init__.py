@@ -1,0 +1,1 @@
+"""Changes to a task's prompts, for tests out of distribution."""

@@ -1,0 +1,138 @@
+"""What a shift is, and the task that it makes."""
+
+import functools
+from typing import ClassVar
+
+import jax
+from jaxtyping import Array, Float
+
+from icljax.core import FieldError, Node, Task, kind_of, register
+from icljax.core.nodes import contents
+from icljax.core.shapes import Function, Inputs, Key, Outputs, Queries
+from icljax.tasks.classification.synthetic import LinearScores
+from icljax.tasks.wrappers import Steps, Wrapper, change_root, nested, require_steps, with_steps
+
+
+class Shift(Node):
+    """A change to the prompts of a task. A subclass overrides the steps that it changes."""
+
+    family: ClassVar[str] = "shift"
+
+    def apply(self, task: Task) -> "Shifted":
+        """The shifted task, which can be shifted again. `FieldError` if it makes no sense."""
+        return Shifted(base=task, shift=self)
+
+    @property
+    def label(self) -> str:
+        """What reports call it."""
+        return " ".join([kind_of(type(self)).replace("_", " "), *map(str, vars(self).values())])
+
+    def overrides(self, step: str) -> bool:
+        """Whether this shift changes the method named `step`."""
+        return getattr(type(self), step) is not getattr(Shift, step)
+
+    def prepare(self, task: Task) -> Task:
+        """Changes fields of the innermost task. Raises `FieldError` if it does not suit."""
+        return task
+
+    def inputs(self, key: Key, x: Inputs) -> Inputs:
+        """Moves the inputs before they are labelled."""
+        return x
+
+    def queries(self, key: Key, x: Inputs, fresh: Queries) -> Queries:
+        """Row i is asked after the first i rows of `x`. `fresh` is what would have been asked."""
+        return fresh
+
+    def truth(self, y: Outputs) -> Outputs:
+        """Changes the function."""
+        return y
+
+    def observe_inputs(self, key: Key, x: Inputs) -> Inputs:
+        """Changes what the learner sees of the inputs, after they are labelled."""
+        return x
+
+
+@register("shifted")
+class Shifted(Wrapper):
+    """`base` under one shift. It keeps the references that the shift leaves valid."""
+
+    shift: Shift
+
+    def check(self) -> None:
+        shift, label = self.shift, self.shift.label
+        if not self.base.independent_inputs and any(map(shift.overrides, ("inputs", "queries"))):
+            raise FieldError(
+                "shift", f"{label!r} would break up a trajectory. Give the task inputs='uniform'."
+            )
+        if self.base.categorical and shift.overrides("truth"):
+            raise FieldError("shift", f"{label!r} would break class labels. Use it on regression.")
+        shifts = [task.shift for task in contents(self) if isinstance(task, Shifted)]
+        if all(any(s.overrides(step) for s in shifts) for step in ("queries", "observe_inputs")):
+            raise FieldError("shift", "noisy inputs and shifted queries do not combine. Drop one.")
+        if self.base.separate_queries and shift.overrides("inputs"):
+            raise FieldError(
+                "shift", f"{label!r} must come before a shift of the queries. Swap them."
+            )
+        require_steps(self.base, self._steps(self.base))
+        try:
+            super().check()
+        except FieldError as error:
+            raise error.under("shift") from None
+
+    @functools.cached_property
+    def _prepared(self) -> Task:
+        return change_root(self.base, self.shift.prepare)
+
+    @functools.cached_property
+    def inner(self) -> Task:
+        changes_steps = self._steps(self.base)
+        return with_steps(self._prepared, self._steps) if changes_steps else self._prepared
+
+    def _steps(self, task: Task) -> Steps:
+        """The steps of an innermost task that the shift changes."""
+        shift = self.shift
+
+        def sample_inputs(key: Key, function: Function) -> Inputs:
+            return shift.inputs(self._own(key), task.sample_inputs(key, function))
+
+        def truth(function: Function, x: Inputs) -> Outputs:
+            return shift.truth(task.truth(function, x))
+
+        def observe_inputs(key: Key, x: Inputs, active: Float[Array, "D"]) -> Inputs:
+            return (
+                shift.observe_inputs(self._own(key), task.observe_inputs(key, x, active)) * active
+            )
+
+        steps = {"inputs": sample_inputs, "truth": truth, "observe_inputs": observe_inputs}
+        return {step.__name__: step for name, step in steps.items() if shift.overrides(name)}  # type: ignore[misc]
+
+    @property
+    def _keeps_the_posterior(self) -> bool:
+        """Moving inputs tells nothing of the function, unless a task's own inputs depend on it."""
+        if self.shift.overrides("truth") or self.shift.overrides("observe_inputs"):
+            return False
+        moves_inputs = self.shift.overrides("inputs") or self.shift.overrides("queries")
+        unrelated = not self.categorical or isinstance(nested(self)[-1], LinearScores)
+        return unrelated or not moves_inputs
+
+    @property
+    def references(self) -> tuple[str, ...]:
+        return self.inner.references if self._keeps_the_posterior else super().references
+
+    @property
+    def separate_queries(self) -> bool:
+        return self.inner.separate_queries or self.shift.overrides("queries")
+
+    def sample_queries(self, key: Key, function: Function, x: Inputs) -> Queries:
+        return self.shift.queries(self._own(key), x, self.inner.sample_queries(key, function, x))
+
+    def _own(self, key: Key) -> Key:
+        """Leaves `key` to the base, so that shifted and plain prompts pair up."""
+        return jax.random.fold_in(key, 2**30 + len(nested(self.base)) - 1)
+
+
+def prior_task(task: Task) -> Task:
+    """The task under any shifts that leave its Bayes rule the best learner."""
+    while isinstance(task, Shifted) and task._keeps_the_posterior:
+        task = task._prepared
+    return task
