@@ -34,7 +34,8 @@ class Prompt(_Examples):
         return prompt
 
     def _replace(self, **changes: Any) -> "Prompt":  # type: ignore[misc]
-        return Prompt(**(self._asdict() | {"scored": self.scored} | changes))
+        parts: dict[str, Any] = self._asdict() | {"scored": self.scored}
+        return Prompt(**parts | changes)
 
     @property
     def mask(self) -> Bool[Array, "N"]:

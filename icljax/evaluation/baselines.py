@@ -8,9 +8,8 @@ from icljax.core import Learner, Task, build, stream
 from icljax.core.shapes import Key
 from icljax.evaluation.conditions import Condition, Prompts
 from icljax.evaluation.evaluator import score
-from icljax.evaluation.predictors import Fitted
+from icljax.evaluation.predictors import Fitted, untrained
 from icljax.learners import Estimator
-from icljax.runtime.programs import Program
 
 _TUNING_PROMPTS = 512
 
@@ -23,11 +22,6 @@ def references(task: Task) -> dict[str, Fitted]:
     """
     validation, key = Prompts(task=task, count=_TUNING_PROMPTS), stream(0, "tuning")
     return {k: tuned([build(Learner, k, task=task)], validation, key) for k in task.references}
-
-
-def untrained(learner: Learner) -> Fitted:
-    """A learner with its initial parameters."""
-    return learner, Program(learner.init, learner)(stream(0, "init"))
 
 
 def tuned(learners: list[Learner], validation: Condition, key: Key) -> Fitted:

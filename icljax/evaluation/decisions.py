@@ -81,7 +81,7 @@ def agreement_by_seed(
     scores = score(predictors, condition, keys, metrics)
     rows = [[scores.of(first, metric=second) for second in names] for first in predictors]
     rows.append([*(row[-1] for row in rows), np.ones_like(rows[0][0])])
-    return Agreement(names, condition.context_sizes, np.moveaxis(rows, (0, 1), (-2, -1)))
+    return Agreement(names, condition.context_sizes, np.moveaxis(np.array(rows), (0, 1), (-2, -1)))
 
 
 class Regions(NamedTuple):

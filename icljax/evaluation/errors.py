@@ -52,7 +52,7 @@ def measure(
 ) -> Errors:
     """Scores each seed's learners on that seed's own prompts, from the stream named `split`."""
     own = next(iter(by_seed[0].values()))[0].task
-    predictors = listed(by_seed) | {kind: (build(Learner, kind, task=own), {}) for kind in TRIVIAL}
+    predictors = listed(by_seed) | {kind: build(Learner, kind, task=own) for kind in TRIVIAL}
     condition, keys = Prompts(task=task, count=prompts), seed_keys(len(by_seed), split)
     return Errors(score(predictors, condition, keys, {"": squared_error}).by_predictor())
 

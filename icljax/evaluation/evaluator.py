@@ -17,7 +17,7 @@ from icljax.core.shapes import Key, Params
 from icljax.core.targets import Metric
 from icljax.evaluation.conditions import Condition, Prompts, Questions
 from icljax.evaluation.metrics import Measure, default_metric, measure_named, relative_to
-from icljax.evaluation.predictors import Fitted, Model, Predictor
+from icljax.evaluation.predictors import Fitted, Model, Predictor, untrained
 from icljax.evaluation.python_predictors import Function, ScikitLearn
 from icljax.runtime.programs import Program
 
@@ -80,7 +80,7 @@ def as_predictor(entry: Any) -> Predictor:
     if isinstance(entry, tuple) and len(entry) == 2 and isinstance(entry[0], Learner):
         return Model(*entry)
     if isinstance(entry, Learner) and not entry.trainable:
-        return Model(entry, Program(entry.init, entry)(stream(0, "init")))
+        return Model(*untrained(entry))
     if isinstance(entry, type):
         raise InputError(f"cannot score a class. Make one, as in {entry.__name__}(...).")
     if hasattr(entry, "fit") and hasattr(entry, "predict"):
@@ -122,7 +122,8 @@ def score(
     """
     conditions = conditions if isinstance(conditions, Mapping) else {"": conditions}
     by_seed = {name: _for_each_seed(name, own, len(keys)) for name, own in predictors.items()}
-    values, kept = {}, {}
+    values: dict[tuple[Any, Any, Any], Values] = {}
+    kept = {}
     for label, condition in conditions.items():
         measures = _measures(condition.task, metrics)
         runs = [

@@ -10,11 +10,11 @@ import jax
 import numpy as np
 from jaxtyping import Array, Float
 
-from icljax.core import InputError, Learner, Task
+from icljax.core import InputError, Learner, Task, stream
 from icljax.core.shapes import Domain, Index, Params, Queries
 from icljax.evaluation.conditions import Batch, Questions, UnseenDomain, in_turns
 from icljax.runtime.devices import mesh_for
-from icljax.runtime.programs import map_over_devices
+from icljax.runtime.programs import Program, map_over_devices
 
 Fitted = tuple[Learner, Params]
 BatchAnswers: TypeAlias = Float[np.ndarray, "*variants groups prompts S Q E"]
@@ -41,6 +41,13 @@ def answer(learner: Learner, params: Params, questions: Questions) -> Float[Arra
         return learner.predict(params, prompt.first(n), queries)
 
     return jax.vmap(after, (0, 0 if queries.ndim == 3 else None))(sizes, queries)
+
+
+def untrained(learner: Learner) -> Fitted:
+    """A learner with its initial parameters."""
+    key = stream(0, "init")
+    shapes = jax.eval_shape(learner.init, key)
+    return learner, Program(learner.init, learner)(key) if jax.tree.leaves(shapes) else shapes
 
 
 def require_suited(name: object, learner: Learner, task: Task) -> None:

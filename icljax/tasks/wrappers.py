@@ -9,7 +9,7 @@ import dataclasses
 import functools
 import inspect
 from collections.abc import Callable, Collection, Mapping
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import jax
 
@@ -56,6 +56,11 @@ class Composite(Task):
     @abc.abstractmethod
     def _redrawn(self, change: Callable[[Task], Task]) -> Task:
         """A copy that draws from `change` of each task that this one draws from."""
+
+    if TYPE_CHECKING:  # A type checker cannot see that `_forwarding` defines these.
+
+        def sample_function(self, key: Any, domain: Any, active: Any) -> Function: ...
+        def truth(self, function: Function, x: Any) -> Any: ...
 
     def _given(self, function: Function) -> Task:
         """A copy whose every prompt has this function."""

@@ -16,7 +16,7 @@ from icljax.models import Attention
 from icljax.runs import Store
 from icljax.runs.checkpoints import Checkpoints
 from icljax.runs.scalars import read_scalars
-from icljax.runs.scores import remembered
+from icljax.runs.scores import cached_scores
 from icljax.runs.signals import Interrupted
 from icljax.tasks import Linear
 from icljax.training import DivergenceError, MetaMAML, Plain
@@ -191,11 +191,11 @@ def test_a_folder_that_holds_another_model_is_refused(spec, store):
 
 def test_scores_are_remembered_by_their_settings(spec, store):
     model = store.get(spec)
-    assert remembered(model, ["a"], lambda: np.array(1)) == 1
-    assert remembered(model, ["a"], lambda: np.array(2)) == 1
-    assert remembered(model, ["b"], lambda: np.array(3)) == 3
+    assert cached_scores(model, ["a"], lambda: np.array(1)) == 1
+    assert cached_scores(model, ["a"], lambda: np.array(2)) == 1
+    assert cached_scores(model, ["b"], lambda: np.array(3)) == 3
     for file in (model.folder / "scores").iterdir():
         file.write_bytes(file.read_bytes()[:50])
-    assert remembered(model, ["a"], lambda: np.array(4)) == 4
+    assert cached_scores(model, ["a"], lambda: np.array(4)) == 4
     mine = dataclasses.replace(model, spec=spec.replace(objective=Breaks()))
-    assert remembered(mine, ["a"], lambda: np.array(5)) == 5
+    assert cached_scores(mine, ["a"], lambda: np.array(5)) == 5

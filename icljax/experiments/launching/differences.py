@@ -3,8 +3,6 @@
 import itertools
 from collections.abc import Iterator, Mapping, Sequence
 
-import numpy as np
-
 from icljax.evaluation import estimate
 from icljax.reporting import Findings, Table
 from icljax.reporting.findings import Row, interval_columns
@@ -26,7 +24,7 @@ def differences(chosen: Sequence[Mapping[str, str]], found: Sequence[Findings]) 
         before, after = found[first].headline or {}, found[second].headline or {}
         for (learner, condition), scores in after.items():
             # Other numbers of seeds or of test prompts leave nothing to pair.
-            if np.shape(before.get((learner, condition))) == scores.shape:
+            if (learner, condition) in before and before[learner, condition].shape == scores.shape:
                 gap = estimate(scores - before[learner, condition], "test units")
                 score = "higher" if gap.low > 0 else "lower" if gap.high < 0 else "unclear"
                 own = ({"at": rest} if rest else {}) | {"learner": learner, "condition": condition}

@@ -99,7 +99,8 @@ def adapt_tune_test(
     """
     (validation, *tests), grid = splits, adaptation.grid
 
-    def scores(name: str, seed: int, tasks: int, split: str, recipes: list[Recipe]) -> np.ndarray:
+    def scores(run: tuple[str, int, int], split: str, recipes: list[Recipe]) -> np.ndarray:
+        name, seed, tasks = run
         model, condition = models(name, tasks)[seed], splits[split]
         predictors = {name: FineTuned(model.learner, model.params, adaptation, tasks, recipes)}
         return cached_scores(
@@ -114,15 +115,15 @@ def adapt_tune_test(
     ]
     tuning = []
     for run in progress_bar("tuning on validation domains", "run", iterable=runs):
-        means = scores(*run, validation, grid).mean(axis=(1, 2), dtype=float)
+        means = scores(run, validation, grid).mean(axis=(1, 2), dtype=float)
         errors = means if splits[validation].task.lower_is_better else 1 - means
-        tuning.append(Tuning(*run, grid, errors))
+        tuning.append(Tuning(run[0], run[1], run[2], grid, errors))
 
     tested = {}
     for split in tests:
         pairs: dict[tuple[str, int], list[np.ndarray]] = {}
         for own in progress_bar("scoring on test domains", "run", iterable=tuning):
-            pair = scores(*own[:3], split, [own.best._replace(steps=0), own.best])
+            pair = scores(own[:3], split, [own.best._replace(steps=0), own.best])
             pairs.setdefault((own.learner, own.tasks), []).append(pair)
         tested[split] = {key: Tested(*np.stack(own, axis=1)) for key, own in pairs.items()}
     return tuning, tested

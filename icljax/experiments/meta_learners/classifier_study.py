@@ -10,10 +10,9 @@ from jaxtyping import Float
 from icljax.core import FieldError, Learner, Range, Task, build, kind_of, stream
 from icljax.core.limits import Fraction
 from icljax.evaluation import Match, Prompts, estimate, seed_keys
-from icljax.evaluation.baselines import untrained
 from icljax.evaluation.decisions import TRUTH, Agreement, agreement_by_seed, regions
 from icljax.evaluation.errors import listed
-from icljax.evaluation.predictors import Fitted
+from icljax.evaluation.predictors import Fitted, untrained
 from icljax.experiments.experiment import Experiment, Models, interval_note, models_table
 from icljax.learners import BayesClassifier
 from icljax.reporting import Boundaries, Line, Matrix, Plot, Table
