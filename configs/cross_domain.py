@@ -15,7 +15,7 @@ PLACE = 5  # In the report of all.py.
 
 
 def get_config(preset: str = "small") -> ConfigDict:
-    """`smoke` proves the path, `small` suits two CPU cores, and `paper` needs an accelerator."""
+    """`smoke` is a quick trial, `small` suits two CPU cores, and `paper` needs an accelerator."""
     return node(CrossDomain, **choose_preset(preset, smoke=_smoke, small=_small, paper=_paper)())
 
 

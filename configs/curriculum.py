@@ -13,7 +13,7 @@ PLACE = 6  # In the report of all.py.
 
 
 def get_config(preset: str = "small") -> ConfigDict:
-    """`smoke` proves the path, `small` suits two CPU cores, and `paper` needs an accelerator."""
+    """`smoke` is a quick trial, `small` suits two CPU cores, and `paper` needs an accelerator."""
     return node(Curricula, **choose_preset(preset, smoke=_smoke, small=_small, paper=_paper)())
 
 

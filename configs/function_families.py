@@ -32,7 +32,7 @@ _FAMILIES: dict[str, type[Task]] = {
 
 
 def get_config(preset: str = "small") -> ConfigDict:
-    """`smoke` proves the path, `small` suits two CPU cores, and `paper` needs an accelerator."""
+    """`smoke` is a quick trial, `small` suits two CPU cores, and `paper` needs an accelerator."""
     fields = study(preset)
     gpt2 = fields["architectures"][0]
     gpt2.update(fused=False, mixers=(node(Attention, backend="xla"),))

@@ -14,7 +14,7 @@ PLACE = 4  # In the report of all.py.
 
 
 def get_config(preset: str = "small") -> ConfigDict:
-    """`smoke` proves the path, `small` suits two CPU cores, and `paper` needs an accelerator."""
+    """`smoke` is a quick trial, `small` suits two CPU cores, and `paper` needs an accelerator."""
     fields = choose_preset(preset, smoke=_smoke, small=_small, paper=_paper)()
     return node(M2ICL, task=node(LinearDomains), **fields)
 

@@ -11,7 +11,7 @@ PLACE = 3  # In the report of all.py.
 
 
 def get_config(preset: str = "small") -> ConfigDict:
-    """`smoke` proves the path, `small` suits two CPU cores, and `paper` needs an accelerator."""
+    """`smoke` is a quick trial, `small` suits two CPU cores, and `paper` needs an accelerator."""
     own = choose_preset(
         preset,
         smoke={"deviations": (1.0, 5.0), "shift_prompts": 16},

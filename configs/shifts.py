@@ -12,7 +12,7 @@ PLACE = 9  # In the report of all.py.
 
 
 def get_config(preset: str = "small") -> ConfigDict:
-    """`smoke` proves the path, `small` suits two CPU cores, and `paper` needs an accelerator."""
+    """`smoke` is a quick trial, `small` suits two CPU cores, and `paper` needs an accelerator."""
     fields = study(preset)
     if preset == "smoke":
         fields["architectures"] = fields["architectures"][1:]

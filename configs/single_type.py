@@ -11,5 +11,5 @@ PLACE = 2  # In the report of all.py.
 
 
 def get_config(preset: str = "small") -> ConfigDict:
-    """`smoke` proves the path, `small` suits two CPU cores, and `paper` needs an accelerator."""
+    """`smoke` is a quick trial, `small` suits two CPU cores, and `paper` needs an accelerator."""
     return node(SingleType, **fields(preset))

@@ -14,7 +14,7 @@ PLACE = 11  # In the report of all.py.
 
 
 def get_config(preset: str = "small") -> ConfigDict:
-    """`smoke` proves the path, `small` suits two CPU cores, and `paper` spends 1.5 PFLOP."""
+    """`smoke` is a quick trial, `small` suits two CPU cores, and `paper` spends 1.5 PFLOP."""
     model, train, stage_steps = choose_preset(
         preset,
         smoke=({"width": 16, "layers": 1}, {"steps": 40, "batch_size": 8}, 1),

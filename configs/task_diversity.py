@@ -13,7 +13,7 @@ PLACE = 10  # In the report of all.py.
 
 
 def get_config(preset: str = "small") -> ConfigDict:
-    """`smoke` proves the path, `small` suits two CPU cores, and `paper` needs an accelerator."""
+    """`smoke` is a quick trial, `small` suits two CPU cores, and `paper` needs an accelerator."""
     dim, points, sizes, fields = choose_preset(preset, smoke=_smoke, small=_small, paper=_paper)()
     task = node(Pooled, base=node(Linear, dim=dim, points=points, noise=0.5))
     return sweep(node(TaskDiversity, task=task, **fields), {"task.size": sizes})

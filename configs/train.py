@@ -13,7 +13,7 @@ PLACE = 13  # In the report of all.py.
 
 
 def get_config(preset: str = "small") -> ConfigDict:
-    """`smoke` proves the path, `small` suits two CPU cores, and `paper` needs an accelerator."""
+    """`smoke` is a quick trial, `small` suits two CPU cores, and `paper` needs an accelerator."""
     config = node(Training, **choose_preset(preset, smoke=_smoke, small=_small, paper=_paper)())
     # Follows an override of task.dim, unless it is overridden too.
     config.task.points = 2 * config.task.get_ref("dim") + 1

@@ -12,7 +12,7 @@ from icljax.tasks import Shift
 from icljax.training import Objective
 
 _PRESETS = {
-    "smoke": "Proves the path, in about a minute an experiment.",
+    "smoke": "Only shows that an experiment runs, in about a minute.",
     "small": "The default. Answers the question on two CPU cores.",
     "paper": "The published scale, for an accelerator.",
 }

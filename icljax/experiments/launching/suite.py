@@ -89,8 +89,11 @@ class Suite(Collection):
             "results": stacked(results),
             "summary": Table(summary, "Verdicts by experiment. Each report has its figures."),
         }
+        found = {name: own.findings.tables.get("models") for name, own in outcomes.items()}
+        if models := [({"config": name}, table) for name, table in found.items() if table]:
+            tables["models"] = stacked(models, models[0][1].caption)
         scale = {
-            "smoke": "only proves the path, so its verdicts mean nothing",
+            "smoke": "only shows that the code runs, so its verdicts mean nothing",
             "small": "is far below the papers' scale, so it does not settle their claims there",
             "paper": "is the published scale",
         }
