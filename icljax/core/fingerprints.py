@@ -6,10 +6,13 @@ JAX. Installed libraries count by name alone.
 
 import ast
 import contextlib
+import dis
 import enum
 import functools
 import hashlib
+import importlib.util
 import inspect
+import itertools
 import linecache
 import os
 import pickle
@@ -38,10 +41,13 @@ def is_built_in(cls: type) -> bool:
 
 
 def fingerprint(*values: Any, without: Collection[str] = ()) -> str:
-    """A short hash of classes, functions or data. Class members named in `without` are left out."""
+    """A short hash of classes, functions or data.
+
+    Class members named in `without` are left out, unless the rest of the code uses them.
+    """
     packages = {v.__module__.partition(".")[0] for v in values if isinstance(v, type)} - {"icljax"}
     walk, total = _Walk(packages, without), hashlib.sha256()
-    for part in walk.parts(values):
+    for part in itertools.chain(walk.parts(values), walk.used_after_all()):
         total.update(part if isinstance(part, bytes) else ascii(part).encode())
     return total.hexdigest()[:12]
 
@@ -51,13 +57,24 @@ class _Walk:
         self.packages, self.without = packages, without
         self.open: list[Any] = []  # The values that are being walked, to stop at a cycle.
         self.done: set[Any] = set()
+        self.names: set[str] = set()  # Every global and attribute that the code so far mentions.
+        self.left_out: list[tuple[str, Any]] = []
+
+    def used_after_all(self) -> Iterator[Any]:
+        """The members that were left out, and that the code turned out to mention."""
+        while used := [member for member in self.left_out if member[0] in self.names]:
+            self.left_out = [member for member in self.left_out if member[0] not in self.names]
+            yield from self._each(*used)
 
     def is_library(self, module: str | None) -> bool:
         """Whether a module is installed, and not the home of one of the user's classes."""
         package = (module or "builtins").partition(".")[0]
         if package in self.packages:
             return False
-        file = getattr(sys.modules.get(package), "__file__", None) or ""
+        if package in sys.modules:
+            file = getattr(sys.modules[package], "__file__", None) or ""
+        else:
+            file = getattr(importlib.util.find_spec(package), "origin", None) or ""
         installed = {"site-packages", "dist-packages"} & set(Path(file).parts)
         standard = package in sys.builtin_module_names or file.startswith(_STANDARD)
         return package == "icljax" or bool(installed) or standard
@@ -84,8 +101,9 @@ class _Walk:
             yield from self._each(*array.flat) if array.dtype == object else [array.tobytes()]
         elif isinstance(value, PurePath):
             yield str(value)
-            with contextlib.suppress(OSError), open(value, "rb") as file:
-                yield hashlib.file_digest(file, "sha256").digest()
+            if os.path.isfile(path := os.path.expanduser(value)):
+                with open(path, "rb") as file:
+                    yield hashlib.file_digest(file, "sha256").digest()
         elif isinstance(value, list | tuple):
             yield from self._each(*value)
         elif isinstance(value, set | frozenset):
@@ -116,20 +134,44 @@ class _Walk:
         elif id(value) not in self.done:
             self.done.add(id(value))
             if isinstance(value, type):
-                members = sorted(vars(value).items())
-                own = [m for m in members if m[0] not in self.without and _is_written(*m)]
+                members = [m for m in sorted(vars(value).items()) if self._is_written(*m)]
+                self.left_out += [m for m in members if m[0] in self.without]
+                own = [m for m in members if m[0] not in self.without]
                 yield from self._each(*value.__bases__, *own)
-            elif isinstance(value, types.FunctionType) and value.__globals__["__name__"] == module:
+            elif inspect.isfunction(value) and not self.is_library(value.__globals__["__name__"]):
                 yield from self._function(value)
             else:
                 yield from self.parts(getattr(value, "__wrapped__", None))
+
+    def _is_written(self, name: str, member: Any) -> bool:
+        """Whether a class member is in the user's source, and not added by Python or a library."""
+        if not name.startswith("__"):
+            return name not in ("_abc_impl", "_kind")
+        return (
+            inspect.isfunction(member)
+            and not self.is_library(member.__module__)
+            and not inspect.unwrap(member).__code__.co_qualname.startswith("__create_fn__")
+        )
+
+    def _own_imports(self, function: types.FunctionType) -> Iterator[types.ModuleType]:
+        """The user's modules that a function imports in its body, as it will when it runs."""
+        for code in _nested(function.__code__):
+            steps = [step for step in dis.get_instructions(code) if step.opname != "EXTENDED_ARG"]
+            for level, members, step in zip(steps, steps[1:], steps[2:], strict=False):
+                if step.opname == "IMPORT_NAME" and (
+                    level.argval or not self.is_library(step.argval)
+                ):
+                    with contextlib.suppress(ImportError):
+                        scope = function.__globals__
+                        yield __import__(step.argval, scope, None, members.argval, level.argval)
 
     def _function(self, function: types.FunctionType) -> Iterator[Any]:
         code = function.__code__
         yield _syntax(code) or [(c.co_code, c.co_names, _literals(c)) for c in _nested(code)]
         yield from self._each(function.__defaults__, function.__kwdefaults__, *_closure(function))
         names = sorted({name for inner in _nested(code) for name in inner.co_names})
-        scopes = [function.__globals__]
+        self.names.update(names)
+        scopes = [function.__globals__, *map(vars, self._own_imports(function))]
         for scope in scopes:
             for value in (scope[name] for name in names if name in scope):
                 yield from self.parts(value)
@@ -151,17 +193,6 @@ class _Walk:
 
 
 _STANDARD = sysconfig.get_path("stdlib")
-
-
-def _is_written(name: str, member: Any) -> bool:
-    """Whether a class member is in the user's source, and not added by Python or `dataclass`."""
-    if not name.startswith("__"):
-        return name not in ("_abc_impl", "_kind")
-    return (
-        inspect.isfunction(member)
-        and name in ("__call__", "__init__", "__post_init__")
-        and (not member.__code__.co_filename.startswith("<string"))
-    )
 
 
 def _closure(function: Any) -> Iterator[Any]:

@@ -15,11 +15,18 @@ import jax
 import numpy as np
 from ml_collections import ConfigDict
 
-from icljax.core.datasets import reattached
+from icljax.core.datasets import Dataset, reattached
 from icljax.core.errors import FieldError, InputError, unknown
 from icljax.core.fingerprints import is_built_in
 from icljax.core.limits import Range
-from icljax.core.registry import function_name, kind_of, note_class, resolve, resolve_function
+from icljax.core.registry import (
+    exact_kind,
+    function_name,
+    kind_of,
+    note_class,
+    resolve,
+    resolve_function,
+)
 
 AnyNode = TypeVar("AnyNode", bound="Node")
 _FLOAT32_MAX = 3.4e38
@@ -169,14 +176,19 @@ def _plain(value: Any, defaults: bool, essential: bool) -> Any:
         return str(value)
     if not isinstance(value, Node):
         return function_name(value) if callable(value) else value
-    plain: dict[str, Any] = {"kind": kind_of(type(value))} if value.family else {}
+    kind = kind_of if essential else exact_kind
+    plain: dict[str, Any] = {"kind": kind(type(value))} if value.family else {}
     if essential and (revised := revision(type(value))):
         plain["_revision"] = revised
     for field in _own_fields(type(value)):
         own = getattr(value, field.name)
-        if (defaults or own != field.default) and not (
-            essential and field.name in value._incidental
-        ):
+        if field.name == "kind" and value.family:
+            raise FieldError("kind", "names the class in a config. Give the field another name.")
+        if essential:
+            wanted = field.name not in value._incidental and _matters(own, field.default)
+        else:
+            wanted = defaults or own != field.default
+        if wanted:
             try:
                 plain[field.name] = _plain(own, defaults, essential)
             except FieldError as error:
@@ -186,6 +198,19 @@ def _plain(value: Any, defaults: bool, essential: bool) -> Any:
     return plain
 
 
+def _matters(value: Any, default: Any) -> bool:
+    """Whether a field holds a corrected class, or differs from its default in an essential way."""
+    if is_revised(value):
+        return True
+    holds_nodes = any(isinstance(part, Node) for part in contents(default))
+    return identity(value) != identity(default) if holds_nodes else bool(value != default)
+
+
+def is_revised(value: Any) -> bool:
+    """Whether a node, or any that it holds, is of a class that has been corrected."""
+    return any(revision(type(part)) for part in contents(value) if isinstance(part, Node))
+
+
 def revision(cls: type[Node]) -> int:
     """The number of corrections to a class and those that it inherits from."""
     return sum(vars(base).get("_revision", 0) for base in cls.__mro__)
@@ -193,7 +218,7 @@ def revision(cls: type[Node]) -> int:
 
 def node(cls: type[Node], **values: Any) -> ConfigDict:
     """A config for `cls` with every default written out, so that flags can override each."""
-    plain = {"kind": kind_of(cls)} if cls.family else {}
+    plain = {"kind": exact_kind(cls)} if cls.family else {}
     for field in _own_fields(cls):
         if field.default is not dataclasses.MISSING:
             plain[field.name] = to_plain(field.default)
@@ -234,7 +259,8 @@ def _coerce(value: Any, hint: Any, parent: Node) -> Any:
         items = value if isinstance(value, list | tuple) else [value]
         if not items and is_built_in(type(parent)):
             raise FieldError("", "is empty. Give at least one value.")
-        hints = args if origin is tuple and ... not in args else (*args, Any)[:1] * len(items)
+        fixed_length = origin is tuple and args and ... not in args
+        hints = args if fixed_length else (*args, Any)[:1] * len(items)
         if len(hints) != len(items):
             raise FieldError("", f"must have {len(hints)} values, not {len(items)}.")
         return tuple(map(_coerce_item, range(len(items)), items, hints, [parent] * len(items)))
@@ -259,7 +285,7 @@ def _coerce(value: Any, hint: Any, parent: Node) -> Any:
         return hint(value)
     elif hint in (bool, str) and not isinstance(value, hint):
         raise FieldError("", f"must be {'text' if hint is str else 'True or False'}: {value!r}.")
-    elif hint is str:
+    elif hint in (str, Dataset):
         return reattached(value)
     elif isinstance(value, list):
         return tuple(_coerce(item, Any, parent) for item in value)

@@ -17,11 +17,12 @@ from icljax.core.fingerprints import fingerprint
 Class = TypeVar("Class", bound=type[Any])
 
 _FAMILIES: defaultdict[str, dict[str, type[Any]]] = defaultdict(dict)
-_PATH = re.compile(r"(\w[\w.]*):(\w[\w.<>]*)")
+_PATH = re.compile(r"(\w[\w.]*):(\w[\w.<>#]*)")
 _IMPORTING = contextvars.ContextVar("importing", default=True)
 _ARRAY_LIBRARIES = ("jax.numpy", "jax.nn", "jax.lax", "jax.scipy.special")
 # A class or function that was made inside a function has no import path, and is found here.
-_LOCAL_CLASSES: "weakref.WeakValueDictionary[str, type[Any]]" = weakref.WeakValueDictionary()
+_CLASSES: "weakref.WeakKeyDictionary[type[Any], None]" = weakref.WeakKeyDictionary()
+_LOCAL_CLASSES: dict[str, type[Any]] = {}
 _FUNCTIONS: dict[str, Callable[..., Any]] = {}
 
 
@@ -35,7 +36,9 @@ def register(kind: str) -> Callable[[Class], Class]:
 
     def add(cls: Class) -> Class:
         cls._kind = kind
-        _FAMILIES[cls.family][kind] = cls
+        # A user's class may have a field of its own called `family`.
+        families = (vars(base).get("family") for base in reversed(cls.__mro__))
+        _FAMILIES[next(filter(None, families), "")][kind] = cls
         return cls
 
     return add
@@ -52,6 +55,15 @@ def kind_of(cls: type[Any]) -> str:
     return vars(cls).get("_kind") or f"{cls.__module__}:{cls.__qualname__}"
 
 
+def exact_kind(cls: type[Any]) -> str:
+    """`kind_of`, with a hash of the code if a function made the class, since it can make many."""
+    if "<locals>" not in (kind := kind_of(cls)):
+        return kind
+    kind = f"{kind}#{fingerprint(cls)}"
+    _LOCAL_CLASSES[kind] = cls
+    return kind
+
+
 def short_name(cls: type[Any]) -> str:
     """The letters of a class's kind, without its module, for the name of a folder."""
     return re.sub(r"\W", "", re.split(r"[:.]", kind_of(cls))[-1])[:60]
@@ -59,7 +71,15 @@ def short_name(cls: type[Any]) -> str:
 
 def note_class(cls: type[Any]) -> None:
     """Lets `resolve` find a class that cannot be imported."""
-    _LOCAL_CLASSES[kind_of(cls)] = cls
+    _CLASSES[cls] = None
+
+
+def _noted_class(kind: str) -> type[Any] | None:
+    """The class of this name and code, or else the newest of this name."""
+    if kind in _LOCAL_CLASSES:
+        return _LOCAL_CLASSES[kind]
+    named = [cls for cls in _CLASSES if kind_of(cls) == kind.partition("#")[0]][::-1]
+    return next((cls for cls in named if exact_kind(cls) == kind), named[0] if named else None)
 
 
 @contextlib.contextmanager
@@ -73,7 +93,7 @@ def no_imports() -> Iterator[None]:
 
 
 def _find(path: str, field: str) -> Any:
-    module, name = path.split(":")
+    module, _, name = path.rpartition(":")
     if module not in sys.modules and not _IMPORTING.get():
         raise FieldError(field, f"{path!r} is not defined. If you trust it, `import {module}`.")
     try:
@@ -87,12 +107,13 @@ def resolve(base: Class, kind: object) -> Class:
     known = registered(base)
     if isinstance(kind, str) and kind in known:
         return known[kind]
-    if not isinstance(kind, str) or not (kind in _LOCAL_CLASSES or _PATH.fullmatch(kind)):
+    noted = _noted_class(kind) if isinstance(kind, str) else None
+    if not isinstance(kind, str) or not (noted or _PATH.fullmatch(kind)):
         raise FieldError("kind", unknown(base.family, kind, known))
     try:
         cls = _find(kind, "kind")
     except FieldError:
-        if (cls := _LOCAL_CLASSES.get(kind)) is None:
+        if (cls := noted) is None:
             raise
     if not (isinstance(cls, type) and issubclass(cls, base)):
         raise FieldError("kind", f"{kind!r} must be a subclass of {base.__name__}.")
@@ -118,13 +139,13 @@ def resolve_function(path: str, owner: type[Any]) -> Callable[..., Any]:
     A stored file may name only an array function, one from the class's own module, or one that
     this process has already given to a task or a model. It could otherwise name `os:system`.
     """
-    if path in _FUNCTIONS:
-        return _FUNCTIONS[path]
-    module = path.partition(":")[0]
+    module, _, name = path.partition(":")
+    if path in _FUNCTIONS:  # A notebook may have defined it again since.
+        return getattr(sys.modules.get(module), name, _FUNCTIONS[path])
     trusted = _IMPORTING.get() or module in (*_ARRAY_LIBRARIES, owner.__module__)
     found = _find(path, "") if trusted and _PATH.fullmatch(path) else None
     home = getattr(found, "__module__", None) or ""
-    native = module in _ARRAY_LIBRARIES and "." not in path.partition(":")[2] or home == module
+    native = module in _ARRAY_LIBRARIES and "." not in name or home == module
     touches_files = path in ("jax.numpy:load", "jax.numpy:save", "jax.numpy:savez")
     if not callable(found) or not (_IMPORTING.get() or native and not touches_files):
         raise FieldError(

@@ -1,10 +1,12 @@
 """Writes that a crash cannot leave half done, and names for what they hold."""
 
+import contextlib
 import hashlib
 import json
 import os
 import re
 import uuid
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -31,18 +33,27 @@ def local_folder(path: str | os.PathLike[str], what: str) -> Path:
     return Path(os.path.expanduser(path))
 
 
+@contextlib.contextmanager
+def writing(path: Path) -> Iterator[None]:
+    """Turns a failure of the disk into a `StorageError` that names `path`."""
+    try:
+        yield
+    except OSError as error:
+        raise StorageError(f"cannot write {path} ({error.strerror}). {DISK_FIX}") from None
+
+
 def write_atomically(path: Path, content: str | bytes) -> None:
     """Readers of `path` see the old content or the new, never a part."""
     draft = path.with_name(f".{path.name}.{uuid.uuid4().hex}")
     if isinstance(content, str):
         content = content.encode(errors="backslashreplace")
     try:
-        draft.write_bytes(content)
-        draft.replace(path)
-    except OSError as error:
-        raise StorageError(f"cannot write {path} ({error.strerror}). {DISK_FIX}") from None
+        with writing(path):
+            draft.write_bytes(content)
+            draft.replace(path)
     finally:
-        draft.unlink(missing_ok=True)
+        with contextlib.suppress(OSError):
+            draft.unlink()
 
 
 def write_json(path: Path, data: Any) -> None:

@@ -32,6 +32,8 @@ def _system_error(error: BaseException | None) -> str | None:
         number = error.errno if isinstance(error, OSError) else quoted and int(quoted[1])
         if number and number not in (errno.ENOENT, errno.EISDIR, errno.ENOTDIR):
             return os.strerror(number)
+        if isinstance(error, TimeoutError | ConnectionError):  # These may come with no number.
+            return type(error).__name__
         error = error.__cause__ or error.__context__
     return None
 

@@ -3,14 +3,23 @@
 import contextlib
 import json
 import shutil
-from collections.abc import Callable, Iterator
+import struct
+import time
+from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
-from tensorboardX import SummaryWriter
+from tensorboardX.proto.event_pb2 import Event
+from tensorboardX.proto.summary_pb2 import Summary
+from tensorboardX.record_writer import masked_crc32c
 
-from icljax.runs.files import write_atomically
+from icljax.runs.files import write_atomically, writing
 
 Record = dict[str, float]
+
+
+def _all_numbers(record: Any) -> bool:
+    return isinstance(record, dict) and all(isinstance(v, int | float) for v in record.values())
 
 
 def read_scalars(folder: Path) -> list[Record]:
@@ -19,7 +28,7 @@ def read_scalars(folder: Path) -> list[Record]:
     for line in path.read_bytes().splitlines() if path.exists() else ():
         with contextlib.suppress(ValueError, TypeError):
             record = json.loads(line)
-            if "step" in record and "loss" in record:
+            if {"step", "loss"} <= set(record) and _all_numbers(record):
                 records.append(record)
     return records
 
@@ -29,23 +38,37 @@ def has_validation(folder: Path) -> bool:
     return any("validation_loss" in record for record in read_scalars(folder))
 
 
-@contextlib.contextmanager
-def scalar_log(folder: Path, step: int) -> Iterator[Callable[[Record], None]]:
-    """Gives a function that logs one record. Records after `step` go, since those steps rerun."""
-    path, events = folder / "metrics.jsonl", folder / "tensorboard"
+def _framed(event: Event) -> bytes:
+    """An event in TensorBoard's file format: its length and its bytes, each with a checksum."""
+    data = event.SerializeToString()
+    parts = (struct.pack("<Q", len(data)), data)
+    return b"".join(part + struct.pack("<I", masked_crc32c(part)) for part in parts)
+
+
+def _event(record: Record) -> bytes:
+    values = [Summary.Value(tag=k, simple_value=v) for k, v in record.items() if k != "step"]
+    summary = Summary(value=values)
+    return _framed(Event(wall_time=time.time(), step=int(record["step"]), summary=summary))
+
+
+def scalar_log(folder: Path, step: int) -> Callable[[Record], None]:
+    """A function that logs one record. Records after `step` go, since those steps run again.
+
+    tensorboardX's own writer is a thread, which loses events to a kill and hangs on a full disk.
+    """
+    lines, board = folder / "metrics.jsonl", folder / "tensorboard"
+    events = board / f"events.out.tfevents.{int(time.time())}.icljax"
     kept = [record for record in read_scalars(folder) if record["step"] <= step]
-    write_atomically(path, "".join(json.dumps(record) + "\n" for record in kept))
-    shutil.rmtree(events, ignore_errors=True)
-    with path.open("a") as lines, SummaryWriter(str(events), flush_secs=10) as board:
+    write_atomically(lines, "".join(json.dumps(record) + "\n" for record in kept))
+    shutil.rmtree(board, ignore_errors=True)
+    with writing(events):
+        board.mkdir(exist_ok=True)
+        header = _framed(Event(wall_time=time.time(), file_version="brain.Event:2"))
+        events.write_bytes(header + b"".join(map(_event, kept)))
 
-        def plot(record: Record) -> None:
-            for name in record.keys() - {"step"}:
-                board.add_scalar(name, record[name], record["step"])
+    def log(record: Record) -> None:
+        for path, data in ((lines, f"{json.dumps(record)}\n".encode()), (events, _event(record))):
+            with writing(path), path.open("ab") as file:
+                file.write(data)
 
-        def log(record: Record) -> None:
-            print(json.dumps(record), file=lines, flush=True)
-            plot(record)
-
-        for record in kept:
-            plot(record)
-        yield log
+    return log

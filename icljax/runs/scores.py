@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from icljax.core.version import __version__
-from icljax.runs.files import digest, write_atomically
+from icljax.runs.files import digest, write_atomically, writing
 from icljax.runs.trained import Trained
 from icljax.runtime.hosts import from_leader
 from icljax.runtime.numerics import unusual_settings
@@ -44,5 +44,6 @@ def _read(path: Path) -> np.ndarray | None:
 def _write(path: Path, scores: np.ndarray) -> None:
     buffer = io.BytesIO()
     np.savez(buffer, scores=scores)
-    path.parent.mkdir(exist_ok=True)
+    with writing(path):
+        path.parent.mkdir(exist_ok=True)
     write_atomically(path, buffer.getvalue())

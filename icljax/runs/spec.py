@@ -1,5 +1,6 @@
 """All that decides a model's weights, apart from the seed."""
 
+import contextlib
 import functools
 from pathlib import Path
 from typing import Any
@@ -16,7 +17,7 @@ from icljax.core import (
     kind_of,
     to_plain,
 )
-from icljax.core.nodes import contents, identity, revision
+from icljax.core.nodes import identity, is_revised
 from icljax.core.registry import no_imports, short_name
 from icljax.learners import Adapter, Full
 from icljax.learners.sizing import count_parameters, weight_shapes
@@ -98,8 +99,7 @@ class ModelSpec(Node):
     @property
     def names(self) -> tuple[str, ...]:
         """`name`, then the older one under which format 1 would have stored these weights."""
-        revised = any(revision(type(part)) for part in contents(self) if isinstance(part, Node))
-        if revised or self._settings() or not self.built_in:
+        if is_revised(self) or self._settings() or not self.built_in:
             return (self.name,)
         older = f"{self.label}-{digest([self._format_1_identity(), []])}"
         # Format 1 had no tags, so its name may be the very one that a tag keeps clear of.
@@ -133,8 +133,9 @@ class ModelSpec(Node):
     @functools.cached_property
     def _trace_hash(self) -> str:
         trace, calls_back = trace_hash(self.learner, self.objective)
-        # A program shows nothing of the Python behind a callback.
-        hidden = calls_back and self._source_hash
+        # A program shows nothing of the Python behind a callback, nor an objective's stages and
+        # validation, nor how an adapter takes over the weights of `start`.
+        hidden = self._source_hash if calls_back else source_hash((self.objective, self.adapter))
         return digest([trace, hidden, self.start and self.start._trace_hash])
 
     @property
@@ -142,6 +143,15 @@ class ModelSpec(Node):
         """The hashes by which the store knows a model that has classes of the user's."""
         fields = digest([self.identity(), *self._settings()])
         return CodeRecord.today(fields, self._source_hash, self._trace_hash)
+
+    def has_code_of(self, stored: CodeRecord | None) -> bool:
+        """Whether the user's classes are as a stored model had them, as far as can be told."""
+        if stored is None or stored.source == self._source_hash:
+            return stored is not None
+        # Tracing runs the task's sampler, which may need data that predicting does not.
+        with contextlib.suppress(Exception):
+            return self._trace_hash in stored.traces.values()
+        return False
 
 
 def layout(learner: Learner) -> tuple[Any, ...]:

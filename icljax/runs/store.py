@@ -11,13 +11,13 @@ from pathlib import Path
 import filelock
 import jax
 
-from icljax.core import InputError, StorageError, stream
+from icljax.core import InputError, Learner, StorageError, stream
 from icljax.core.conformance import sees_ahead
 from icljax.core.keys import checked_seed
 from icljax.core.shapes import Params
 from icljax.learners.sizing import weight_shapes
 from icljax.runs.checkpoints import Checkpoint, Checkpoints
-from icljax.runs.files import digest, local_folder
+from icljax.runs.files import digest, local_folder, writing
 from icljax.runs.memory import check_memory
 from icljax.runs.provenance import record_start
 from icljax.runs.scalars import has_validation, scalar_log
@@ -27,24 +27,30 @@ from icljax.runs.trained import Trained, from_checkpoint
 from icljax.runs.user_code import CodeRecord, user_classes
 from icljax.runtime.hosts import from_leader, is_leader, max_over_hosts, progress_bar
 from icljax.runtime.programs import Program
-from icljax.training import DivergenceError
+from icljax.training import DivergenceError, Objective, Train
 from icljax.training.loop import Progress, Snapshot, run
 from icljax.training.trainer import Trainer
 
 _log = logging.getLogger("icljax")
-_trainer = functools.lru_cache(maxsize=8)(Trainer)  # Seeds share compiled code.
+
+
+@functools.lru_cache(maxsize=8)
+def _trainer(learner: Learner, objective: Objective, train: Train, code: str | None) -> Trainer:
+    """Seeds share compiled programs, for as long as the hash of the user's `code` is the same."""
+    return Trainer(learner, objective, train)
 
 
 @contextlib.contextmanager
 def locked(folder: Path) -> Iterator[None]:
     """Makes `folder` and holds its lock, which the system frees if the process dies."""
-    folder.mkdir(parents=True, exist_ok=True)
-    lock = filelock.FileLock(folder / ".lock")
-    try:
-        lock.acquire(timeout=0)
-    except filelock.Timeout:
-        _log.warning("Waiting for another command that is writing %s", folder)
-        lock.acquire()
+    with writing(folder):
+        folder.mkdir(parents=True, exist_ok=True)
+        lock = filelock.FileLock(folder / ".lock")
+        try:
+            lock.acquire(timeout=0)
+        except filelock.Timeout:
+            _log.warning("Waiting for another command that is writing %s", folder)
+            lock.acquire()
     try:
         yield
     finally:
@@ -90,7 +96,7 @@ class Store:
         """The stored models that the user's present code would train, or else a free name."""
         models, code = self.workdir / "models", spec.code
         stored = {f.name: CodeRecord.read(f) for f in sorted(models.glob(f"{spec.label}-*"))}
-        if same := [name for name, record in stored.items() if code.matches(record)]:
+        if same := code.matching(stored):
             return same
         # The same source can train other weights, if it reads a file that has changed.
         return [f"{spec.label}-{digest(code)}" if stored.get(spec.name) else spec.name]
@@ -142,8 +148,9 @@ class Store:
         self, spec: ModelSpec, seed: int, folder: Path, last: Checkpoint | None, label: str
     ) -> None:
         check_memory(spec)
-        train = spec.train
-        trainer, checkpoints = _trainer(spec.learner, spec.objective, train), Checkpoints(folder)
+        train, checkpoints = spec.train, Checkpoints(folder)
+        code = None if spec.built_in else digest(spec.code)
+        trainer = _trainer(spec.learner, spec.objective, train, code)
         if last:
             snapshot = last.snapshot(jax.eval_shape(trainer.init, weight_shapes(spec.learner)))
             _log.info("Resuming %s from step %d", folder, last.progress.step)
@@ -161,7 +168,7 @@ class Store:
             from_leader(lambda: record_start(folder, first))
             # The checkpoints will be in today's format, which an older release must refuse.
             from_leader(lambda: write_spec(folder, spec, seed))
-            log = stack.enter_context(scalar_log(folder, first)) if is_leader() else None
+            log = scalar_log(folder, first) if is_leader() else None
             bar = stack.enter_context(progress_bar(label, "step", total=train.steps, initial=first))
             try:
                 for now, record in run(trainer, snapshot, seed, spec.phase):

@@ -126,8 +126,8 @@ class Trained:
             draft.mkdir(parents=True)
             # With no seed, the store can never take it for the model that the spec trains.
             write_spec(draft, self.spec, seed=None)
-            if not self.spec.built_in:
-                self.spec.code.write(draft)
+            if record := _code_record(self.folder):
+                record.write(draft)
             Checkpoints(draft).write(Snapshot(State(self.params, ()), progress))
             return draft.replace(folder)
         except OSError as error:
@@ -231,14 +231,18 @@ def load(folder: str | os.PathLike[str]) -> Trained:
             "%s is at step %d of %d.", folder, checkpoint.progress.step, spec.train.steps
         )
     model = from_checkpoint(spec, folder, checkpoint)
-    record = CodeRecord.read(folder) or CodeRecord.read(folder.resolve().parent)
-    if not spec.built_in and not spec.code.matches(record):
+    if not spec.built_in and not spec.has_code_of(_code_record(folder)):
         logging.getLogger("icljax").warning(
             "%s has no record of today's code of its classes. If you have edited them, it may "
             "predict differently.",
             folder,
         )
     return model
+
+
+def _code_record(folder: Path) -> CodeRecord | None:
+    """A saved model has its own record, and the seeds in a store share one."""
+    return CodeRecord.read(folder) or CodeRecord.read(folder.resolve().parent)
 
 
 def _model_folder(folder: Path) -> Path:

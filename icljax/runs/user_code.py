@@ -6,7 +6,9 @@ route, and survives refactoring, but holds only for one release of each library.
 """
 
 import contextlib
+import os
 import sys
+from collections.abc import Mapping
 from pathlib import Path, PurePath
 from typing import Any, NamedTuple
 
@@ -14,7 +16,7 @@ import jax
 
 from icljax.core import InputError, Learner, Node, Task, kind_of
 from icljax.core.fingerprints import fingerprint, is_built_in
-from icljax.core.nodes import contents
+from icljax.core.nodes import contents, field_types
 from icljax.core.registry import resolve
 from icljax.evaluation import references
 from icljax.learners.sizing import weight_shapes
@@ -47,6 +49,10 @@ def source_hash(value: Any, *, training_only: bool = False) -> str:
     """Of the user's classes in some nodes, and of the functions and files that fields hold."""
     held = [v for v in contents(value) if isinstance(v, PurePath) or callable(v)]
     held = [v for v in held if not isinstance(v, Node)]
+    own = [v for v in contents(value) if isinstance(v, Node) and not is_built_in(type(v))]
+    fields = tuple(getattr(node, name) for node in own for name in field_types(type(node)))
+    texts = [v for v in contents(fields) if isinstance(v, str)]
+    held += [PurePath(text) for text in texts if os.path.isfile(os.path.expanduser(text))]
     return fingerprint(*user_classes(value), *held, without=_NOT_TRAINING * training_only)
 
 
@@ -89,14 +95,18 @@ class CodeRecord(NamedTuple):
         if merged != stored:
             write_json(folder / "code.json", merged._asdict())
 
-    def matches(self, stored: "CodeRecord | None") -> bool:
-        """Whether a stored model was trained by this code: by trace if possible, else by source."""
-        if stored is None or stored.fields != self.fields:
-            return False
+    def matching(self, stored: Mapping[str, "CodeRecord | None"]) -> list[str]:
+        """The names of the stored models that this code trained.
+
+        The trace decides. For a model that this setup has not seen, the source does, unless it
+        has trained several, which shows that it reads something else.
+        """
         ((setup, trace),) = self.traces.items()
-        if setup in stored.traces:
-            return stored.traces[setup] == trace
-        return stored.source == self.source
+        records = {name: r for name, r in stored.items() if r and r.fields == self.fields}
+        if same := [name for name, record in records.items() if record.traces.get(setup) == trace]:
+            return same
+        same = [name for name, record in records.items() if record.source == self.source]
+        return same if len(same) == 1 and setup not in records[same[0]].traces else []
 
 
 def forget_compiled(value: Node | tuple[Node, ...]) -> None:
@@ -125,6 +135,8 @@ def _step(origin: dict[str, Any]) -> str:
     name, module, file = origin["class"], origin["module"], origin["file"]
     if module.startswith(CONFIG_MODULES):
         return f"call `icljax.experiments.read_config({file!r})`"
+    if "<locals>" in name:
+        return f"call {name.partition('.<locals>')[0]} of {file or 'its notebook'}"
     if module == "__main__":
         return f"define the class {name}, as {file or 'its notebook'} does"
     return f"`import {module}` for {name}"

@@ -22,9 +22,11 @@ from icljax.experiments.launching.overrides import apply_overrides, as_flags
 from icljax.runs.user_code import CONFIG_MODULES
 
 
-def read_config(argument: str, overrides: Mapping[str, Any] | None = None) -> ConfigDict:
+def read_config(
+    argument: str | os.PathLike[str], overrides: Mapping[str, Any] | None = None
+) -> ConfigDict:
     """Runs `get_config(PRESET)` of `FILE[:PRESET]`, then sets dotted fields to values or text."""
-    name, colon, preset = argument.rpartition(":")
+    name, colon, preset = (argument := os.fspath(argument)).rpartition(":")
     if not colon or preset.lower().endswith(".py"):
         name, preset = argument, ""
     config = _run(_find(Path(os.path.expanduser(name))), preset)

@@ -2,6 +2,8 @@
 
 import logging
 import os
+import shutil
+import tempfile
 import zlib
 from pathlib import Path
 
@@ -16,7 +18,7 @@ from icljax.reporting import Findings, render, text
 from icljax.reporting.findings import save
 from icljax.runs import ModelSpec, Store
 from icljax.runs.checkpoints import Checkpoints
-from icljax.runs.files import digest, write_atomically, write_json
+from icljax.runs.files import digest, write_json, writing
 from icljax.runs.memory import check_memory
 from icljax.runs.store import locked
 from icljax.runs.user_code import forget_compiled, reference_classes, source_hash, user_classes
@@ -77,7 +79,7 @@ def launch(
             note = f"Other jobs have {left} models left. The last to finish writes {folder}"
             from_leader(lambda: print(note))
             return folder
-    findings = _finish(experiment, store).findings
+    findings, folder = _finish(experiment, store)
     if not quiet:
         from_leader(lambda: _print(findings, folder))
     return folder
@@ -122,22 +124,25 @@ def _finish(experiment: Experiment, store: Store, prefix: str = "") -> Outcome:
 
 def _publish(experiment: Experiment, findings: Findings, folder: Path) -> None:
     with locked(folder):
-        earlier = {path.name: path.read_bytes() for path in folder.iterdir() if path.is_file()}
+        if _has_user_code(experiment) and (folder / "results.csv").exists():
+            _keep_other_results(findings, folder)
         write_json(folder / "config.json", to_plain(experiment))
         save(findings, folder)
-        results = earlier.get("results.csv")
-        if (
-            results
-            and _has_user_code(experiment)
-            and results != (folder / "results.csv").read_bytes()
-        ):
-            # The code is the same, so it must have read something else, such as a file.
-            aside = folder / f"earlier-{zlib.crc32(results):08x}"
-            aside.mkdir(exist_ok=True)
-            for name, content in earlier.items():
-                write_atomically(aside / name, content)
-            logging.getLogger("icljax").warning("Other results were here, and are now in %s", aside)
         render(folder)
+
+
+def _keep_other_results(findings: Findings, folder: Path) -> None:
+    """The same code gives other results if it reads something else, such as a file."""
+    with writing(folder), tempfile.TemporaryDirectory(prefix=".", dir=folder) as scratch:
+        save(findings, Path(scratch))
+        earlier = (folder / "results.csv").read_bytes()
+        if earlier == Path(scratch, "results.csv").read_bytes():
+            return
+        aside = folder / f"earlier-{zlib.crc32(earlier):08x}"
+        if not aside.exists():
+            others = shutil.ignore_patterns(".*", "earlier-*")
+            shutil.copytree(folder, Path(scratch, "copy"), ignore=others).rename(aside)
+    logging.getLogger("icljax").warning("Other results were here, and are now in %s", aside)
 
 
 def _print(findings: Findings, folder: Path) -> None:

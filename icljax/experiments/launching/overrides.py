@@ -9,14 +9,15 @@ import itertools
 import re
 import typing
 from collections.abc import Callable, Iterable, Mapping
+from pathlib import Path
 from typing import Annotated, Any
 
 from ml_collections import ConfigDict
 
-from icljax.core import FieldError, InputError, Node, kind_of, node, to_plain
+from icljax.core import FieldError, InputError, Node, node, to_plain
 from icljax.core.errors import unknown
 from icljax.core.nodes import field_types, plain_values
-from icljax.core.registry import resolve
+from icljax.core.registry import exact_kind, resolve
 from icljax.experiments.experiment import Experiment
 
 SWEEP = "sweep"
@@ -31,7 +32,7 @@ def as_text(value: Any) -> str:
             return {key: plain(item) for key, item in value.items()}
         if isinstance(value, list | tuple):
             return type(value)(map(plain, value))
-        return kind_of(value) if isinstance(value, type) else to_plain(value)
+        return exact_kind(value) if isinstance(value, type) else to_plain(value)
 
     return str(plain(plain_values(value)))
 
@@ -85,7 +86,12 @@ def apply_overrides(config: ConfigDict, overrides: Mapping[str, str]) -> None:
         swept[path] = tuple(map(str, values if isinstance(values, tuple | list) else _items(text)))
     swept = {path: values for path, values in swept.items() if path not in flags}
     # A field of a swept node may exist only for some of its kinds, so each setting tries it.
-    set_fields(config, flags, optional=lambda path: depends_on(path, swept))
+    # Earlier flags outlast a change of kind, if the new kind has their fields.
+    kinds = [path for path in flags if _steps(path)[-1:] == ["kind"]]
+    earlier = explicit_flags(config).items()
+    again = {path: text for path, text in earlier if path not in flags and depends_on(path, kinds)}
+    again = {path: text for path, text in again.items() if path not in swept}
+    set_fields(config, again | flags, lambda path: path in again or depends_on(path, swept))
     vars(config)[_FLAGS] = explicit_flags(config) | flags
     if swept:
         with config.ignore_type():
@@ -191,7 +197,9 @@ def _is_optional_tuple(hint: Any) -> bool:
 def _assign(config: ConfigDict, name: str, hint: Any, text: str) -> None:
     whole = typing.get_args(hint)[:1] == (int,) and typing.get_origin(hint) is Annotated
     old = config.get(name)
-    is_text = hint is str or isinstance(old, str) and not text.startswith("{")
+    is_text = hint in (str, Path) or isinstance(old, str) and not text.startswith("{")
+    if hint in (str | None, Path | None):
+        is_text = text.lower() != "none"
     value = text if is_text else _literal(text)
     several = isinstance(old, tuple | list) or _is_optional_tuple(hint)
     if hint == tuple[str, ...] | None and value is not None and text[:1] not in "([":
