@@ -1,7 +1,6 @@
 """Training, scoring and experiments in a line each, with no config file."""
 
 import contextlib
-import copy
 import logging
 import os
 from collections.abc import Mapping
@@ -20,7 +19,7 @@ from icljax.evaluation.evaluator import as_predictor
 from icljax.evaluation.metrics import default_metric
 from icljax.evaluation.predictors import Model, require_suited
 from icljax.experiments import Experiment, launch, read_config
-from icljax.experiments.launching.overrides import apply_overrides, as_flags
+from icljax.experiments.launching.overrides import apply_overrides, as_flags, editable_copy
 from icljax.learners import Adapter, Full, InContext
 from icljax.reporting import Report, Results
 from icljax.reporting.results import Examined
@@ -225,7 +224,7 @@ def run(
     """
     _use_cpu_cores()
     if isinstance(config, ConfigDict):
-        config = copy.deepcopy(config)
+        config = editable_copy(config)
         apply_overrides(config, as_flags(overrides))
     elif isinstance(config, str | os.PathLike):
         config = read_config(os.fspath(config), overrides)

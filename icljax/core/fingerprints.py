@@ -125,9 +125,11 @@ class _Walk:
 
     def _named(self, value: Any) -> Iterator[Any]:
         """A class or a function, perhaps inside a decorator such as `jax.jit`."""
-        module = getattr(value, "__module__", None)
         yield value.__name__
-        if self.is_library(module):
+        # A decorator copies `__module__`, so a function's own globals say who wrote it.
+        home = value.__globals__.get("__name__") if inspect.isfunction(value) else None
+        written = not self.is_library(home)
+        if not written and self.is_library(getattr(value, "__module__", None)):
             # What a library function closes over came from the user, as in `jax.vmap(f)`.
             if "<locals>" in getattr(value, "__qualname__", ""):
                 yield from self._each(*_closure(value))
@@ -138,7 +140,7 @@ class _Walk:
                 self.left_out += [m for m in members if m[0] in self.without]
                 own = [m for m in members if m[0] not in self.without]
                 yield from self._each(*value.__bases__, *own)
-            elif inspect.isfunction(value) and not self.is_library(value.__globals__["__name__"]):
+            elif written:
                 yield from self._function(value)
             else:
                 yield from self.parts(getattr(value, "__wrapped__", None))

@@ -190,12 +190,18 @@ def _plain(value: Any, defaults: bool, essential: bool) -> Any:
             wanted = defaults or own != field.default
         if wanted:
             try:
-                plain[field.name] = _plain(own, defaults, essential)
+                plain[field.name] = _plain(_storable(own), defaults, essential)
             except FieldError as error:
                 raise error.under(field.name) from None
-            if not isinstance(plain[field.name], dict | tuple | str | int | float | None):
-                raise _unusable(own).under(field.name)
     return plain
+
+
+def _storable(value: Any) -> Any:
+    if isinstance(value, tuple):
+        return tuple(map(_storable, value))
+    if isinstance(value, Node | str | int | float | enum.Enum | PurePath | None) or callable(value):
+        return value
+    raise _unusable(value)
 
 
 def _matters(value: Any, default: Any) -> bool:

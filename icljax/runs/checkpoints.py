@@ -5,9 +5,9 @@ import hashlib
 import json
 import logging
 import shutil
-import time
 import uuid
 from pathlib import Path
+from time import sleep
 from typing import Any, NamedTuple
 
 import jax
@@ -185,7 +185,7 @@ class Checkpoints:
         for path in self.paths():
             # A network drive can briefly show a file as missing or short, so damage must repeat.
             for pause in (0, _SECONDS_BEFORE_REREADING):
-                time.sleep(pause)
+                sleep(pause)
                 try:
                     return _read(path, int(path.name))
                 except Damaged as error:

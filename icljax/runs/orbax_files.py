@@ -74,8 +74,8 @@ def _quietly() -> Iterator[None]:
 def _orbax(path: Path) -> Iterator[tuple[Any, Path]]:
     """Orbax for this process alone, and a name for `path` that it can take.
 
-    Orbax reads a path as a pattern and TensorStore as a key, so brackets or a backslash anywhere
-    in it make a checkpoint unreadable. Such a folder is reached through a link.
+    Orbax reads a path as a pattern and TensorStore as a key, so a bracket, a colon or a backslash
+    anywhere in it can make a checkpoint unreadable. Such a folder is reached through a link.
     """
     from orbax.checkpoint import v1 as ocp  # It takes a second to import.
 
@@ -83,7 +83,7 @@ def _orbax(path: Path) -> Iterator[tuple[Any, Path]]:
     context.multiprocessing.primary_host = jax.process_index()
     context.multiprocessing.active_processes = {jax.process_index()}
     with context, _quietly(), contextlib.ExitStack() as stack:
-        if re.search(r"[^\w/ .:-]|__lock", path.as_posix()):
+        if re.search(r"[^\w/ .-]|__lock", path.as_posix()):
             link = Path(stack.enter_context(tempfile.TemporaryDirectory()), "checkpoints")
             link.symlink_to(path.parent, target_is_directory=True)
             path = link / path.name

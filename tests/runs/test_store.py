@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from tensorboardX.proto.event_pb2 import Event
+from tensorboardX.record_writer import RecordWriter
 
 from icljax import InputError
 from icljax.learners import LoRA
@@ -21,17 +22,6 @@ from icljax.runs.signals import Interrupted
 from icljax.tasks import Linear
 from icljax.training import DivergenceError, MetaMAML, Plain
 from icljax.training.trainer import Trainer
-
-
-@pytest.fixture(scope="module")
-def clean(spec, tmp_path_factory):
-    return Store(tmp_path_factory.mktemp("clean")).get(spec)
-
-
-@pytest.fixture
-def store(clean, tmp_path):
-    """A copy of the store that holds `clean`."""
-    return Store(shutil.copytree(clean.folder.parents[2], tmp_path / "runs"))
 
 
 def assert_same_run(a, b):
@@ -171,13 +161,17 @@ def test_divergence_keeps_the_last_good_checkpoint(spec, tmp_path):
     assert Checkpoints(store.folder(spec, 0)).newest().progress.step == 20
 
 
-def test_tensorboard_and_json_lines_hold_the_same_losses(clean):
+def test_tensorboard_and_json_lines_hold_the_same_losses(clean, tmp_path):
     (file,) = (clean.folder / "tensorboard").iterdir()
     data, losses = file.read_bytes(), {}
+    writer = RecordWriter(str(tmp_path / "events"))
     while data:
         size = int.from_bytes(data[:8], "little")
+        writer.write(data[12 : 12 + size])
         event, data = Event.FromString(data[12 : 12 + size]), data[16 + size :]
         losses.update((event.step, v.simple_value) for v in event.summary.value if v.tag == "loss")
+    writer.close()
+    assert file.read_bytes() == (tmp_path / "events").read_bytes()
     assert list(losses) == [*range(4, 30, 4), 30]
     assert losses == pytest.approx({r["step"]: r["loss"] for r in read_scalars(clean.folder)})
 

@@ -5,6 +5,7 @@ ml-collections' own config flags fix the set of fields when the file loads. Here
 """
 
 import ast
+import copy
 import itertools
 import re
 import typing
@@ -12,7 +13,7 @@ from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Annotated, Any
 
-from ml_collections import ConfigDict
+from ml_collections import ConfigDict, FrozenConfigDict
 
 from icljax.core import FieldError, InputError, Node, node, to_plain
 from icljax.core.errors import unknown
@@ -51,8 +52,34 @@ def as_flags(overrides: Mapping[str, Any] | ConfigDict | None) -> dict[str, str]
 
 
 def explicit_flags(config: Any) -> dict[str, str]:
-    """The overrides that a config has been given, which win over anything that a sweep brings."""
-    return getattr(config, "__dict__", {}).get(_FLAGS, {})
+    """The overrides that a config has been given, which win over anything that a sweep brings.
+
+    If code has since assigned to such a field, its new value takes the flag's place.
+    """
+    flags = {}
+    for path, (text, result) in getattr(config, "__dict__", {}).get(_FLAGS, {}).items():
+        now = _value_at(config, path)
+        if now == result or now is not None:
+            flags[path] = text if now == result else now
+    return flags
+
+
+def editable_copy(config: ConfigDict) -> ConfigDict:
+    """An unlocked copy that knows the same flags, which `copy.deepcopy` alone would drop."""
+    duplicate = ConfigDict(config) if isinstance(config, FrozenConfigDict) else config
+    duplicate = copy.deepcopy(duplicate).unlock()
+    vars(duplicate)[_FLAGS] = vars(config).get(_FLAGS, {})
+    return duplicate
+
+
+def _value_at(config: Any, path: str) -> str | None:
+    """A dotted field's value as text, if the config has that field."""
+    try:
+        for step in _steps(path):
+            config = config[int(step) if step.isdecimal() else step]
+    except (LookupError, TypeError):
+        return None
+    return as_text(config)
 
 
 def _has_own_sweep(config: Any) -> bool:
@@ -88,11 +115,11 @@ def apply_overrides(config: ConfigDict, overrides: Mapping[str, str]) -> None:
     # A field of a swept node may exist only for some of its kinds, so each setting tries it.
     # Earlier flags outlast a change of kind, if the new kind has their fields.
     kinds = [path for path in flags if _steps(path)[-1:] == ["kind"]]
-    earlier = explicit_flags(config).items()
-    again = {path: text for path, text in earlier if path not in flags and depends_on(path, kinds)}
-    again = {path: text for path, text in again.items() if path not in swept}
+    earlier = {p: text for p, text in explicit_flags(config).items() if p not in flags | swept}
+    again = {path: text for path, text in earlier.items() if depends_on(path, kinds)}
     set_fields(config, again | flags, lambda path: path in again or depends_on(path, swept))
-    vars(config)[_FLAGS] = explicit_flags(config) | flags
+    given = (earlier | flags).items()
+    vars(config)[_FLAGS] = {path: (text, _value_at(config, path)) for path, text in given}
     if swept:
         with config.ignore_type():
             config[SWEEP] = tuple(swept.items())

@@ -18,6 +18,7 @@ from icljax.experiments.launching.overrides import (
     SWEEP,
     as_text,
     depends_on,
+    editable_copy,
     explicit_flags,
     set_fields,
     swept_fields,
@@ -39,7 +40,7 @@ def sweep(config: ConfigDict, values: Mapping[str, Iterable[Any]]) -> ConfigDict
     >>> len(build_experiment(config).settings)
     4
     """
-    config, fields = copy.deepcopy(config).unlock(), swept_fields(config)
+    config, fields = editable_copy(config), swept_fields(config)
     for path, own in values.items():
         if isinstance(own, str) or not isinstance(own, Iterable):
             raise FieldError(f"sweep.{path}", f"must be a list of values, as in [{own!r}].")
