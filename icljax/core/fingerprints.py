@@ -148,7 +148,8 @@ class _Walk:
     def _is_written(self, name: str, member: Any) -> bool:
         """Whether a class member is in the user's source, and not added by Python or a library."""
         if not name.startswith("__"):
-            return name not in ("_abc_impl", "_kind")
+            # A named tuple's accessors differ between versions of Python.
+            return name not in ("_abc_impl", "_kind") and type(member).__name__ != "_tuplegetter"
         return (
             inspect.isfunction(member)
             and not self.is_library(member.__module__)

@@ -107,7 +107,7 @@ def resolve(base: Class, kind: object) -> Class:
     known = registered(base)
     if isinstance(kind, str) and kind in known:
         return known[kind]
-    noted = _noted_class(kind) if isinstance(kind, str) else None
+    noted = _noted_class(kind) if isinstance(kind, str) and ":" in kind else None
     if not isinstance(kind, str) or not (noted or _PATH.fullmatch(kind)):
         raise FieldError("kind", unknown(base.family, kind, known))
     try:

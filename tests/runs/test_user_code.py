@@ -84,6 +84,32 @@ def test_the_hash_ignores_comments_and_layout(cell):
     assert fingerprint(cell("\ndef f(x: int):\n  'Adds.'\n  return (x+1)  # One.").f) == plain
 
 
+def test_the_hash_is_the_same_under_every_python_and_jax(cell):
+    """CI runs this under several. A new value here would rename users' models at an upgrade."""
+    source = """
+    from typing import NamedTuple
+    import flax.linen as nn
+    from jax.nn import gelu
+
+    class Weights(NamedTuple):
+        w: jax.Array
+
+    class Network(nn.Module):
+        width: int = 3
+
+        @nn.compact
+        def __call__(self, x):
+            return gelu(nn.Dense(self.width)(x))
+
+    class Objective(Plain):
+        scale: float = 2.0
+
+        def loss(self, learner, params, key, step):
+            return Network().apply(Weights(*[w for w in params]), np.arange(self.scale))
+    """
+    assert fingerprint(cell(source).Objective) == "PINNED"
+
+
 @pytest.mark.parametrize("line", ["import simulator as s", "from simulator import step"])
 def test_the_hash_follows_an_import_inside_a_function(cell, tmp_path, monkeypatch, line):
     monkeypatch.syspath_prepend(tmp_path)
