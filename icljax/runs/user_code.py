@@ -8,11 +8,13 @@ route, and survives refactoring, but holds only for one release of each library.
 import contextlib
 import os
 import sys
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path, PurePath
 from typing import Any, NamedTuple
 
 import jax
+import numpy as np
+from jax.extend.core import Literal
 
 from icljax.core import InputError, Learner, Node, Task, kind_of
 from icljax.core.fingerprints import fingerprint, is_built_in
@@ -60,11 +62,24 @@ def trace_hash(learner: Learner, objective: Objective) -> tuple[str, bool]:
     """Of the gradient's and the initialiser's programs; and whether they call back to Python."""
     key = jax.random.key(0)
     gradient = jax.value_and_grad(lambda *args: objective.loss(learner, *args)[0])
-    texts = [
-        Program(gradient, learner).lower(weight_shapes(learner), key, 0).as_text(),
-        Program(lambda key: learner.init(key), learner).lower(key).as_text(),
+    programs = [
+        Program(gradient, learner).trace(weight_shapes(learner), key, 0),
+        Program(lambda key: learner.init(key), learner).trace(key),
     ]
-    return digest(texts), any("_callback" in text for text in texts)
+    texts = [program.lower().as_text() for program in programs]
+    arrays = fingerprint(*(array for program in programs for array in _constants(program.jaxpr)))
+    return digest([texts, arrays]), any("_callback" in text for text in texts)
+
+
+def _constants(jaxpr: Any) -> Iterator[np.ndarray | jax.Array]:
+    """The arrays that a program closes over. Its text leaves out large ones in recent JAX."""
+    held = [*getattr(jaxpr, "consts", ())]
+    for equation in jaxpr.eqns:
+        held += [var.val for var in equation.invars if isinstance(var, Literal)]
+        for inner in jax.tree.leaves(list(equation.params.values())):
+            if hasattr(inner, "eqns"):
+                yield from _constants(inner)
+    yield from (array if isinstance(array, jax.Array) else np.asarray(array) for array in held)
 
 
 class CodeRecord(NamedTuple):

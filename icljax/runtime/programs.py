@@ -113,6 +113,10 @@ class Program:
     def __call__(self, *args: Any) -> Any:
         return jax.block_until_ready(self._jitted(self._data(), *args))
 
+    def trace(self, *args: Any) -> jax.stages.Traced:
+        """The operations and constants of the program for these arguments."""
+        return self._jitted.trace(self._data(), *args)
+
     def lower(self, *args: Any) -> jax.stages.Lowered:
         """The program for these arguments, to inspect or to compile ahead of time."""
         return self._jitted.lower(self._data(), *args)

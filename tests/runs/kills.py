@@ -11,7 +11,9 @@ import collections
 import gc
 import hashlib
 import importlib
+import itertools
 import json
+import math
 import mmap
 import multiprocessing
 import os
@@ -23,6 +25,7 @@ import time
 from pathlib import Path
 
 import jax
+import psutil
 
 import icljax.main
 from icljax.experiments import Training
@@ -59,8 +62,15 @@ class Run:
 
     def __init__(self, workdir):
         self.workdir, self.shared = workdir, mmap.mmap(-1, 256)
+        self.log = workdir.with_suffix(".log")
         self.process = FORK.Process(target=self.main)
         self.process.start()
+        self.usage = psutil.Process(self.process.pid)
+
+    @property
+    def clock(self):
+        """Its CPU seconds. Unlike time on the wall, they do not depend on the machine's load."""
+        return sum(self.usage.cpu_times()[:2])
 
     @property
     def stretches(self):
@@ -83,7 +93,7 @@ class Run:
         self.mark(Store, "_train", "training", None)
         self.mark(Checkpoints, "write", "saving", "training")
         self.mark(Training, "findings", "scoring", "reporting")
-        with open(self.workdir.with_suffix(".log"), "w") as log:
+        with self.log.open("w") as log:
             os.dup2(log.fileno(), 1)
             os.dup2(log.fileno(), 2)
         sys.argv = ["icljax", *FLAGS, f"--workdir={self.workdir}"]
@@ -94,28 +104,29 @@ class Run:
         self.shared.write_byte(len(PHASES) + 1)
         self.workdir.with_suffix(".json").write_text(json.dumps(contents(self.workdir)))
 
-    def reach(self, stretch):
-        """Waits for a stretch to begin, and says whether it did."""
-        while not self.shared[stretch] and self.process.is_alive():
-            time.sleep(0.002)
-        return bool(self.shared[stretch])
+    def reach(self, stretch, seconds=math.inf):
+        """Waits for a stretch to begin or the clock to show `seconds`, and gives the clock."""
+        while (now := self.clock) < seconds and not self.shared[stretch]:
+            assert self.usage.status() != psutil.STATUS_ZOMBIE, self.log.read_text()
+            time.sleep(0.005)
+        return now
 
     def finish(self):
         """Waits for the end, and gives the `contents` of the workdir."""
         self.process.join(600)  # Against a hang.
         self.process.kill()
-        log = self.workdir.with_suffix(".log").read_text()
+        log = self.log.read_text()
         assert self.process.exitcode == 0, log
         assert "damaged" not in log and "Traceback" not in log, log
         return json.loads(self.workdir.with_suffix(".json").read_text())
 
     def timed(self):
-        """Waits for the end, and gives the phase and the seconds of each stretch."""
+        """The phase and the CPU seconds of each stretch, up to the end of the report."""
         starts = []
-        while self.reach(len(starts)):
-            starts.append(time.monotonic())
-        seconds = [b - a for a, b in zip(starts, [*starts[1:], time.monotonic()], strict=True)]
-        return list(zip(self.stretches, seconds, strict=True))
+        while "reporting" not in self.stretches[: len(starts) - 1] or not starts:
+            starts.append(self.reach(len(starts)))
+        seconds = [end - start for start, end in itertools.pairwise(starts)]
+        return list(zip(self.stretches, seconds, strict=False))
 
 
 def contents(workdir):
@@ -136,11 +147,10 @@ def contents(workdir):
 def trial(workdir, stretch, delay, expected):
     """Kills one run and finishes it. Gives the phase that it died in, if it died in one."""
     run = Run(workdir)
-    assert run.reach(stretch), workdir.with_suffix(".log").read_text()
-    time.sleep(delay)
+    run.reach(stretch + 1, run.reach(stretch) + delay)
     run.process.kill()
     run.process.join()
-    if run.process.exitcode != -signal.SIGKILL:
+    if run.process.exitcode != -signal.SIGKILL or not run.stretches[-1]:
         return None
     saved = {
         folder: int(paths[0].name)
@@ -174,7 +184,9 @@ def kill_repeatedly(kills, seed, root):
     draw, counts = random.Random(seed), collections.Counter()
     for attempt in range(4 * kills):  # A run may move on or end before its kill.
         phase = min(PHASES, key=counts.__getitem__)
-        stretch = draw.choice([i for i, (own, _) in enumerate(stretches) if own == phase])
+        # Short stretches count too: the steps between two saves take a moment, unlike tracing.
+        own = [i for i, (name, seconds) in enumerate(stretches) if name == phase and seconds]
+        stretch = draw.choice(own)
         delay = draw.uniform(0, stretches[stretch][1])
         if hit := trial(root / f"trial{attempt}", stretch, delay, expected):
             counts[hit] += 1

@@ -107,7 +107,7 @@ def test_the_hash_is_the_same_under_every_python_and_jax(cell):
         def loss(self, learner, params, key, step):
             return Network().apply(Weights(*[w for w in params]), np.arange(self.scale))
     """
-    assert fingerprint(cell(source).Objective) == "PINNED"
+    assert fingerprint(cell(source).Objective) == "9a2c96b1c213"
 
 
 @pytest.mark.parametrize("line", ["import simulator as s", "from simulator import step"])
@@ -170,7 +170,10 @@ class FromFile(Line):
 
 class FromFixedFile(Line):
     def truth(self, function, x):
-        return FromFile.truth(FromFile(), function, x)
+        def look_up():  # The array is then a constant of an inner program only.
+            return jax.jit(lambda: FromFile.truth(FromFile(), function, x))()
+
+        return jax.lax.cond(x[0, 0] > 0, look_up, lambda: x[:, :1])
 
 
 def test_a_changed_data_file_trains_again(tmp_path, monkeypatch):
