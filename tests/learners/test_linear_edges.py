@@ -187,6 +187,7 @@ def test_a_lasso_that_runs_out_of_steps_says_so():
     assert np.isnan(fit({"penalty": 1e-30}))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("cls", [Ridge, Lasso])
 def test_derivatives_match_finite_differences(float64, cls):
     x, y = examples("plain", 0)

@@ -63,6 +63,7 @@ def test_the_meta_gradient_of_adam_on_lora_matches_finite_differences(float64):
     assert_matches_finite_differences(jax.jit(jax.value_and_grad(lambda w: loss(unravel(w)))), flat)
 
 
+@pytest.mark.slow
 def test_the_learning_rate_has_a_derivative_too(float64):
     def loss(rate):
         return meta_loss(Product(task=TASK), optax.adam(rate))(jnp.array([[1.0, -2.0], [0.0, 0.0]]))

@@ -84,7 +84,7 @@ def test_the_meta_gradient_matches_finite_differences(float64, adapter):
 def test_adaptation_changes_only_the_adapter(adapter):
     learner = adapter.attach(MODEL)
 
-    @compiled
+    @Program
     def change(key):
         params, prompts = learner.init(key), jax.vmap(TASK.sample)(numbered(key, 4)).prompt
         after = adapt(learner, params, prompts, key, optimizer=optax.sgd(0.1), steps=2).params

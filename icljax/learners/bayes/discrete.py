@@ -11,8 +11,6 @@ from icljax.core.shapes import Answers, Inputs, Key, Outputs, Params, Queries
 from icljax.learners.classical.estimators import Estimator
 from icljax.tasks import Pooled
 
-_LEAST_VARIANCE = 1e-8
-
 
 @register("discrete_bayes")
 class DiscreteBayes(Estimator):
@@ -34,18 +32,22 @@ class DiscreteBayes(Estimator):
     def _values(self, functions: Params, x: Inputs) -> Float[Array, "N E pool"]:
         return jax.vmap(self.task.truth, (0, None), -1)(functions, x)
 
-    def _log_likelihoods(self, values: Array, prompt: Prompt) -> Float[Array, "N pool"]:
-        squares = ((values - prompt.y[..., None]) ** 2).sum(axis=1) * prompt.mask[:, None]
-        return -squares / (2 * max(self.task.noise**2, _LEAST_VARIANCE))
+    def _squared_errors(self, values: Array, prompt: Prompt) -> Float[Array, "N pool"]:
+        return ((values - prompt.y[..., None]) ** 2).sum(axis=1) * prompt.mask[:, None]
+
+    def _posterior(self, errors: Float[Array, "... pool"]) -> Float[Array, "... pool"]:
+        """From each function's total squared error. Without noise, the best ones share it all."""
+        variance = max(self.task.noise**2, float(jnp.finfo(errors.dtype).tiny))
+        return jax.nn.softmax((errors.min(axis=-1, keepdims=True) - errors) / (2 * variance))
 
     def predict(self, params: Params, prompt: Prompt, x_query: Queries) -> Answers:
         prompt = prompt.zero_padded()
-        evidence = self._log_likelihoods(self._values(params, prompt.x), prompt).sum(axis=0)
-        return (self._values(params, x_query) * jax.nn.softmax(evidence)).sum(axis=-1)
+        errors = self._squared_errors(self._values(params, prompt.x), prompt).sum(axis=0)
+        return (self._values(params, x_query) * self._posterior(errors)).sum(axis=-1)
 
     def prequential(self, params: Params, prompt: Prompt) -> Outputs:
         prompt = prompt.zero_padded()
         values = self._values(params, prompt.x)
-        each = self._log_likelihoods(values, prompt)
+        each = self._squared_errors(values, prompt)
         before = jax.lax.scan(lambda total, row: (total + row, total), 0 * each[0], each)[1]
-        return (values * jax.nn.softmax(before)[:, None]).sum(axis=-1)
+        return (values * self._posterior(before)[:, None]).sum(axis=-1)

@@ -10,8 +10,9 @@ from icljax.core.shapes import Answers, Inputs, Outputs, Params, Queries
 from icljax.learners.classical.estimators import Estimator
 from icljax.tasks.shifts.shifted import prior_task
 
-# Of the prior variance. It keeps a float32 factorisation finite on noiseless labels.
-_LEAST_NOISE = 3e-5
+# The noise variance is at least this many roundings of the prior's, and two for each row.
+# Less would leave the covariance of noiseless labels indefinite.
+_ROUNDINGS = 256
 
 
 @register("gaussian_process")
@@ -46,6 +47,7 @@ class GaussianProcess(Estimator):
     def _factorise(self, prompt: Prompt) -> tuple[Float[Array, "N N"], Outputs]:
         x, y, _ = prompt.zero_padded()
         prior = self._covariance(x, x)
-        noise = jnp.maximum(self.task.noise**2, _LEAST_NOISE * prior.diagonal() + 1e-30)
+        least = max(_ROUNDINGS, 2 * len(x)) * jnp.finfo(prior.dtype).eps
+        noise = jnp.maximum(self.task.noise**2, least * prior.diagonal() + 1e-30)
         factor = jnp.linalg.cholesky(prior * jnp.outer(prompt.mask, prompt.mask) + jnp.diag(noise))
         return factor, solve_triangular(factor, y, lower=True)

@@ -52,10 +52,12 @@ def running_fits(
     zeros = jnp.zeros((dim, y.shape[1]), dtype)
     prior = _Belief(zeros, columns, jnp.zeros(dim, bool), jnp.zeros(dim, dtype))
 
-    def observe(belief: _Belief, row: tuple[Array, Array]) -> tuple[_Belief, tuple[Array, Array]]:
-        belief, variance = _condition(belief, *row, penalty)
+    def observe(belief: _Belief, row: tuple) -> tuple[_Belief, tuple]:
+        belief, variance = _condition(belief, row[0], row[1], penalty)
         return belief, (belief.mean, variance)
 
+    means: Array
+    variances: Array
     with jax.default_matmul_precision("highest"):
         _, (means, variances) = jax.lax.scan(observe, prior, (x.astype(dtype), y.astype(dtype)))
     return Fits(jnp.concatenate([zeros[None], means]), variances)

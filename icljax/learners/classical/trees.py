@@ -67,5 +67,7 @@ def _best_split(
     gain = jnp.sum(left_sum**2, axis=-1) / jnp.maximum(left * (inside.sum() - left), 1)
     gain = jnp.where(counts & (values < following) & jnp.isfinite(following), gain, -1).T
     column, row = jnp.unravel_index(jnp.argmax(gain >= (1 - _TIE) * gain.max()), gain.shape)
-    middle = (values[row, column] + following[row, column]) / 2
+    low, high = values[row, column], following[row, column]
+    # Between adjacent floats, the middle may round up to `high`, which would split nothing.
+    middle = jnp.where((low + high) / 2 < high, (low + high) / 2, low)
     return column, jnp.where(gain.max() < 0, jnp.inf, middle)
