@@ -53,7 +53,7 @@ class Node:
         dataclasses.dataclass(frozen=True, kw_only=True)(cls)
         # Node keeps instances frozen, so a second, explicit @dataclass does no harm.
         del cls.__setattr__, cls.__delattr__
-        cls.__hash__ = _naming_the_field(cls.__hash__)  # type: ignore[method-assign]
+        cls.__hash__ = _naming_the_field(cls.__hash__)  # type: ignore[assignment, method-assign]
         note_class(cls)
 
     def __setattr__(self, name: str, value: object) -> None:
@@ -101,9 +101,13 @@ def _unusable(value: Any) -> FieldError:
     )
 
 
-@functools.lru_cache(maxsize=1024)
 def field_types(cls: type[Any]) -> dict[str, Any]:
     """The annotation of each field of a node class, apart from those that it derives."""
+    return _field_types(cls)  # type: ignore[arg-type]
+
+
+@functools.lru_cache(maxsize=1024)
+def _field_types(cls: type[Any]) -> dict[str, Any]:
     try:
         hints = typing.get_type_hints(cls, include_extras=True)
     except NameError as error:

@@ -42,7 +42,7 @@ def as_flags(overrides: Mapping[str, Any] | ConfigDict | None) -> dict[str, str]
     """Values by dotted field, as text. A `ConfigDict` of overrides may nest its fields."""
     if not isinstance(overrides, Mapping | ConfigDict | None):
         raise InputError('overrides must be a dict of values by field, as in {"task.dim": 5}.')
-    flags = {}
+    flags: dict[str, str] = {}
     for path, value in (overrides or {}).items():
         if isinstance(overrides, ConfigDict) and isinstance(value, ConfigDict):
             flags |= {f"{path}.{rest}": text for rest, text in as_flags(value).items()}
@@ -58,9 +58,10 @@ def explicit_flags(config: Any) -> dict[str, str]:
     """
     flags = {}
     for path, (text, result) in getattr(config, "__dict__", {}).get(_FLAGS, {}).items():
-        now = _value_at(config, path)
-        if now == result or now is not None:
-            flags[path] = text if now == result else now
+        if (now := _value_at(config, path)) == result:
+            flags[path] = text
+        elif now is not None:
+            flags[path] = now
     return flags
 
 
