@@ -4,7 +4,6 @@ from typing import Literal, get_args
 
 import jax.numpy as jnp
 from jaxtyping import Array, Float
-from scipy.fft import next_fast_len
 
 from icljax.core import InputError
 from icljax.core.errors import unknown
@@ -50,6 +49,8 @@ def _direct(u: Signal, h: Signal) -> Signal:
 
 
 def _by_fft(u: Signal, h: Signal) -> Signal:
+    from scipy.fft import next_fast_len
+
     time = len(u)
     size = next_fast_len(2 * time - 1, real=True)  # The end must not wrap onto the start.
     return jnp.fft.irfft(jnp.fft.rfft(u.T, size) * jnp.fft.rfft(h.T, size), size)[:, :time].T

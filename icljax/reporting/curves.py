@@ -1,19 +1,21 @@
 """One panel of curves, or of points over categories, with their intervals."""
 
+from __future__ import annotations
+
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from matplotlib.axes import Axes
-from matplotlib.lines import Line2D
-from matplotlib.markers import CARETDOWNBASE, CARETUP
-from matplotlib.ticker import MaxNLocator
 
 from icljax.reporting.findings import Line, Plot
 from icljax.reporting.names import distinct_labels, readable
 from icljax.reporting.scales import REFERENCE, ROUNDING_ERROR, Values, spaced
 from icljax.reporting.style import MARKERS, PALETTE, as_typed
 from icljax.reporting.tables import Row
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.lines import Line2D
 
 OPEN_INTERVAL = "open interval"  # The `gid` of the arrowheads under intervals that reach too low.
 _DASHES = {"long dashes": (0, (9, 2))}
@@ -93,6 +95,8 @@ class Curves:
 
     def draw(self, axes: Axes, condition: str | None = None) -> list[Line2D]:
         """Draws the rows of one condition, or all rows, and gives the lines for a legend."""
+        from matplotlib.ticker import MaxNLocator
+
         rows = [r for r in self.rows if condition is None or str(r["condition"]) == condition]
         handles = []
         for i, (line, look) in enumerate(zip(self.lines, _looks(self.lines), strict=True)):
@@ -118,6 +122,8 @@ class Curves:
     def _draw_line(
         self, axes: Axes, line: Line, look: dict[str, Any], x: Values, rows: Sequence[Row]
     ) -> Line2D:
+        from matplotlib.markers import CARETDOWNBASE, CARETUP
+
         y, colour = _centres(rows), look["color"]
         finite = np.pad(np.isfinite(y), 1)
         # A point with no neighbour has no line to it, and only a marker can show it.

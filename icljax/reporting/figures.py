@@ -1,16 +1,12 @@
 """Figures, drawn from saved tables."""
 
+from __future__ import annotations
+
 import io
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
 from pathlib import Path
-from typing import Any
-
-import matplotlib
-from matplotlib.artist import Artist
-from matplotlib.axes import Axes
-from matplotlib.figure import Figure
-from matplotlib.legend import Legend
+from typing import TYPE_CHECKING, Any
 
 from icljax.reporting.curves import OPEN_INTERVAL, Curves
 from icljax.reporting.damage import reading
@@ -21,6 +17,12 @@ from icljax.reporting.scales import is_shaded, set_y_scale
 from icljax.reporting.style import STYLE, as_typed
 from icljax.reporting.tables import Row, read_table
 from icljax.runs.files import write_atomically
+
+if TYPE_CHECKING:
+    from matplotlib.artist import Artist
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
+    from matplotlib.legend import Legend
 
 REFERENCE_STYLES = ("--", "-", ":", "-.", "long dashes")
 
@@ -37,6 +39,8 @@ def add_legend(
 
 def draw(plot: Plot, rows: Sequence[Row]) -> Figure:
     """One panel for each condition, over one legend. The figure grows to fit its text."""
+    from matplotlib.figure import Figure
+
     curves = Curves(plot, rows)
     titles = distinct_labels(dict.fromkeys(str(row["condition"]) for row in rows))
     across = min(3 if len(titles) in (5, 6, 9) else 4, len(titles))
@@ -98,6 +102,8 @@ def drawing(folder: Path, plot: Plot | Matrix | Boundaries) -> AbstractContextMa
 
 def write_figure(folder: Path, plot: Plot | Matrix | Boundaries) -> tuple[bytes, str]:
     """Writes `figures/NAME.png` and `.pdf`, and gives the PNG and its caption."""
+    import matplotlib
+
     (folder / "figures").mkdir(exist_ok=True)
     with matplotlib.rc_context(STYLE):
         with drawing(folder, plot):

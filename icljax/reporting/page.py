@@ -5,8 +5,6 @@ import json
 import os
 from pathlib import Path
 
-import jinja2
-
 from icljax.reporting import latex, text
 from icljax.reporting.figures import write_figure
 from icljax.reporting.findings import read_claims, read_layout
@@ -17,6 +15,8 @@ from icljax.runs.files import read_json, write_atomically
 
 def render(folder: str | os.PathLike[str]) -> Path:
     """Writes the figures, LaTeX tables and page of a results folder, and gives the page's path."""
+    import jinja2
+
     folder = Path(folder).expanduser()
     layout, claims = read_layout(folder), read_claims(folder)
     config = read_json(folder / "config.json", "Run the experiment again.")

@@ -1,17 +1,20 @@
 """Figures that are images: matrices and decision regions."""
 
+from __future__ import annotations
+
 from collections.abc import Iterator
+from typing import TYPE_CHECKING
 
 import numpy as np
-from matplotlib import colormaps
-from matplotlib.axes import Axes
-from matplotlib.colors import to_rgba_array
-from matplotlib.figure import Figure
 
 from icljax.evaluation.decisions import Regions
 from icljax.reporting.findings import Boundaries, Matrix, Row
 from icljax.reporting.names import distinct_labels, readable
 from icljax.reporting.style import MARKERS, PALETTE, as_typed
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
 
 _MOST_LABELLED_CELLS = 100
 
@@ -42,6 +45,8 @@ def draw_matrix(axes: Axes, plot: Matrix, rows: list[dict[str, str]]) -> None:
 
 def draw_matrices(plot: Matrix, rows: list[dict[str, str]]) -> Figure:
     """One heat map for each condition."""
+    from matplotlib.figure import Figure
+
     conditions = _distinct(rows, "condition")
     across = min(3 if plot.shares else 5, len(conditions))
     down, tall = -(-len(conditions) // across), len(_distinct(rows, "row"))
@@ -60,6 +65,9 @@ def draw_matrices(plot: Matrix, rows: list[dict[str, str]]) -> Figure:
 
 def draw_regions(axes: Axes, regions: Regions, learner: str) -> None:
     """One learner's decision regions, under the examples."""
+    from matplotlib import colormaps
+    from matplotlib.colors import to_rgba_array
+
     picked = regions.classes[learner]
     count = 1 + max(regions.labels.max(), *(grid.max() for grid in regions.classes.values()))
     colours = to_rgba_array(PALETTE)
@@ -112,6 +120,8 @@ def _read_regions(rows: list[dict[str, str]]) -> Regions:
 
 def draw_boundaries(plot: Boundaries, rows: list[dict[str, str]]) -> Figure:
     """A row of panels for each prompt, with one for each learner."""
+    from matplotlib.figure import Figure
+
     prompts = {
         condition: _read_regions([row for row in rows if row["condition"] == condition])
         for condition in _distinct(rows, "condition")

@@ -1,12 +1,11 @@
 """Plots for a notebook. Each draws on the given axes, or on new ones, and returns them."""
 
+from __future__ import annotations
+
 from collections.abc import Iterable, Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from matplotlib import rcParams
-from matplotlib.axes import Axes
-from matplotlib.lines import Line2D
 
 from icljax.core import InputError
 from icljax.core.errors import unknown
@@ -18,6 +17,10 @@ from icljax.reporting.names import readable
 from icljax.reporting.pictures import draw_matrix, draw_regions
 from icljax.reporting.scales import set_y_scale
 from icljax.reporting.style import as_typed
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.lines import Line2D
 
 FIGURE_SIZE = (6.4, 3.6)
 
@@ -32,6 +35,8 @@ def _axes(ax: Axes | None) -> Axes:
 
 def _legend_beside(ax: Axes, own: list[Line2D]) -> None:
     """A legend to the right of the axes, for these lines and for whatever was labelled before."""
+    from matplotlib import rcParams
+
     before = ax.get_legend()
     listed = [entry.get_text() for entry in before.get_texts()] if before else []
     ours = [line for line in ax.lines if line in own or line.get_label() in listed]

@@ -1,5 +1,7 @@
 """Scores and reports as objects, which a notebook shows as a table and a figure."""
 
+from __future__ import annotations
+
 import base64
 import dataclasses
 import html
@@ -7,13 +9,11 @@ import io
 import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import jax
 import numpy as np
 from jaxtyping import Float
-from matplotlib.axes import Axes
-from matplotlib.figure import Figure
 
 from icljax.core import InputError, Prompt, Task, kind_of
 from icljax.core.errors import unknown
@@ -27,6 +27,9 @@ from icljax.reporting.names import distinct_labels, readable
 from icljax.reporting.plots import FIGURE_SIZE, plot_rows
 from icljax.reporting.style import as_typed
 from icljax.reporting.tables import Row, read_rows, to_frame
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
 
 _ERRORS = ("error", "loss", "cross_entropy")  # How the names of metrics for a log axis end.
 
@@ -204,6 +207,8 @@ class Results:
         return text.table(self._summary())
 
     def _repr_html_(self) -> str:
+        from matplotlib.figure import Figure
+
         figure, image = Figure(figsize=FIGURE_SIZE, layout="constrained"), io.BytesIO()
         self.plot(figure.subplots())
         figure.savefig(image, format="png", dpi=200)

@@ -6,14 +6,16 @@ height. This axis is logarithmic over the main curves, linear from a floor down 
 compressed above a ceiling. Each end is added only if the data need it, and is shaded.
 """
 
+from __future__ import annotations
+
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 from jaxtyping import Float
-from matplotlib.axes import Axes
-from matplotlib.patches import Rectangle
-from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullFormatter, NullLocator
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
 
 Values = Float[np.ndarray, "points"]
 
@@ -94,6 +96,8 @@ def spaced(places: Sequence[float], heights: Values, least: float) -> list[float
 
 
 def _shade(axes: Axes, start: float, end: float) -> None:
+    from matplotlib.patches import Rectangle
+
     across = axes.get_yaxis_transform()
     shade = Rectangle((0, start), 1, end - start, transform=across, gid=_SHADE, zorder=0)
     shade.set(facecolor="0.955", linewidth=0, in_layout=False)
@@ -105,6 +109,8 @@ def set_y_scale(axes: Axes, log: bool) -> None:
 
     The axis is linear if `log` is false, or if any curve is negative.
     """
+    from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullFormatter, NullLocator
+
     panels = axes.get_shared_y_axes().get_siblings(axes)
     for old in [patch for panel in panels for patch in panel.patches if patch.get_gid() == _SHADE]:
         old.remove()

@@ -3,9 +3,6 @@
 import functools
 from typing import Any
 
-import matplotlib
-from matplotlib import font_manager
-
 # Okabe and Ito's palette, which colour-blind readers can tell apart.
 PALETTE = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9")
 MARKERS = "osD^vP"
@@ -25,6 +22,8 @@ STYLE: Any = {
 @functools.cache
 def _font_with(character: str) -> str | None:
     """The family of an installed font that has this character, with matplotlib's own first."""
+    from matplotlib import font_manager
+
     fonts = sorted(
         font_manager.fontManager.ttflist, key=lambda f: (f.name != "DejaVu Sans", f.name)
     )
@@ -41,6 +40,8 @@ def as_typed(*texts: str) -> dict[str, Any]:
     They are set on each text, and not in `STYLE`, because a user's own axes are drawn later, under
     the user's settings.
     """
+    import matplotlib
+
     fonts = {_font_with(letter) for text in texts for letter in text if not letter.isascii()}
     families = [*matplotlib.rcParams["font.family"], *sorted(filter(None, fonts))]
     return {"parse_math": False, "usetex": False, "fontfamily": families}

@@ -7,7 +7,6 @@ import warnings
 from pathlib import Path
 from typing import Any
 
-import chex
 import numpy as np
 
 from icljax.core import FieldError, InputError, Task, build
@@ -147,6 +146,8 @@ def _params(tensors: dict[str, np.ndarray], layers: int) -> Params:
 
 def read_run(path: Path) -> tuple[ModelSpec, Params, int, str]:
     """The model, its weights, their step and their checksum, given `config.yaml` beside them."""
+    import chex
+
     config = path.with_name("config.yaml")
     spec, (tensors, step) = _spec(config), _tensors(path)
     assert isinstance(spec.model, InContext)

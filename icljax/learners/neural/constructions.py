@@ -11,7 +11,6 @@ from typing import Annotated
 import jax
 import jax.numpy as jnp
 import numpy as np
-import scipy.linalg
 from jaxtyping import Array, Float
 
 from icljax.core import FieldError, Learner, Prompt, Range, kind_of, register
@@ -63,6 +62,8 @@ def construct_protonet(
     Layer c copies prototype c to the query, with a flag that says whether it has examples. The
     last layer measures the distances: exactly, or by a ReLU network if `directions` is given.
     """
+    import scipy.linalg
+
     z = _Layout(dim, classes, mean=classes * dim, seen=classes, out=classes)
     means, seen, out = z.rows("mean").reshape(classes, dim, -1), z.rows("seen"), z.rows("out")
     layers = [

@@ -6,7 +6,6 @@ from typing import Annotated, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-import scipy.stats
 from jaxtyping import Array, Float
 
 from icljax.core import Classes, FieldError, Range, Task, register
@@ -113,6 +112,8 @@ def _band(value: Float[Array, "N"], edges: Float[Array, "C-1"]) -> Outputs:
 
 def band_edges(classes: int, dims: Scalar | int) -> Float[Array, "C-1"]:
     """√d Φ⁻¹(c / C), which cut the sum of d standard normals into equally likely bands."""
+    import scipy.stats
+
     return jnp.sqrt(dims) * scipy.stats.norm.ppf(np.arange(1, classes) / classes)
 
 
@@ -159,6 +160,8 @@ class Radial(Synthetic):
 
     def rings(self, r: Scalar | float, dims: Scalar | int) -> Rings:
         """The function for one r, with `dims` coordinates in use."""
+        import scipy.stats
+
         shares = np.append(0.5, np.arange(1, self.classes) / self.classes)
         table = scipy.stats.chi.ppf(shares, np.arange(1, self.dim + 1)[:, None])
         quantiles = jnp.asarray(table)[jnp.asarray(dims, int) - 1]
