@@ -44,6 +44,11 @@ class Learner(Node, abc.ABC):
         """The most examples that `predict` takes, if there is a limit."""
         return None
 
+    @property
+    def shares_context(self) -> bool:
+        """Whether one more query adds little to the cost of `predict`, so callers may pass many."""
+        return False
+
     def init(self, key: Key) -> Params:
         """Parameters before any training."""
         return {}

@@ -129,6 +129,10 @@ class _WithAdapter(Learner):
     def max_context(self) -> int | None:
         return self.base.max_context
 
+    @property
+    def shares_context(self) -> bool:
+        return self.base.shares_context and isinstance(self.adapter, LoRA)
+
     def _merged(self, params: Params) -> Params:
         return self.adapter.merge(params["base"], params["adapter"])
 

@@ -1,8 +1,9 @@
 """Attention, with softmax, L1-normalised or linear weights."""
 
 import functools
-from typing import Literal
+from typing import Literal, NamedTuple
 
+import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
@@ -19,6 +20,15 @@ def l1_normalised(scores: Float[Array, "... keys"]) -> Float[Array, "... keys"]:
     """Scores over the sum of their sizes, or zeros: Wu et al. 2025, equation 16."""
     total = jnp.abs(scores).sum(axis=-1, keepdims=True)
     return scores / jnp.where(total > 0, total, 1)
+
+
+class Cache(NamedTuple):
+    """The keys and values of the `count` tokens so far, and the short convolution's last inputs."""
+
+    keys: Float[Array, "tokens heads size"]
+    values: Float[Array, "tokens heads size"]
+    count: Int[Array, ""]  # type: ignore[assignment]
+    recent: Float[Array, "taps-1 3*width"]
 
 
 @register("attention")
@@ -79,6 +89,31 @@ class Attention(Mixer):
             attend = functools.partial(self._without_softmax, context=context)
             mixed = confine_nan(attend, q, k, v, context is None, context)
         return arch.dense(arch.width, "out", residual=True)(mixed.reshape(tokens, arch.width))
+
+    def init_state(self, architecture: Architecture, tokens: int) -> Cache:
+        past = jnp.zeros((tokens, architecture.heads, architecture.width // architecture.heads))
+        return Cache(
+            past, past, jnp.int32(0), jnp.zeros(((self.taps or 1) - 1, 3 * architecture.width))
+        )
+
+    def step(self, layer: MixerLayer, state: Cache, x: Hidden) -> tuple[Cache, Hidden]:
+        arch, (keys, values, count, recent) = layer.architecture, state
+        qkv = arch.dense(3 * arch.width, "qkv")(x)
+        if self.taps:
+            recent, qkv = ShortConvolution(self.taps, name="short").step(recent, qkv)
+        q, k, v = qkv.reshape(3, arch.heads, -1).astype(keys.dtype)
+        # The token's own score stands apart, so that many queries can share one cache uncopied.
+        scores = jnp.hstack([jnp.einsum("hd,thd->ht", q, keys), (q * k).sum(axis=1, keepdims=True)])
+        seen, scale = jnp.append(jnp.arange(len(keys)) < count, True), q.shape[1] ** -0.5
+        if self.normaliser == "softmax":
+            weights = jax.nn.softmax(scale * scores, where=seen)
+        else:  # Empty places hold zeros, and so score zero.
+            weights = (
+                l1_normalised(scores) if self.normaliser == "l1" else scale * scores / (count + 1)
+            )
+        mixed = jnp.einsum("ht,thd->hd", weights[:, :-1], values) + weights[:, -1:] * v
+        state = Cache(keys.at[count].set(k), values.at[count].set(v), count + 1, recent)
+        return state, arch.dense(arch.width, "out", residual=True)(mixed.reshape(1, -1))
 
     def _without_softmax(
         self, q: Heads, k: Heads, v: Heads, context: Int[Array, "1"] | None

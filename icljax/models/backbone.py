@@ -1,11 +1,13 @@
 """The one sequence model: pre-norm residual blocks around pluggable mixers."""
 
-from typing import TypeAlias
+import itertools
+from typing import Any, TypeAlias
 
 import flax.linen as nn
+import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from icljax.core.shapes import Hidden, Index
+from icljax.core.shapes import Hidden, Index, Params
 from icljax.models.mixer import TORCH_UNIFORM, Architecture, Mixer, MixerLayer
 
 Similarity: TypeAlias = Float[Array, "T N"] | None
@@ -68,7 +70,8 @@ class Backbone(nn.Module):
         x = nn.Dense(arch.width, kernel_init=TORCH_UNIFORM, name="read_in")(tokens)
         if self.learned_positions:
             table = self.param("positions", nn.initializers.normal(0.02), (arch.tokens, arch.width))
-            x = x + table[: len(x)]
+            position = self.get_variable("state", "position")
+            x = x + (table[: len(x)] if position is None else jnp.asarray(table)[position])
         for i in range(arch.layers):
             mixer, last = self.mixers[i % len(self.mixers)], i == arch.layers - 1
             block = Block(mixer, arch, self.stride if last else 1, name=f"block{i}")
@@ -76,3 +79,20 @@ class Backbone(nn.Module):
         return nn.Dense(self.outputs, kernel_init=TORCH_UNIFORM, name="read_out")(
             _norm("final_norm")(x)
         )
+
+    @nn.nowrap
+    def init_state(self, tokens: int) -> Any:
+        """The state before any token, with room for `tokens`. Every mixer must have one."""
+        mixers = itertools.islice(itertools.cycle(self.mixers), self.architecture.layers)
+        return {"position": jnp.int32(0)} | {
+            f"block{i}": {"mixer": {"mixer": (mixer.init_state(self.architecture, tokens),)}}
+            for i, mixer in enumerate(mixers)
+        }
+
+    @nn.nowrap
+    def step(
+        self, params: Params, state: Any, token: Float[Array, "features"]
+    ) -> tuple[Any, Float[Array, "E"]]:
+        """The state after one more token, and the output at that token."""
+        output, changed = self.apply({**params, "state": state}, token[None], mutable="state")
+        return {**changed["state"], "position": state["position"] + 1}, output[0]

@@ -2,7 +2,8 @@
 
 import functools
 import math
-from typing import Annotated
+from collections.abc import Callable
+from typing import Annotated, Any
 
 import flax.linen as nn
 import jax.numpy as jnp
@@ -13,7 +14,7 @@ from icljax.core import Range, register
 from icljax.core.limits import Positive, Size
 from icljax.core.shapes import Hidden
 from icljax.kernels.convolution import Method, long_convolution
-from icljax.models.mixer import TORCH_UNIFORM, Mixer, MixerLayer
+from icljax.models.mixer import TORCH_UNIFORM, Architecture, Mixer, MixerLayer
 from icljax.models.short_convolution import ShortConvolution, Taps
 
 
@@ -50,16 +51,43 @@ class Hyena(Mixer):
         return False  # Its filters are functions of position within the longest sequence.
 
     def __call__(self, layer: MixerLayer, x: Hidden) -> Hidden:
+        groups = ShortConvolution(self.taps, name="short")(self._project(layer, x))
+        convolve = functools.partial(long_convolution, method=self.convolution)
+        return self._gated(layer, groups, len(x), lambda _, value, h: convolve(value, h))
+
+    def init_state(self, architecture: Architecture, tokens: int) -> tuple[Array, Array]:
+        """The short convolution's last inputs, and each long one's, from the newest back."""
+        width = architecture.width
+        recent = jnp.zeros((self.taps - 1, (self.order + 1) * width))
+        return recent, jnp.zeros((self.order - 1, tokens - 1, width))
+
+    def step(self, layer: MixerLayer, state: Any, x: Hidden) -> tuple[tuple[Array, Array], Hidden]:
+        (recent, past), inputs = state, []
+        recent, groups = ShortConvolution(self.taps, name="short").step(
+            recent, self._project(layer, x)
+        )
+
+        def convolve(i: int, value: Hidden, h: Hidden) -> Hidden:
+            inputs.append(value)
+            return h[0] * value + (h[1:] * past[i]).sum(axis=0)
+
+        y = self._gated(layer, groups, past.shape[1] + 1, convolve)
+        return (recent, jnp.hstack([jnp.stack(inputs), past])[:, :-1]), y
+
+    def _project(self, layer: MixerLayer, x: Hidden) -> Float[Array, "T (order+1)*width"]:
+        return layer.architecture.dense((self.order + 1) * layer.architecture.width, "in")(x)
+
+    def _gated(
+        self, layer: MixerLayer, groups: Array, lags: int, convolve: Callable[..., Hidden]
+    ) -> Hidden:
+        """`convolve(i, value, filter)` takes long convolution number i."""
         arch = layer.architecture
-        groups = arch.dense((self.order + 1) * arch.width, "in")(x)
-        groups = ShortConvolution(self.taps, name="short")(groups)
         last_gate, *gates, value = jnp.split(groups, self.order + 1, axis=1)
-        filters = self._filters(layer, len(x))
+        filters = self._filters(layer, lags)
         skips = layer.param("skip", nn.initializers.normal(1.0), (filters.shape[1],))
         for i, gate in enumerate(reversed(gates)):
             own, value = slice(i * arch.width, (i + 1) * arch.width), value * gate
-            mixed = long_convolution(value, filters[:, own], method=self.convolution)
-            value = mixed + skips[own] * value
+            value = convolve(i, value, filters[:, own]) + skips[own] * value
         return arch.dense(arch.width, "out", residual=True)(value * last_gate)
 
     def _filters(self, layer: MixerLayer, tokens: int) -> Float[Array, "T channels"]:

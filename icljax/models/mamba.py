@@ -13,7 +13,7 @@ from icljax.core.limits import Size
 from icljax.core.shapes import Hidden, Key
 from icljax.kernels import selective_scan
 from icljax.kernels.backends import Backend
-from icljax.models.mixer import TORCH_UNIFORM, Mixer, MixerLayer
+from icljax.models.mixer import TORCH_UNIFORM, Architecture, Mixer, MixerLayer
 from icljax.models.short_convolution import ShortConvolution, Taps
 
 _LEAST_STEP, _MOST_STEP = 0.001, 0.1
@@ -48,10 +48,34 @@ class Mamba(Mixer):
         return ("backend",)
 
     def __call__(self, layer: MixerLayer, x: Hidden) -> Hidden:
-        arch, states = layer.architecture, self.state
-        channels, rank = self.expansion * arch.width, self.step_rank or math.ceil(arch.width / 16)
-        u, gate = jnp.split(arch.dense(2 * channels, "in", bias=False)(x), 2, axis=1)
+        u, gate = self._expand(layer, x)
         u = nn.silu(ShortConvolution(self.taps, name="short")(u))
+        delta, a, b, c = self._select(layer, u)
+        y = selective_scan(u[None], delta[None], a, b[None], c[None], backend=self.backend)[0]
+        return self._contract(layer, y, u, gate)
+
+    def init_state(self, architecture: Architecture, tokens: int) -> tuple[Array, Array]:
+        channels = self.expansion * architecture.width
+        return jnp.zeros((self.taps - 1, channels)), jnp.zeros((channels, self.state))
+
+    def step(self, layer: MixerLayer, state: Any, x: Hidden) -> tuple[tuple[Array, Array], Hidden]:
+        (recent, h), (u, gate) = state, self._expand(layer, x)
+        recent, u = ShortConvolution(self.taps, name="short").step(recent, u)
+        u = nn.silu(u)
+        delta, a, b, c = self._select(layer, u)
+        h = jnp.exp(delta.T * a) * h + (delta * u).T * b
+        return (recent, h), self._contract(layer, (h * c).sum(axis=1), u, gate)
+
+    def _expand(self, layer: MixerLayer, x: Hidden) -> list[Array]:
+        arch = layer.architecture
+        return jnp.split(
+            arch.dense(2 * self.expansion * arch.width, "in", bias=False)(x), 2, axis=1
+        )
+
+    def _select(self, layer: MixerLayer, u: Float[Array, "T channels"]) -> tuple[Array, ...]:
+        """Δ, A, B and C, of which all but A depend on the token."""
+        arch, states, channels = layer.architecture, self.state, u.shape[1]
+        rank = self.step_rank or math.ceil(arch.width / 16)
         selection = arch.dense(rank + 2 * states, "select", bias=False)(u)
         low_rank, b, c = jnp.split(selection, [rank, rank + states], axis=1)
         step = nn.Dense(channels, kernel_init=TORCH_UNIFORM, bias_init=_step_bias, name="step")
@@ -60,9 +84,11 @@ class Mamba(Mixer):
         log_rates = layer.param(
             "log_rates", lambda _: jnp.tile(jnp.log(1.0 + jnp.arange(states)), channels)
         )
-        a = -jnp.exp(log_rates).reshape(channels, states)
-        y = selective_scan(u[None], delta[None], a, b[None], c[None], backend=self.backend)[0]
-        y = y + layer.param("skip", nn.initializers.ones, (channels,)) * u
+        return delta, -jnp.exp(log_rates).reshape(channels, states), b, c
+
+    def _contract(self, layer: MixerLayer, y: Array, u: Array, gate: Array) -> Hidden:
+        arch = layer.architecture
+        y = y + layer.param("skip", nn.initializers.ones, u.shape[1:]) * u
         return arch.dense(arch.width, "out", residual=True, bias=False)(y * nn.silu(gate))
 
 

@@ -1,7 +1,7 @@
 """The part of a block that moves information between tokens."""
 
 import abc
-from typing import ClassVar, Literal
+from typing import Any, ClassVar, Literal
 
 import flax.linen as nn
 import jax.numpy as jnp
@@ -50,7 +50,11 @@ class Architecture(Node):
 
 
 class Mixer(Node, abc.ABC):
-    """A causal map of one sequence. Its fields are its options in a config."""
+    """A causal map of one sequence. Its fields are its options in a config.
+
+    It may also define `init_state` and `step`, which do the same a token at a time. `predict` then
+    reads a context once, however many queries follow it.
+    """
 
     family: ClassVar[str] = "mixer"
 
@@ -76,9 +80,26 @@ class Mixer(Node, abc.ABC):
     def __call__(self, layer: "MixerLayer", x: Hidden) -> Hidden:
         """Runs inside the compact Flax module `layer`: make sublayers and `layer.param` here."""
 
+    def init_state(self, architecture: Architecture, tokens: int) -> Any:
+        """A tree of arrays that stands for an empty sequence, with room for `tokens` tokens."""
+        raise NotImplementedError
+
+    def step(self, layer: "MixerLayer", state: Any, x: Hidden) -> tuple[Any, Hidden]:
+        """The next state and the output for one more token, `x[1, width]`."""
+        raise NotImplementedError
+
+    @property
+    def has_state(self) -> bool:
+        """Whether both methods are defined. A subclass that changes `__call__` loses them."""
+        members = (vars(cls) for cls in type(self).__mro__)
+        newest = next(own for own in members if own.keys() & {"step", "__call__"})
+        return callable(newest.get("step")) and type(self).init_state is not Mixer.init_state
+
 
 class MixerLayer(nn.Module):
     """Holds a mixer's weights, and feeds it the prefix of prefix tuning, if there is one.
+
+    Given variables of the collection "state", it takes one `step` and updates them.
 
     Attributes:
       examples: Under the set encoding, how many tokens are examples; None for a causal model.
@@ -99,5 +120,10 @@ class MixerLayer(nn.Module):
 
     @nn.compact
     def __call__(self, x: Hidden) -> Hidden:
+        if self.has_variable("state", "mixer"):
+            (state,) = self.get_variable("state", "mixer")
+            state, y = self.mixer.step(self, state, x)
+            self.put_variable("state", "mixer", (state,))
+            return y
         prefix = self.get_variable("prefix", "tokens", x[:0])
         return self.mixer(self, jnp.concatenate([prefix, x]))[len(prefix) :]

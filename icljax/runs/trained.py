@@ -34,6 +34,7 @@ from icljax.training.optimizers import clipped
 from icljax.training.trainer import State
 
 _QUERIES_AT_ONCE = 32
+_CHEAP_QUERIES_AT_ONCE = 1024
 _LARGEST = 1e15  # Its square, summed over a layer, still fits float32.
 
 
@@ -73,9 +74,10 @@ class Trained:
         """
         x_query = _numbers("x_query", x_query, ("q", self.spec.task.dim))
         prompt, q = self._prompt(x, y, "x", "y", spare=1), len(x_query)
+        size = _CHEAP_QUERIES_AT_ONCE if self.learner.shares_context else _QUERIES_AT_ONCE
         answers = [
-            _predict(self.learner, self.params, prompt, _padded(x_query[i:], _QUERIES_AT_ONCE))
-            for i in range(0, max(q, 1), _QUERIES_AT_ONCE)
+            _predict(self.learner, self.params, prompt, _padded(x_query[i:], size))
+            for i in range(0, max(q, 1), size)
         ]
         return np.concatenate(answers)[:q]
 

@@ -1,10 +1,12 @@
 """The in-context learner: a sequence model that reads the examples as tokens."""
 
 import functools
-from typing import Annotated, Literal
+from collections.abc import Callable
+from typing import Annotated, Any, Literal
 
 import jax
 import jax.numpy as jnp
+import optax
 from jaxtyping import Array, Float
 
 from icljax.core import FieldError, InputError, Learner, Prompt, Range, build, kind_of, register
@@ -15,6 +17,8 @@ from icljax.core.shapes import Answers, Index, Key, Outputs, Params, Queries
 from icljax.learners.neural.episodic import split_losses
 from icljax.models import Architecture, Attention, Backbone, Mixer
 from icljax.models.encodings import Encoding, Tokens
+
+_QUERIES_WORTH_A_STATE = 8  # For fewer, a parallel pass each beats reading token by token.
 
 
 @register("icl")
@@ -92,6 +96,12 @@ class InContext(Learner):
         return self._rows - 1 if limited and not self._as_set else None
 
     @property
+    def shares_context(self) -> bool:
+        # An encoding of the user's might put the query into the context's last token.
+        plain = is_built_in(type(self.tokenizer)) and not self._as_set
+        return plain and all(mixer.has_state for mixer in self.mixers)
+
+    @property
     def backbone(self) -> Backbone:
         """The Flax module; `params` are its variables."""
         architecture = Architecture(
@@ -150,8 +160,31 @@ class InContext(Learner):
         def answer(query: Float[Array, "D"]) -> Float[Array, "E"]:
             return self._read(params, Prompt(x.at[n].set(query), y, n + 1))[n]
 
+        if (
+            self.shares_context
+            and len(x_query) >= _QUERIES_WORTH_A_STATE
+            and "prefix" not in params
+        ):
+            answer = self._answerer(params, Prompt(x, y, n))  # type: ignore[assignment]
         # A traced n cannot raise. NaN is better than the answer at another position.
         return jnp.where(n >= rows, jnp.nan, jax.vmap(answer)(x_query))
+
+    def _answerer(self, params: Params, prompt: Prompt) -> Callable[[Array], Float[Array, "E"]]:
+        """Reads the examples once. Each query is then one more token after the mixers' states."""
+        (x, y, n), backbone = prompt, self.backbone
+        tokens, length = self._inputs(prompt)[0], self.tokenizer.stride * n
+
+        def read(state: Any, token: Array) -> tuple[Any, None]:
+            after, counts = backbone.step(params, state, token)[0], state["position"] < length
+            return optax.tree.where(counts, after, state), None
+
+        state, _ = jax.lax.scan(read, backbone.init_state(len(tokens)), tokens)
+
+        def answer(query: Float[Array, "D"]) -> Float[Array, "E"]:
+            asked = self._inputs(Prompt(x.at[n].set(query), y, n + 1))[0]
+            return backbone.step(params, state, asked[length])[1]
+
+        return answer
 
     def _check_shapes(self, prompt: Prompt, x_query: Queries) -> None:
         dim, outputs, rows = self.task.dim, self.task.outputs, len(prompt.x)
