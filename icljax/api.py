@@ -25,6 +25,7 @@ from icljax.reporting import Report, Results
 from icljax.reporting.results import Examined
 from icljax.runs import ModelSpec, Store, Trained
 from icljax.runs.memory import require_scoring
+from icljax.runs.stored_training import Job
 from icljax.runs.user_code import forget_compiled
 from icljax.runtime.limits import explaining_memory, require_memory
 from icljax.tasks import Shift
@@ -106,7 +107,8 @@ def train(
     spec, store = ModelSpec(task=task, train=build(Train, settings), **parts), Store(workdir)
     forget_compiled(spec)
     store.require_writable()
-    models = [store.get(spec, seed + i) for i in range(count)]
+    labels = [f"training seed {seed + i}" for i in range(count)] if seeds else ["training"]
+    models = store.get_all([Job(label, spec, seed + i) for i, label in enumerate(labels)])
     return models[0] if seeds is None else models
 
 

@@ -16,8 +16,10 @@ from icljax.evaluation.predictors import answer
 from icljax.learners.sizing import weight_shapes
 from icljax.runs.spec import ModelSpec
 from icljax.runtime.devices import PART
-from icljax.runtime.limits import require_memory
+from icljax.runtime.limits import device_memory, require_memory
 from icljax.training.trainer import Trainer
+
+_HEADROOM = 4  # Over the low estimates below, for what the compiler adds.
 
 
 def _bytes(tree: Any) -> int:
@@ -42,13 +44,29 @@ def gradient_bytes(learner: Learner, prompts: int) -> int:
     return 3 * _bytes(weight_shapes(learner)) + prompts * _activation_bytes(learner)
 
 
-def training_bytes(spec: ModelSpec) -> int:
-    """The memory for training a model: on each accelerator, or in all on a CPU."""
+def _one_model_bytes(spec: ModelSpec) -> tuple[int, int]:
+    """The memory on each device that trains a model alone, and this host's number of them."""
     trainer, objective = Trainer(spec.learner, spec.objective, spec.train), spec.objective
     copies = trainer.microbatch * objective.weight_copies * _bytes(weight_shapes(spec.learner))
     prompts = objective.prompts // trainer.mesh.shape[PART]
     each = gradient_bytes(spec.learner, trainer.microbatch * prompts) + copies
-    return each * (len(trainer.mesh.local_devices) if jax.default_backend() == "cpu" else 1)
+    return each, len(trainer.mesh.local_devices)
+
+
+def training_bytes(spec: ModelSpec) -> int:
+    """The memory for training a model: on each accelerator, or in all on a CPU."""
+    each, devices = _one_model_bytes(spec)
+    return each * (devices if jax.default_backend() == "cpu" else 1)
+
+
+def models_that_fit(spec: ModelSpec) -> int:
+    """How many such models one accelerator, or a CPU, has ample room to train at once.
+
+    It is 0 if a model might need the memory of several accelerators.
+    """
+    each, devices = _one_model_bytes(spec)
+    whole = each * (1 if jax.default_backend() == "cpu" else devices)
+    return device_memory() // (_HEADROOM * whole + 1)
 
 
 def check_memory(spec: ModelSpec) -> None:

@@ -1,5 +1,7 @@
 """Training scalars, in `metrics.jsonl` and for TensorBoard."""
 
+from __future__ import annotations
+
 import contextlib
 import json
 import shutil
@@ -7,13 +9,12 @@ import struct
 import time
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
-
-from tensorboardX.proto.event_pb2 import Event
-from tensorboardX.proto.summary_pb2 import Summary
-from tensorboardX.record_writer import masked_crc32c
+from typing import TYPE_CHECKING, Any
 
 from icljax.runs.files import write_atomically, writing
+
+if TYPE_CHECKING:
+    from tensorboardX.proto.event_pb2 import Event
 
 Record = dict[str, float]
 
@@ -40,12 +41,17 @@ def has_validation(folder: Path) -> bool:
 
 def _framed(event: Event) -> bytes:
     """An event in TensorBoard's file format: its length and its bytes, each with a checksum."""
+    from tensorboardX.record_writer import masked_crc32c
+
     data = event.SerializeToString()
     parts = (struct.pack("<Q", len(data)), data)
     return b"".join(part + struct.pack("<I", masked_crc32c(part)) for part in parts)
 
 
 def _event(record: Record) -> bytes:
+    from tensorboardX.proto.event_pb2 import Event
+    from tensorboardX.proto.summary_pb2 import Summary
+
     values = [Summary.Value(tag=k, simple_value=v) for k, v in record.items() if k != "step"]
     summary = Summary(value=values)
     return _framed(Event(wall_time=time.time(), step=int(record["step"]), summary=summary))
@@ -56,6 +62,8 @@ def scalar_log(folder: Path, step: int) -> Callable[[Record], None]:
 
     tensorboardX's own writer is a thread, which loses events to a kill and hangs on a full disk.
     """
+    from tensorboardX.proto.event_pb2 import Event
+
     lines, board = folder / "metrics.jsonl", folder / "tensorboard"
     events = board / f"events.out.tfevents.{int(time.time())}.icljax"
     kept = [record for record in read_scalars(folder) if record["step"] <= step]

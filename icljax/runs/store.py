@@ -5,39 +5,36 @@ import functools
 import logging
 import os
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from pathlib import Path
 
 import filelock
-import jax
 
-from icljax.core import InputError, Learner, StorageError, stream
-from icljax.core.conformance import sees_ahead
+from icljax.core import InputError, StorageError, stream
 from icljax.core.keys import checked_seed
 from icljax.core.shapes import Params
-from icljax.learners.sizing import weight_shapes
 from icljax.runs.checkpoints import Checkpoint, Checkpoints
 from icljax.runs.files import digest, local_folder, writing
-from icljax.runs.memory import check_memory
-from icljax.runs.provenance import record_start
-from icljax.runs.scalars import has_validation, scalar_log
-from icljax.runs.signals import Interrupted, deferred_signals
+from icljax.runs.memory import check_memory, models_that_fit
+from icljax.runs.scalars import has_validation
 from icljax.runs.spec import ModelSpec, layout, read_record, read_spec, write_spec
+from icljax.runs.stored_training import Job, Unfinished, train_to_the_end
 from icljax.runs.trained import Trained, from_checkpoint
-from icljax.runs.user_code import CodeRecord, user_classes
-from icljax.runtime.hosts import from_leader, is_leader, max_over_hosts, progress_bar
-from icljax.runtime.programs import Program
-from icljax.training import DivergenceError, Objective, Train
-from icljax.training.loop import Progress, Snapshot, run
+from icljax.runs.user_code import CodeRecord
+from icljax.runtime.hosts import from_leader, is_leader
+from icljax.training import DivergenceError
+from icljax.training.loop import Progress
+from icljax.training.together import shared_settings, trainer_for
 from icljax.training.trainer import Trainer
 
 _log = logging.getLogger("icljax")
 
 
 @functools.lru_cache(maxsize=8)
-def _trainer(learner: Learner, objective: Objective, train: Train, code: str | None) -> Trainer:
-    """Seeds share compiled programs, for as long as the hash of the user's `code` is the same."""
-    return Trainer(learner, objective, train)
+def _trainer(spec: ModelSpec, models: int, code: str | None) -> Trainer:
+    """Models share compiled programs, for as long as the hash of the user's `code` is the same."""
+    check_memory(spec)
+    return trainer_for(spec.learner, spec.objective, spec.train, models, models_that_fit(spec))
 
 
 @contextlib.contextmanager
@@ -122,70 +119,88 @@ class Store:
 
     def get(self, spec: ModelSpec, seed: int = 0, *, label: str = "training") -> Trained:
         """The finished model, after whatever training it still needs."""
-        folder, seed = from_leader(lambda: self.folder(spec, seed)), checked_seed(seed)
-        with locked(folder) if is_leader() else contextlib.nullcontext():
-            from_leader(lambda: _open(folder, spec, seed))
-            checkpoint = Checkpoints(folder).newest(tidy=True)
-            if not (checkpoint and checkpoint.progress.finished):
-                self._train(spec, seed, folder, checkpoint, label)
-                checkpoint = Checkpoints(folder).newest()
-            elif spec.train.monitor and is_leader() and not has_validation(folder):
-                _log.warning("%s was trained without monitor, so has no validation loss.", folder)
-        if checkpoint is None:
-            raise StorageError(f"cannot read back the checkpoints of {folder}. Check the disk.")
-        return from_checkpoint(spec, folder, checkpoint)
+        return self.get_all([Job(label, spec, seed)])[0]
 
-    def _initial_params(self, spec: ModelSpec, seed: int) -> Params:
-        key = stream(seed, "init")
-        if spec.start is None:
-            return Program(spec.learner.init, spec.learner)(key)
+    def get_all(self, jobs: Sequence[Job]) -> list[Trained]:
+        """`get` for several models. Those that can share a compiled program train together.
+
+        One that diverges does not stop the others. Its error is raised once they have finished.
+        """
+        alike: dict[Hashable, list[Job]] = {}
+        for job in sorted(jobs, key=lambda job: job.spec.phase):
+            spec = job.spec
+            program = (spec.phase, spec.learner, spec.objective, shared_settings(spec.train))
+            alike.setdefault(program, []).append(job)
+        outcomes: dict[tuple[ModelSpec, int], Checkpoint | DivergenceError] = {}
+        folders = {}
+        for group in alike.values():
+            own = {job: from_leader(functools.partial(self.folder, *job[1:])) for job in group}
+            failed = {
+                folder: error
+                for (_, spec, seed), folder in own.items()
+                if spec.start and isinstance(error := outcomes.get((spec.start, seed)), Exception)
+            }
+            found = self._finish({folder: job for job, folder in own.items()}, failed)
+            outcomes |= {job[1:]: found[folder] for job, folder in own.items()}
+            folders |= own
+        errors = list(dict.fromkeys(own for own in outcomes.values() if isinstance(own, Exception)))
+        for error in errors[1:]:
+            _log.warning("%s", error)
+        if errors:
+            raise errors[0]
+        return [from_checkpoint(job.spec, folders[job], outcomes[job[1:]]) for job in jobs]  # type: ignore[arg-type]
+
+    def _finish(
+        self, jobs: Mapping[Path, Job], failed: Mapping[Path, DivergenceError]
+    ) -> dict[Path, Checkpoint | DivergenceError]:
+        """Each like model's last checkpoint, or else its error.
+
+        The trainer is chosen for all the `jobs`, finished or not, so a resumed command chooses the
+        same one, and ends with the same bits.
+        """
+        found: dict[Path, Checkpoint | DivergenceError] = dict(failed)
+        # Every command takes its locks in this order, so no two can wait for each other.
+        waiting = sorted(jobs.keys() - failed.keys())
+        while waiting:
+            with contextlib.ExitStack() as locks:
+                wave: list[Unfinished] = []
+                trainer: Trainer
+                while waiting and (not wave or trainer.takes(len(wave), len(waiting))):
+                    job = jobs[folder := waiting.pop(0)]
+                    lock = locks.enter_context(contextlib.ExitStack())
+                    last = self._claim(folder, job, lock)
+                    if last and last.progress.finished:
+                        found[folder] = last
+                        lock.close()
+                        continue
+                    if not wave:
+                        code = None if job.spec.built_in else digest(job.spec.code)
+                        trainer = _trainer(job.spec, len(jobs), code)
+                    wave.append(Unfinished(job, folder, last))
+                errors = train_to_the_end(trainer, wave, self._inherited) if wave else {}
+                for _, folder, _ in wave:
+                    if not (outcome := errors.get(folder) or Checkpoints(folder).newest()):
+                        raise StorageError(
+                            f"cannot read back the checkpoints of {folder}. Check the disk."
+                        )
+                    found[folder] = outcome
+        return found
+
+    def _claim(self, folder: Path, job: Job, lock: contextlib.ExitStack) -> Checkpoint | None:
+        """Locks a model's folder, and gives its newest checkpoint."""
+        if is_leader():
+            lock.enter_context(locked(folder))
+        from_leader(lambda: _open(folder, job.spec, job.seed))
+        last = Checkpoints(folder).newest(tidy=True)
+        finished = last and last.progress.finished
+        if finished and job.spec.train.monitor and is_leader() and not has_validation(folder):
+            _log.warning("%s was trained without monitor, so has no validation loss.", folder)
+        return last
+
+    def _inherited(self, job: Job) -> Params:
+        _, spec, seed = job
+        assert spec.start is not None
         params = self.get(spec.start, seed).params
         if layout(spec.start.learner) == layout(spec.learner):
             return params
-        return spec.adapter.extend(key, spec.model, params)
-
-    def _train(
-        self, spec: ModelSpec, seed: int, folder: Path, last: Checkpoint | None, label: str
-    ) -> None:
-        check_memory(spec)
-        train, checkpoints = spec.train, Checkpoints(folder)
-        code = None if spec.built_in else digest(spec.code)
-        trainer = _trainer(spec.learner, spec.objective, train, code)
-        if last:
-            snapshot = last.snapshot(jax.eval_shape(trainer.init, weight_shapes(spec.learner)))
-            _log.info("Resuming %s from step %d", folder, last.progress.step)
-        else:
-            params = self._initial_params(spec, seed)
-            if user_classes(spec.model) and sees_ahead(spec.learner, params):
-                _log.warning(
-                    "The model's answers depend on their own labels, so its scores will mean "
-                    "nothing. A mixer may look only at earlier tokens."
-                )
-            snapshot = Snapshot(jax.jit(trainer.init)(params), Progress())
-        first = snapshot.progress.step
-        with deferred_signals() as signals, contextlib.ExitStack() as stack:
-            # Every process meets here, so none starts before all can catch a signal.
-            from_leader(lambda: record_start(folder, first))
-            # The checkpoints will be in today's format, which an older release must refuse.
-            from_leader(lambda: write_spec(folder, spec, seed))
-            log = scalar_log(folder, first) if is_leader() else None
-            bar = stack.enter_context(progress_bar(label, "step", total=train.steps, initial=first))
-            try:
-                for now, record in run(trainer, snapshot, seed, spec.phase):
-                    step, stopping = now.progress.step, max_over_hosts(max(signals, default=0))
-                    if record and log:
-                        log(record)
-                        bar.set_postfix(loss=record["loss"], refresh=False)
-                    bar.update(step - bar.n)
-                    if stopping or now.progress.finished or step % train.checkpoint_every == 0:
-                        checkpoints.save(now)
-                    if stopping:
-                        break
-            except DivergenceError as error:
-                kept = from_leader(checkpoints.paths)
-                fate = f"The last good checkpoint is {kept[0]}" if kept else "Nothing was saved yet"
-                raise DivergenceError(
-                    f"{label}: {error}. {fate}. Lower the learning rate, or clip the gradient."
-                ) from None
-        if number := max_over_hosts(max(signals, default=0)):
-            raise Interrupted(number, f"Saved step {step} of {folder}.")
+        return spec.adapter.extend(stream(seed, "init"), spec.model, params)

@@ -18,28 +18,35 @@ from icljax.runtime.hosts import one_device_each
 from icljax.runtime.limits import cores, limit_threads
 
 AXES = BATCH, PART = ("batch", "part")
+MODEL = "model"
 _LINALG = {value for name, value in vars(jax.lax.linalg).items() if name.endswith("_p")}
-_MOST_CPU_DEVICES = 8
+_MOST_CORES_A_MODEL = 8  # Past this, sharing one batch costs more in waiting than it saves.
 _cores_are_devices = False
 
 
 def use_cpu_cores() -> None:
-    """Makes each CPU core a JAX device, up to 8. Call it before any other JAX work.
+    """Makes each CPU core a JAX device. Call it before any other JAX work.
 
-    XLA splits a small model's operations poorly, so giving each core its own prompts is faster.
+    XLA splits a small model's operations poorly, so giving each core its own work is faster.
     A device count set through `JAX_NUM_CPU_DEVICES` or `XLA_FLAGS` is left alone.
     """
     global _cores_are_devices
     limit_threads()
     forced = "xla_force_host_platform_device_count" in os.environ.get("XLA_FLAGS", "")
     if jax.config.jax_num_cpu_devices < 0 and not forced:  # type: ignore[attr-defined]
-        jax.config.update("jax_num_cpu_devices", min(cores(), _MOST_CPU_DEVICES))
+        jax.config.update("jax_num_cpu_devices", cores())
         _cores_are_devices = True
 
 
 def fills_the_cores(devices: int) -> bool:
     """Whether that many CPU devices, made by `use_cpu_cores`, leave no core spare."""
     return _cores_are_devices and devices >= cores()
+
+
+def most_devices_a_model() -> int:
+    """How many devices may share the training of one model."""
+    on_cores = _cores_are_devices and jax.default_backend() == "cpu"
+    return _MOST_CORES_A_MODEL * jax.process_count() if on_cores else jax.device_count()
 
 
 def cpu() -> jax.Device:
@@ -85,7 +92,7 @@ def mesh_for(learner: Learner, draws: int | None = None, parts: int = 1) -> Mesh
       draws: The batch to share equally; by default, any.
       parts: Each draw can be cut into any divisor of this, if the draws alone do not go round.
     """
-    devices = devices_for(learner)
+    devices = devices_for(learner)[: most_devices_a_model() if draws else None]
     counts = [len(devices)]
     if _cores_are_devices and jax.process_count() == 1:
         # The user did not ask for these devices, so their number must never be an error.
@@ -120,10 +127,18 @@ def own_keys(key: Key, count: int, axis: str | None) -> Key:
     return numbered(key, share, jax.lax.axis_index(axis) * share)
 
 
-def on_each_device(function: Callable[..., Any], mesh: Mesh) -> Any:
-    """Runs `function` once a device, on copies of its arguments, for one common result.
+def on_each_device(function: Callable[..., Any], mesh: Mesh, split: str | None = None) -> Any:
+    """Runs `function(datasets, *args)` once on each device. `jax.lax.axis_index` tells them apart.
 
-    `jax.lax.axis_index` tells the copies apart.
+    Each gets a copy of the arguments, and all give one common result. With `split`, the first axis
+    of `args` and of the results is instead divided along that axis of the mesh.
     """
-    whole = PartitionSpec()
-    return jax.shard_map(function, mesh=mesh, in_specs=whole, out_specs=whole, check_vma=False)
+    whole, own = PartitionSpec(), PartitionSpec(*[split] * bool(split))
+    mapped = jax.shard_map(
+        lambda datasets, args: function(datasets, *args),
+        mesh=mesh,
+        in_specs=(whole, own),
+        out_specs=own,
+        check_vma=False,
+    )
+    return lambda datasets, *args: mapped(datasets, args)

@@ -83,6 +83,7 @@ class Program:
       training: The program is a training loop. It sets its own precision, its first argument is
         donated, and each CPU device keeps to one thread if there is one on every core.
       wide: Its weights are large enough to use YNNPACK on a CPU. See `kernels.rows.is_wide`.
+      split: An axis of the mesh, along which the arguments and results are divided.
     """
 
     def __init__(
@@ -93,6 +94,7 @@ class Program:
         *,
         training: bool = False,
         wide: bool = False,
+        split: str | None = None,
     ) -> None:
         def program(datasets: dict[str, Any], *args: Any) -> Any:
             with standing_in(datasets):
@@ -102,7 +104,7 @@ class Program:
         self._mesh, devices = mesh, 1 if mesh is None or not training else mesh.size
         on_cpu = jax.default_backend() == "cpu"
         self._jitted = jax.jit(
-            program if mesh is None else on_each_device(program, mesh),
+            program if mesh is None else on_each_device(program, mesh, split),
             compiler_options=_cpu_options(fills_the_cores(devices), wide) if on_cpu else None,
             donate_argnums=1 if training else (),
         )

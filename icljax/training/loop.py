@@ -1,8 +1,9 @@
 """The host's part of training: pacing, logging, early stopping and divergence."""
 
 import dataclasses
+import functools
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 import jax
@@ -12,10 +13,11 @@ from icljax.core import IcljaxError, stream
 from icljax.core.shapes import Params
 from icljax.runtime.hosts import max_over_hosts
 from icljax.training.settings import Train
-from icljax.training.trainer import MOST_STEPS_A_CALL, State, Trainer
+from icljax.training.trainer import MOST_STEPS_A_CALL, Member, Scalars, State, Trainer
 
 # Control returns to the host about this often, to answer signals and move the progress bar.
 _SECONDS_A_CALL = 1.0
+_SECONDS_A_TURN = 2.0  # Long enough that swapping models costs under a percent.
 
 
 class DivergenceError(IcljaxError, FloatingPointError):
@@ -55,32 +57,45 @@ class Snapshot(NamedTuple):
         return self.state.params if self.best is None else self.best
 
 
-def run(
-    trainer: Trainer, snapshot: Snapshot, seed: int, phase: int = 0
-) -> Iterator[tuple[Snapshot, dict[str, float] | None]]:
-    """Trains to the end, yielding about once a second and at every log or checkpoint step.
+@dataclasses.dataclass(eq=False)
+class Run:
+    """One model on its way through training.
 
-    Each yield is a snapshot, valid until the next, and a record of scalars if one is due. A run
-    that continues another's weights passes a higher `phase`, which gives it fresh data.
+    Attributes:
+      latest: Gives the snapshot to start from, and later the newest one.
+      phase: A run that continues another's weights has a higher one, which gives it fresh data.
+      failure: Why it stopped, if it diverged.
     """
-    train, key = trainer.train, stream(seed, f"train {phase}")
-    state, progress, best = trainer.place(snapshot.state), snapshot.progress, snapshot.best
-    pace, settled = 1, trainer.objective.settled(trainer.learner.task)
-    while not progress.finished:
-        count = min(pace, _steps_to_next_event(train, progress.step))
-        began = time.perf_counter()
-        state, scalars = trainer.advance(state, key, progress.step, count)
-        elapsed = time.perf_counter() - began
-        pace = max_over_hosts(int(np.clip(count * _SECONDS_A_CALL / elapsed, 1, MOST_STEPS_A_CALL)))
 
+    train: Train
+    latest: Callable[[], Snapshot]
+    seed: int
+    phase: int = 0
+    failure: DivergenceError | None = None
+
+    def __post_init__(self) -> None:
+        _, self.progress, self._best = self.latest()
+
+    @property
+    def member(self) -> Member:
+        """What a trainer loads."""
+        return Member(self.latest().state, stream(self.seed, f"train {self.phase}"), self.train)
+
+    def took(
+        self, trainer: Trainer, state: Callable[[], State], scalars: Scalars, seconds: float
+    ) -> dict[str, float] | None:
+        """Accounts for some steps, and gives a record of scalars if one is due."""
+        train, progress, count = self.train, self.progress, len(scalars["loss"])
+        self.latest = lambda: Snapshot(state(), progress, self._best)
+        settled = trainer.objective.settled(trainer.learner.task)
         finite = np.isfinite(scalars["loss"]) & np.isfinite(scalars["grad_norm"])
         if not finite.all():
             step = progress.step + int(np.argmin(finite)) + 1
             raise DivergenceError(f"the loss or its gradient is not finite at step {step}")
         if progress.step >= settled:
-            progress.step_seconds = min(progress.step_seconds or np.inf, elapsed / count)
+            progress.step_seconds = min(progress.step_seconds or np.inf, seconds / count)
         progress.step += count
-        progress.seconds += elapsed
+        progress.seconds += seconds
         for name, values in scalars.items():
             for value in values.tolist():  # One at a time, so that pacing cannot alter the sum.
                 progress.totals[name] = progress.totals.get(name, 0.0) + value
@@ -88,14 +103,14 @@ def run(
         progress.finished = progress.step == train.steps
         record = {}
         if train.validates and (progress.finished or progress.step % train.validate_every == 0):
-            loss = trainer.validate(state.params, stream(seed, "validation"))
+            loss = trainer.validate(state().params, stream(self.seed, "validation"))
             if not np.isfinite(loss):
                 raise DivergenceError(f"the validation loss is not finite at step {progress.step}")
             record["validation_loss"] = loss
         if record and train.patience and progress.step > settled:
             progress.stale += 1
             if progress.best_loss is None or loss < progress.best_loss:
-                best = jax.tree.map(np.array, state.params)
+                self._best = jax.tree.map(np.array, state().params)
                 progress.best_loss, progress.stale = loss, 0
             progress.finished |= progress.stale >= train.patience
         if record or progress.finished or progress.step % train.log_every == 0:
@@ -103,11 +118,54 @@ def run(
             means = {name: total / steps for name, total in sorted(progress.totals.items())}
             record = {"step": progress.step, **means, **record}
             progress.logged, progress.totals = progress.step, {}
-        yield Snapshot(state, progress, best), record or None
+        return record or None
 
 
-def _steps_to_next_event(train: Train, step: int) -> int:
-    periods = [train.steps, train.log_every, train.checkpoint_every]
+def advance(trainer: Trainer, runs: Sequence[Run]) -> Iterator[dict[Run, dict[str, float] | None]]:
+    """Trains every run to its end, or until it diverges.
+
+    It yields about once a second and at every log or checkpoint step: the runs that moved, each
+    with its record if one is due. Runs beyond the trainer's slots take turns, the least advanced
+    first, so that no device is idle until the very end.
+    """
+    task, pace, turn, loaded, since = trainer.learner.task, 1, list[Run](), None, 0.0
+    while left := [run for run in runs if not (run.progress.finished or run.failure)]:
+        stages = {run: trainer.objective.stage(task, run.progress.step) for run in left}
+        can_go_on = len({stages.get(run) for run in turn}) == 1 and turn[0] in stages
+        # Turns end at a log step, which keeps all the runs' events in step with each other.
+        if not can_go_on or (
+            since > _SECONDS_A_TURN and turn[0].progress.logged == turn[0].progress.step
+        ):
+            left.sort(key=lambda run: run.progress.step)
+            chosen = [run for run in left if stages[run] == stages[left[0]]][: trainer.slots]
+            if set(chosen) != set(turn):
+                turn, loaded = chosen, trainer.load([run.member for run in chosen])
+            since = 0.0
+        starts, end = [run.progress.step for run in turn], stages[turn[0]][1]
+        count = min(pace, *(_steps_to_next_event(trainer.train, step, end) for step in starts))
+        began = time.perf_counter()
+        loaded, scalars = trainer.advance_all(loaded, starts, count)
+        elapsed = time.perf_counter() - began
+        since += elapsed
+        pace = max_over_hosts(int(np.clip(count * _SECONDS_A_CALL / elapsed, 1, MOST_STEPS_A_CALL)))
+
+        # Most calls need no copy of the states on the host.
+        states, records = functools.cache(functools.partial(trainer.unload, loaded)), {}
+        for i, run in enumerate(turn):
+            try:
+                state = functools.partial(_nth, states, i)
+                records[run] = run.took(trainer, state, scalars[i], elapsed)
+            except DivergenceError as error:
+                run.failure = error
+        yield records
+
+
+def _nth(states: Callable[[], list[State]], i: int) -> State:
+    return states()[i]
+
+
+def _steps_to_next_event(train: Train, step: int, end_of_stage: int | None) -> int:
+    periods = [train.steps, train.log_every, train.checkpoint_every, end_of_stage or train.steps]
     if train.validates:
         periods.append(train.validate_every)
     return min(period - step % period for period in periods)

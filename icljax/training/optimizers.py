@@ -1,6 +1,6 @@
 """Optimizers and learning-rate schedules."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import optax
@@ -9,8 +9,24 @@ from icljax.core.shapes import Params
 from icljax.training.settings import Train
 
 
-def schedule(train: Train) -> optax.Schedule:
+class Rates(NamedTuple):
+    """The fields of `Train` that can be traced, so that one program serves any values."""
+
+    learning_rate: Any
+    weight_decay: Any
+    clip: Any
+
+    @classmethod
+    def of(cls, train: Train) -> "Rates":
+        """Those of some settings."""
+        return cls(train.learning_rate, train.weight_decay, train.clip)
+
+
+def schedule(train: Train, rates: Rates | None = None) -> optax.Schedule:
     """The learning rate at each step, counted from 0."""
+    if rates is not None:
+        unit = schedule(train.replace(learning_rate=1))
+        return lambda step: rates.learning_rate * unit(step)
     if train.schedule == "constant":
         return optax.constant_schedule(train.learning_rate)
     warmup = min(int(train.warmup * train.steps), train.steps - 1)
@@ -18,9 +34,13 @@ def schedule(train: Train) -> optax.Schedule:
     return optax.warmup_cosine_decay_schedule(peak / (warmup + 1), peak, warmup, train.steps)
 
 
-def optimizer(train: Train) -> optax.GradientTransformation:
-    """Clipping, then the update. Weight decay applies to matrices only."""
-    rate, decay = schedule(train), train.weight_decay
+def optimizer(train: Train, rates: Rates | None = None) -> optax.GradientTransformation:
+    """Clipping, then the update. Weight decay applies to matrices only.
+
+    `rates` replace those of `train`, wherever its own are not zero.
+    """
+    rate, (_, decay, clip) = schedule(train, rates), rates or Rates.of(train)
+    decay = decay if train.weight_decay else 0.0
     if train.optimizer == "muon":
         # Updates scaled to Adam's typical size let one rate serve both kinds of weight.
         update = optax.contrib.muon(
@@ -33,7 +53,7 @@ def optimizer(train: Train) -> optax.GradientTransformation:
         update = optax.adamw(rate, weight_decay=decay, mask=_matrices)
     else:
         update = optax.adam(rate)
-    return clipped(update, train.clip)
+    return optax.chain(optax.clip_by_global_norm(clip) if train.clip else optax.identity(), update)
 
 
 def clipped(update: optax.GradientTransformation, norm: float) -> optax.GradientTransformation:

@@ -13,6 +13,9 @@ class Train(Node):
       batch_size: Draws a step: prompts, or domains under meta-level MAML.
       microbatch: The most draws that a device handles at once. By default, what fits a CPU's
         cache, or the whole batch on an accelerator. It changes only memory, speed and rounding.
+      together: The most models that train at once, among those that differ only in their seed,
+        learning rate, weight decay or clipping. By default, one on each CPU core, or as many as
+        fit an accelerator. It changes only memory, speed and rounding.
       warmup: The share of the steps over which "cosine" rises to the learning rate.
       clip: The largest gradient norm; 0 for no limit.
       patience: Stops after this many validations with no new best, and returns the best weights.
@@ -30,6 +33,7 @@ class Train(Node):
     steps: Steps = 2000
     batch_size: Size = 64
     microbatch: Size | None = None
+    together: Size | None = None
     optimizer: Literal["adam", "adamw", "muon"] = "muon"
     learning_rate: Positive = 3e-3
     weight_decay: NonNegative = 0.0
@@ -53,7 +57,7 @@ class Train(Node):
     def _incidental(self) -> tuple[str, ...]:
         unused = () if self.patience else ("validate_every", "validation_size")
         unused += ("warmup",) * (self.schedule == "constant")  # type: ignore[assignment]
-        return (*self.bookkeeping, "monitor", "microbatch", *unused)
+        return (*self.bookkeeping, "monitor", "microbatch", "together", *unused)
 
     def check(self) -> None:
         if self.optimizer == "adam" and self.weight_decay:

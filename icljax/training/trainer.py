@@ -1,18 +1,20 @@
 """The compiled part of training: sampling, gradients and updates, many steps to a call."""
 
 import functools
-from collections.abc import Callable
-from typing import Any, NamedTuple
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, TypeAlias
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
+from jax.sharding import Mesh
 from jaxtyping import Array, Float
 
 from icljax.core import FieldError, Learner, numbered
 from icljax.core.shapes import Index, Key, Params, Scalar
 from icljax.kernels.rows import is_wide
+from icljax.learners.sizing import weight_shapes
 from icljax.runtime.devices import (
     AXES,
     BATCH,
@@ -24,11 +26,13 @@ from icljax.runtime.devices import (
 )
 from icljax.runtime.programs import Program, replicated
 from icljax.training.objectives import Loss, Objective
-from icljax.training.optimizers import optimizer, schedule
+from icljax.training.optimizers import Rates, optimizer, schedule
 from icljax.training.settings import Train
 
 MOST_STEPS_A_CALL = 100
 _CPU_MICROBATCH_ROWS = 256
+
+Scalars: TypeAlias = dict[str, Float[np.ndarray, "count"]]
 
 
 class State(NamedTuple):
@@ -38,35 +42,54 @@ class State(NamedTuple):
     optimizer: optax.OptState
 
 
+class Member(NamedTuple):
+    """One model among those that a trainer advances."""
+
+    state: State
+    key: Key
+    train: Train
+
+
 class Trainer:
     """Compiled functions for one learner, objective and setting. Seeds share them.
 
     Draw i of step s has the key `(stream, s, i)`. So neither the cut into calls, microbatches and
     devices nor a restart changes the data.
+
+    Attributes:
+      slots: How many models `load` takes. See `Together` for more than one.
     """
+
+    slots = 1
 
     def __init__(self, learner: Learner, objective: Objective, train: Train) -> None:
         self.learner, self.objective, self.train = learner, objective, train
         self.optimizer = optimizer(train)
-        try:
-            self.mesh = mesh_for(learner, train.batch_size, objective.parts)
-        except FieldError as error:
-            raise error.under("train") from None
+        self.mesh = self._mesh()
         share = train.batch_size // self.mesh.shape[BATCH]
         self.microbatch = largest_divisor(share, self._most_draws())
         self._programs = functools.cache(self._compile)
         self._validate = Program(self._validation_loss, learner, self.mesh)
+        self._init_params, self._init_state = Program(learner.init, learner), Program(self.init)
+
+    def _mesh(self) -> Mesh:
+        try:
+            return mesh_for(self.learner, self.train.batch_size, self.objective.parts)
+        except FieldError as error:
+            raise error.under("train") from None
 
     def _compile(self, objective: Objective, wide: bool) -> Program:
         steps = functools.partial(self._steps, objective)
         return Program(steps, self.learner, self.mesh, training=True, wide=wide)
 
-    def _program(self, objective: Objective, state: State) -> Any:
-        return self._programs(objective, any(map(is_wide, jax.tree.leaves(state.params))))
+    def program(self, objective: Objective) -> Program:
+        """The steps of one stage of the objective."""
+        weights = jax.tree.leaves(weight_shapes(self.learner))
+        return self._programs(objective, any(map(is_wide, weights)))
 
     def executable(self, state: State) -> jax.stages.Compiled:
         """The program of a full-size step, to inspect."""
-        return self._program(self.objective, state).lower(state, jax.random.key(0), 0, 1).compile()
+        return self.program(self.objective).lower(state, jax.random.key(0), 0, 1).compile()
 
     def _most_draws(self) -> int:
         if self.train.microbatch:
@@ -79,20 +102,41 @@ class Trainer:
         """The state before the first step."""
         return State(params, self.optimizer.init(params))
 
+    def first_state(self, key: Key, params: Params = None) -> State:
+        """`init`, compiled once for all seeds, on `params` or else on weights from `key`."""
+        return self._init_state(self._init_params(key) if params is None else params)
+
+    def takes(self, models: int, waiting: int) -> bool:
+        """Whether `models` in training should be joined by one of those that are waiting."""
+        return models < self.slots
+
+    def load(self, members: Sequence[Member]) -> Any:
+        """Puts up to `slots` models on the devices."""
+        (member,) = members
+        return member._replace(state=self.place(member.state))
+
+    def unload(self, loaded: Any) -> list[State]:
+        """The state of each loaded model. It may be valid only until the next call."""
+        return [loaded.state]
+
+    def advance_all(
+        self, loaded: Any, starts: Sequence[int], count: int
+    ) -> tuple[Any, list[Scalars]]:
+        """`advance` for the loaded models, which must stay in one stage of the objective."""
+        state, scalars = self.advance(loaded.state, loaded.key, starts[0], count)
+        return loaded._replace(state=state), [scalars]
+
     def place(self, state: State) -> State:
         """A copy of `state` on the devices, which `advance` may consume."""
         return replicated(state, self.mesh)
 
-    def advance(
-        self, state: State, key: Key, start: int, count: int
-    ) -> tuple[State, dict[str, Float[Any, "count"]]]:
+    def advance(self, state: State, key: Key, start: int, count: int) -> tuple[State, Scalars]:
         """Takes up to `MOST_STEPS_A_CALL` steps, and gives each one's scalars. Donates `state`."""
         stop, parts = start + count, []
         while start < stop:
             objective, end = self.objective.stage(self.learner.task, start)
             end = min(end or stop, stop)
-            program = self._program(objective, state)
-            state, scalars = program(state, key, start, end)
+            state, scalars = self.program(objective)(state, key, start, end - start)
             parts.append(
                 {name: row[: end - start] for name, row in jax.device_get(scalars).items()}
             )
@@ -111,19 +155,27 @@ class Trainer:
         return function if self.train.precision == "default" else traced
 
     def _steps(
-        self, objective: Objective, state: State, key: Key, start: Index, stop: Index
+        self,
+        objective: Objective,
+        state: State,
+        key: Key,
+        start: Index,
+        count: Index,
+        rates: Rates | None = None,
     ) -> tuple[State, dict]:
-        """A scan of fixed length that idles from `stop` on, so one program serves every count."""
+        """A scan of fixed length that idles after `count` steps, so any count shares it."""
         update = jax.jit(self._at_precision(functools.partial(self._update, objective)))
-        blank = optax.tree.zeros_like(jax.eval_shape(update, state, key, jnp.int32(0))[1])
+        steps = jnp.arange(MOST_STEPS_A_CALL, dtype=jnp.int32)
+        blank = optax.tree.zeros_like(jax.eval_shape(update, state, key, rates, steps[0])[1])
 
-        def body(state: State, step: Array) -> tuple[State, dict]:
-            return jax.lax.cond(step < stop, update, lambda s, *_: (s, blank), state, key, step)
+        def body(state: State, i: Array) -> tuple[State, dict]:
+            idle = lambda state, *_: (state, blank)  # noqa: E731
+            return jax.lax.cond(i < count, update, idle, state, key, rates, start + i)
 
-        return jax.lax.scan(body, state, start + jnp.arange(MOST_STEPS_A_CALL, dtype=jnp.int32))
+        return jax.lax.scan(body, state, steps)
 
     def _update(
-        self, objective: Objective, state: State, key: Key, step: Array
+        self, objective: Objective, state: State, key: Key, rates: Rates | None, step: Array
     ) -> tuple[State, dict[str, Scalar]]:
         keys = own_keys(jax.random.fold_in(key, step), self.train.batch_size, BATCH)
         loss_of = functools.partial(
@@ -131,11 +183,13 @@ class Trainer:
         )
         gradient = functools.partial(jax.value_and_grad(loss_of, has_aux=True), state.params, step)
         (loss, metrics), grads = mean_over(_average(gradient, keys, self.microbatch), AXES)
-        updates, optimizer_state = self.optimizer.update(grads, state.optimizer, state.params)
+        updates, optimizer_state = optimizer(self.train, rates).update(
+            grads, state.optimizer, state.params
+        )
         scalars = {
             "loss": loss,
             "grad_norm": optax.tree.norm(grads),
-            "learning_rate": jnp.asarray(schedule(self.train)(step)),
+            "learning_rate": jnp.asarray(schedule(self.train, rates)(step)),
         }
         return State(optax.apply_updates(state.params, updates), optimizer_state), scalars | metrics
 

@@ -10,8 +10,9 @@ from icljax.learners import GaussianProcess
 from icljax.runtime.devices import devices_for
 from icljax.tasks import GaussianKernel
 from icljax.training import DivergenceError, MetaMAML, Objective, Plain, Train
-from icljax.training.loop import Progress, Snapshot, run
+from icljax.training.loop import Progress, Run, Snapshot, advance
 from icljax.training.optimizers import optimizer, schedule
+from icljax.training.together import Together, shared_settings
 from icljax.training.trainer import Trainer
 
 KEY = jax.random.key(0)
@@ -91,23 +92,37 @@ class Drift(Objective):
 
 def drift(spec, objective, **settings):
     train = Train(optimizer="adam", schedule="constant", learning_rate=0.1, **settings)
-    trainer = Trainer(spec.model, objective, train)
-    return list(run(trainer, Snapshot(trainer.init(jnp.zeros(())), Progress()), seed=0))
+    trainer, first = Trainer(spec.model, objective, train), Progress()
+    run = Run(train, lambda: Snapshot(trainer.init(jnp.zeros(())), first), seed=0)
+    return run, [own[run] for own in advance(trainer, [run]) if own.get(run)]
 
 
 def test_early_stopping_returns_the_best_weights(spec):
-    history = drift(spec, Drift(), patience=2, validate_every=5, validation_size=4)
-    records = [record for _, record in history if record]
+    run, records = drift(spec, Drift(), patience=2, validate_every=5, validation_size=4)
     assert [record["step"] for record in records] == [5, 10, 15, 20]
     losses = [record["validation_loss"] for record in records]
     assert losses == pytest.approx([0.25, 0, 0.25, 1], abs=1e-3)
     assert records[0]["theta"] == pytest.approx(0.2, abs=1e-3)
-    assert history[-1][0].params == pytest.approx(1, abs=1e-3)
+    assert run.latest().params == pytest.approx(1, abs=1e-3)
+
+
+def test_a_model_that_stops_early_stops_no_other(spec):
+    train = Train(optimizer="adam", schedule="constant", patience=2, validate_every=5)
+    trainer = Together(spec.model, Drift(), shared_settings(train.replace(validation_size=4)), 2)
+
+    def start(rate):
+        snapshot = Snapshot(trainer.init(jnp.zeros(())), Progress())
+        return Run(train.replace(learning_rate=rate), lambda: snapshot, seed=0)
+
+    runs = [start(rate) for rate in (0.1, 0.02, 0.05)]
+    list(advance(trainer, runs))
+    assert [run.progress.step for run in runs] == [20, 60, 30]
+    assert [run.latest().params for run in runs] == pytest.approx([1, 1, 1], abs=1e-3)
 
 
 def test_a_non_finite_loss_gives_its_step(spec):
-    with pytest.raises(DivergenceError, match=r"step 37$"):
-        drift(spec, Drift(broken_from=37))
+    run, _ = drift(spec, Drift(broken_from=37))
+    assert isinstance(run.failure, DivergenceError) and str(run.failure).endswith("step 37")
 
 
 def test_streams_differ():

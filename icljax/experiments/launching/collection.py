@@ -9,6 +9,7 @@ from icljax.experiments.experiment import Experiment, Models
 from icljax.reporting import Findings, Table
 from icljax.reporting.findings import Row
 from icljax.runs import ModelSpec
+from icljax.runs.stored_training import Job
 
 
 class Outcome(NamedTuple):
@@ -46,12 +47,12 @@ class Collection(Experiment):
         raise TypeError("A collection has no models of its own. Run it with launch().")
 
 
-def jobs(experiment: Experiment) -> Iterator[tuple[str, ModelSpec, int]]:
+def jobs(experiment: Experiment) -> Iterator[Job]:
     """The label, model and seed of all that an experiment and its parts train."""
     for label, spec in experiment.models().items():
-        yield from ((label, spec, seed) for seed in range(experiment.seeds))
+        yield from (Job(label, spec, seed) for seed in range(experiment.seeds))
     for name, part in experiment.parts.items() if isinstance(experiment, Collection) else ():
-        yield from ((f"{name}: {label}", spec, seed) for label, spec, seed in jobs(part))
+        yield from (Job(f"{name}: {label}", spec, seed) for label, spec, seed in jobs(part))
 
 
 def stacked(tables: list[tuple[Row, Table]], caption: str = "") -> Table:

@@ -13,20 +13,19 @@ from icljax.core import InputError, to_plain
 from icljax.core.registry import short_name
 from icljax.experiments.experiment import Experiment
 from icljax.experiments.launching.collection import Collection, Outcome, jobs
-from icljax.experiments.launching.sweeps import build_experiment
+from icljax.experiments.launching.sweeps import Sweep, build_experiment
 from icljax.reporting import Findings, render, text
 from icljax.reporting.findings import save
-from icljax.runs import ModelSpec, Store
+from icljax.runs import ModelSpec, Store, Trained
 from icljax.runs.checkpoints import Checkpoints
 from icljax.runs.files import digest, write_json, writing
 from icljax.runs.memory import check_memory
 from icljax.runs.store import locked
+from icljax.runs.stored_training import Job
 from icljax.runs.user_code import forget_compiled, reference_classes, source_hash, user_classes
 from icljax.runtime.hosts import from_leader
 from icljax.runtime.limits import explaining_memory
 from icljax.runtime.numerics import unusual_settings
-
-Job = tuple[str, ModelSpec, int]
 
 
 def launch(
@@ -73,8 +72,7 @@ def launch(
 
     from_leader(store.require_writable)
     if shard:
-        for label, spec, seed in own:
-            store.get(spec, seed, label=f"{label}, seed {seed}")
+        _train(store, own)
         if left := _unfinished(store, every):
             note = f"Other jobs have {left} models left. The last to finish writes {folder}"
             from_leader(lambda: print(note))
@@ -83,6 +81,10 @@ def launch(
     if not quiet:
         from_leader(lambda: _print(findings, folder))
     return folder
+
+
+def _train(store: Store, some: list[Job], prefix: str = "") -> list[Trained]:
+    return store.get_all([j._replace(label=f"{prefix}{j.label}, seed {j.seed}") for j in some])
 
 
 def _unfinished(store: Store, some: list[Job]) -> int:
@@ -107,14 +109,14 @@ def _has_user_code(experiment: Experiment) -> bool:
 def _finish(experiment: Experiment, store: Store, prefix: str = "") -> Outcome:
     """Trains what is left, evaluates, and writes the report."""
     if isinstance(experiment, Collection):
+        if isinstance(experiment, Sweep):  # Its settings may share a program.
+            _train(store, list(jobs(experiment)), prefix)
         parts = experiment.parts.items()
         findings = experiment.combine({k: _finish(v, store, f"{prefix}{k}: ") for k, v in parts})
     else:
-        seeds = range(experiment.seeds)
-        models = {
-            label: [store.get(spec, seed, label=f"{prefix}{label}, seed {seed}") for seed in seeds]
-            for label, spec in experiment.models().items()
-        }
+        own, models = list(jobs(experiment)), dict[str, list[Trained]]()
+        for job, model in zip(own, _train(store, own, prefix), strict=True):
+            models.setdefault(job.label, []).append(model)
         with explaining_memory("scoring", "the task's points or the model's size"):
             findings = experiment.findings(models)
     folder = from_leader(lambda: _folder(experiment, store))

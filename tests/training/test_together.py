@@ -1,0 +1,123 @@
+"""Models that train together each follow their solo twin."""
+
+import os
+import signal
+
+import chex
+import jax
+import pytest
+
+from icljax.core import stream
+from icljax.runs import Store, stored_training
+from icljax.runs.scalars import read_scalars
+from icljax.runs.signals import Interrupted
+from icljax.runs.stored_training import Job
+from icljax.training import Curriculum, DivergenceError, MetaMAML, Plain, loop, together
+from icljax.training.loop import Progress, Run, Snapshot, advance
+from icljax.training.together import Together, shared_settings, trainer_for
+from icljax.training.trainer import Trainer
+
+
+@pytest.fixture(autouse=True)
+def short_turns(monkeypatch):
+    monkeypatch.setattr(loop, "_SECONDS_A_TURN", 0)
+
+
+def finished(trainer, settings):
+    def start(seed):
+        snapshot = Snapshot(trainer.first_state(stream(seed, "init")), Progress())
+        return lambda: snapshot
+
+    runs = [Run(train, start(seed), seed) for seed, train in settings.items()]
+    list(advance(trainer, runs))
+    return [run.latest().params for run in runs]
+
+
+@pytest.mark.parametrize(
+    ("objective", "optimizer", "lanes", "depth"),
+    [
+        (Plain(), "adamw", 2, 1),
+        pytest.param(Plain(), "muon", 1, 2, marks=pytest.mark.slow),
+        pytest.param(
+            MetaMAML(
+                inner_steps=1,
+                support_tasks=2,
+                query_tasks=2,
+                curriculum=Curriculum(first_dims=1, first_points=3, stage_steps=6, buckets=2),
+            ),
+            "adamw",
+            2,
+            2,
+            marks=pytest.mark.slow,
+        ),
+    ],
+)
+def test_each_model_follows_its_solo_twin(spec, objective, optimizer, lanes, depth):
+    first = spec.train.replace(optimizer=optimizer, weight_decay=0.1, steps=12, batch_size=2)
+    other = first.replace(learning_rate=0.01, weight_decay=0.5, clip=0.1)
+    assert shared_settings(first) == shared_settings(other)
+    trainer = Together(spec.learner, objective, shared_settings(first), lanes, depth)
+    *_, got = finished(trainer, {0: first, 1: first, 2: other})
+    (alone,) = finished(Trainer(spec.learner, objective, other), {2: other})
+    # The keys' bias has no gradient but rounding, which Adam scales up, so compare predictions.
+    prompt = spec.task.sample(jax.random.key(0)).prompt
+    answer = jax.jit(lambda params: spec.learner.prequential(params, prompt))
+    chex.assert_trees_all_close(answer(got), answer(alone), atol=1e-4)
+    chex.assert_trees_all_equal(got, finished(trainer, {2: other})[0])
+
+
+def jobs_of(spec, *rates):
+    specs = [spec.replace(train=spec.train.replace(learning_rate=rate)) for rate in rates]
+    return [Job(f"model {seed}", own, seed) for seed, own in enumerate(specs)]
+
+
+def test_a_stopped_group_resumes_to_the_same_bits(spec, tmp_path, monkeypatch):
+    jobs = jobs_of(spec, 0.01, 0.01, 0.02)
+    whole = Store(tmp_path / "whole").get_all(jobs)
+
+    def stopped(trainer, runs):
+        assert (trainer.slots, len(runs)) == (2, 3)
+        for records in advance(trainer, runs):
+            if any(run.progress.finished for run in runs):
+                os.kill(os.getpid(), signal.SIGTERM)
+            yield records
+
+    store = Store(tmp_path / "stopped")
+    with monkeypatch.context() as patch, pytest.raises(Interrupted, match="2 more models"):
+        patch.setattr(stored_training, "advance", stopped)
+        store.get_all(jobs)
+    steps = sorted(store.progress(job.spec, job.seed).step for job in jobs)
+    assert 0 < steps[0] < steps[-1] == 30
+    for resumed, clean in zip(store.get_all(jobs), whole, strict=True):
+        chex.assert_trees_all_equal(resumed.params, clean.params)
+        assert read_scalars(resumed.folder) == read_scalars(clean.folder)
+
+
+def test_a_model_that_diverges_stops_no_other(spec, tmp_path):
+    jobs, store = jobs_of(spec, 0.01, 1e30, 0.02), Store(tmp_path)
+    after = Job("after", spec.replace(start=jobs[1].spec), 1)
+    with pytest.raises(DivergenceError, match="model 1: .* not finite"):
+        store.get_all([after, *jobs, jobs[0]])
+    assert [store.progress(job.spec, job.seed).finished for job in jobs] == [True, False, True]
+
+
+@pytest.mark.parametrize(
+    ("backend", "models", "fit", "most", "lanes_and_depth"),
+    [
+        ("cpu", 5, 100, None, (2, 1)),
+        ("cpu", 5, 1, None, None),
+        ("cpu", 5, 100, 1, None),
+        ("gpu", 16, 100, None, (2, 8)),
+        ("gpu", 20, 8, None, (2, 5)),
+        ("gpu", 16, 100, 4, (2, 2)),
+        ("gpu", 16, 0, None, None),
+    ],
+)
+def test_as_many_models_train_at_once_as_fit(
+    spec, monkeypatch, backend, models, fit, most, lanes_and_depth
+):
+    monkeypatch.setattr(jax, "default_backend", lambda: backend)
+    monkeypatch.setattr(together, "Together", lambda *arguments: arguments[3:])
+    monkeypatch.setattr(together, "Trainer", lambda *arguments: None)
+    train = spec.train.replace(together=most)
+    assert trainer_for(spec.learner, Plain(), train, models, fit) == lanes_and_depth
