@@ -22,7 +22,6 @@ import jax.numpy as jnp
 from icljax.learners.sizing import weight_shapes
 from icljax.reporting import text
 from icljax.runs import ModelSpec
-from icljax.runtime.devices import on_each_device
 from icljax.runtime.programs import Program
 from icljax.tasks import Linear
 from icljax.training import MetaMAML, Train, use_cpu_cores
@@ -96,7 +95,7 @@ def operations(spec: ModelSpec) -> float:
 def matrix_rate(trainer: Trainer) -> float:
     """Operations a second in a large product on each device, at the best of a few tries."""
     side = 1024 if jax.default_backend() == "cpu" else 8192
-    product, a = Program(on_each_device(lambda a: a @ a, trainer.mesh)), jnp.ones((side, side))
+    product, a = Program(lambda a: a @ a, mesh=trainer.mesh), jnp.ones((side, side))
     return trainer.mesh.size * 2 * side**3 / min(seconds(product, a) for _ in range(20))
 
 

@@ -37,6 +37,7 @@ def adapt(
     optimizer: optax.GradientTransformation,
     steps: Index,
     first_order: bool = False,
+    forward_over_reverse: bool = False,
 ) -> Adapted:
     """G(g, Ω): with `optax.sgd`, θ ← θ − η ∇ loss(θ; Ω), repeated. Wu et al. 2025, section 5.1.
 
@@ -53,6 +54,8 @@ def adapt(
       optimizer: The update rule.
       steps: How many more steps to take.
       first_order: Treats the gradients as constants when differentiated.
+      forward_over_reverse: Takes second derivatives in forward mode, which is faster. Only
+        `params` then get a derivative, and the learner must allow `jax.jvp`.
     """
     if not isinstance(params, Adapted):
         params = Adapted(params, optimizer.init(learner.partition(params)[0]), 0)
@@ -63,15 +66,35 @@ def adapt(
         batch = prompts(i) if callable(prompts) else prompts
         keys = key if key.ndim else numbered(key, len(batch.x))
         keys = jax.vmap(jax.random.fold_in, (0, None))(keys, i)
-        grads = jax.grad(lambda w: mean_loss(learner, rebuild(w), batch, keys))(tuned)
+        gradient = _symmetric_gradient if forward_over_reverse else _gradient
+        grads = gradient(learner, rebuild(tuned), batch, keys)
         if first_order:
             grads = jax.lax.stop_gradient(grads)
         updates, state = _differentiable_update(optimizer, grads, state, tuned)
         return optax.apply_updates(tuned, updates), state
 
-    stop, remat = params.steps + steps, jax.checkpoint(step, prevent_cse=False)
+    stop = params.steps + steps
+    remat = step if forward_over_reverse else jax.checkpoint(step, prevent_cse=False)
     tuned, state = jax.lax.fori_loop(params.steps, stop, remat, (tuned, params.optimizer_state))
     return Adapted(rebuild(tuned), state, jnp.asarray(stop, jnp.int32))
+
+
+def _gradient(learner: Learner, params: Params, prompts: Prompt, keys: Key) -> Params:
+    """Of the weights that adaptation changes."""
+    tuned, rebuild = learner.partition(params)
+    return jax.grad(lambda w: mean_loss(learner, rebuild(w), prompts, keys))(tuned)
+
+
+def _hessian_times(learner: Learner, inputs: tuple[Params, Prompt, Key], v: Params) -> tuple:
+    """A Hessian is symmetric, so vᵀH is the change in the whole gradient along v."""
+    params, prompts, keys = inputs
+    tuned, rebuild = learner.partition(params)
+    whole = jax.grad(lambda params: mean_loss(learner, params, prompts, keys))
+    return jax.jvp(lambda w: whole(rebuild(w)), (tuned,), (v,))[1], None, None
+
+
+_symmetric_gradient = jax.custom_vjp(_gradient, nondiff_argnums=(0,))
+_symmetric_gradient.defvjp(lambda g, *inputs: (_gradient(g, *inputs), inputs), _hessian_times)
 
 
 def _differentiable_update(

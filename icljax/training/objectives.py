@@ -164,6 +164,13 @@ def _require_weighing(learner: Learner, params: Params, prompt: Prompt, key: Key
         )
 
 
+def _allows_forward_mode(learner: Learner) -> bool:
+    """The fused kernels have only a reverse mode, and so might a user's code."""
+    nodes = [part for part in contents(learner) if isinstance(part, Node)]
+    on_xla = ("xla", "auto") if jax.default_backend() == "cpu" else ("xla",)
+    return all(is_built_in(type(n)) and getattr(n, "backend", "xla") in on_xla for n in nodes)
+
+
 @register("maml")
 class MetaMAML(Staged):
     """Meta-level MAML, the loss after adapting to a domain: Wu et al. 2025, equation 8.
@@ -211,12 +218,18 @@ class MetaMAML(Staged):
     def shared_loss(
         self, learner: Learner, params: Params, key: Key, step: Index, axis: str | None
     ) -> Loss:
-        if axis is None or type(self).loss is not MetaMAML.loss:  # A subclass's own loss is whole.
+        if type(self).loss is not MetaMAML.loss:  # A subclass's own loss is whole.
             return self.loss(learner, params, key, step)
-        return self._loss(learner, params, key, step, axis)
+        return self._loss(learner, params, key, step, axis, _allows_forward_mode(learner))
 
     def _loss(
-        self, learner: Learner, params: Params, key: Key, step: Index, axis: str | None
+        self,
+        learner: Learner,
+        params: Params,
+        key: Key,
+        step: Index,
+        axis: str | None,
+        forward: bool = False,
     ) -> Loss:
         domain_key, support_key, query_key, inner_key, outer_key = jax.random.split(key, 5)
         seen, unseen = learner.task.split_domain(learner.task.sample_domain(domain_key))
@@ -238,5 +251,6 @@ class MetaMAML(Staged):
             optimizer=sgd,
             steps=self.inner_steps,
             first_order=self.first_order,
+            forward_over_reverse=forward,
         )
         return mean_loss(learner, adapted.params, query, own_keys(outer_key, outer, axis)), {}

@@ -11,6 +11,7 @@ from jax.flatten_util import ravel_pytree
 from icljax import Learner, Prompt, adapt
 from icljax.learners import InContext, LoRA
 from icljax.tasks import Linear
+from icljax.training import MetaMAML
 from icljax.training.adaptation import mean_loss
 
 KEY = jax.random.key(0)
@@ -86,3 +87,17 @@ def test_in_float32_the_values_are_the_optimizers_own_and_the_slopes_are_finite(
     got, pull_back = jax.vjp(jax.jit(jax.vmap(adapted)), starts)
     chex.assert_trees_all_close(got, jax.jit(jax.vmap(by_hand))(starts), rtol=1e-6)
     assert np.isfinite(pull_back(jnp.ones_like(got))).all()
+
+
+@pytest.mark.parametrize(
+    ("mixers", "adapter"),
+    [("attention", "lora"), pytest.param(("mamba", "hyena"), "full", marks=pytest.mark.slow)],
+)
+def test_forward_over_reverse_gives_the_same_meta_gradient(spec, mixers, adapter):
+    model = spec.model.replace(mixers=mixers, layers=np.size(mixers))
+    learner, key = spec.replace(model=model, adapter=adapter).learner, jax.random.key(0)
+    maml = MetaMAML(inner_steps=2, inner_rate=0.3, inner_clip=1, support_tasks=2, query_tasks=2)
+    params = jax.jit(learner.init)(key)
+    trained_by = jax.jit(jax.grad(lambda p: maml.shared_loss(learner, p, key, 0, None)[0]))
+    in_reverse = jax.jit(jax.grad(lambda p: maml.loss(learner, p, key, 0)[0]))
+    chex.assert_trees_all_close(trained_by(params), in_reverse(params), rtol=1e-3, atol=1e-5)

@@ -1,0 +1,68 @@
+"""Whole commands and calls, in turns with another checkout of icljax.
+
+    git worktree add ../before 0116fa9 && python benchmarks/commands.py ../before [--cases NAME ...]
+
+Nothing compiled is kept, so each command pays for its own compilation.
+"""
+
+import argparse
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+from icljax.reporting import text
+
+_PREDICT = """
+import timeit, numpy as np, icljax
+task = icljax.tasks.Linear(dim=20, points=41)
+model = icljax.train(task, {"width": 64, "layers": 3}, steps=1, batch_size=2, optimizer="adam")
+x = np.random.default_rng(0).normal(size=(1040, 20))
+print(min(timeit.repeat(lambda: model.predict(x[:40], x[:40, 0], x[40:]), number=1, repeat=10)))
+"""
+_MAIN = ("-m", "icljax.main")
+# A case that prints one number has timed itself.
+CASES = {
+    "jax": ("-c", "import jax, flax.linen, optax"),
+    "import": ("-c", "import icljax"),
+    "predict": ("-c", _PREDICT),
+    "smoke": (*_MAIN, "--config={root}/configs/m2icl.py:smoke"),
+    "seeds": (*_MAIN, "--config={root}/configs/train.py", "--config.seeds=4"),
+}
+_TURNS = {"jax": 5, "import": 5}
+
+
+def seconds(case: str, root: Path) -> float:
+    """Of one run with the package in `root`, in an empty folder."""
+    command = [sys.executable, *(part.replace("{root}", str(root)) for part in CASES[case])]
+    env = os.environ | {"PYTHONPATH": str(root), "JAX_ENABLE_COMPILATION_CACHE": "false"}
+    with tempfile.TemporaryDirectory() as folder:
+        began = time.perf_counter()
+        done = subprocess.run(command, cwd=folder, env=env, capture_output=True, text=True)
+        elapsed = time.perf_counter() - began
+    if done.returncode:
+        sys.exit(f"{case} failed in {root}:\n{done.stderr[-1000:]}")
+    return float(done.stdout) if case == "predict" else elapsed
+
+
+def main() -> None:
+    """Prints a table of median times."""
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("other", type=Path, help="The root of the other checkout.")
+    parser.add_argument("--cases", nargs="+", choices=CASES, default=list(CASES))
+    arguments = parser.parse_args()
+    if not (arguments.other / "icljax" / "main.py").is_file():
+        parser.error(f"{arguments.other} has no icljax/main.py. Pass the root of a checkout.")
+    roots, rows = (arguments.other.resolve(), Path(__file__).resolve().parents[1]), []
+    for case in arguments.cases:
+        turns = [[seconds(case, root) for root in roots] for _ in range(_TURNS.get(case, 1))]
+        other, own = map(statistics.median, zip(*turns, strict=True))
+        rows.append({"case": case, "other_s": other, "this_s": own, "speedup": other / own})
+    print(text.table(rows))
+
+
+if __name__ == "__main__":
+    main()
