@@ -16,7 +16,7 @@ from icljax.core import FieldError, InputError, Learner, Node, Prompt, Task, num
 from icljax.core.limits import NonNegative, Positive, Size
 from icljax.core.shapes import Index, Params
 from icljax.evaluation.conditions import Batch, Questions, UnseenDomain, in_turns
-from icljax.evaluation.predictors import BatchAnswers, Predictor, answer, group_of
+from icljax.evaluation.predictors import BatchAnswers, Predictor, answer
 from icljax.runtime.devices import mesh_for
 from icljax.runtime.programs import map_over_devices
 from icljax.training.adaptation import Adapted, adapt
@@ -99,8 +99,8 @@ class FineTuned(Predictor):
             program = _program(
                 self.learner, condition.task, self.adaptation, optimizer, condition.at_once
             )
-            arguments = (self.params, self.tasks, rate, stops, questions, domains)
-            runs.append(program(len(questions.sizes), *arguments).swapaxes(0, 1)[: len(steps)])
+            answers = program((questions, domains), self.params, self.tasks, rate, stops)
+            runs.append(answers.swapaxes(0, 1)[: len(steps)])
         return np.concatenate(runs)
 
 
@@ -109,23 +109,22 @@ def _program(
     learner: Learner, task: Task, settings: Adaptation, name: str, at_once: int
 ) -> Callable[..., np.ndarray]:
     def one_domain(
-        i: Index,
+        asked: tuple[Questions, UnseenDomain],
         params: Params,
         tasks: Index,
         rate: float,
         stops: Int[Array, "stops"],
-        questions: Questions,
-        domains: UnseenDomain,
     ) -> Array:
         """The answers after each number of steps in `stops`; negative ones are padding."""
-        questions, (seen, _, support_key, loss_key) = group_of((questions, domains), i)
+        questions, (seen, _, support_key, loss_key) = asked
         keys = numbered(support_key, settings.tasks[-1])
         support = jax.vmap(task.sample, (0, None))(keys, seen).prompt
         size = min(settings.batch_size, settings.tasks[-1])
         optimizer = clipped((optax.sgd if name == "sgd" else optax.adam)(rate), settings.clip)
 
         def batch(step: Index) -> Prompt:
-            return group_of(support, (step * size + jnp.arange(size)) % tasks)
+            rows = (step * size + jnp.arange(size)) % tasks
+            return jax.tree.map(lambda array: array[rows], support)
 
         def reach(so_far: Adapted, stop: Array) -> tuple[Adapted, Array]:
             more = stop - so_far.steps

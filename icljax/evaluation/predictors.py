@@ -4,7 +4,7 @@ import abc
 import dataclasses
 import functools
 from collections.abc import Callable
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 import jax
 import numpy as np
@@ -65,11 +65,6 @@ def require_suited(name: object, learner: Learner, task: Task) -> None:
         )
 
 
-def group_of(tree: Any, i: Index) -> Any:
-    """Group i of a batch's arrays."""
-    return jax.tree.map(lambda array: array[i], tree)
-
-
 @dataclasses.dataclass(frozen=True, eq=False)
 class Model(Predictor):
     """A learner with its weights.
@@ -87,17 +82,18 @@ class Model(Predictor):
         return jax.device_put(self.params)
 
     def answer(self, batch: Batch) -> BatchAnswers:
-        groups, prompts = batch.questions.sizes.shape[:2]
+        prompts = batch.questions.sizes.shape[1]
         program = _answerer(self.learner, min(prompts, batch.condition.at_once), self.knowing)
-        return program(groups, self._placed, batch.questions, self.knowing and batch.domains)
+        return program((batch.questions, self.knowing and batch.domains), self._placed)
 
 
 @functools.lru_cache(maxsize=128)
 def _answerer(
     learner: Learner, at_once: int, knowing: Callable[[Domain], Params] | None
 ) -> Callable[..., np.ndarray]:
-    def group(i: Index, params: Params, questions: Questions, domains: UnseenDomain) -> Array:
-        own = knowing(group_of(domains.scored, i)) if knowing else params
-        return in_turns(functools.partial(answer, learner, own), group_of(questions, i), at_once)
+    def group(asked: tuple[Questions, UnseenDomain], params: Params) -> Array:
+        questions, domain = asked
+        own = knowing(domain.scored) if knowing else params
+        return in_turns(functools.partial(answer, learner, own), questions, at_once)
 
     return map_over_devices(group, mesh_for(learner), learner)

@@ -3,13 +3,12 @@
 import functools
 import math
 import os
-from collections.abc import Callable
 from typing import Any
 
 import jax
 import numpy as np
 from jax.flatten_util import ravel_pytree
-from jax.sharding import Mesh, PartitionSpec
+from jax.sharding import Mesh
 
 from icljax.core import FieldError, InputError, Learner, numbered
 from icljax.core.shapes import Key
@@ -125,20 +124,3 @@ def own_keys(key: Key, count: int, axis: str | None) -> Key:
         return numbered(key, count)
     share = count // jax.lax.axis_size(axis)
     return numbered(key, share, jax.lax.axis_index(axis) * share)
-
-
-def on_each_device(function: Callable[..., Any], mesh: Mesh, split: str | None = None) -> Any:
-    """Runs `function(datasets, *args)` once on each device. `jax.lax.axis_index` tells them apart.
-
-    Each gets a copy of the arguments, and all give one common result. With `split`, the first axis
-    of `args` and of the results is instead divided along that axis of the mesh.
-    """
-    whole, own = PartitionSpec(), PartitionSpec(*[split] * bool(split))
-    mapped = jax.shard_map(
-        lambda datasets, args: function(datasets, *args),
-        mesh=mesh,
-        in_specs=(whole, own),
-        out_specs=own,
-        check_vma=False,
-    )
-    return lambda datasets, *args: mapped(datasets, args)

@@ -13,8 +13,7 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from icljax.core import Node
 from icljax.core.datasets import Dataset, standing_in
 from icljax.core.nodes import contents
-from icljax.core.shapes import Index
-from icljax.runtime.devices import BATCH, fills_the_cores, on_each_device
+from icljax.runtime.devices import BATCH, fills_the_cores
 from icljax.runtime.numerics import full_precision
 
 _CPU_OPTIONS: dict[str, Any] = {
@@ -79,11 +78,12 @@ class Program:
     Args:
       function: What to compile.
       reads: The tasks or learners whose data sets the function reads.
-      mesh: Runs the function once on each of these devices. See `on_each_device`.
+      mesh: Runs the function once on each of these devices. `jax.lax.axis_index` tells them apart.
       training: The program is a training loop. It sets its own precision, its first argument is
         donated, and each CPU device keeps to one thread if there is one on every core.
       wide: Its weights are large enough to use YNNPACK on a CPU. See `kernels.rows.is_wide`.
-      split: An axis of the mesh, along which the arguments and results are divided.
+      specs: How the tuple of arguments, and the result, are divided over the mesh. By default each
+        device gets a copy of the arguments, and all give one common result.
     """
 
     def __init__(
@@ -94,17 +94,20 @@ class Program:
         *,
         training: bool = False,
         wide: bool = False,
-        split: str | None = None,
+        specs: tuple[Any, Any] = (PartitionSpec(), PartitionSpec()),
     ) -> None:
-        def program(datasets: dict[str, Any], *args: Any) -> Any:
+        def program(datasets: dict[str, Any], args: tuple[Any, ...]) -> Any:
             with standing_in(datasets):
                 return (function if training else full_precision(function))(*args)
 
+        if mesh is not None:
+            layout = {"in_specs": (PartitionSpec(), specs[0]), "out_specs": specs[1]}
+            program = jax.shard_map(program, mesh=mesh, check_vma=False, **layout)
         self._datasets = [value for value in contents(reads) if isinstance(value, Dataset)]
         self._mesh, devices = mesh, 1 if mesh is None or not training else mesh.size
         on_cpu = jax.default_backend() == "cpu"
         self._jitted = jax.jit(
-            program if mesh is None else on_each_device(program, mesh, split),
+            lambda datasets, *args: program(datasets, args),
             compiler_options=_cpu_options(fills_the_cores(devices), wide) if on_cpu else None,
             donate_argnums=1 if training else (),
         )
@@ -127,18 +130,27 @@ class Program:
 def map_over_devices(
     function: Callable[..., jax.Array], mesh: Mesh, reads: Node | tuple[Node, ...] | None = None
 ) -> Callable[..., np.ndarray]:
-    """From `function(i, *args)`, makes `(count, *args)`, which stacks it over i below `count`.
+    """From `function(group, *args)`, makes `(groups, *args)`, which stacks it over a first axis.
 
-    Each device holds one i at a time, so device memory does not grow with `count`.
+    Each device holds one group at a time, so its memory does not grow with their number.
     """
 
-    def each(first: Index, *args: Any) -> jax.Array:
-        return jax.lax.all_gather(function(first + jax.lax.axis_index(BATCH), *args), BATCH)
+    def each(groups: Any, args: tuple[Any, ...]) -> jax.Array:
+        return jax.lax.all_gather(function(jax.tree.map(lambda a: a[0], groups), *args), BATCH)
 
-    program = Program(each, reads, mesh)
+    own, whole = PartitionSpec(BATCH), PartitionSpec()
+    program = Program(each, reads, mesh, specs=((own, whole), whole))
 
-    def stacked(count: int, *args: Any) -> np.ndarray:
-        parts = [np.asarray(program(first, *args)) for first in range(0, count, mesh.size)]
+    def placed(first: int, array: Any) -> jax.Array:
+        part = array[np.arange(first, first + mesh.size) % len(array)]
+        return jax.make_array_from_callback(part.shape, NamedSharding(mesh, own), part.__getitem__)
+
+    def stacked(groups: Any, *args: Any) -> np.ndarray:
+        count = len(jax.tree.leaves(groups)[0])
+        parts = [
+            np.asarray(program(jax.tree.map(functools.partial(placed, first), groups), args))
+            for first in range(0, count, mesh.size)
+        ]
         return np.concatenate(parts)[:count]
 
     return stacked

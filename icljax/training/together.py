@@ -76,7 +76,8 @@ class Together(Trainer):
             # Without `vmap`, dense layers stay plain products of two matrices.
             return jax.tree.map(lambda a: a[None], one(*jax.tree.map(lambda a: a[0], own)))
 
-        return Program(lane, self.learner, self.mesh, training=True, wide=wide, split=MODEL)
+        specs = (PartitionSpec(MODEL), PartitionSpec(MODEL))
+        return Program(lane, self.learner, self.mesh, training=True, wide=wide, specs=specs)
 
     def takes(self, models: int, waiting: int) -> bool:
         # A remainder that would leave devices idle takes turns with the others.
