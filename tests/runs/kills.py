@@ -30,7 +30,7 @@ import psutil
 import icljax.main
 from icljax.experiments import Training
 from icljax.reporting import Report, render
-from icljax.runs import Store
+from icljax.runs import store
 from icljax.runs.checkpoints import Checkpoints
 
 PHASES = ("training", "saving", "scoring", "reporting")
@@ -90,7 +90,7 @@ class Run:
         setattr(owner, method, marked)
 
     def main(self):
-        self.mark(Store, "_train", "training", None)
+        self.mark(store, "train_to_the_end", "training", None)
         self.mark(Checkpoints, "write", "saving", "training")
         self.mark(Training, "findings", "scoring", "reporting")
         with self.log.open("w") as log:
@@ -138,7 +138,7 @@ def contents(workdir):
         (events,) = (folder / "tensorboard").iterdir()
         found[f"{folder.name} events"] = b"%d" % events.stat().st_size
     (report,) = workdir.glob("train-*")
-    assert len(Report(report).to_frame("models")) == 1
+    assert len(Report(report).to_frame("models")) == len(list(workdir.glob("models/*/seed*")))
     for file in [*workdir.glob("models/*/seed*/*.json*"), *report.rglob("[!.]*.*")]:
         found[str(file.relative_to(workdir))] = b"" if file.name in TIMED else file.read_bytes()
     return {name: hashlib.sha256(data).hexdigest() for name, data in found.items()}
@@ -168,11 +168,12 @@ def trial(workdir, stretch, delay, expected):
     return run.stretches[-1]
 
 
-def kill_repeatedly(kills, seed, root):
+def kill_repeatedly(kills, seed, models, root):
     """Spreads the kills evenly over the phases, and gives the count for each."""
     jax.config.update("jax_compilation_cache_dir", str(root / "compiled"))
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
-    jax.config.update("jax_num_cpu_devices", 1)
+    jax.config.update("jax_num_cpu_devices", min(models, 2))
+    FLAGS.append(f"--config.seeds={models}")
     for module in ("orbax.checkpoint", "pandas", "matplotlib.backends.backend_pdf"):
         importlib.import_module(module)
     gc.freeze()  # A fork then need not copy what was imported.
@@ -200,6 +201,7 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--kills", type=int, default=100)
     parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--models", type=int, default=1, help="Three take turns on two devices.")
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
-        print(json.dumps(kill_repeatedly(arguments.kills, arguments.seed, Path(scratch))))
+        print(json.dumps(kill_repeatedly(**vars(arguments), root=Path(scratch))))

@@ -11,7 +11,10 @@ import pytest
 def test_a_kill_in_any_phase_ends_in_the_same_bits(kills):
     script = Path(__file__).with_name("kills.py")
     done = subprocess.run(
-        [sys.executable, script, f"--kills={kills}"], capture_output=True, text=True, check=False
+        [sys.executable, script, f"--kills={kills}", "--models=3"],
+        capture_output=True,
+        text=True,
+        check=False,
     )
     assert done.returncode == 0, done.stderr
     counts = json.loads(done.stdout)
