@@ -67,7 +67,10 @@ def test_adapting_to_a_few_tasks_of_unequal_length(model):
         (lambda m: icljax.evaluate(m, Linear(dim=3)), "is for dim 2"),
         (lambda m: icljax.evaluate(m, Linear(dim=2)), "has 5 positions"),
         (lambda m: icljax.evaluate(m.learner), "cannot score"),
-        (lambda m: icljax.evaluate(Mean(task=Linear()), prompts=1), "at least 2 prompts"),
+        (
+            lambda m: icljax.evaluate(Mean(task=Linear()), prompts=1),
+            "prompts must be a whole number from 2",
+        ),
         (lambda m: m.adapt([np.ones((3, 2))], []), "x has 1 tasks and y has 0"),
         (lambda m: m.adapt([np.ones((3, 2))], [np.ones(2)]), r"y\[0\] must have shape"),
         (lambda m: icljax.run("m2ilc"), "Did you mean 'm2icl'"),
