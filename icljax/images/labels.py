@@ -1,6 +1,7 @@
 """Class labels: which rows have one, and which class each stands for."""
 
 import logging
+import unicodedata
 from collections import Counter
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -38,7 +39,7 @@ def as_text(value: object) -> str:
 
 
 def labelled_rows(source: str, values: Sequence[Any]) -> list[int]:
-    """The rows whose label is not None, NaN or blank. Warns of the others."""
+    """The rows whose label is not None, NaN or blank. Warns of the others, and of likely slips."""
 
     def is_missing(value: Any) -> bool:
         return value is None or value != value or not as_text(value).strip()
@@ -51,7 +52,16 @@ def labelled_rows(source: str, values: Sequence[Any]) -> list[int]:
         _log.warning(
             "%s: left out %d with no label, such as row %d", source, len(missing), missing[0]
         )
+    spellings: dict[str, str] = {}
     for name, size in Counter(as_text(values[row]) for row in rows).items():
+        plain = unicodedata.normalize("NFKC", " ".join(name.split()))
+        if (twin := spellings.setdefault(plain, name)) != name:
+            _log.warning(
+                "%s: %a and %a count as two classes. If they are one, spell them alike.",
+                source,
+                twin,
+                name,
+            )
         if name in _PLACEHOLDERS:
             _log.warning(
                 "%s: %r counts as a class of %d. If it marks a missing label, drop those rows.",

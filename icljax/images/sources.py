@@ -169,7 +169,7 @@ def _hub_entries(source: str) -> list[Entry]:
     except Exception as error:  # The library lets its network and parsing errors through.
         cause = str(error).partition("\n")[0]
         raise InputError(
-            f"cannot load {source} ({cause}). Check its name and the network."
+            f"cannot load {source} ({cause}). Check its name, its files and the network."
         ) from None
     data = data if split else next(iter(data.values()))
     image = next((k for k, kind in data.features.items() if isinstance(kind, datasets.Image)), None)

@@ -419,6 +419,14 @@ def test_a_label_that_may_mean_missing_is_named(tmp_path, caplog, labels, name):
     assert f"{name!r} counts as a class of 1. If it marks a missing label" in caplog.text
 
 
+@pytest.mark.parametrize("twin", [" café", "café\xa0", "cafe\u0301"])
+def test_labels_that_look_alike_stay_two_classes_and_are_named(tmp_path, caplog, twin):
+    np.savez(tmp_path / "a.npz", features=np.eye(4), labels=["café", twin, "A", "a"])
+    assert len(embed(tmp_path / "a.npz").class_names) == 4
+    (message,) = caplog.messages
+    assert f"{'café'!a} and {twin!a} count as two classes" in message
+
+
 def test_a_damaged_npz_is_read_whole_or_gets_one_line(tmp_path):
     path = tmp_path / "a.npz"
     np.savez_compressed(path, features=np.eye(3), labels=[0, 1, 0])
