@@ -11,11 +11,16 @@ import tempfile
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
 import jax
 
 from icljax.core import StorageError
 from icljax.runs.files import DISK_FIX
+
+_COMPARE_PATHS = (
+    "orbax.checkpoint.experimental.v1._src.saving.execution._check_directory_consistency"
+)
 
 
 class Damaged(Exception):
@@ -83,6 +88,9 @@ def _orbax(path: Path) -> Iterator[tuple[Any, Path]]:
     context.multiprocessing.primary_host = jax.process_index()
     context.multiprocessing.active_processes = {jax.process_index()}
     with context, _quietly(), contextlib.ExitStack() as stack:
+        if jax.process_count() > 1:
+            # Saving compares its path with every process, active or not, and would wait for ever.
+            stack.enter_context(mock.patch(_COMPARE_PATHS))
         if re.search(r"[^\w/ .-]|__lock", path.as_posix()):
             link = Path(stack.enter_context(tempfile.TemporaryDirectory()), "checkpoints")
             link.symlink_to(path.parent, target_is_directory=True)
