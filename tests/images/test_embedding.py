@@ -1,6 +1,7 @@
 """Reading domains. The network is a cheap stand-in, except against the reference outputs."""
 
 import hashlib
+import importlib.util
 import io
 import os
 import struct
@@ -286,6 +287,7 @@ def test_images_in_two_roles_are_named(tmp_path, batches, caplog, dry_run):
 
 
 def test_a_dry_run_notices_corrupt_weights(tmp_path):
+    pytest.importorskip("safetensors")
     data = domains_of(tmp_path / "data", dict.fromkeys(("birds", "flowers", "mnist"), range(8)))
     embedder = Embedder(weights=str(folder(tmp_path, {"model.safetensors": b"torn"})))
     with pytest.raises(InputError, match="is not a ResNet-18"):
@@ -468,8 +470,9 @@ def test_refusals(tmp_path, monkeypatch):
         (good, {"cache": "gs://bucket/features"}, "the cache gs:/.* is a URL. Mount it"),
         (good, {"size": 0}, "size: must be at least 32"),
         (good, {"weights": tmp_path / "w.safetensors"}, "weights: there is no file"),
-        (good, {"weights": good / "two words/4.png"}, "is not a ResNet-18 in safetensors"),
     ]
+    if importlib.util.find_spec("safetensors"):
+        cases += [(good, {"weights": good / "two words/4.png"}, "not a ResNet-18 in safetensors")]
     for source, options, message in cases:
         with pytest.raises(InputError, match=message) as error:
             embed(source, **{"cache": None} | options)
