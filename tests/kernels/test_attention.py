@@ -33,7 +33,7 @@ def mask(name, time):
         (82, 64, "causal", None),
         (129, 6, "causal", AttentionTiles(16, 64)),
         (129, 128, "set", AttentionTiles(64, 16)),
-        (202, 24, "causal", None),
+        (202, 24, "causal", AttentionTiles(64, 64)),
         (202, 64, "set", None),
     ],
 )

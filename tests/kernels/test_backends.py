@@ -12,6 +12,7 @@ from jax.sharding import AbstractDevice, AbstractMesh, AxisType, PartitionSpec
 from icljax import InputError
 from icljax.kernels import attention, selective_scan
 from icljax.kernels.backends import choice, gpu_forms
+from icljax.kernels.softmax_attention.tiles import tiles_for
 from icljax.learners import InContext
 from icljax.models import Attention
 from icljax.runs import Store, load
@@ -81,6 +82,14 @@ def test_triton_comes_before_mosaic(monkeypatch, installed, backend):
     with pretend("NVIDIA L4"):
         chosen = choice.choose("attention", backend, jnp.float32, None, lambda form: None)
     assert chosen == installed[0]
+
+
+@pytest.mark.parametrize(
+    ("kind", "tiles"), [("NVIDIA H200", (64, 64, 4, 2)), ("NVIDIA L4", (32, 32, 4, 2))]
+)
+def test_triton_keeps_its_timed_tiles_on_hopper_alone(kind, tiles):
+    with pretend(kind):
+        assert tiles_for("triton", 4096, 64, np.dtype("float32"), None) == tiles
 
 
 def test_auto_follows_the_default_device(monkeypatch):

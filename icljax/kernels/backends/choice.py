@@ -48,6 +48,11 @@ def pallas_runs(backend: Backend = "pallas") -> bool:
     )
 
 
+def on_hopper() -> bool:
+    """Whether the device is an H100 or an H200, the one kind on which tiles have been timed."""
+    return bool(re.search(r"H[12]00\b", _device().device_kind))
+
+
 def choose(
     kernel: str,
     backend: str,

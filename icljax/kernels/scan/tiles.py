@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 from icljax.kernels.arrays import power_of_two
+from icljax.kernels.backends.choice import on_hopper
 from icljax.kernels.backends.form import MOSAIC_ROWS
 
 
@@ -29,5 +30,6 @@ def tiles_for(
         steps = min(max(128 // states, 2), 8, time)
         return ScanTiles(MOSAIC_ROWS, wanted.steps if wanted else steps)
     channels = min(32, power_of_two(channels))
-    threads = channels * states // 8  # Each holds about eight values of the state.
+    # Each thread holds eight values of the state, as was timed, or four, which never spills.
+    threads = channels * states // (8 if on_hopper() else 4)
     return wanted or ScanTiles(channels, min(16, time), min(max(threads // 32, 1), 16))

@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from icljax.kernels.arrays import power_of_two
+from icljax.kernels.backends.choice import on_hopper
 from icljax.kernels.backends.form import MOSAIC_ROWS
 
 LEAST_TILE = 16  # A GPU's matrix instructions take no less.
@@ -28,14 +29,16 @@ def tiles_for(
 ) -> AttentionTiles:
     """The nearest tiles to `wanted` that the form can take, or else its default tiles.
 
-    The defaults fit an L4's shared memory, and overhang a short prompt by little.
+    The defaults fit an L4's shared memory, and overhang a short prompt by little. Triton's on
+    Hopper are those that were timed. All others spill no registers up to a head size of 64.
     """
     row_bytes = power_of_two(size) * dtype.itemsize
     if form == "mosaic":
         # Any wider, and the kernel for dk and dv would spill registers.
         keys = wanted.keys if wanted else 32 if row_bytes <= 128 else 16
         return AttentionTiles(MOSAIC_ROWS, min(keys, MOSAIC_ROWS))
-    wide = row_bytes > 256
+    wide = row_bytes > (256 if on_hopper() else 128)
     side = 32 if wide or time <= 96 else 64
     side = min(side, power_of_two(time, LEAST_TILE))
-    return wanted or AttentionTiles(side, side, warps=4 if wide or side > 32 else 2)
+    keys = side if on_hopper() else min(side, 32)
+    return wanted or AttentionTiles(side, keys, warps=4 if wide or side > 32 else 2)
