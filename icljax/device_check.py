@@ -89,7 +89,7 @@ def _kernels() -> Iterator[Check]:
     u, b, c = (random.normal(size=(2, 22, size)) for size in (40, 16, 16))
     sequence = u, random.uniform(0.001, 0.5, u.shape), -random.uniform(0.1, 4, (40, 16)), b, c
     causal = functools.partial(attention, causal=True)
-    as_a_set = functools.partial(attention, context=np.array([10, 70]))
+    as_a_set = functools.partial(attention, context=np.array([10, 70]))  # type: ignore[arg-type]
     # The interpreter takes a minute to compile the default chunk of 16 unrolled steps.
     scan = functools.partial(selective_scan, tiles=None if gpu_forms() else ScanTiles(32, 3))
     cases: list[tuple[str, Callable[..., Any], Any, str]] = [
@@ -181,8 +181,9 @@ def checks() -> Iterator[Check]:
         # The defaults round products to TF32 or bfloat16 on an accelerator.
         "with the default settings": (Attention(), Plain(), _settings(), 5e-2),
     }
-    for name, (*run, tolerance) in runs.items():
-        yield Check(f"training {name}", functools.partial(_training, *run), tolerance)
+    for name, (mixer, objective, train, tolerance) in runs.items():
+        measure = functools.partial(_training, mixer, objective, train)
+        yield Check(f"training {name}", measure, tolerance)
     yield Check("save and reload", _save_and_reload, 1e-4)
     yield Check("least squares", _least_squares, 1e-3)
 

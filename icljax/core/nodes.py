@@ -293,6 +293,8 @@ def _coerce(value: Any, hint: Any, parent: Node) -> Any:
             what = "whole" if hint is int else "finite"
             raise FieldError("", f"must be a {what} number within float32, not {value!r:.40}.")
         return hint(value)
+    elif hint in (str, Dataset) and isinstance(value, np.ndarray | jax.Array | dict):
+        raise FieldError("", "must be text. For arrays, pass icljax.Dataset.of(arrays).")
     elif hint in (bool, str) and not isinstance(value, hint):
         raise FieldError("", f"must be {'text' if hint is str else 'True or False'}: {value!r}.")
     elif hint in (str, Dataset):

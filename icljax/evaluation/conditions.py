@@ -10,13 +10,13 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int
 
-from icljax.core import Node, Prompt, Range, Task, numbered
+from icljax.core import FieldError, Node, Prompt, Range, Task, numbered
 from icljax.core.limits import Size
 from icljax.core.shapes import Domain, Index, Key
 from icljax.runtime.devices import largest_divisor
 from icljax.runtime.programs import Program
 from icljax.tasks import Episodes
-from icljax.tasks.wrappers import resized
+from icljax.tasks.wrappers import require_plain_truth, resized
 
 Count = Annotated[int, Range(1, 2**31 - 1)]
 
@@ -72,11 +72,14 @@ def ask(task: Task, key: Key, domain: Domain = None) -> Questions:
     return Questions(prompt, sizes, queries[:, None], task.truth(function, queries)[:, None])
 
 
-def _ask_the_rest(task: Task, key: Key, domain: Domain, sizes: tuple[int, ...]) -> Questions:
-    """The rows after the longest context are the queries at every size."""
+def _ask_the_rest(
+    task: Task, key: Key, domain: Domain, sizes: tuple[int, ...], most: int | None = None
+) -> Questions:
+    """The rows after the longest context, or the first `most`, are the queries at every size."""
     (prompt, truth, _), rows = task.sample(key, domain), max(*sizes, 1)
-    truth = jnp.broadcast_to(truth[rows:], (len(sizes), *truth[rows:].shape))
-    return Questions(prompt.cut(rows), jnp.array(sizes), prompt.x[rows:], truth)
+    queries, truth = prompt.x[rows:][:most], truth[rows:][:most]
+    truth = jnp.broadcast_to(truth, (len(sizes), *truth.shape))
+    return Questions(prompt.cut(rows), jnp.array(sizes), queries, truth)
 
 
 class Condition(Node, abc.ABC):
@@ -88,6 +91,10 @@ class Condition(Node, abc.ABC):
 
     task: Task
     count: Count
+
+    def check(self) -> None:
+        if self.task.separate_queries:
+            require_plain_truth(self.task)
 
     @property
     def context_sizes(self) -> tuple[int, ...]:
@@ -140,6 +147,11 @@ class Prompts(Condition):
     sizes: tuple[Annotated[int, Range(0)], ...] | None = None
     queries: Size = 32
 
+    def check(self) -> None:
+        if self.sizes and self.task.separate_queries:
+            raise FieldError("sizes", "this task has its own query at each size. Leave sizes out.")
+        super().check()
+
     @property
     def context_sizes(self) -> tuple[int, ...]:
         return self.sizes or super().context_sizes
@@ -152,7 +164,7 @@ class Prompts(Condition):
         if not self.sizes:
             return super().ask(key, domain)
         task = resized(self.task, points=max(*self.sizes, 1) + self.queries)
-        return _ask_the_rest(task, key, domain, self.sizes)
+        return _ask_the_rest(task, key, domain, self.sizes, self.queries)
 
     def group_shape(self) -> tuple[int, int]:
         groups = jax.device_count()

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import logging
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any, NamedTuple, TypeAlias, TypeVar
@@ -126,6 +127,9 @@ def score(
     kept = {}
     for label, condition in conditions.items():
         measures = _measures(condition.task, metrics)
+        # Your function may have been edited since the last call, or read a global that has.
+        if not all(_keeps_its_meaning(measure.metric) for measure in measures.values()):
+            _marker.cache_clear()
         runs = [
             _score_seed(
                 {n: own[seed] for n, own in by_seed.items()}, condition, key, measures, keep
@@ -136,6 +140,12 @@ def score(
             for predictor in dict.fromkeys(own):
                 predictor.finish(name)
             values |= {(name, label, m): np.stack([r[0][name, m] for r in runs]) for m in measures}
+            if any(np.isnan(values[name, label, m]).any() for m in measures) and all(
+                isinstance(predictor, Function) for predictor in own
+            ):
+                logging.getLogger("icljax").warning(
+                    "%s has NaN scores. Check its answers, also with no examples.", name
+                )
         if keep:
             questions = jax.tree.map(lambda *seeds: np.stack(seeds), *(r[1] for r in runs))
             kept[label] = Kept(questions, {n: np.stack([r[2][n] for r in runs]) for n in by_seed})
@@ -147,7 +157,10 @@ def _for_each_seed(name: Any, entry: Any, seeds: int) -> list[Predictor]:
         return [as_predictor(entry)] * seeds
     if len(entry) != seeds:
         raise InputError(f"{name} lists {len(entry)} models for {seeds} seeds. Give one for each.")
-    return list(map(as_predictor, entry))
+    own = list(map(as_predictor, entry))
+    if len({predictor.method for predictor in own}) > 1:
+        raise InputError(f"{name}: a list holds the seeds of one method. Pass rivals in a dict.")
+    return own
 
 
 def _measures(task: Task, metrics: Metrics | None) -> dict[Any, Measure]:
@@ -198,11 +211,21 @@ def _wanted(array: Any, count: int, axis: int = 0) -> np.ndarray:
     return joined.take(range(count), axis)
 
 
+def _keeps_its_meaning(metric: Metric) -> bool:
+    owner = getattr(metric, "__self__", None)
+    return isinstance(owner, Task) or getattr(metric, "__module__", "").startswith("icljax.")
+
+
 @functools.lru_cache(maxsize=128)
 def _marker(metric: Metric) -> Callable[..., Array]:
     def prompt(answers: Array, labels: Array) -> Float[Array, "S"]:
         sizes, queries, outputs = labels.shape
-        rows = metric(answers.reshape(-1, outputs), labels.reshape(-1, outputs))
+        try:
+            rows = metric(answers.reshape(-1, outputs), labels.reshape(-1, outputs))
+        except jax.errors.JAXTypeError:
+            raise InputError(
+                "a metric is compiled, so it must use jax.numpy, and no `if` on values."
+            ) from None
         if jnp.shape(rows) != (sizes * queries,):
             raise InputError(f"a metric must give one score a row, not {list(jnp.shape(rows))}.")
         return rows.reshape(sizes, queries).mean(axis=1)

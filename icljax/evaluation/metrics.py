@@ -27,6 +27,9 @@ class Measure(NamedTuple):
     relative: bool = False
 
 
+RELATIVE = Measure(squared_error, relative=True)
+
+
 def same_class(first: Outputs, second: Outputs) -> Float[Array, "N"]:
     """Whether two classifiers pick the same class. Ties count as broken at random."""
     return (choices(first) * choices(second)).sum(axis=-1)
@@ -60,7 +63,7 @@ def measure_named(task: Task, name: str) -> Measure:
     target = target_of(task)
     known = {own: Measure(metric) for own, metric in target.metrics.items()}
     if not target.categorical:
-        known["relative_error"] = Measure(squared_error, relative=True)
+        known["relative_error"] = RELATIVE
     known[task.metric_name] = Measure(task.metric)
     if name not in known:
         raise InputError(unknown("metric", name, known))

@@ -27,6 +27,11 @@ class Predictor(abc.ABC):
     def answer(self, batch: Batch) -> BatchAnswers:
         """Its answers. Leading axes are variants of the predictor, and each gets its own scores."""
 
+    @property
+    def method(self) -> object:
+        """What the seeds in one list must have in common."""
+        return type(self)
+
     def finish(self, name: object) -> None:  # noqa: B027
         """Called after a condition's last batch, to warn of anything that affects the scores."""
 
@@ -76,6 +81,10 @@ class Model(Predictor):
     learner: Learner
     params: Params = None
     knowing: Callable[[Domain], Params] | None = None
+
+    @property
+    def method(self) -> object:
+        return type(self.learner)
 
     @functools.cached_property
     def _placed(self) -> Params:

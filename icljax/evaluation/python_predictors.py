@@ -26,7 +26,11 @@ class Function(Predictor):
 
     def predict(self, x: np.ndarray, y: np.ndarray, x_query: np.ndarray, batch: Batch) -> Any:
         """One call."""
-        return self.function(x, y, x_query)
+        try:
+            return self.function(x, y, x_query)
+        except Exception as error:
+            error.add_note(f"It was called with {len(x)} examples. Scoring starts from none.")
+            raise
 
     def answer(self, batch: Batch) -> BatchAnswers:
         target, shape = target_of(batch.condition.task), batch.questions.truth.shape
@@ -66,6 +70,10 @@ class ScikitLearn(Function):
 
     def __init__(self, estimator: Any) -> None:
         self.estimator, self._refused = estimator, 0
+
+    @property
+    def method(self) -> object:
+        return type(self.estimator)
 
     def predict(self, x: np.ndarray, y: np.ndarray, x_query: np.ndarray, batch: Batch) -> Any:
         target = target_of(batch.condition.task)

@@ -8,7 +8,7 @@ from icljax.core import FieldError, InputError, Learner, Node, Range, Task, regi
 from icljax.core.errors import unknown
 from icljax.core.limits import NonNegative, SampleSize
 from icljax.evaluation import Claim, Prompts, Scores, estimate, references, score, seed_keys
-from icljax.evaluation.metrics import default_metric, lower_is_better, measure_named
+from icljax.evaluation.metrics import RELATIVE, default_metric, lower_is_better, measure_named
 from icljax.evaluation.predictors import require_suited
 from icljax.experiments.experiment import Experiment, Models, interval_note, models_table
 from icljax.experiments.rows import lines, summary_row
@@ -20,16 +20,13 @@ from icljax.runs.memory import require_scoring
 from icljax.runtime.limits import require_memory
 from icljax.tasks import Shift
 from icljax.training import Objective, Plain, Train
+from icljax.training.settings import OwnSettings
 
 UNSHIFTED = "no shift"
 
 
-class Entry(Node):
-    """A model in a `Comparison`. One with nothing to train is only scored.
-
-    Attributes:
-      train: Its own settings, in place of the comparison's.
-    """
+class Entry(OwnSettings):
+    """A model in a `Comparison`. One with nothing to train is only scored."""
 
     given: ClassVar[tuple[str, ...]] = ("task",)
 
@@ -38,7 +35,6 @@ class Entry(Node):
     model: Learner
     adapter: Adapter = Full()
     objective: Objective = Plain()
-    train: Train | None = None
 
 
 class Scenario(Node):
@@ -99,6 +95,11 @@ class Comparison(Experiment):
 
     def check(self) -> None:
         object.__setattr__(self, "entries", tuple(map(self._on_the_task, self.entries)))
+        for i, entry in enumerate(self.entries):
+            try:
+                entry.training(self.train)
+            except FieldError as error:
+                raise error.under(f"entries[{i}]") from None
         scenarios = [UNSHIFTED, *(scenario.name for scenario in self.conditions or ())]
         for field, names in (("entries", self._names), ("conditions", scenarios)):
             name, count = Counter(names).most_common(1)[0]
@@ -107,6 +108,7 @@ class Comparison(Experiment):
         for label, task in self._tasks.items():
             try:
                 measure_named(task, self._metric)
+                Prompts(task=task, count=self.test_prompts)
                 for entry in self.entries:
                     require_suited(entry.name, entry.model, task)
             except InputError as error:
@@ -154,7 +156,7 @@ class Comparison(Experiment):
                 model=entry.model,
                 adapter=entry.adapter,
                 objective=entry.objective,
-                train=entry.train or self.train,
+                train=entry.training(self.train),
             )
             for entry in self.entries
             if entry.model.trainable
@@ -177,7 +179,9 @@ class Comparison(Experiment):
         for label, task in self._tasks.items():
             rules = {name: rule for name, rule in references(task).items() if name not in own}
             condition = {label: Prompts(task=task, count=self.test_prompts)}
-            found[label] = score(own | rules, condition, keys, [metric])
+            # One scale serves all conditions, even where a closed form is known for some.
+            measure = RELATIVE if metric == "relative_error" else measure_named(task, metric)
+            found[label] = score(own | rules, condition, keys, {metric: measure})
         curves = {
             (name, label): values
             for label, scores in found.items()

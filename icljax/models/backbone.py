@@ -70,7 +70,7 @@ class Backbone(nn.Module):
         x = nn.Dense(arch.width, kernel_init=TORCH_UNIFORM, name="read_in")(tokens)
         if self.learned_positions:
             table = self.param("positions", nn.initializers.normal(0.02), (arch.tokens, arch.width))
-            position = self.get_variable("state", "position")
+            position: Index | None = self.get_variable("state", "position")
             x = x + (table[: len(x)] if position is None else jnp.asarray(table)[position])
         for i in range(arch.layers):
             mixer, last = self.mixers[i % len(self.mixers)], i == arch.layers - 1

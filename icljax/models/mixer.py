@@ -121,7 +121,7 @@ class MixerLayer(nn.Module):
     @nn.compact
     def __call__(self, x: Hidden) -> Hidden:
         if self.has_variable("state", "mixer"):
-            (state,) = self.get_variable("state", "mixer")
+            state: Any = self.get_variable("state", "mixer")[0]
             state, y = self.mixer.step(self, state, x)
             self.put_variable("state", "mixer", (state,))
             return y

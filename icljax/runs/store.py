@@ -132,7 +132,7 @@ class Store:
             program = (spec.phase, spec.learner, spec.objective, shared_settings(spec.train))
             alike.setdefault(program, []).append(job)
         outcomes: dict[tuple[ModelSpec, int], Checkpoint | DivergenceError] = {}
-        folders = {}
+        folders: dict[Job, Path] = {}
         for group in alike.values():
             own = {job: from_leader(functools.partial(self.folder, *job[1:])) for job in group}
             failed = {

@@ -12,7 +12,8 @@ from jaxtyping import Array, Float
 from icljax.core import FieldError, Range, Sample, Task, register
 from icljax.core.limits import Positive
 from icljax.core.shapes import Domain, Function, Index, Inputs, Key, Outputs, Queries
-from icljax.core.targets import squared_error
+from icljax.core.targets import Target, Values
+from icljax.core.task import target_of
 from icljax.tasks.classification.synthetic import Amortized, PairWise, Prototype
 from icljax.tasks.wrappers import OWN_PRIOR, Composite, given_function, overridden, resized
 
@@ -26,6 +27,7 @@ class Mixture(Composite):
     """Each prompt comes from one of `tasks`; by default, Wu et al.'s three types.
 
     A domain is one of the tasks with a domain of its own, so meta-level MAML adapts to a type.
+    Every prompt is trained on with the first task's loss.
 
     Attributes:
       weights: How often each task is drawn, in any unit; by default, equally.
@@ -82,16 +84,25 @@ class Mixture(Composite):
         return weights / weights.sum()
 
     @property
+    def _scored_by(self) -> Target:
+        """The tasks' common target, or else plain values."""
+        targets = {target_of(task) for task in self.tasks}
+        return targets.pop() if len(targets) == 1 else Values(self.outputs)
+
+    @property
     def metric_name(self) -> str:
-        return self.inner.metric_name if self.categorical else "squared_error"
+        return self.inner.metric_name if self.categorical else next(iter(self._scored_by.metrics))
 
     @property
     def lower_is_better(self) -> bool:
-        return self.inner.lower_is_better or not self.categorical
+        if self.categorical:
+            return self.inner.lower_is_better
+        return self.metric_name not in self._scored_by.higher_is_better
 
     def metric(self, prediction: Outputs, truth: Outputs) -> Float[Array, "N"]:
         """Regression tasks each scale their errors in their own way, so a mixture's are raw."""
-        return (self.inner.metric if self.categorical else squared_error)(prediction, truth)
+        own = self.inner.metric if self.categorical else self._scored_by.metrics[self.metric_name]
+        return own(prediction, truth)
 
     @property
     def references(self) -> tuple[str, ...]:

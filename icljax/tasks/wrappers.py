@@ -12,6 +12,7 @@ from collections.abc import Callable, Collection, Mapping
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import jax
+import numpy as np
 
 from icljax.core import FieldError, Task, kind_of
 from icljax.core.fingerprints import is_built_in
@@ -144,6 +145,24 @@ def require_steps(base: Task, names: Collection[str]) -> None:
                 f"{kind_of(type(task))!r} has a `sample` that never calls {skipped[0]}, so this "
                 "would change nothing. Call that method, or super().sample.",
             )
+
+
+def require_plain_truth(task: Task) -> None:
+    """Raises `FieldError` if a subclass's own `sample` has targets that `truth` does not give.
+
+    Queries that are drawn apart from a prompt are labelled by `truth` alone.
+    """
+    for part in contents(task):
+        if not isinstance(part, Task) or is_built_in(type(part)) or isinstance(part, Composite):
+            continue
+        if type(part).sample is not Task.sample:
+            prompt, truth, function = part.sample(jax.random.key(0))
+            if not np.allclose(truth, part.truth(function, prompt.x), 1e-2, 1e-4, equal_nan=True):
+                raise FieldError(
+                    "task",
+                    f"{kind_of(type(part))!r} has a `sample` whose targets are not `truth` of its "
+                    "inputs, so separate queries would be mislabelled. Move it into `truth`.",
+                )
 
 
 def _skipped_steps(task: Task, names: Collection[str]) -> list[str]:

@@ -5,6 +5,8 @@ from typing import ClassVar, Literal
 from icljax.core import FieldError, Node
 from icljax.core.limits import Fraction, NonNegative, Positive, Size, Steps, StepsOrZero
 
+Optimizer = Literal["adam", "adamw", "muon"]
+
 
 class Train(Node):
     """Optimisation settings.
@@ -34,7 +36,7 @@ class Train(Node):
     batch_size: Size = 64
     microbatch: Size | None = None
     together: Size | None = None
-    optimizer: Literal["adam", "adamw", "muon"] = "muon"
+    optimizer: Optimizer = "muon"
     learning_rate: Positive = 3e-3
     weight_decay: NonNegative = 0.0
     schedule: Literal["constant", "cosine"] = "cosine"
@@ -62,3 +64,21 @@ class Train(Node):
     def check(self) -> None:
         if self.optimizer == "adam" and self.weight_decay:
             raise FieldError("weight_decay", "'adam' has none. Set it to 0, or use 'adamw'.")
+
+
+class OwnSettings(Node):
+    """A part of an experiment. Each of these fields, if set, overrides the experiment's `train`."""
+
+    steps: Steps | None = None
+    batch_size: Size | None = None
+    microbatch: Size | None = None
+    optimizer: Optimizer | None = None
+    learning_rate: Positive | None = None
+    weight_decay: NonNegative | None = None
+    warmup: Fraction | None = None
+    patience: StepsOrZero | None = None
+
+    def training(self, shared: Train) -> Train:
+        """The settings for this part."""
+        own = {k: v for k, v in vars(self).items() if k in vars(shared) and v is not None}
+        return shared.replace(**own)

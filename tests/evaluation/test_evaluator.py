@@ -185,3 +185,46 @@ def test_memory_is_checked_on_the_task_that_is_scored():
     model = learners.InContext(task=CLASSES, width=8, heads=1, layers=1, encoding="set")
     with pytest.raises(InputError, match="scoring icl"):
         evaluate((model, None), CLASSES.replace(points=16_000), 2)
+
+
+def test_chosen_sizes_keep_their_number_of_queries_under_a_longer_context():
+    condition = Prompts(task=tasks.LongerContext().apply(TASK), count=2, sizes=(1, 3), queries=4)
+    assert jax.eval_shape(condition.ask, jax.random.key(0)).truth.shape == (2, 4, 1)
+
+
+def test_queries_that_would_ignore_a_shift_or_a_subclass_are_refused():
+    class Doubled(tasks.Linear):
+        factor: float = 2.0
+
+        def sample(self, key, domain=None, **sizes):
+            prompt, truth, function = super().sample(key, domain, **sizes)
+            return icljax.core.Sample(prompt, self.factor * truth, function)
+
+    shift = tasks.OrthogonalQuery()
+    with pytest.raises(InputError, match="sizes: this task has its own query"):
+        Prompts(task=shift.apply(TASK), count=2, sizes=(1,))
+    with pytest.raises(InputError, match="mislabelled"):
+        Prompts(task=shift.apply(Doubled()), count=2)
+    assert Prompts(task=shift.apply(Doubled(factor=1)), count=2).task.separate_queries
+
+
+def test_a_metric_is_read_afresh_at_each_call():
+    scale = [1.0]
+
+    def scaled(answers, labels):
+        return scale[0] * squared_error(answers, labels)
+
+    before = evaluate(ZERO, metric=scaled).scores["zero"]
+    scale[0] = 3.0
+    chex.assert_trees_all_close(evaluate(ZERO, metric=scaled).scores["zero"], 3 * before)
+
+
+def test_common_slips_are_named(caplog):
+    with pytest.raises(InputError, match="rivals in a dict"):
+        evaluate([Ridge(), LinearRegression()])
+    with pytest.raises(InputError, match="jax.numpy"):
+        evaluate(ZERO, metric=lambda answers, labels: np.abs(answers - labels)[:, 0])
+    with pytest.raises(IndexError, match="called with 0 examples"):
+        evaluate(lambda x, y, x_query: y[[-1]])
+    evaluate({"blank": lambda x, y, x_query: [np.nan]})
+    assert "blank has NaN scores" in caplog.text

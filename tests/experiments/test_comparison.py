@@ -9,6 +9,7 @@ from icljax import InputError, node
 from icljax.experiments import Comparison, Suite, read_config
 from icljax.experiments.launching import config_file
 from icljax.experiments.launching.differences import differences
+from icljax.experiments.launching.overrides import apply_overrides
 from icljax.experiments.launching.sweeps import build_experiment
 from icljax.reporting import Findings
 from icljax.tasks import Linear, ScaleFunction
@@ -64,10 +65,11 @@ def test_a_sweep_compares_its_settings_on_the_same_prompts(tmp_path):
     config = node(Comparison, task=node(Linear, dim=2, points=5), entries=entries, seeds=3)
     flags = {"sweep.entries[0].model.kind": ["zero", "least_squares"], "test_prompts": 64}
     (row,) = icljax.run(config, flags, workdir=tmp_path).to_frame("differences").itertuples()
-    assert (row.value, row.against, row.score) == ("least_squares", "zero", "lower")
+    assert (row.value, row.against, row.comes_out) == ("least_squares", "zero", "lower")
     rules = [icljax.learners.LeastSquares(task=TASK), icljax.learners.Zero(task=TASK)]
     found = icljax.evaluate({"a": rules[:1] * 3, "b": rules[1:] * 3}, prompts=64, references=False)
-    pair = (found.scores[name].mean(axis=(1, 2)) for name in "ab")
+    zero = found.scores["b"].mean(axis=1, keepdims=True)
+    pair = ((found.scores[name] / zero).mean(axis=(1, 2)) for name in "ab")
     wanted = scipy.stats.ttest_rel(*pair).confidence_interval()
     assert (row.low, row.high) == pytest.approx(wanted, rel=1e-4)
 
@@ -78,6 +80,27 @@ def test_only_settings_that_differ_in_one_field_are_paired():
     found = [Findings("", [], [], {}, [], {("m", ""): noise + int(c["a"])}) for c in chosen]
     rows = differences(chosen, found).rows
     assert [row["mean"] for row in rows] == pytest.approx([1] * 12 + [0] * 7)
+    assert [row["comes_out"] for row in rows] == ["higher"] * 12 + ["the same"] * 7
+
+
+def test_an_entry_overrides_only_the_settings_that_it_names():
+    entries = [{"name": "a", "model": "icl", "learning_rate": 0.5}, {"name": "b", "model": "icl"}]
+    models = Comparison(task=TASK, entries=entries, train={"steps": 7}).models()
+    assert models["a"].train == models["b"].train.replace(learning_rate=0.5)
+    assert models["a"].train.steps == 7
+
+
+def test_flags_reach_conditions_and_claims():
+    config = node(
+        Comparison,
+        task=node(Linear),
+        entries=({"name": "lazy", "model": "zero"},),
+        conditions=({"name": "more", "shift": node(ScaleFunction, factor=3)},),
+        claims=({"winner": "lazy", "loser": "bayes"},),
+    )
+    apply_overrides(config, {"conditions[0].shift.factor": "5", "claims[0].n": "2"})
+    built = build_experiment(config)
+    assert (built.conditions[0].shift.factor, built.claims[0].n) == (5, 2)
 
 
 def test_a_new_config_joins_the_suite_with_no_other_edit(tmp_path, monkeypatch):

@@ -124,3 +124,16 @@ def test_a_data_set_is_an_argument_of_the_compiled_program():
     assert len(program.lower(numbered(KEY, 2)).as_text()) < table.nbytes / 4
     assert np.isin(program(numbered(KEY, 2)).prompt.x, table).all()
     assert task != task.replace(data=icljax.Dataset.of(table + 1))
+
+
+def test_a_mixture_keeps_the_metric_of_a_target_that_its_tasks_share():
+    class Signs(icljax.Values):
+        metrics = {"same_sign": lambda answers, labels: (answers * labels > 0)[:, 0]}
+        higher_is_better = ("same_sign",)
+
+    class Signed(tasks.Linear):
+        target = property(lambda self: Signs())
+
+    shared = tasks.Mixture(tasks=(Signed(), Signed(noise=1.0)))
+    assert (shared.metric_name, shared.lower_is_better) == ("same_sign", False)
+    assert tasks.Mixture(tasks=(Signed(), tasks.Linear())).metric_name == "squared_error"

@@ -7,7 +7,7 @@ from collections.abc import Collection, Mapping
 from typing import Annotated, Literal
 
 from icljax.core import FieldError, Node, Range, Task
-from icljax.core.limits import Fraction, Positive, SampleSize, Size, Steps, StepsOrZero
+from icljax.core.limits import SampleSize, Size
 from icljax.evaluation.baselines import references
 from icljax.evaluation.errors import TRIVIAL, Errors, measure
 from icljax.evaluation.predictors import Fitted
@@ -19,6 +19,7 @@ from icljax.models import Attention, Encoding, Mixer
 from icljax.runs import ModelSpec
 from icljax.runtime.limits import require_memory
 from icljax.training import Objective, Plain, Train
+from icljax.training.settings import OwnSettings
 
 _RESERVED = (*TRIVIAL, "best_reference")
 
@@ -52,23 +53,12 @@ class Design(Node):
         return sized(_on(model, "xla") if self.fused else model, parameters)
 
 
-class Problem(Node):
+class Problem(OwnSettings):
     """A task and its objective. Any other field, if set, overrides the study's `train`."""
 
     name: str
     task: Task
     objective: Objective = Plain()
-    steps: Steps | None = None
-    batch_size: Size | None = None
-    microbatch: Size | None = None
-    learning_rate: Positive | None = None
-    warmup: Fraction | None = None
-    patience: StepsOrZero | None = None
-
-    def training(self, shared: Train) -> Train:
-        """The settings for this problem."""
-        own = {k: v for k, v in vars(self).items() if k in vars(shared) and v is not None}
-        return shared.replace(**own)
 
     def check(self) -> None:
         if not self.task.lower_is_better:

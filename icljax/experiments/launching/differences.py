@@ -26,9 +26,10 @@ def differences(chosen: Sequence[Mapping[str, str]], found: Sequence[Findings]) 
             # Other numbers of seeds or of test prompts leave nothing to pair.
             if (learner, condition) in before and before[learner, condition].shape == scores.shape:
                 gap = estimate(scores - before[learner, condition], "test units")
-                score = "higher" if gap.low > 0 else "lower" if gap.high < 0 else "unclear"
+                side = "higher" if gap.low > 0 else "lower" if gap.high < 0 else "unclear"
+                side = "the same" if gap.low == gap.high == 0 else side
                 own = ({"at": rest} if rest else {}) | {"learner": learner, "condition": condition}
-                rows.append(labels | own | {"score": score} | interval_columns(gap))
+                rows.append(labels | own | {"comes_out": side} | interval_columns(gap))
     return Table(rows, caption)
 
 

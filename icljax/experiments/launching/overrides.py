@@ -183,6 +183,7 @@ def _override(config: ConfigDict, base: type[Node], path: list[str], text: str) 
 
 def _descend(config: ConfigDict, name: str, hint: Any, path: list[str], text: str) -> None:
     """Overrides a field of the node at `name`, or of one item in a tuple of nodes."""
+    hint = typing.get_args(hint)[0] if _is_optional_tuple(hint) else hint
     base = next(iter(typing.get_args(hint)), hint)
     if not (isinstance(base, type) and issubclass(base, Node)):
         raise FieldError("", "has no fields of its own. Set it as a whole.")
@@ -199,7 +200,7 @@ def _descend(config: ConfigDict, name: str, hint: Any, path: list[str], text: st
         if typing.get_origin(hint) is not tuple:
             config[name] = overridden(config.get(name), path)
             return
-        items, index = list(config.get(name, ())), path[0]
+        items, index = list(config.get(name) or ()), path[0]
         if not (index.isdecimal() and int(index) < len(items) and path[1:]):
             raise FieldError(
                 "", f"has {len(items)} items. Name a field of one, as in {name}[0].FIELD."

@@ -25,6 +25,7 @@ from icljax.experiments.launching.overrides import (
 )
 from icljax.reporting import Findings, Plot, Table
 from icljax.reporting.findings import Row
+from icljax.reporting.names import readable
 
 _MOST_SETTINGS = 1000
 _MOST_PANELS = 24
@@ -158,9 +159,8 @@ class Sweep(Collection):
             lines = {line.learner: line for plot in firsts if plot for line in plot.lines}
             tables["comparison"] = Table(list(self._comparison(found, curves)))
             caption = f"The end of each curve, by {self.fields[0]}. Bands are 95% intervals."
-            plot = Plot(
-                "sweep", caption, list(lines.values()), curves.y_label, "comparison", "value"
-            )
+            y_label = f"{readable(curves.y_label)} at the last point"
+            plot = Plot("sweep", caption, list(lines.values()), y_label, "comparison", "value")
             if len({row["condition"] for row in tables["comparison"].rows}) <= _MOST_PANELS:
                 plots.append(plot._replace(x_label=self.fields[0], log_y=curves.log_y))
         title = f"{found[0].title}, by {' and '.join(self.fields)}"

@@ -27,11 +27,11 @@ class Block(NamedTuple):
 
     Attributes:
       shape: Its size along each axis, where None is a single place whose axis is dropped.
-      index: From a program's place in the grid to the block's place, counted in blocks.
+      locate: From a program's place in the grid to the block's place, counted in blocks.
     """
 
     shape: tuple[int | None, ...]
-    index: Callable[..., tuple[Index, ...]]
+    locate: Callable[..., tuple[Index, ...]]
 
 
 class Span(NamedTuple):

@@ -5,6 +5,9 @@ to whole blocks. Each value needs a layout, which says what thread holds each en
 instruction takes no float32, so float32 operands are split into bfloat16 parts.
 """
 
+# This module is imported only by a JAX newer than the one that the types are checked against.
+# mypy: disable-error-code="attr-defined, call-arg"
+
 import dataclasses
 import math
 from collections.abc import Callable, Iterator, Sequence
@@ -83,7 +86,7 @@ def _kernel(
             place.append(jax.lax.rem(rest, size))
             rest = jax.lax.div(rest, size)
         pairs = zip(refs, blocks, strict=True)
-        body(*(_Window(ref, block.shape, block.index(*place)) for ref, block in pairs))
+        body(*(_Window(ref, block.shape, block.locate(*place)) for ref, block in pairs))
 
     @jax.custom_batching.custom_vmap
     def run(*arrays: Array) -> tuple[Array, ...]:
@@ -108,8 +111,8 @@ def _kernel(
 def _with_new_axis(block: Block, mapped: bool) -> Block:
     """The block on a grid with a new last axis, which is a mapped array's first."""
     if mapped:
-        return Block((None, *block.shape), lambda *place: (place[-1], *block.index(*place[:-1])))
-    return Block(block.shape, lambda *place: block.index(*place[:-1]))
+        return Block((None, *block.shape), lambda *place: (place[-1], *block.locate(*place[:-1])))
+    return Block(block.shape, lambda *place: block.locate(*place[:-1]))
 
 
 def _split(value: Array, parts: int) -> Iterator[Array]:
@@ -137,7 +140,7 @@ class Mosaic(Form):
         warps: int,
         stages: int,
     ) -> tuple[Array, ...]:
-        blocks = [block for *_, block in (*inputs, *outputs)]
+        blocks = [block for _, block in inputs] + [block for _, _, block in outputs]
         types = [
             jax.ShapeDtypeStruct(_whole_blocks(shape, block), dtype)
             for shape, dtype, block in outputs
