@@ -55,6 +55,7 @@ def test_the_model_learns_in_context(clean):
     assert json.loads((folder / "claims.json").read_text())[0]["verdict"] == "supported"
 
 
+@pytest.mark.slow
 def test_stops_of_every_kind_end_in_the_same_results(command, clean, tmp_path):
     flags = (*TRAIN, f"--workdir={tmp_path}")
     command(*flags, python=("-c", KILLED_IN_A_SAVE)).finish(-signal.SIGKILL)

@@ -18,8 +18,10 @@ _MOST_DIRECT_STEPS = 64
 
 def short_convolution(u: Signal, taps: Float[Array, "taps channels"]) -> Signal:
     """A sum of a few delayed copies of `u`. The last tap weighs the current step."""
-    padded = jnp.pad(u, ((len(taps) - 1, 0), (0, 0)))
-    return jnp.asarray(sum(tap * padded[i : i + len(u)] for i, tap in enumerate(taps)))
+    y = taps[-1] * u
+    for delay in range(1, min(len(taps), len(u))):
+        y += taps[-1 - delay] * jnp.pad(u[:-delay], ((delay, 0), (0, 0)))
+    return jnp.asarray(y)
 
 
 def long_convolution(u: Signal, h: Signal, *, method: Method = "auto") -> Signal:

@@ -13,7 +13,7 @@ from icljax.learners.neural.in_context import InContext
 @functools.cache
 def weight_shapes(learner: Learner) -> Params:
     """A learner's parameters as shapes only, at no cost in memory."""
-    return jax.eval_shape(learner.init, jax.random.key(0))
+    return jax.eval_shape(lambda: learner.init(jax.random.key(0)))
 
 
 def count_parameters(learner: Learner) -> int:

@@ -4,13 +4,18 @@ import itertools
 from typing import Any, TypeAlias
 
 import flax.linen as nn
+import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
+from icljax.core.fingerprints import is_built_in
 from icljax.core.shapes import Hidden, Index, Params
 from icljax.models.mixer import TORCH_UNIFORM, Architecture, Mixer, MixerLayer
+from icljax.models.stacking import STACKED, Stacking
 
 Similarity: TypeAlias = Float[Array, "T N"] | None
+
+_MOST_UNROLLED_LAYERS = 12  # A loop over layers compiles sooner, and copies more at each step.
 
 
 def _norm(name: str) -> nn.LayerNorm:
@@ -72,13 +77,38 @@ class Backbone(nn.Module):
             table = self.param("positions", nn.initializers.normal(0.02), (arch.tokens, arch.width))
             position: Index | None = self.get_variable("state", "position")
             x = x + (table[: len(x)] if position is None else jnp.asarray(table)[position])
-        for i in range(arch.layers):
+        # New weights, prefixes and states belong to blocks by name.
+        by_name = self.is_initializing() or {"prefix", "state"} & set(self.variables)
+        looped = 0 if by_name else self.stacking.layers
+        if looped:
+            x = self._loop(x, examples, similarity)[:: self.stride if looped == arch.layers else 1]
+        for i in range(looped, arch.layers):
             mixer, last = self.mixers[i % len(self.mixers)], i == arch.layers - 1
             block = Block(mixer, arch, self.stride if last else 1, name=f"block{i}")
             x = block(x, examples, similarity)
         return nn.Dense(self.outputs, kernel_init=TORCH_UNIFORM, name="read_out")(
             _norm("final_norm")(x)
         )
+
+    @property
+    def stacking(self) -> Stacking:
+        """Which blocks run as one loop. A user's mixer might tell its layers apart, so has none."""
+        layers, period = self.architecture.layers, len(self.mixers)
+        if layers <= _MOST_UNROLLED_LAYERS or not all(is_built_in(type(m)) for m in self.mixers):
+            return Stacking()
+        return Stacking(period, layers // period)
+
+    @nn.nowrap
+    def _loop(self, x: Hidden, examples: Index | None, similarity: Similarity) -> Hidden:
+        blocks = [Block(mixer, self.architecture, parent=None) for mixer in self.mixers]
+
+        def cycle(x: Any, weights: Params) -> tuple[Hidden, None]:
+            for i, block in enumerate(blocks):
+                x = block.apply({"params": weights[str(i)]}, x, examples, similarity)
+            return x, None
+
+        weights = self.stacking.stack(self.variables["params"], jnp.stack)
+        return jax.lax.scan(cycle, x, weights[STACKED])[0]
 
     @nn.nowrap
     def init_state(self, tokens: int) -> Any:

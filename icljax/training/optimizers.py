@@ -6,6 +6,7 @@ import jax
 import optax
 
 from icljax.core.shapes import Params
+from icljax.models.stacking import layer_axes
 from icljax.training.settings import Train
 
 
@@ -62,7 +63,7 @@ def clipped(update: optax.GradientTransformation, norm: float) -> optax.Gradient
 
 
 def _matrices(params: Params) -> Params:
-    return jax.tree.map(lambda w: w.ndim > 1, params)
+    return jax.tree.map_with_path(lambda path, w: w.ndim - layer_axes(path) > 1, params)
 
 
 def _hidden_matrices(params: Params) -> Params:
@@ -70,12 +71,13 @@ def _hidden_matrices(params: Params) -> Params:
 
     def axes(path: tuple[Any, ...], w: jax.Array) -> Any:
         *parents, name = jax.tree_util.keystr(path, simple=True, separator="/").split("/")
+        first = layer_axes(path)
         hidden = (
             name == "kernel"
-            and w.ndim == 2
+            and w.ndim == first + 2
             and w.size
             and not {"read_in", "read_out"} & set(parents)
         )
-        return optax.contrib.MuonDimensionNumbers() if hidden else None
+        return optax.contrib.MuonDimensionNumbers(first, first + 1) if hidden else None
 
     return jax.tree.map_with_path(axes, params)

@@ -89,12 +89,16 @@ class Together(Trainer):
         return jax.tree.map(lambda *leaves: np.stack(leaves), *rows)
 
     def load(self, members: Sequence[Member]) -> Stack:
-        rows = [Stack(m.state, jax.random.key_data(m.key), Rates.of(m.train)) for m in members]
+        rows = [
+            Stack(self.stacking.stack(m.state), jax.random.key_data(m.key), Rates.of(m.train))
+            for m in members
+        ]
         return jax.device_put(self._filled(rows), NamedSharding(self.mesh, PartitionSpec(MODEL)))
 
     def unload(self, loaded: Stack) -> list[State]:
         on_host = jax.tree.map(np.array, loaded.state)
-        return [jax.tree.map(lambda a, i=i: a[i], on_host) for i in range(self.slots)]
+        states = [jax.tree.map(lambda a, i=i: a[i], on_host) for i in range(self.slots)]
+        return [self.stacking.unstack(state) for state in states]
 
     def executable(self, state: State) -> jax.stages.Compiled:
         loaded = self.load([Member(state, jax.random.key(0), self.train)])

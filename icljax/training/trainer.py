@@ -12,9 +12,12 @@ from jax.sharding import Mesh
 from jaxtyping import Array, Float
 
 from icljax.core import FieldError, Learner, numbered
+from icljax.core.fingerprints import is_built_in
 from icljax.core.shapes import Index, Key, Params, Scalar
 from icljax.kernels.rows import is_wide
+from icljax.learners import InContext
 from icljax.learners.sizing import weight_shapes
+from icljax.models.stacking import Stacking
 from icljax.runtime.devices import (
     AXES,
     BATCH,
@@ -58,6 +61,7 @@ class Trainer:
 
     Attributes:
       slots: How many models `load` takes. See `Together` for more than one.
+      stacking: How the state of a deep model is laid out while it is on the devices.
     """
 
     slots = 1
@@ -65,7 +69,10 @@ class Trainer:
     def __init__(self, learner: Learner, objective: Objective, train: Train) -> None:
         self.learner, self.objective, self.train = learner, objective, train
         self.optimizer = optimizer(train)
-        self.mesh = self._mesh()
+        self.mesh, self.stacking = self._mesh(), Stacking()
+        # A user's code might look for a block's weights by name.
+        if type(learner) is InContext and is_built_in(type(objective)):
+            self.stacking = learner.backbone.stacking
         share = train.batch_size // self.mesh.shape[BATCH]
         self.microbatch = largest_divisor(share, self._most_draws())
         self._programs = functools.cache(self._compile)
@@ -89,6 +96,7 @@ class Trainer:
 
     def executable(self, state: State) -> jax.stages.Compiled:
         """The program of a full-size step, to inspect."""
+        state = self.stacking.stack(state)
         return self.program(self.objective).lower(state, jax.random.key(0), 0, 1).compile()
 
     def _most_draws(self) -> int:
@@ -104,6 +112,8 @@ class Trainer:
 
     def first_state(self, key: Key, params: Params = None) -> State:
         """`init`, compiled once for all seeds, on `params` or else on weights from `key`."""
+        if self.stacking.layers:  # Run one by one, like layers share their compiled operations.
+            return self.init(self.learner.init(key) if params is None else params)
         return self._init_state(self._init_params(key) if params is None else params)
 
     def takes(self, models: int, waiting: int) -> bool:
@@ -117,7 +127,7 @@ class Trainer:
 
     def unload(self, loaded: Any) -> list[State]:
         """The state of each loaded model. It may be valid only until the next call."""
-        return [loaded.state]
+        return [self.stacking.unstack(loaded.state)]
 
     def advance_all(
         self, loaded: Any, starts: Sequence[int], count: int
@@ -128,7 +138,7 @@ class Trainer:
 
     def place(self, state: State) -> State:
         """A copy of `state` on the devices, which `advance` may consume."""
-        return replicated(state, self.mesh)
+        return replicated(self.stacking.stack(state), self.mesh)
 
     def advance(self, state: State, key: Key, start: int, count: int) -> tuple[State, Scalars]:
         """Takes up to `MOST_STEPS_A_CALL` steps, and gives each one's scalars. Donates `state`."""

@@ -52,12 +52,19 @@ def test_every_task(kind):
     icljax.check(icljax.registered(Task)[kind](**TASK_FIELDS.get(kind, {})))
 
 
-@pytest.mark.parametrize("kind", icljax.registered(Learner))
+SLOW = ("bayes_classifier", "similarity_icl", "selector")
+
+
+@pytest.mark.parametrize(
+    "kind",
+    [pytest.param(k, marks=[pytest.mark.slow] * (k in SLOW)) for k in icljax.registered(Learner)],
+)
 def test_every_learner(kind):
     icljax.check(icljax.registered(Learner)[kind](**{"task": TASK} | LEARNER_FIELDS.get(kind, {})))
 
 
 @pytest.mark.parametrize("kind", sorted(icljax.registered(Adapter).keys() - {"full"}))
+@pytest.mark.slow
 def test_every_adapter_on_the_interleaved_encoding(kind):
     model = InContext(task=TASK, encoding="interleaved", **SMALL)
     learner = icljax.registered(Adapter)[kind]().attach(model)
@@ -66,6 +73,7 @@ def test_every_adapter_on_the_interleaved_encoding(kind):
     icljax.check(learner, params)
 
 
+@pytest.mark.slow
 def test_the_bayes_rule_on_a_mixture_prior():
     icljax.check(Bayes(task=TASK.replace(covariance="wishart")))
 

@@ -2,8 +2,9 @@
 
     python cross_compile.py GPU JOB ...
 
-A job is FORM:plain or FORM:m2icl for a training step, or for a kernel alone
-FORM:{causal,set,scan}:TIME:SIZE:DTYPE:PRECISION, as in mosaic:set:202:64:bfloat16:default.
+A job is FORM:plain or FORM:m2icl for a training step, FORM:stackN for one of N small GPT-2s, or for
+a kernel alone FORM:{causal,set,scan}:TIME:SIZE:DTYPE:PRECISION, as in
+mosaic:set:202:64:bfloat16:default.
 Mosaic compiles for only one architecture in a process, so `test_cubins.py` runs this as a script.
 """
 
@@ -29,7 +30,8 @@ from icljax.learners import InContext
 from icljax.models import Attention, Mamba
 from icljax.runtime import devices
 from icljax.tasks import Linear
-from icljax.training import MetaMAML, Plain, Train
+from icljax.training import MetaMAML, Plain, Train, together
+from icljax.training.optimizers import Rates
 from icljax.training.trainer import Trainer
 
 # The compute capability, and the bytes of shared memory that one program may use.
@@ -83,6 +85,22 @@ def step(device, form, name):
     return trainer.program(objective).lower(*arguments)
 
 
+def stack(device, form, name):
+    """A step of `gpt2_small` for several seeds, by the trainer that a GPU would get."""
+    models, train = int(name.removeprefix("stack")), Train(optimizer="adam")
+    task, mixers = Linear(dim=5, points=11), (Attention(backend=form),)
+    learner = InContext(task=task, width=64, heads=2, encoding="interleaved", mixers=mixers)
+    with mock.patch.object(together, "devices_for", lambda learner: [device]):
+        trainer = together.Together(learner, Plain(), train, lanes=1, depth=models)
+
+    def arguments(key):
+        own = trainer.init(learner.init(key)), jax.random.key_data(key), Rates.of(train), 0, 1
+        return jax.tree.map(lambda a: jnp.stack([a] * models), own)
+
+    shapes = jax.eval_shape(arguments, jax.eval_shape(jax.random.key, 0))
+    return trainer.program(Plain()).lower(*shapes_on(trainer.mesh, shapes))
+
+
 def kernel(device, form, name, time, size, dtype, precision):
     """Both passes of the scan, or of attention under one mask."""
     shape = partial(jax.ShapeDtypeStruct, dtype=jnp.dtype(dtype))
@@ -105,7 +123,8 @@ def kernel(device, form, name, time, size, dtype, precision):
 def compile_one(device, job, dump):
     """The kernels in the program, its scratch memory, and the spilled bytes of each of Mosaic's."""
     form, name, *sizes = job.split(":")
-    lowered = (kernel if sizes else step)(device, form, name, *sizes)
+    lower = kernel if sizes else stack if name.startswith("stack") else step
+    lowered = lower(device, form, name, *sizes)
     # XLA's own matrix products go to cuBLAS, which leaves less to compile.
     program = lowered.compile({"xla_gpu_enable_triton_gemm": False})
     text, spills = program.as_text(), {}
@@ -115,6 +134,7 @@ def compile_one(device, job, dump):
     return {
         "job": job,
         "kernels": [name for name in KERNELS if name in text],
+        "launches": len(re.findall(r" (?:fusion|custom-call)\(", text)),
         "scratch": program.memory_analysis().temp_size_in_bytes,
         "spills": spills,
     }

@@ -52,3 +52,10 @@ def test_whole_steps_compile_without_spilling_registers(command, form, gpu):
             assert report["scratch"] < 8 * (2 * 16384 * 2 * 128 * 4)  # Eight arrays of q's size.
         else:
             assert max(report["spills"].values(), default=0) <= most_bytes, report
+
+
+def test_eight_models_launch_about_as_many_kernels_as_one(command):
+    one, eight = compiled(command, "H100", "mosaic", ["stack1", "stack8"]).values()
+    print(f"Launches: {one['launches']} for one model, and {eight['launches']} for eight.")
+    assert one["kernels"] == eight["kernels"] == ATTENTION
+    assert eight["launches"] < 1.25 * one["launches"]

@@ -75,6 +75,7 @@ def test_radial():
     np.testing.assert_allclose(got, want, atol=0.01)
 
 
+@pytest.mark.slow
 def test_the_mixture_weighs_types_by_their_evidence():
     weights = {"pair_wise": 1, "prototype": 2, "amortized": 1, "radial": 20}
     task = Mixture(tasks=tuple(weights), weights=tuple(weights.values()), classes=3)

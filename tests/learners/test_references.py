@@ -79,6 +79,7 @@ def test_noiseless_bayes_is_exact_after_d_examples():
     chex.assert_trees_all_close(got[21:], drawn.truth[21:], atol=1e-3)
 
 
+@pytest.mark.slow
 def test_bayes_errors_equal_the_expected_posterior_variance():
     task = LinearDomains()
     bayes = Bayes(task=task)

@@ -27,6 +27,7 @@ class RunningMean(Mixer):
         return layer.architecture.dense(x.shape[1], "out", residual=True)(gain * mean)
 
 
+@pytest.mark.slow
 def test_a_users_mixer_cycles_with_attention():
     mixers = (RunningMean(), "attention")
     model = InContext(task=Linear(dim=2, points=4), width=8, layers=3, mixers=mixers)

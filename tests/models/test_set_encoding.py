@@ -57,7 +57,7 @@ def test_the_sampled_loss_is_unbiased_for_equation_13():
         def both(order, key):
             rows = jax.numpy.append(order, 4)
             shuffled = prompt._replace(x=prompt.x[rows], y=prompt.y[rows])
-            whole = icljax.Learner.loss(learner, params, shuffled, key)
+            whole = TASK.loss(learner.prequential(params, shuffled), shuffled.y)[:4].mean()
             return learner.loss(params, shuffled, key) - whole
 
         return jax.vmap(both)(orders, jax.random.split(jax.random.key(1), 3000))

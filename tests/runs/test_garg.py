@@ -32,6 +32,7 @@ def test_predictions_match_their_code(run):
     chex.assert_trees_all_close(got, expected["prediction"], atol=1e-4, rtol=0)
 
 
+@pytest.mark.slow
 def test_it_is_scored_under_a_shift_and_adapts(run):
     model = icljax.load(run)
     noisy = LabelNoise(deviation=3).apply(model.spec.task)

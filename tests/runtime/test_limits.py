@@ -90,9 +90,9 @@ def test_the_tightest_limit_holds(machine, monkeypatch):
 @pytest.mark.parametrize(
     ("quota", "given", "count", "threads"),
     [
-        ("max", {}, 8, None),
+        ("max", {}, 64, None),
         (300_000, {}, 3, "3"),
-        (1_200_000, {}, 8, "12"),
+        (1_200_000, {}, 12, "12"),
         (300_000, {"PJRT_NPROC": "5"}, 3, "5"),
         (300_000, {"XLA_FLAGS": "--xla_force_host_platform_device_count=4"}, None, "3"),
     ],

@@ -137,3 +137,11 @@ def test_a_mixture_keeps_the_metric_of_a_target_that_its_tasks_share():
     shared = tasks.Mixture(tasks=(Signed(), Signed(noise=1.0)))
     assert (shared.metric_name, shared.lower_is_better) == ("same_sign", False)
     assert tasks.Mixture(tasks=(Signed(), tasks.Linear())).metric_name == "squared_error"
+
+
+@pytest.mark.parametrize("noise", [0.0, 1.0])
+def test_each_task_of_a_shifted_mixture_keeps_its_noise(noise):
+    parts = tasks.Linear(dim=2, points=50), tasks.Linear(dim=2, points=50, noise=1.0)
+    shifted = tasks.ScaleInputs().apply(tasks.Mixture(tasks=parts))
+    prompt, truth, (which, _) = jax.jit(jax.vmap(shifted.sample))(numbered(jax.random.key(0), 200))
+    assert (prompt.y - truth)[which == noise].std() == pytest.approx(noise, abs=0.05)

@@ -11,6 +11,7 @@ import icljax
 from icljax import tasks
 from icljax.core import numbered
 from icljax.runtime.programs import Program
+from icljax.tasks.regression.garg import Tree
 from icljax.tasks.wrappers import Wrapper
 
 KEY = jax.random.key(0)
@@ -80,7 +81,7 @@ def test_sparse_and_unit_weights_stay_in_the_active_dimensions():
 
 
 def test_a_tree_follows_the_signs():
-    tree = tasks.garg.Tree(jnp.array([0, 1, 2]), jnp.arange(4.0))
+    tree = Tree(jnp.array([0, 1, 2]), jnp.arange(4.0))
     x = jnp.array([[-1, -1, 9], [-1, 1, -9], [1, 9, -1], [1, -9, 1.0]])
     assert tasks.DecisionTree(dim=3, depth=2).truth(tree, x)[:, 0].tolist() == [0, 1, 2, 3]
 

@@ -67,7 +67,11 @@ def test_adapting_in_parts_equals_adapting_at_once():
     chex.assert_trees_all_close(go(go(start, 2), 5), go(start, 7), atol=1e-6)
 
 
-@pytest.mark.parametrize("adapter", [Full(), LoRA(rank=2), Prefix(length=2)], ids=str)
+@pytest.mark.parametrize(
+    "adapter",
+    [Full(), *(pytest.param(a, marks=pytest.mark.slow) for a in (LoRA(rank=2), Prefix(length=2)))],
+    ids=str,
+)
 def test_the_meta_gradient_matches_finite_differences(float64, adapter):
     learner, rng = adapter.attach(MODEL), np.random.default_rng(0)
     shapes = jax.eval_shape(learner.init, KEY)

@@ -20,7 +20,11 @@ KEY = jax.random.key(0)
 
 @pytest.mark.parametrize(
     ("microbatch", "sizes"),
-    [(None, {}), (1, {}), pytest.param(2, {"width": 128}, marks=pytest.mark.slow)],
+    [
+        (None, {}),
+        pytest.param(1, {}, marks=pytest.mark.slow),
+        pytest.param(2, {"width": 128}, marks=pytest.mark.slow),
+    ],
 )
 def test_steps_match_a_plain_python_loop(spec, microbatch, sizes):
     spec = spec.replace(model=spec.model.replace(**sizes))
