@@ -49,6 +49,7 @@ def _small() -> dict[str, object]:
         "train": node(Train, steps=500, batch_size=2, learning_rate=0.01, checkpoint_every=250),
         "adaptation": node(Adaptation, steps=(4, 8, 16, 32, 64, 128), batch_size=32),
         "validation_domains": 4,
+        "seeds": 3,
         "prompts": 128,
     }
 

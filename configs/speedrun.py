@@ -6,7 +6,7 @@ from icljax import choose_preset, node
 from icljax.experiments import Training
 from icljax.learners import InContext
 from icljax.models import Attention
-from icljax.tasks import Linear
+from icljax.tasks import Linear, ScaleInputs
 from icljax.training import Curriculum, Plain, Train
 
 SOURCE = "Garg et al. 2022"
@@ -38,4 +38,6 @@ def get_config(preset: str = "small") -> ConfigDict:
         objective=node(Plain, curriculum=curriculum, emphasis=4.0),
         train=node(Train, warmup=0.02, log_every=100, checkpoint_every=4000, **train),
         test_prompts=64 if preset == "smoke" else 10_000,
+        shifts=(node(ScaleInputs),),
+        count_operations=True,
     )

@@ -18,7 +18,9 @@ from icljax.runs import ModelSpec
 from icljax.runs.memory import require_scoring
 from icljax.runs.scalars import read_scalars
 from icljax.runtime.limits import require_memory
+from icljax.tasks import Shift
 from icljax.training import Objective, Plain, Train
+from icljax.training.operations import training_operations
 
 
 @register("train")
@@ -27,6 +29,8 @@ class Training(Experiment):
 
     Attributes:
       test_prompts: Fresh prompts to score, for each seed.
+      shifts: The model is also scored under each of these, in a panel of its own.
+      count_operations: Reports the arithmetic of training, counted from the traced program.
     """
 
     task: Task
@@ -35,8 +39,14 @@ class Training(Experiment):
     objective: Objective = Plain()
     train: Train = Train()
     test_prompts: SampleSize = 2048
+    shifts: tuple[Shift, ...] = ()
+    count_operations: bool = False
 
     def check(self) -> None:
+        try:
+            _ = self._conditions
+        except FieldError as error:
+            raise FieldError("shifts", error.problem) from None
         if not self.model.trainable and (self.adapter, self.objective) != (Full(), Plain()):
             raise FieldError(
                 "model.kind",
@@ -47,6 +57,12 @@ class Training(Experiment):
     @property
     def _name(self) -> str:
         return kind_of(type(self.model))
+
+    @functools.cached_property
+    def _conditions(self) -> dict[str, Task]:
+        """The tasks to score on, by label, starting with the one that is trained on."""
+        shifted = {shift.label: shift.apply(self.task) for shift in self.shifts}
+        return {kind_of(type(self.task)): self.task, **shifted}
 
     @functools.cached_property
     def _learners(self) -> dict[str, Learner]:
@@ -72,7 +88,9 @@ class Training(Experiment):
         if isinstance(model, InContext) and len(model.mixers) > model.layers:
             log.warning("model.layers is below the number of mixers, so some of them are unused.")
         kept = 4 * self.seeds * self.test_prompts * task.points * len(self._learners)
-        require_memory(kept, "keeping the scores", "test_prompts, task.points or seeds")
+        require_memory(
+            kept * len(self._conditions), "keeping the scores", "test_prompts, task.points or seeds"
+        )
         for learner in self._learners.values():
             require_scoring(learner, self.test_prompts)
 
@@ -82,18 +100,23 @@ class Training(Experiment):
         own: list[Any] = list(models.get(name, ())) or [
             (self.model, self.model.init(key)) for key in seed_keys(self.seeds, "init")
         ]
-        rules = {kind: rule for kind, rule in references(task).items() if kind != name}
-        test = Prompts(task=task, count=self.test_prompts)
-        scores = score({name: own} | rules, test, seed_keys(self.seeds)).by_predictor()
+        by_condition = {}
+        for label, asked in self._conditions.items():
+            rules = {kind: rule for kind, rule in references(asked).items() if kind != name}
+            test, keys = Prompts(task=asked, count=self.test_prompts), seed_keys(self.seeds)
+            by_condition[label] = score({name: own} | rules, test, keys, [metric]).by_predictor()
+        scores = by_condition[condition]
+        curves = [(label, *curve) for label, each in by_condition.items() for curve in each.items()]
         results = [
             row
-            for learner, values in scores.items()
-            for row in curve_rows(learner, condition, metric, values, "prompts")
+            for label, learner, values in curves
+            for row in curve_rows(learner, label, metric, values, "prompts")
         ]
         summary = [
-            {"learner": learner, "n": n, "metric": metric}
+            ({"condition": label} if self.shifts else {})
+            | {"learner": learner, "n": n, "metric": metric}
             | interval_columns(estimate(values[..., n], "prompts"))
-            for learner, values in scores.items()
+            for label, learner, values in curves
             for n in sorted({0, last // 2, last})
         ]
         gain = (scores[name][..., 0] - scores[name][..., last]) * (
@@ -121,6 +144,13 @@ class Training(Experiment):
             "Every learner is scored on the same fresh prompts, against the noiseless targets.",
             "The row for n is the prediction from the first n examples of a prompt.",
         ]
+        if self.count_operations and models:
+            spec, steps = own[0].spec, max(model.step for model in own)
+            count = training_operations(spec.learner, spec.objective, spec.train, steps)
+            method.append(
+                f"Training one model took {count / 1e15:.3g} PFLOP in matrix products, those of "
+                "sampling and the optimizer included, and those inside a fused kernel left out."
+            )
         # The labels hold no kind, so that a sweep over kinds finds its pairs.
         headline = {("model", "mean over context lengths"): scores[name].mean(axis=-1)}
         return Findings(f"{name} on {condition}", method, [claim], tables, plots, headline)

@@ -1,0 +1,47 @@
+"""The count of training's arithmetic, against one made by hand."""
+
+import pytest
+
+import icljax
+from icljax.learners import InContext
+from icljax.models import Attention
+from icljax.tasks import Linear
+from icljax.training import Curriculum, Plain, Train
+from icljax.training.operations import training_operations
+
+WIDTH, BATCH = 16, 4
+
+
+def by_hand(layers, tokens):
+    """Two for each weight and token, and for each term of q kᵀ and its product with v."""
+    forward = layers * (2 * 4 * WIDTH**2 * tokens + 2 * 2 * WIDTH * tokens**2)
+    return 3 * BATCH * forward  # The backward pass takes two products for each.
+
+
+@pytest.mark.parametrize("layers", [12, 24])
+def test_the_count_follows_the_layers_and_the_buckets(layers):
+    mixers = (Attention(normaliser="linear", mlp=False),)
+    model = InContext(
+        task=Linear(dim=2, points=9), width=WIDTH, heads=1, layers=layers, mixers=mixers
+    )
+    growing = Plain(curriculum=Curriculum(first_points=5, stage_steps=10, buckets=2))
+    adam = Train(batch_size=BATCH, optimizer="adam")
+    count = training_operations(model, growing, adam, 50)
+    # The first and last dense layers, which `by_hand` leaves out, are under a percent.
+    assert count == pytest.approx(20 * by_hand(layers, 7) + 30 * by_hand(layers, 9), rel=0.01)
+
+    # Each of Muon's five iterations takes X Xᵀ, its square, and a product with X.
+    muon = sum(5 * 2 * WIDTH**2 * (WIDTH + 2 * columns) for columns in (3 * WIDTH, WIDTH))
+    more = training_operations(model, growing, adam.replace(optimizer="muon"), 50) - count
+    assert more == 50 * layers * muon
+
+
+def test_a_report_has_the_count_and_a_panel_for_each_shift(tmp_path):
+    flags = {"task.dim": 2, "train.steps": 2, "train.optimizer": "adam", "test_prompts": 64}
+    flags |= {"count_operations": True, "shifts": ("label_noise",)}
+    report = icljax.run("train:smoke", flags, workdir=tmp_path)
+    assert "PFLOP" in (report.folder / "report.html").read_text()
+    exact = report.to_frame().query("learner == 'least_squares' and n == 4")
+    plain, noisy = exact["mean"]
+    assert list(exact.condition) == ["linear", "label noise 0.25"]
+    assert plain < 1e-6 < 0.005 < noisy
