@@ -127,5 +127,5 @@ def test_an_edit_to_a_helper_trains_afresh_and_loading_names_the_class(
     assert "If you have edited them" in caplog.text
 
     del own_registry["task"]["constant"]
-    with pytest.raises(InputError, match=f"`import {__name__}` for .*Constant"):
+    with pytest.raises(InputError, match="first call test_an_edit_to_a_helper.* of .*test_api.py"):
         icljax.load(second.folder)

@@ -50,7 +50,7 @@ def test_training_that_never_updates_the_weights_fails(monkeypatch):
     assert device_check._training(Attention(), Plain(), train).error > 1e-2
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_a_cpu_passes_every_check(command):
     out, _ = command("--check_device").finish()
     rows = [line for line in out.splitlines() if line.startswith("ok")]

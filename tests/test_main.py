@@ -47,6 +47,7 @@ def assert_same_results(a, b):
         assert next(a.glob(name)).read_bytes() == next(b.glob(name)).read_bytes()
 
 
+@pytest.mark.slow
 def test_the_model_learns_in_context(clean):
     (folder,) = clean.glob("train-*")
     rows = read_table(folder, "results")

@@ -39,7 +39,7 @@ class Training(Experiment):
     objective: Objective = Plain()
     train: Train = Train()
     test_prompts: SampleSize = 2048
-    shifts: tuple[Shift, ...] = ()
+    shifts: tuple[Shift, ...] | None = None
     count_operations: bool = False
 
     def check(self) -> None:
@@ -61,7 +61,7 @@ class Training(Experiment):
     @functools.cached_property
     def _conditions(self) -> dict[str, Task]:
         """The tasks to score on, by label, starting with the one that is trained on."""
-        shifted = {shift.label: shift.apply(self.task) for shift in self.shifts}
+        shifted = {shift.label: shift.apply(self.task) for shift in self.shifts or ()}
         return {kind_of(type(self.task)): self.task, **shifted}
 
     @functools.cached_property

@@ -10,9 +10,9 @@ import os
 import pickle
 import platform
 import tempfile
-import threading
 import zlib
 from collections.abc import Callable
+from multiprocessing.pool import ThreadPool
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -145,25 +145,18 @@ def from_slow_leader(function: Callable[[], Result]) -> Result:
     """As `from_leader`, for a function that may take any time.
 
     Processes give up on a peer that stays silent, on CPUs after 30 seconds at their first
-    exchange. So a thread of the leader keeps telling them whether `function` has finished.
+    exchange. So `function` runs in a thread, while the leader keeps saying whether it has finished.
+    The exchanges stay in the main thread, since jax 0.12.1 hangs on those from another.
     """
     if jax.process_count() == 1:
         return function()
-    finished = threading.Event()
+    with ThreadPool(1) as pool:
+        work = pool.apply_async(function if is_leader() else lambda: None)
 
-    def wait() -> None:
-        while not from_leader(lambda: finished.wait(_SECONDS_BETWEEN_MESSAGES)):
+        def finished() -> bool:
+            work.wait(_SECONDS_BETWEEN_MESSAGES)
+            return work.ready()
+
+        while not from_leader(finished):
             pass
-
-    def lead() -> Result:
-        thread = threading.Thread(target=wait, daemon=True)
-        thread.start()
-        try:
-            return function()
-        finally:
-            finished.set()
-            thread.join()
-
-    if not is_leader():
-        wait()
-    return from_leader(lead)
+        return from_leader(work.get)  # type: ignore[return-value]

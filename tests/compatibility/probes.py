@@ -84,8 +84,10 @@ def loss(spec, step=0):
 
 def scores(task):
     """A digest of the errors of predicting zero, which shows what `evaluate` asks."""
-    learners = {"zero": Zero(task=make_task(task))}
-    return _digest(icljax.evaluate(learners, prompts=4, seed=3, references=False).scores["zero"])
+    zero = Zero(task=make_task(task))
+    metric = zero.task.metric_name  # The task's own, which is the same under any shift.
+    found = icljax.evaluate({"zero": zero}, prompts=4, seed=3, references=False, metric=metric)
+    return _digest(found.scores["zero"])
 
 
 DRAWS = {"sample": sample, "loss": loss, "scores": scores}

@@ -29,7 +29,7 @@ def test_sound_tasks_pass(task):
     assert icljax.audit(task, prompts=256).flags == []
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_every_shipped_task_passes():
     subjects = build(Audits, read_config("configs/audit.py")).subjects
     shipped = [subject for subject in subjects if subject.name not in FAULTS]

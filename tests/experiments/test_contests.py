@@ -64,7 +64,7 @@ def test_mixed_types_claims():
     }
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_both_contests_run_and_share_the_specialist(tmp_path):
     single = launch(read_config("configs/single_type.py:smoke"), tmp_path)
     mixed = launch(read_config("configs/mixed_types.py:smoke"), tmp_path)

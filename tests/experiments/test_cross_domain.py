@@ -42,7 +42,7 @@ def test_a_users_folder_from_config_to_report(tmp_path):
     means = {(r["learner"], r["condition"], r["disjoint"]): float(r["mean"]) for r in rows}
     assert means["nearest_prototype", "101", "images"] > 0.6
     assert means["m2icl_adapted", "101", "images"] > 0.3
-    assert {key[1] for key in means if key[2] == "classes"} == {"'=2 <i>é", "mean of all"}
+    assert {key[1] for key in means if key[2] == "classes"} == {"=2 <i>é", "mean of all"}
     assert "<i>" not in (folder / "report.html").read_text()
     assert len(json.loads((folder / "claims.json").read_text())) == 4
     model = icljax.load(next(tmp_path.glob("runs/models/*_maml-*")))

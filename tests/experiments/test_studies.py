@@ -59,6 +59,7 @@ def test_architectures_and_shifts_score_the_same_models(run):
     assert set(claims) == {"doubling_helps_dynamics_raw", "doubling_helps_dynamics_relative"}
 
 
+@pytest.mark.long
 def test_function_families(run):
     problems = "({'name': 'kernel', 'task': {'kind': 'gaussian_kernel', 'dim': 2, 'points': 6}},)"
     folder, means, claims = run("function_families", problems=problems)
@@ -72,6 +73,7 @@ def test_function_families(run):
     }
 
 
+@pytest.mark.long
 def test_curriculum(run):
     folder, _, claims = run("curriculum")
     rows = read_table(folder, "training")

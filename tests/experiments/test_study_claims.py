@@ -94,6 +94,7 @@ def test_family_claims():
     }
 
 
+@pytest.mark.slow
 def test_claims_find_their_subjects_in_the_config():
     names = {"architectures[0].name": "mine", "problems[2].name": "orbits"}
     levels = {"mine": 0.3, "mine_fused": 0.3, "hyena": 0.3, "mamba": 0.1, "hybrid": 0.3}

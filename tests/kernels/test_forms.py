@@ -6,6 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from jax.sharding import AbstractDevice, AbstractMesh
 
 from icljax.core.tracing import equations
 from icljax.kernels import AttentionTiles, ScanTiles, attention, selective_scan
@@ -142,8 +143,10 @@ def test_any_tiling_lowers(oracles, cpu_as_gpu, form, tiles):
         )
 
     inputs = oracles.heads(1, 130, 1, 5), oracles.sequence(1, 5, 6, 3)
-    traced = jax.jit(jax.grad(loss, (0, 1))).trace(*inputs)
-    assert traced.lower(lowering_platforms=("cuda",)).as_text().count("custom_call") >= 5
+    gpu = AbstractMesh((), (), abstract_device=AbstractDevice("NVIDIA L4", 1, "gpu"))
+    with jax.sharding.use_abstract_mesh(gpu):
+        traced = jax.jit(jax.grad(loss, (0, 1))).trace(*inputs)
+        assert traced.lower(lowering_platforms=("cuda",)).as_text().count("custom_call") >= 5
 
 
 def test_the_backward_pass_keeps_the_precision_of_the_call(oracles):

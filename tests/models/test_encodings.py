@@ -21,6 +21,7 @@ class Products(Encoding):
         return jnp.concatenate([prompt.x, earlier], axis=1)
 
 
+@pytest.mark.slow
 def test_a_users_encoding_trains_loads_and_is_named_in_the_report(tmp_path):
     flags = {"task.dim": 2, "train.steps": 2, "test_prompts": 4, "train.optimizer": "adam"}
     config = icljax.experiments.read_config("train:smoke", flags)

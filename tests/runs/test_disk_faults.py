@@ -145,8 +145,10 @@ def test_a_full_disk_gets_one_line_and_the_run_resumes(
     assert "File too large" in str(caught.value)
     assert "\n" not in str(caught.value)
     assert "Traceback" not in caplog.text
-    assert files(unfinished) == before
+    # A write that was in flight can leave a draft behind, which the next run removes.
+    assert {p: data for p, data in files(unfinished).items() if "30.tmp" not in str(p)} == before
     chex.assert_trees_all_equal(store.get(spec).params, clean.params)
+    assert not list(unfinished.rglob("*.tmp*"))
 
 
 def test_a_full_disk_stops_the_log_and_keeps_a_file_whole(tmp_path):

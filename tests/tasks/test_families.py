@@ -28,7 +28,7 @@ def draw(task, count, **options):
     return jax.device_get(sampler(numbered(KEY, count)))
 
 
-@pytest.mark.slow
+@pytest.mark.long
 @pytest.mark.parametrize("dim", [1, 10, 50, 100])
 def test_every_sampler_is_finite_over_10000_tasks(dim):
     def largest(key):

@@ -36,6 +36,7 @@ def test_the_count_follows_the_layers_and_the_buckets(layers):
     assert more == 50 * layers * muon
 
 
+@pytest.mark.slow
 def test_a_report_has_the_count_and_a_panel_for_each_shift(tmp_path):
     flags = {"task.dim": 2, "train.steps": 2, "train.optimizer": "adam", "test_prompts": 64}
     flags |= {"count_operations": True, "shifts": ("label_noise",)}

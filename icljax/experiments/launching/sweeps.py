@@ -96,6 +96,18 @@ def _number(text: str) -> float | None:
         return None
 
 
+def _cell(experiment: Experiment, path: str, text: str) -> Any:
+    """A swept value for a table: a number if its field is one, and otherwise the text as typed."""
+    value: Any = experiment
+    for name in path.split("."):
+        value = (
+            value[int(name)]
+            if isinstance(value, tuple) and name.isdecimal()
+            else getattr(value, name, None)
+        )
+    return value if isinstance(value, int | float) else text
+
+
 @register("sweep")
 class Sweep(Collection):
     """One experiment at several settings. `icljax.sweep` and `--config.sweep.FIELD` make it."""
@@ -144,10 +156,15 @@ class Sweep(Collection):
             for claim in part.claims_in(experiments, own)
         ]
 
+        cells = [
+            {path: _cell(part, path, text) for path, text in chosen.items()}
+            for chosen, part in zip(self._chosen, experiments, strict=True)
+        ]
+
         def table(name: str) -> Table:
-            pairs = zip(self._chosen, found, strict=True)
+            pairs = zip(cells, found, strict=True)
             own = [(chosen, each.tables[name]) for chosen, each in pairs if name in each.tables]
-            return stacked(own, own[0][1].caption if own else "")  # type: ignore[arg-type]
+            return stacked(own, own[0][1].caption if own else "")
 
         links = [{"setting": label, "report": own.link} for label, own in outcomes.items()]
         tables = {name: table(name) for name in ("results", "summary", "models")}
