@@ -23,15 +23,33 @@ model = icljax.train(task, {"width": 64, "layers": 3}, steps=1, batch_size=2, op
 x = np.random.default_rng(0).normal(size=(1040, 20))
 print(min(timeit.repeat(lambda: model.predict(x[:40], x[:40, 0], x[40:]), number=1, repeat=10)))
 """
+# The speedrun's step, after a model of one layer has paid what only the first compilation costs.
+_COMPILE = """
+import sys, time, jax, numpy as np, icljax
+from icljax.training.trainer import Trainer
+icljax.training.use_cpu_cores()
+for layers in (1, int(sys.argv[1])):
+    mixers = (icljax.models.Attention(normaliser="linear", mlp=False, taps=2),)
+    task = icljax.tasks.Linear(dim=20, points=41)
+    model = icljax.learners.InContext(task=task, width=32, heads=1, layers=layers, mixers=mixers)
+    trainer = Trainer(model, icljax.training.Plain(), icljax.training.Train(batch_size=32))
+    shapes = jax.eval_shape(lambda: trainer.init(model.init(jax.random.key(0))))
+    state = trainer.place(jax.tree.map(lambda a: np.zeros(a.shape, a.dtype), shapes))
+    began = time.perf_counter()
+    trainer.executable(state)
+print(time.perf_counter() - began)
+"""
 _MAIN = ("-m", "icljax.main")
-# A case that prints one number has timed itself.
 CASES = {
     "jax": ("-c", "import jax, flax.linen, optax"),
     "import": ("-c", "import icljax"),
     "predict": ("-c", _PREDICT),
+    "layers3": ("-c", _COMPILE, "3"),
+    "layers24": ("-c", _COMPILE, "24"),
     "smoke": (*_MAIN, "--config={root}/configs/m2icl.py:smoke"),
     "seeds": (*_MAIN, "--config={root}/configs/train.py", "--config.seeds=4"),
 }
+_TIME_THEMSELVES = ("predict", "layers3", "layers24")
 _TURNS = {"jax": 5, "import": 5}
 
 
@@ -45,7 +63,7 @@ def seconds(case: str, root: Path) -> float:
         elapsed = time.perf_counter() - began
     if done.returncode:
         sys.exit(f"{case} failed in {root}:\n{done.stderr[-1000:]}")
-    return float(done.stdout) if case == "predict" else elapsed
+    return float(done.stdout) if case in _TIME_THEMSELVES else elapsed
 
 
 def main() -> None:
