@@ -52,19 +52,20 @@ def _jvp(operands: Any, changes: Any, precision: str | None) -> tuple[Array, Arr
     times = functools.partial(jnp.matmul, precision=precision)
     terms = [] if isinstance(dx, ad.Zero) else [times(dx, w)]
     if not isinstance(dw, ad.Zero):
-        terms.append(_through_transposes(times, x, dw) if is_wide(w) else times(x, dw))
+        terms.append(_arranged_for_its_gradient(times, x, dw))
     return times(x, w), sum(terms[1:], terms[0])
 
 
-def _through_transposes(times: Callable[..., Array], x: Array, dw: Array) -> Array:
-    """x dw, put so that the gradient for dw starts by writing out its smaller operand's transpose.
+def _arranged_for_its_gradient(times: Callable[..., Array], x: Array, dw: Array) -> Array:
+    """x dw, put so that on a CPU the gradient for dw transposes the narrower of its operands.
 
-    Otherwise XLA folds that transpose into the product, which YNNPACK then leaves to Eigen.
+    For wide weights that transpose is written out. Otherwise XLA folds it into the product, which
+    YNNPACK then leaves to Eigen.
     """
-    written = jax.lax.optimization_barrier
-    if dw.shape[0] <= dw.shape[1]:
-        return times(written(x.T).T, dw)
-    return written(times(written(dw.T), x.T)).T
+    written, narrows = jax.lax.optimization_barrier, dw.shape[0] > dw.shape[1]
+    if is_wide(dw):
+        return written(times(written(dw.T), x.T)).T if narrows else times(written(x.T).T, dw)
+    return times(x, written(dw.T).T if narrows and jax.default_backend() == "cpu" else dw)
 
 
 _product.def_impl(jnp.matmul)

@@ -33,7 +33,7 @@ def test_any_axis_can_be_mapped(shapes, axes):
     chex.assert_trees_all_close(got, want, atol=1e-5)
 
 
-@pytest.mark.parametrize("shape", [(4, 5), (128, 130), (130, 128)])
+@pytest.mark.parametrize("shape", [(4, 5), (5, 4), (128, 130), (130, 128)])
 @pytest.mark.parametrize("product", [rows_times, jax.vmap(rows_times, (0, None))])
 def test_derivatives_match_finite_differences(product, shape, float64):
     x, w = normal((2, 3, shape[0]), shape)
