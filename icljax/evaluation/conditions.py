@@ -123,11 +123,16 @@ class Condition(Node, abc.ABC):
     def draw(self, key: Key, group: Index) -> tuple[Questions, UnseenDomain | None]:
         """The group of this number."""
 
+    @property
+    def _drawn_as(self) -> "Condition":
+        """A condition with the same `draw`, whose compiled program this one can share."""
+        return self
+
     def batches(self, key: Key) -> Iterator[Batch]:
         """All the questions. They are drawn apart from the answers, which so compile only once."""
         (groups, size), total = self.group_shape(), self.count * self.prompts_a_unit
         for first in range(0, -(-total // size), groups):
-            drawn = jax.device_get(_drawer(self, groups)(key, first))
+            drawn = jax.device_get(_drawer(self._drawn_as, groups)(key, first))
             yield Batch(self, *drawn, min(groups * size, total - first * size))  # type: ignore[call-arg, arg-type]
 
 
@@ -183,6 +188,10 @@ class Domains(Condition):
     @property
     def prompts_a_unit(self) -> int:
         return self.prompts
+
+    @property
+    def _drawn_as(self) -> Condition:
+        return self.replace(count=1) if type(self) is Domains else self
 
     def domain(self, key: Key, number: Index) -> Domain:
         """The domain of this number."""

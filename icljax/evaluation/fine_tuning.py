@@ -17,6 +17,7 @@ from icljax.core.limits import NonNegative, Positive, Size
 from icljax.core.shapes import Index, Params
 from icljax.evaluation.conditions import Batch, Questions, UnseenDomain, in_turns
 from icljax.evaluation.predictors import BatchAnswers, Predictor, answer
+from icljax.learners.sizing import is_brief
 from icljax.runtime.devices import mesh_for
 from icljax.runtime.programs import map_over_devices
 from icljax.training.adaptation import Adapted, adapt
@@ -88,16 +89,18 @@ class FineTuned(Predictor):
             raise InputError("a fine-tuned predictor needs a domain to adapt to. Use `Domains`.")
         if not 1 <= self.tasks <= self.adaptation.tasks[-1]:
             raise InputError(f"tasks must be from 1 to the last of {self.adaptation.tasks}.")
-        runs = []
+        settings, runs = self.adaptation, []
+        each = settings.steps[-1] * settings.batch_size + condition.prompts_a_unit
+        brief = is_brief(self.learner, condition.count * len(settings.grid) * each)
         for (optimizer, rate), group in itertools.groupby(self.recipes, key=lambda own: own[:2]):
             steps = [recipe.steps for recipe in group]
             if steps != sorted(steps):
                 raise InputError(f"recipes of one rate must have increasing steps, not {steps}.")
             # One length for every run, so that all share a program.
-            stops = np.full(max(len(self.adaptation.steps) + 1, len(steps)), -1, np.int32)
+            stops = np.full(max(len(settings.steps) + 1, len(steps)), -1, np.int32)
             stops[: len(steps)] = steps
             program = _program(
-                self.learner, condition.task, self.adaptation, optimizer, condition.at_once
+                self.learner, condition.task, settings, optimizer, condition.at_once, brief
             )
             answers = program((questions, domains), self.params, self.tasks, rate, stops)
             runs.append(answers.swapaxes(0, 1)[: len(steps)])
@@ -106,7 +109,7 @@ class FineTuned(Predictor):
 
 @functools.lru_cache(maxsize=16)
 def _program(
-    learner: Learner, task: Task, settings: Adaptation, name: str, at_once: int
+    learner: Learner, task: Task, settings: Adaptation, name: str, at_once: int, brief: bool
 ) -> Callable[..., np.ndarray]:
     def one_domain(
         asked: tuple[Questions, UnseenDomain],
@@ -138,4 +141,4 @@ def _program(
         start = Adapted(params, optimizer.init(learner.partition(params)[0]), jnp.int32(0))
         return jax.lax.scan(lambda a, s: jax.lax.cond(s < 0, skip, reach, a, s), start, stops)[1]
 
-    return map_over_devices(one_domain, mesh_for(learner), (learner, task))
+    return map_over_devices(one_domain, mesh_for(learner), (learner, task), brief)

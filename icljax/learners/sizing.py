@@ -1,4 +1,4 @@
-"""Giving different architectures the same number of weights."""
+"""The size of a learner, and giving different architectures the same number of weights."""
 
 import functools
 import math
@@ -19,6 +19,14 @@ def weight_shapes(learner: Learner) -> Params:
 def count_parameters(learner: Learner) -> int:
     """The number of weights."""
     return sum(leaf.size for leaf in jax.tree.leaves(weight_shapes(learner)))
+
+
+def is_brief(learner: Learner, passes: int) -> bool:
+    """Whether this many passes over a prompt take a CPU about a second at most."""
+    rows = learner.task.points
+    # A row's sampling and its attention to the others, in weights that would cost as much.
+    besides = 4096 + 64 * rows
+    return passes * rows * (count_parameters(learner) + besides) <= 1e9
 
 
 def sized(model: InContext, parameters: int, tolerance: float = 0.05) -> InContext:

@@ -35,15 +35,17 @@ _ONE_THREAD: dict[str, Any] = {
     "xla_cpu_multi_thread_eigen": False,
     "xla_disable_hlo_passes": "cpu-parallel-task-assigner",
 }
+# These compile up to three times as fast, into code that is about three times as slow.
+_BRIEF: dict[str, Any] = {"xla_backend_optimization_level": 0, "xla_cpu_use_fusion_emitters": False}
 _PLACED: weakref.WeakKeyDictionary[Dataset, dict[Mesh | None, Any]] = weakref.WeakKeyDictionary()
 
 
 @functools.cache
-def _cpu_options(one_thread: bool, wide: bool) -> dict[str, Any]:
+def _cpu_options(one_thread: bool, wide: bool, brief: bool) -> dict[str, Any]:
     """Those that this release of XLA knows. None of them is needed for a right answer."""
     known, trivial = {}, jax.jit(lambda: 0).lower()
     wanted = _CPU_OPTIONS | (_ONE_THREAD if one_thread else {}) | (_WIDE if wide else {})
-    for name, value in wanted.items():
+    for name, value in (wanted | (_BRIEF if brief else {})).items():
         with contextlib.suppress(jax.errors.JaxRuntimeError):
             trivial.compile({name: value})
             known[name] = value
@@ -79,9 +81,11 @@ class Program:
       function: What to compile.
       reads: The tasks or learners whose data sets the function reads.
       mesh: Runs the function once on each of these devices. `jax.lax.axis_index` tells them apart.
-      training: The program is a training loop. It sets its own precision, its first argument is
-        donated, and each CPU device keeps to one thread if there is one on every core.
+        If there is one on every CPU core, each keeps to one thread.
+      training: The program is a training loop. It sets its own precision, and its first argument
+        is donated.
       wide: Its weights are large enough to use YNNPACK on a CPU. See `kernels.rows.is_wide`.
+      brief: It will run for less time than it takes to compile, so a CPU hardly optimises it.
       specs: How the tuple of arguments, and the result, are divided over the mesh. By default each
         device gets a copy of the arguments, and all give one common result.
     """
@@ -94,6 +98,7 @@ class Program:
         *,
         training: bool = False,
         wide: bool = False,
+        brief: bool = False,
         specs: tuple[Any, Any] = (PartitionSpec(), PartitionSpec()),
     ) -> None:
         def program(datasets: dict[str, Any], args: tuple[Any, ...]) -> Any:
@@ -104,11 +109,11 @@ class Program:
             layout = {"in_specs": (PartitionSpec(), specs[0]), "out_specs": specs[1]}
             program = jax.shard_map(program, mesh=mesh, check_vma=False, **layout)
         self._datasets = [value for value in contents(reads) if isinstance(value, Dataset)]
-        self._mesh, devices = mesh, 1 if mesh is None or not training else mesh.size
-        on_cpu = jax.default_backend() == "cpu"
+        self._mesh, devices = mesh, 1 if mesh is None else mesh.size
+        on_cpu, one_thread = jax.default_backend() == "cpu", fills_the_cores(devices)
         self._jitted = jax.jit(
             lambda datasets, *args: program(datasets, args),
-            compiler_options=_cpu_options(fills_the_cores(devices), wide) if on_cpu else None,
+            compiler_options=_cpu_options(one_thread, wide, brief) if on_cpu else None,
             donate_argnums=1 if training else (),
         )
 
@@ -128,7 +133,10 @@ class Program:
 
 
 def map_over_devices(
-    function: Callable[..., jax.Array], mesh: Mesh, reads: Node | tuple[Node, ...] | None = None
+    function: Callable[..., jax.Array],
+    mesh: Mesh,
+    reads: Node | tuple[Node, ...] | None = None,
+    brief: bool = False,
 ) -> Callable[..., np.ndarray]:
     """From `function(group, *args)`, makes `(groups, *args)`, which stacks it over a first axis.
 
@@ -139,9 +147,13 @@ def map_over_devices(
         return jax.lax.all_gather(function(jax.tree.map(lambda a: a[0], groups), *args), BATCH)
 
     own, whole = PartitionSpec(BATCH), PartitionSpec()
-    program = Program(each, reads, mesh, specs=((own, whole), whole))
+    program = Program(each, reads, mesh, brief=brief, specs=((own, whole), whole))
 
     def placed(first: int, array: Any) -> jax.Array:
+        if jax.dtypes.issubdtype(array.dtype, jax.dtypes.prng_key):
+            # Indexing keys would compile several programs, where NumPy needs none.
+            data = placed(first, np.asarray(jax.random.key_data(array)))
+            return jax.random.wrap_key_data(data, impl=jax.random.key_impl(array))
         part = array[np.arange(first, first + mesh.size) % len(array)]
         return jax.make_array_from_callback(part.shape, NamedSharding(mesh, own), part.__getitem__)
 

@@ -77,7 +77,8 @@ class Together(Trainer):
             return jax.tree.map(lambda a: a[None], one(*jax.tree.map(lambda a: a[0], own)))
 
         specs = (PartitionSpec(MODEL), PartitionSpec(MODEL))
-        return Program(lane, self.learner, self.mesh, training=True, wide=wide, specs=specs)
+        options = {"training": True, "wide": wide, "brief": self._brief}
+        return Program(lane, self.learner, self.mesh, specs=specs, **options)
 
     def takes(self, models: int, waiting: int) -> bool:
         # A remainder that would leave devices idle takes turns with the others.

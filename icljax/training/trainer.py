@@ -16,7 +16,7 @@ from icljax.core.fingerprints import is_built_in
 from icljax.core.shapes import Index, Key, Params, Scalar
 from icljax.kernels.rows import is_wide
 from icljax.learners import InContext
-from icljax.learners.sizing import weight_shapes
+from icljax.learners.sizing import is_brief, weight_shapes
 from icljax.models.stacking import Stacking
 from icljax.runtime.devices import (
     AXES,
@@ -77,7 +77,13 @@ class Trainer:
         self.microbatch = largest_divisor(share, self._most_draws())
         self._programs = functools.cache(self._compile)
         self._validate = Program(self._validation_loss, learner, self.mesh)
-        self._init_params, self._init_state = Program(learner.init, learner), Program(self.init)
+        self._init_params = Program(learner.init, learner, brief=self._brief)
+        self._init_state = Program(self.init, brief=True)
+
+    @property
+    def _brief(self) -> bool:
+        passes = self.train.steps * self.train.batch_size * self.objective.cost
+        return is_brief(self.learner, passes)
 
     def _mesh(self) -> Mesh:
         try:
@@ -87,7 +93,7 @@ class Trainer:
 
     def _compile(self, objective: Objective, wide: bool) -> Program:
         steps = functools.partial(self._steps, objective)
-        return Program(steps, self.learner, self.mesh, training=True, wide=wide)
+        return Program(steps, self.learner, self.mesh, training=True, wide=wide, brief=self._brief)
 
     def program(self, objective: Objective) -> Program:
         """The steps of one stage of the objective."""

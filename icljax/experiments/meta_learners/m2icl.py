@@ -1,12 +1,14 @@
 """Does training for adaptation pay? Wu et al. 2025, section 5.1 and Figure 7."""
 
+import functools
+
 import jax
 
 from icljax.core import FieldError, Learner, Task, kind_of, register
 from icljax.core.limits import SampleSize, Size
 from icljax.evaluation import Adaptation, Domains, score, seed_keys
 from icljax.evaluation.metrics import default_metric
-from icljax.evaluation.predictors import Model
+from icljax.evaluation.predictors import Model, untrained
 from icljax.experiments.experiment import Experiment, Models, models_table
 from icljax.experiments.meta_learners.adapting import adapt_tune_test, matched
 from icljax.experiments.meta_learners.m2icl_report import Scores, report
@@ -97,13 +99,13 @@ class M2ICL(Experiment):
         found = report(scores, tuning, default_metric(self.task), self._method(models))
         return found._replace(tables=found.tables | {"models": models_table(models)})
 
-    @property
+    @functools.cached_property
     def _rules(self) -> dict[str, Model]:
         """The reference learners. One of them is told the true domain."""
         rules = {"least_squares": Model(LeastSquares(task=self.task), {})}
         if isinstance(self.task, LinearDomains):
             bayes = Bayes(task=self.task)
-            rules["bayes"] = Model(bayes, bayes.knowing(None))
+            rules["bayes"] = Model(*untrained(bayes))
             rules["bayes_domain"] = Model(bayes, knowing=bayes.knowing)
         return rules
 
@@ -123,5 +125,5 @@ class M2ICL(Experiment):
             "Error is against the noiseless target, and relative error is divided by that of "
             "predicting zero. Claims and the summary average it over all context lengths.",
             "With label noise, least squares has infinite expected error near n = d. Its means and "
-            "intervals there are erratic, and it may leave the figure.",
+            "intervals there are erratic.",
         ]
