@@ -39,6 +39,18 @@ for layers in (1, int(sys.argv[1])):
     trainer.executable(state)
 print(time.perf_counter() - began)
 """
+# A step of one case of training.py, as that checkout defines it.
+_STEP = """
+import statistics, sys
+from benchmarks.training import Trainer, case, own_steps, seconds, use_cpu_cores
+use_cpu_cores()
+spec = case(sys.argv[1])
+steps = own_steps(Trainer(spec.learner, spec.objective, spec.train))
+steps(1)
+count = max(1, min(100, int(1 / seconds(steps, 1))))
+print(statistics.median(seconds(steps, count) / count for _ in range(5)))
+"""
+_STEPS = ("gpt2_small", "gpt2_paper", "mamba", "hyena", "maml")
 _MAIN = ("-m", "icljax.main")
 CASES = {
     "jax": ("-c", "import jax, flax.linen, optax"),
@@ -48,9 +60,10 @@ CASES = {
     "layers24": ("-c", _COMPILE, "24"),
     "smoke": (*_MAIN, "--config={root}/configs/m2icl.py:smoke"),
     "seeds": (*_MAIN, "--config={root}/configs/train.py", "--config.seeds=4"),
+    **{name: ("-c", _STEP, name) for name in _STEPS},
 }
-_TIME_THEMSELVES = ("predict", "layers3", "layers24")
-_TURNS = {"jax": 5, "import": 5}
+_TIME_THEMSELVES = ("predict", "layers3", "layers24", *_STEPS)
+_TURNS = {"jax": 5, "import": 5} | dict.fromkeys(_STEPS, 3)
 
 
 def seconds(case: str, root: Path) -> float:
