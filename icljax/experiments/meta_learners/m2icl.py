@@ -84,8 +84,9 @@ class M2ICL(Experiment):
 
         kept = 4 * 7 * self.seeds * len(self.adaptation.tasks) * self.test_domains * task.points
         require_memory(kept, "keeping the scores", "test_domains, task.points or seeds")
-        for rule in self._rules.values():
-            require_scoring(rule.learner, self.prompts)
+        require_scoring(LeastSquares(task=task), self.prompts)
+        if isinstance(task, LinearDomains):  # Before its prior is made, which may not fit either.
+            require_scoring(Bayes(task=task), self.prompts)
 
     def findings(self, models: Models) -> Findings:
         test = Domains(task=self.task, count=self.test_domains, prompts=self.prompts)
