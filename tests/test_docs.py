@@ -17,7 +17,7 @@ from icljax.main import _overrides
 
 ROOT = Path(__file__).parents[1]
 PAGES = {path: path.read_text() for path in sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")])}
-TRAINING = ("README", "api", "extending")
+TRAINING = ("README", "api", "evaluation", "extending", "figures")
 
 
 def blocks(path, language):
@@ -52,6 +52,7 @@ def with_examples():
     return sorted(".".join(path.relative_to(ROOT).with_suffix("").parts) for path in files)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("module", with_examples())
 def test_the_docstring_examples_give_what_they_show(module, tmp_path, monkeypatch, own_registry):
     monkeypatch.chdir(tmp_path)

@@ -79,7 +79,7 @@ def test_two_commands_share_one_workdir(command, clean, tmp_path):
     assert len(json.loads(next(tmp_path.glob("**/provenance.json")).read_text())) == 1
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_one_more_seed_trains_one_more_model(command, clean, tmp_path):
     flags = (*TRAIN, "--workdir", shutil.copytree(clean, tmp_path / "runs"), "--config.seeds", 2)
     plan = command(*flags, "--dry_run").finish()[0].splitlines()

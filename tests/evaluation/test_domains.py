@@ -29,6 +29,7 @@ def adapted(domains, tasks, recipes):
     return score({"a": model}, Domains(task=TASK, count=domains, prompts=500), [KEY]).of("a")[0]
 
 
+@pytest.mark.slow
 def test_adapting_a_fixed_predictor_finds_each_domains_mean():
     """Its error tends to tr Σ = 0.1 with many tasks. One task's w doubles that on other tasks."""
     many, one = (adapted(101, tasks, [Recipe("sgd", 0.2, 64)]).mean() for tasks in (256, 1))

@@ -145,6 +145,7 @@ def test_a_metric_may_be_a_name_a_function_or_another_predictor():
     assert not scores.of("ols").any()
 
 
+@pytest.mark.slow
 def test_a_list_is_one_model_for_each_seed(spec, tmp_path):
     settings = {"steps": 2, "batch_size": 8, "optimizer": "adam", "workdir": tmp_path}
     models = icljax.train(TASK, spec.model, seed=1, seeds=2, **settings)

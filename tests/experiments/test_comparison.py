@@ -24,6 +24,7 @@ FIELDS = {
 }
 
 
+@pytest.mark.slow
 def test_claims_are_paired_over_seeds_in_their_own_condition(tmp_path):
     claims = [
         {"winner": "ols", "loser": "lazy", "condition": "tripled", "n": 4},

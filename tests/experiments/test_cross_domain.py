@@ -25,7 +25,7 @@ def test_claims_compare_the_right_rows():
     }
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_a_users_folder_from_config_to_report(tmp_path):
     (tmp_path / "data").mkdir()
     for i, name in enumerate(("birds", "flowers", "=2 <i>é", "101")):

@@ -9,7 +9,7 @@ from icljax.experiments import Experiment, launch, read_config
 from icljax.reporting.findings import read_table
 from icljax.runs import Store
 
-pytestmark = pytest.mark.slow
+pytestmark = pytest.mark.long
 
 
 @pytest.fixture(scope="module")
@@ -59,7 +59,6 @@ def test_architectures_and_shifts_score_the_same_models(run):
     assert set(claims) == {"doubling_helps_dynamics_raw", "doubling_helps_dynamics_relative"}
 
 
-@pytest.mark.long
 def test_function_families(run):
     problems = "({'name': 'kernel', 'task': {'kind': 'gaussian_kernel', 'dim': 2, 'points': 6}},)"
     folder, means, claims = run("function_families", problems=problems)
@@ -73,7 +72,6 @@ def test_function_families(run):
     }
 
 
-@pytest.mark.long
 def test_curriculum(run):
     folder, _, claims = run("curriculum")
     rows = read_table(folder, "training")

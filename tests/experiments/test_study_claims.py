@@ -40,7 +40,7 @@ def test_a_match_needs_its_whole_interval_on_one_side_of_the_margin(values, same
     assert (match.verdict, match._replace(apart=True).verdict) == (same, apart)
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_architecture_claims():
     def judged(hyena, mamba, fused=0.3):
         easy = errors(gpt2=0.02, gpt2_fused=0.02, hyena=hyena, mamba=0.03, hybrid=0.03)
@@ -114,6 +114,7 @@ def test_claims_find_their_subjects_in_the_config():
     assert found["duffing_is_hardest"] == found["logistic_are_easiest"] == "supported"
 
 
+@pytest.mark.long
 def test_shrinking_the_targets_helps_the_raw_error_only():
     shifts = experiment("shifts")
     plain, doubled = (

@@ -63,7 +63,7 @@ def test_the_rule_for_a_pool_is_bayes_formula():
     assert jax.jit(rule.prequential)(pool, prompt)[3, 0] == pytest.approx(want, abs=1e-5)
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_a_job_array_ends_in_one_report(tmp_path):
     config = read_config("configs/task_diversity.py:smoke")
     folder = launch(config, tmp_path, shard=(1, 2))

@@ -21,7 +21,7 @@ SMALL = ScanTiles(channels=16, steps=4)
         (22, 40, 16, None),
         (82, 24, 3, SMALL),
         (129, 64, 8, SMALL),
-        (202, 6, 5, SMALL),
+        pytest.param(202, 6, 5, SMALL, marks=pytest.mark.slow),
     ],
 )
 def test_values_and_two_derivatives_match_float64(oracles, time, channels, states, tiles):
@@ -29,7 +29,7 @@ def test_values_and_two_derivatives_match_float64(oracles, time, channels, state
     oracles.compare([partial(fused, tiles=tiles)], oracles.scan, inputs)
 
 
-@pytest.mark.parametrize("time", [22, 301])
+@pytest.mark.parametrize("time", [22, pytest.param(301, marks=pytest.mark.slow)])
 def test_xla_matches_float64(oracles, time):
     oracles.compare([xla], oracles.scan, oracles.sequence(2, time, 6, 3))
 

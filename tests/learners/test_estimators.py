@@ -101,6 +101,7 @@ def test_the_network_matches_scikit_learn():
     chex.assert_trees_all_close(got, peer.fit(x[:30], y[:30]).predict(queries), atol=1e-3)
 
 
+@pytest.mark.slow
 def test_the_gaussian_process_beats_the_other_references_of_the_kernel_task():
     scores = compare(references(TASK), TASK, KEY, 512)
     late = {kind: values[:, 20:].mean() for kind, values in scores.items()}
@@ -108,6 +109,7 @@ def test_the_gaussian_process_beats_the_other_references_of_the_kernel_task():
     assert late["gaussian_process"] < 0.02
 
 
+@pytest.mark.slow
 def test_tuning_finds_the_penalty_that_theory_gives():
     class Noisy(tasks.SparseLinear):  # Not a `Linear`, so ridge is not told the prior.
         references = ("ridge",)

@@ -35,6 +35,7 @@ def test_a_users_encoding_trains_loads_and_is_named_in_the_report(tmp_path):
     icljax.check(model.learner, model.params)
 
 
+@pytest.mark.slow
 def test_an_encoding_that_shows_the_label_fails_the_check():
     class Leaky(Encoding):
         def tokens(self, prompt):
@@ -65,6 +66,7 @@ def test_a_model_with_no_learned_positions_takes_any_length(mixer):
     assert model.replace(mixers="hyena").max_context == 3
 
 
+@pytest.mark.slow
 def test_mixers_that_change_a_classifiers_encoding_say_so(tmp_path, caplog):
     task, fields = Prototype(points=4), SMALL | {"mixers": ["attention"]}
     model = icljax.train(task, fields, workdir=tmp_path, **BRIEFLY)

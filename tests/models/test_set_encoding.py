@@ -18,6 +18,7 @@ def model(**attention):
     return InContext(task=TASK, width=8, heads=2, layers=2, encoding="set", mixers=mixers)
 
 
+@pytest.mark.slow
 def test_it_keeps_the_contract_and_ignores_order_even_with_a_prefix():
     learner = Prefix(length=2).attach(model())
     assert learner.order_invariant

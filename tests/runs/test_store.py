@@ -87,6 +87,7 @@ def test_a_copied_seed_is_refused(spec, store):
         store.get(spec, seed=1)
 
 
+@pytest.mark.slow
 def test_a_warm_start_keeps_the_weights_and_draws_fresh_data(spec, clean, store):
     child = spec.replace(start=spec, adapter=LoRA(), train=spec.train.replace(learning_rate=1e-9))
     chex.assert_trees_all_close(store.get(child).params["base"], clean.params, atol=1e-6)

@@ -26,6 +26,7 @@ def test_long_prompts_are_not_brief_however_small_the_model():
     assert not is_brief(long, 4)
 
 
+@pytest.mark.slow
 def test_haste_changes_only_rounding(spec, monkeypatch):
     def losses(brief):
         monkeypatch.setattr(trainer, "is_brief", lambda *_: brief)

@@ -64,6 +64,7 @@ def test_the_kernel_task_has_its_stated_covariance():
     chex.assert_trees_all_close(values.T @ values / 40_000, task.prior_covariance(x, x), atol=0.04)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["gaussian_kernel", "polynomial_map", "logistic_map"])
 def test_a_curriculum_stage_is_the_task_of_that_dimension(kind):
     narrow, wide = draw(FAMILIES[kind](dim=2), 4000), draw(FAMILIES[kind](dim=7), 4000, dims=2)
@@ -131,6 +132,7 @@ def test_flows_match_scipy_and_stay_finite_far_out(kind):
     assert np.abs(jax.jit(jax.vmap(task.truth))(samples.function, far)).max() < 30
 
 
+@pytest.mark.slow
 def test_a_pool_has_just_its_own_functions():
     small, large = (draw(tasks.Pooled(base=tasks.LinearDomains(), size=n), 300) for n in (4, 8))
     few, more = ({tuple(w) for w in sample.function} for sample in (small, large))

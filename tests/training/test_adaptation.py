@@ -91,7 +91,10 @@ def test_in_float32_the_values_are_the_optimizers_own_and_the_slopes_are_finite(
 
 @pytest.mark.parametrize(
     ("mixers", "adapter"),
-    [("attention", "lora"), pytest.param(("mamba", "hyena"), "full", marks=pytest.mark.slow)],
+    [
+        pytest.param("attention", "lora", marks=pytest.mark.slow),
+        pytest.param(("mamba", "hyena"), "full", marks=pytest.mark.long),
+    ],
 )
 def test_forward_over_reverse_gives_the_same_meta_gradient(spec, mixers, adapter):
     model = spec.model.replace(mixers=mixers, layers=np.size(mixers))

@@ -83,6 +83,7 @@ def test_emphasis_weighs_rows_by_a_power_of_their_place():
     assert loss == pytest.approx(want, rel=1e-5)
 
 
+@pytest.mark.slow
 def test_a_pool_is_overfitted_and_validation_shows_it(tmp_path):
     task = Linear(dim=3, points=8)
     train = Train(steps=200, optimizer="adam", learning_rate=0.1, monitor=True, validation_size=64)
@@ -93,6 +94,7 @@ def test_a_pool_is_overfitted_and_validation_shows_it(tmp_path):
     assert 0 < model.step_seconds < model.seconds
 
 
+@pytest.mark.slow
 def test_early_stopping_waits_for_the_curriculum(tmp_path):
     train = Train(steps=99, optimizer="adam", learning_rate=1e-30, patience=2, validate_every=2)
     slow = Plain(curriculum=QUICK.replace(stage_steps=10, buckets=1))

@@ -84,6 +84,7 @@ def test_the_meta_gradient_matches_finite_differences(float64, adapter):
         assert float(gradient @ direction) == pytest.approx(float(slope), rel=1e-6)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("adapter", [LoRA(), Prefix()], ids=str)
 def test_adaptation_changes_only_the_adapter(adapter):
     learner = adapter.attach(MODEL)

@@ -18,6 +18,7 @@ def by_hand(layers, tokens):
     return 3 * BATCH * forward  # The backward pass takes two products for each.
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("layers", [12, 24])
 def test_the_count_follows_the_layers_and_the_buckets(layers):
     mixers = (Attention(normaliser="linear", mlp=False),)

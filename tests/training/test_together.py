@@ -71,6 +71,7 @@ def jobs_of(spec, *rates):
     return [Job(f"model {seed}", own, seed) for seed, own in enumerate(specs)]
 
 
+@pytest.mark.slow
 def test_a_stopped_group_resumes_to_the_same_bits(spec, tmp_path, monkeypatch):
     jobs = jobs_of(spec, 0.01, 0.01, 0.02)
     whole = Store(tmp_path / "whole").get_all(jobs)
