@@ -47,6 +47,7 @@ LEARNER_FIELDS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", icljax.registered(Task))
 def test_every_task(kind):
     icljax.check(icljax.registered(Task)[kind](**TASK_FIELDS.get(kind, {})))

@@ -25,6 +25,7 @@ def test_the_papers_literal_tasks_are_flagged(name):
     assert FAULTS[name] in icljax.audit(literal_tasks()[name], prompts=256).flags
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("task", [Linear(), TanhMap(dim=10, points=41), Prototype()], ids=repr)
 def test_sound_tasks_pass(task):
     assert icljax.audit(task, prompts=256).flags == []

@@ -89,6 +89,7 @@ def test_taps_that_pass_the_current_token_give_plain_attention():
     chex.assert_trees_all_close(tapped.apply(params, x), want, atol=1e-6)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("mixers", [(Attention(),), *MIXERS.values()], ids=["attention", *MIXERS])
 def test_no_prediction_depends_on_its_own_label_or_on_later_tokens(mixers):
     task = TanhMap(dim=2, points=6)

@@ -70,6 +70,7 @@ def test_unused_dimensions_get_no_gradient(objective):
     assert used == [1, 1, 2, 3, 3]
 
 
+@pytest.mark.slow
 def test_scoring_the_last_row_only():
     x, y, _ = TASK.sample(jax.random.split(KEY)[0], n=5, dims=2).prompt
     loss, _ = Plain(scored="last", curriculum=QUICK).loss(Fixed(task=TASK), np.ones((3, 1)), KEY, 2)

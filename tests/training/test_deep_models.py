@@ -77,6 +77,7 @@ def test_training_gives_the_same_named_weights_and_moments(both, optimizer, obje
     chex.assert_trees_all_close(*both(trained), rtol=1e-3, atol=2e-5)
 
 
+@pytest.mark.slow
 def test_the_program_does_not_grow_with_the_depth():
     def operations(layers):
         model = MODEL.replace(layers=layers, mixers=(LINEAR,))
