@@ -4,27 +4,56 @@ from typing import Any
 
 from ml_collections import ConfigDict
 
-from icljax import Task, choose_preset, node
+from icljax import Task, choose_preset, node, sweep
 from icljax.experiments import Design, Problem
 from icljax.models import Attention, Hyena, Mamba
-from icljax.tasks import GaussianKernel, Linear, PolynomialMap
+from icljax.runs import RateSearch
+from icljax.tasks import (
+    Duffing,
+    GaussianKernel,
+    Linear,
+    LogisticMap,
+    Lorenz,
+    PolynomialMap,
+    TanhMap,
+    VanDerPol,
+)
 from icljax.training import Curriculum, Plain, Train
 
 Fields = dict[str, Any]
 
+SYSTEMS: dict[str, type[Task]] = {
+    "polynomial": PolynomialMap,
+    "tanh": TanhMap,
+    "logistic": LogisticMap,
+    "duffing": Duffing,
+    "van_der_pol": VanDerPol,
+    "lorenz": Lorenz,
+}
+# At the authors' settings, a filter forgets within a few tokens of these short prompts.
+_SHORT_HYENA = {"filter_width": 16, "frequency": 1.0, "slowest": 10.0, "fastest": 1.0}
+_LADDER = (6000, 24_000, 96_000)  # The weights of `medium`'s models.
+
 
 def study(preset: str) -> Fields:
     """The fields of a `Study`."""
-    return choose_preset(preset, smoke=_smoke, small=_small, paper=_paper)()
+    return choose_preset(preset, smoke=_smoke, small=_small, medium=_medium, paper=_paper)()
+
+
+def with_ladder(config: ConfigDict, preset: str) -> ConfigDict:
+    """`medium` repeats a study at three model sizes."""
+    return sweep(config, {"parameters": _LADDER}) if preset == "medium" else config
 
 
 def nonlinear(preset: str, name: str, task: type[Task], **fields: Any) -> ConfigDict:
     """A kernel or dynamics problem, at a preset's size."""
-    dim, points = choose_preset(preset, smoke=(2, 6), small=(6, 21), paper=(20, 101))
+    # Doubled inputs shrink the kernel task's targets, as in the paper, only from d = 10.
+    medium = (10 if issubclass(task, GaussianKernel) else 3, 21)
+    dim, points = choose_preset(preset, smoke=(2, 6), small=(6, 21), medium=medium, paper=(20, 101))
     problem = node(Problem, name=name, task=node(task, dim=dim, points=points, **fields))
     if preset == "paper":
         problem.objective = _paper_objective(first_points=26, points_a_stage=5)
-        if task is not GaussianKernel:
+        if not issubclass(task, GaussianKernel):
             problem.update(steps=100_000, warmup=0.03, patience=10)
     return problem
 
@@ -64,15 +93,27 @@ def _smoke() -> Fields:
 def _small() -> Fields:
     task = node(Linear, dim=5, points=11, weights="unit")
     linear = node(Problem, name="linear", task=task, steps=4000, batch_size=64, microbatch=32)
-    # At the authors' settings, a filter forgets within a few of these prompts' tokens.
-    hyena = {"filter_width": 16, "frequency": 1.0, "slowest": 10.0, "fastest": 1.0}
     batch = {"batch_size": 32, "microbatch": 16}
     return {
         "seeds": 3,
-        "architectures": _designs((3, 4, 3, 4), hyena, {"state": 8}, heads=2),
+        "architectures": _designs((3, 4, 3, 4), _SHORT_HYENA, {"state": 8}, heads=2),
         "problems": _problems("small", linear),
         "parameters": 58_000,
         "train": node(Train, steps=1500, learning_rate=0.007, checkpoint_every=2000, **batch),
+    }
+
+
+def _medium() -> Fields:
+    linear = node(Problem, name="linear", task=node(Linear, dim=4, points=13, weights="unit"))
+    designs = _designs((4, 4, 4, 4), _SHORT_HYENA, {"state": 8}, heads=2, encoding="interleaved")
+    designs[0].fused = False  # Without a GPU it would only repeat the baseline.
+    return {
+        "seeds": 4,
+        "rate_search": node(RateSearch, share=0.5),
+        "architectures": designs[:3],
+        "problems": _problems("medium", linear),
+        "parameters": _LADDER[1],
+        "train": node(Train, steps=4000, batch_size=32, learning_rate=0.007, checkpoint_every=2000),
     }
 
 

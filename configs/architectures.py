@@ -3,7 +3,7 @@
 from ml_collections import ConfigDict
 
 from icljax import node
-from icljax.configs._study import study
+from icljax.configs._study import study, with_ladder
 from icljax.experiments import Architectures
 
 SOURCE = "Probing In-Context Learning"
@@ -11,5 +11,5 @@ PLACE = 7  # In the report of all.py.
 
 
 def get_config(preset: str = "small") -> ConfigDict:
-    """`smoke` is a quick trial, `small` suits two CPU cores, and `paper` needs an accelerator."""
-    return node(Architectures, **study(preset))
+    """`python -m icljax.main --list` describes the presets."""
+    return with_ladder(node(Architectures, **study(preset)), preset)

@@ -19,7 +19,7 @@ _CLASSIFICATION = "pair_wise prototype amortized radial mixture"
 def get_config(preset: str = "small") -> ConfigDict:
     """`--config.task.kind=...` audits one task in place of these."""
     prompts, dims = choose_preset(
-        preset, smoke=(256, ()), small=(1024, (10,)), paper=(8192, (10, 100))
+        preset, smoke=(256, ()), small=(1024, (10,)), medium=(4096, (10,)), paper=(8192, (10, 100))
     )
     tasks = {name: to_plain(task) for name, task in literal_tasks().items()}
     for kind in f"{_REGRESSION} {_DYNAMICS}".split():

@@ -13,7 +13,9 @@ PLACE = 1  # In the report of all.py.
 def get_config(preset: str = "small") -> ConfigDict:
     """Nothing is trained, so every preset runs on a CPU."""
     classes, points, prompts = choose_preset(
-        preset, smoke=(2, 6, 8), small=(3, 33, 1024), paper=(4, 50, 10_000)
+        preset, smoke=(2, 6, 8), small=(3, 33, 1024), medium=(3, 33, 1024), paper=(4, 50, 10_000)
     )
     task = node(Prototype, classes=classes, points=points)
-    return node(Constructions, task=task, test_prompts=prompts)
+    return node(
+        Constructions, task=task, test_prompts=prompts, seeds=3 if preset == "medium" else 1
+    )

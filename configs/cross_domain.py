@@ -7,16 +7,21 @@ from icljax.evaluation import Adaptation
 from icljax.experiments import CrossDomain
 from icljax.images import Embedder
 from icljax.learners import InContext, SimilarityInContext
+from icljax.runs import RateSearch
 from icljax.tasks import Episodes
 from icljax.training import MetaMAML, Train
 
 SOURCE = "Wu et al. 2025"
 PLACE = 5  # In the report of all.py.
 
+# GTSRB's files are video frames, named SIGN_FRAME.
+_ONE_TRAFFIC_SIGN = r"(?i)(?:traffic.?sign|gtsrb).*/(\d+)_\d+\.\w+$"
+
 
 def get_config(preset: str = "small") -> ConfigDict:
-    """`smoke` is a quick trial, `small` suits two CPU cores, and `paper` needs an accelerator."""
-    return node(CrossDomain, **choose_preset(preset, smoke=_smoke, small=_small, paper=_paper)())
+    """`python -m icljax.main --list` describes the presets."""
+    fields = choose_preset(preset, smoke=_smoke, small=_small, medium=_medium, paper=_paper)()
+    return node(CrossDomain, **fields)
 
 
 def _smoke() -> dict[str, object]:
@@ -57,6 +62,21 @@ def _small() -> dict[str, object]:
             steps=(2, 4, 8, 16, 32, 64),
             batch_size=8,
         ),
+    }
+
+
+def _medium() -> dict[str, object]:
+    rates = {"sgd_rates": (0.1, 0.3, 1.0), "adam_rates": (0.001, 0.003, 0.01)}
+    return _small() | {
+        "seeds": 4,
+        "rate_search": node(RateSearch, share=0.5, validation_prompts=2048),
+        "images": node(Embedder, size=128, images_a_class=200, groups=_ONE_TRAFFIC_SIGN),
+        "adaptation": node(
+            Adaptation, tasks=(8, 16, 32), steps=(2, 8, 32), batch_size=8, growth=3, **rates
+        ),
+        "validation_trials": 1,
+        "trials": 3,
+        "episodes": 64,
     }
 
 

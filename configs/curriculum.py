@@ -2,9 +2,10 @@
 
 from ml_collections import ConfigDict
 
-from icljax import choose_preset, node
+from icljax import choose_preset, node, sweep
 from icljax.experiments import Arm, Curricula
 from icljax.learners import InContext
+from icljax.runs import RateSearch
 from icljax.tasks import Linear
 from icljax.training import Curriculum, Train
 
@@ -13,8 +14,14 @@ PLACE = 6  # In the report of all.py.
 
 
 def get_config(preset: str = "small") -> ConfigDict:
-    """`smoke` is a quick trial, `small` suits two CPU cores, and `paper` needs an accelerator."""
-    return node(Curricula, **choose_preset(preset, smoke=_smoke, small=_small, paper=_paper)())
+    """`medium` trains Mamba too."""
+    config = node(Curricula, **fields(preset))
+    return sweep(config, {"model.mixers": ["attention", "mamba"]}) if preset == "medium" else config
+
+
+def fields(preset: str) -> dict[str, object]:
+    """The fields of a `Curricula`."""
+    return choose_preset(preset, smoke=_smoke, small=_small, medium=_medium, paper=_paper)()
 
 
 def _arms(dims: int, slow: int, fast: int) -> tuple[ConfigDict, ...]:
@@ -45,6 +52,18 @@ def _small() -> dict[str, object]:
         "seeds": 3,
         "task": node(Linear, dim=10, points=21),
         "model": node(InContext, width=48, heads=2, layers=3),
+        "arms": _arms(3, 200, 40),
+        "train": node(Train, steps=5000, learning_rate=0.007, checkpoint_every=2500, **sizes),
+    }
+
+
+def _medium() -> dict[str, object]:
+    sizes = {"batch_size": 32, "validate_every": 100, "validation_size": 256}
+    return {
+        "seeds": 5,
+        "rate_search": node(RateSearch),
+        "task": node(Linear, dim=10, points=21),
+        "model": node(InContext, width=48, heads=2, layers=3, encoding="interleaved"),
         "arms": _arms(3, 200, 40),
         "train": node(Train, steps=5000, learning_rate=0.007, checkpoint_every=2500, **sizes),
     }

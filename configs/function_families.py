@@ -2,45 +2,32 @@
 
 from ml_collections import ConfigDict
 
-from icljax import Task, choose_preset, node
-from icljax.configs._study import nonlinear, study
+from icljax import choose_preset, node
+from icljax.configs._study import SYSTEMS, nonlinear, study
 from icljax.experiments import FunctionFamilies
 from icljax.models import Attention
-from icljax.tasks import (
-    Duffing,
-    GaussianKernel,
-    LogisticMap,
-    Lorenz,
-    PolynomialMap,
-    TanhMap,
-    VanDerPol,
-)
+from icljax.tasks import BareKernel, GaussianKernel
 
 SOURCE = "Probing In-Context Learning"
 PLACE = 8  # In the report of all.py.
 
 
-_FAMILIES: dict[str, type[Task]] = {
-    "kernel": GaussianKernel,
-    "polynomial": PolynomialMap,
-    "tanh": TanhMap,
-    "logistic": LogisticMap,
-    "duffing": Duffing,
-    "van_der_pol": VanDerPol,
-    "lorenz": Lorenz,
-}
-
-
 def get_config(preset: str = "small") -> ConfigDict:
-    """`smoke` is a quick trial, `small` suits two CPU cores, and `paper` needs an accelerator."""
+    """`python -m icljax.main --list` describes the presets."""
     fields = study(preset)
     gpt2 = fields["architectures"][0]
     gpt2.update(fused=False, mixers=(node(Attention, backend="xla"),))
-    names = ("kernel", "lorenz") if preset == "smoke" else _FAMILIES
+    families = {"kernel": GaussianKernel} | SYSTEMS
+    names = ("kernel", "lorenz") if preset == "smoke" else families
+    problems = [nonlinear(preset, name, families[name]) for name in names]
+    if preset in ("medium", "paper"):  # The controls of the claims about the kernel task.
+        problems += [nonlinear(preset, "bare_kernel", BareKernel), fields["problems"][0]]
     fields |= {
         "architectures": (gpt2,),
-        "problems": tuple(nonlinear(preset, name, _FAMILIES[name]) for name in names),
-        "dims": choose_preset(preset, smoke=(2,), small=(1, 12), paper=(1, 10, 50, 100)),
-        "seeds": 3 if preset == "paper" else 1,
+        "problems": tuple(problems),
+        "dims": choose_preset(
+            preset, smoke=(2,), small=(1, 12), medium=(10,), paper=(1, 10, 50, 100)
+        ),
+        "seeds": 1 if preset == "small" else fields.get("seeds", 1),
     }
     return node(FunctionFamilies, **fields)

@@ -2,10 +2,11 @@
 
 from ml_collections import ConfigDict
 
-from icljax import choose_preset, node
+from icljax import choose_preset, node, sweep
 from icljax.evaluation import Adaptation
 from icljax.experiments import M2ICL
 from icljax.learners import InContext
+from icljax.runs import RateSearch
 from icljax.tasks import LinearDomains
 from icljax.training import MetaMAML, Train
 
@@ -14,9 +15,15 @@ PLACE = 4  # In the report of all.py.
 
 
 def get_config(preset: str = "small") -> ConfigDict:
-    """`smoke` is a quick trial, `small` suits two CPU cores, and `paper` needs an accelerator."""
-    fields = choose_preset(preset, smoke=_smoke, small=_small, paper=_paper)()
-    return node(M2ICL, task=node(LinearDomains), **fields)
+    """`medium` varies how much of a task its domain explains."""
+    config = one_setting(preset)
+    return sweep(config, {"task.domain_share": [0.9, 0.5, 0.1]}) if preset == "medium" else config
+
+
+def one_setting(preset: str) -> ConfigDict:
+    """The experiment at the task's default `domain_share`."""
+    fields = choose_preset(preset, smoke=_smoke, small=_small, medium=_medium, paper=_paper)()
+    return node(M2ICL, **{"task": node(LinearDomains)} | fields)
 
 
 def _smoke() -> dict[str, object]:
@@ -51,6 +58,16 @@ def _small() -> dict[str, object]:
         "validation_domains": 4,
         "seeds": 3,
         "prompts": 128,
+    }
+
+
+def _medium() -> dict[str, object]:
+    return _small() | {
+        "seeds": 5,
+        "rate_search": node(RateSearch, share=0.5),
+        "task": node(LinearDomains, covariance="wishart"),
+        "adaptation": node(Adaptation, steps=(4, 8, 16, 32, 64), batch_size=32, growth=3),
+        "test_domains": 16,
     }
 
 

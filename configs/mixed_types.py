@@ -11,14 +11,15 @@ PLACE = 3  # In the report of all.py.
 
 
 def get_config(preset: str = "small") -> ConfigDict:
-    """`smoke` is a quick trial, `small` suits two CPU cores, and `paper` needs an accelerator."""
+    """`python -m icljax.main --list` describes the presets."""
     own = choose_preset(
         preset,
         smoke={"deviations": (1.0, 5.0), "shift_prompts": 16},
         small={},
+        medium={"deviations": (1.0, 3.0, 5.0)},
         paper={"shift_prompts": 4096},
     )
     config = node(MixedTypes, **fields(preset), **own)
-    if preset == "small":
+    if preset in ("small", "medium"):
         config.train.steps = 25_000  # Telling the types apart takes longer than learning one.
     return config

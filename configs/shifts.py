@@ -3,7 +3,7 @@
 from ml_collections import ConfigDict
 
 from icljax import node
-from icljax.configs._study import study
+from icljax.configs._study import study, with_ladder
 from icljax.experiments import Shifts
 from icljax.tasks import RepeatedQuery, ScaleInputs
 
@@ -12,11 +12,11 @@ PLACE = 9  # In the report of all.py.
 
 
 def get_config(preset: str = "small") -> ConfigDict:
-    """`smoke` is a quick trial, `small` suits two CPU cores, and `paper` needs an accelerator."""
+    """`python -m icljax.main --list` describes the presets."""
     fields = study(preset)
     if preset == "smoke":
         fields["architectures"] = fields["architectures"][1:]
         fields["shifts"] = (node(ScaleInputs), node(RepeatedQuery))
-    if preset == "small":
+    if preset in ("small", "medium"):
         fields["test_prompts"] = 128
-    return node(Shifts, **fields)
+    return with_ladder(node(Shifts, **fields), preset)

@@ -11,5 +11,5 @@ PLACE = 2  # In the report of all.py.
 
 
 def get_config(preset: str = "small") -> ConfigDict:
-    """`smoke` is a quick trial, `small` suits two CPU cores, and `paper` needs an accelerator."""
+    """`python -m icljax.main --list` describes the presets."""
     return node(SingleType, **fields(preset))

@@ -14,9 +14,9 @@ PLACE = 11  # In the report of all.py.
 
 
 def get_config(preset: str = "small") -> ConfigDict:
-    """`smoke` is a quick trial, `small` suits two CPU cores, and `paper` spends 1.5 PFLOP."""
+    """`medium` is `small` with 3 seeds, and `paper` spends 1.5 PFLOP."""
     model, train, stage_steps = choose_preset(
-        preset,
+        "small" if preset == "medium" else preset,
         smoke=({"width": 16, "layers": 1}, {"steps": 40, "batch_size": 8}, 1),
         small=(
             {"width": 32, "layers": 24},
@@ -33,6 +33,7 @@ def get_config(preset: str = "small") -> ConfigDict:
     mixer = node(Attention, normaliser="linear", mlp=False, taps=2)
     return node(
         Training,
+        seeds=3 if preset == "medium" else 1,
         task=node(Linear, dim=20, points=41),
         model=node(InContext, mixers=(mixer,), heads=1, **model),
         objective=node(Plain, curriculum=curriculum, emphasis=4.0),

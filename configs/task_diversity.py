@@ -5,6 +5,7 @@ from ml_collections import ConfigDict
 from icljax import choose_preset, node, sweep
 from icljax.experiments import TaskDiversity
 from icljax.learners import InContext
+from icljax.runs import RateSearch
 from icljax.tasks import Linear, Pooled
 from icljax.training import Train
 
@@ -13,8 +14,10 @@ PLACE = 10  # In the report of all.py.
 
 
 def get_config(preset: str = "small") -> ConfigDict:
-    """`smoke` is a quick trial, `small` suits two CPU cores, and `paper` needs an accelerator."""
-    dim, points, sizes, fields = choose_preset(preset, smoke=_smoke, small=_small, paper=_paper)()
+    """`python -m icljax.main --list` describes the presets."""
+    dim, points, sizes, fields = choose_preset(
+        preset, smoke=_smoke, small=_small, medium=_medium, paper=_paper
+    )()
     task = node(Pooled, base=node(Linear, dim=dim, points=points, noise=0.5))
     return sweep(node(TaskDiversity, task=task, **fields), {"task.size": sizes})
 
@@ -32,6 +35,11 @@ def _small() -> Preset:
     model = node(InContext, width=48, heads=4, layers=3)
     train = node(Train, steps=3000, learning_rate=0.005)
     return 6, 12, [4**i for i in range(1, 7)], {"model": model, "train": train}
+
+
+def _medium() -> Preset:
+    dim, points, sizes, fields = _small()
+    return dim, points, sizes, fields | {"seeds": 5, "rate_search": node(RateSearch, share=0.5)}
 
 
 def _paper() -> Preset:

@@ -5,6 +5,7 @@ from ml_collections import ConfigDict
 from icljax import choose_preset, node
 from icljax.experiments import Training
 from icljax.learners import InContext
+from icljax.runs import RateSearch
 from icljax.tasks import Linear
 from icljax.training import Train
 
@@ -13,8 +14,11 @@ PLACE = 13  # In the report of all.py.
 
 
 def get_config(preset: str = "small") -> ConfigDict:
-    """`smoke` is a quick trial, `small` suits two CPU cores, and `paper` needs an accelerator."""
-    config = node(Training, **choose_preset(preset, smoke=_smoke, small=_small, paper=_paper)())
+    """`python -m icljax.main --list` describes the presets."""
+    config = node(
+        Training,
+        **choose_preset(preset, smoke=_smoke, small=_small, medium=_medium, paper=_paper)(),
+    )
     # Follows an override of task.dim, unless it is overridden too.
     config.task.points = 2 * config.task.get_ref("dim") + 1
     return config
@@ -35,6 +39,10 @@ def _small() -> dict[str, object]:
         "model": node(InContext, width=64, heads=4, layers=3),
         "train": node(Train, steps=4000, learning_rate=0.005),
     }
+
+
+def _medium() -> dict[str, object]:
+    return _small() | {"seeds": 5, "rate_search": node(RateSearch)}
 
 
 def _paper() -> dict[str, object]:

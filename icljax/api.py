@@ -23,7 +23,7 @@ from icljax.experiments.launching.overrides import apply_overrides, as_flags, ed
 from icljax.learners import Adapter, Full, InContext
 from icljax.reporting import Report, Results
 from icljax.reporting.results import Examined
-from icljax.runs import ModelSpec, Store, Trained
+from icljax.runs import ModelSpec, RateSearch, Store, Trained
 from icljax.runs.memory import require_scoring
 from icljax.runs.stored_training import Job
 from icljax.runs.user_code import forget_compiled
@@ -64,6 +64,7 @@ def train(
     adapter: Adapter | Plainly = Full(),  # noqa: B008
     seed: int = 0,
     seeds: int | None = None,
+    rate_search: RateSearch | bool = False,
     workdir: str | os.PathLike[str] = "runs",
     **settings: Any,
 ) -> Trained | list[Trained]:
@@ -82,6 +83,8 @@ def train(
       adapter: Which weights adaptation may change.
       seed: Of the weights and the prompts.
       seeds: Trains this many models, with seeds that count up from `seed`, and gives their list.
+      rate_search: True, or a `RateSearch`, first tries learning rates around `learning_rate`, and
+        takes the one with the least validation loss.
       workdir: Where models are stored.
       **settings: Fields of `icljax.training.Train`, such as `steps` and `learning_rate`.
     """
@@ -106,7 +109,11 @@ def train(
     parts: dict[str, Any] = {"model": model, "objective": objective, "adapter": adapter}
     spec, store = ModelSpec(task=task, train=build(Train, settings), **parts), Store(workdir)
     forget_compiled(spec)
+    if not isinstance(rate_search, RateSearch | bool):
+        raise FieldError("rate_search", "must be True, False or an icljax.runs.RateSearch.")
     store.require_writable()
+    if rate_search:
+        spec = (RateSearch() if rate_search is True else rate_search).choose(store, spec).spec
     labels = [f"training seed {seed + i}" for i in range(count)] if seeds else ["training"]
     models = store.get_all([Job(label, spec, seed + i) for i, label in enumerate(labels)])
     return models[0] if seeds is None else models

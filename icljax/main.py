@@ -1,6 +1,6 @@
 """Runs an icljax experiment.
 
-python -m icljax.main --config=configs/NAME.py[:smoke|small|paper] [--config.a.b=value ...]
+python -m icljax.main --config=configs/NAME.py[:smoke|small|medium|paper] [--config.a.b=value]
 python -m icljax.main --check_device
 
 --config.a.b=value overrides a field, and --config.sweep.a.b=value,value tries several.
@@ -23,7 +23,7 @@ from icljax.training import connect, use_cpu_cores
 
 _CONFIG = flags.DEFINE_string("config", None, "A config file, and optionally :PRESET.")
 _WORKDIR = flags.DEFINE_string("workdir", "runs", "Where models and results are stored.")
-_DRY_RUN = flags.DEFINE_bool("dry_run", False, "List the models to train, and stop.")
+_DRY_RUN = flags.DEFINE_bool("dry_run", False, "List the models to train and their cost, and stop.")
 _SHARD = flags.DEFINE_string("shard", None, "I/N: train share I of N, from 0, in a job array.")
 _LIST = flags.DEFINE_bool("list", False, "Show the experiments, tasks, learners and presets.")
 _CHECK_DEVICE = flags.DEFINE_bool("check_device", False, "Test this machine against the CPU.")

@@ -1,13 +1,14 @@
 """The evaluator, intervals and claims."""
 
 from icljax.evaluation.baselines import references
-from icljax.evaluation.claims import Claim, Match
+from icljax.evaluation.claims import Claim, Judged, Match, judge
 from icljax.evaluation.conditions import Domains, Prompts
 from icljax.evaluation.decisions import Agreement, Regions, agreement, regions
 from icljax.evaluation.evaluator import Scores, compare, curves, score, seed_keys
 from icljax.evaluation.fine_tuning import Adaptation, FineTuned, Recipe
 from icljax.evaluation.intervals import Estimate, estimate
 from icljax.evaluation.metrics import Measure
+from icljax.evaluation.pooled import GivenTasks
 from icljax.evaluation.task_audit import Audit, audit
 
 __all__ = [
@@ -18,6 +19,8 @@ __all__ = [
     "Domains",
     "Estimate",
     "FineTuned",
+    "GivenTasks",
+    "Judged",
     "Match",
     "Measure",
     "Prompts",
@@ -29,6 +32,7 @@ __all__ = [
     "compare",
     "curves",
     "estimate",
+    "judge",
     "references",
     "regions",
     "score",

@@ -1,6 +1,8 @@
 """The untrained learners that a task's results are read against."""
 
 import functools
+from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
@@ -8,7 +10,7 @@ from icljax.core import Learner, Task, build, stream
 from icljax.core.shapes import Key
 from icljax.evaluation.conditions import Condition, Prompts
 from icljax.evaluation.evaluator import score
-from icljax.evaluation.predictors import Fitted, untrained
+from icljax.evaluation.predictors import Fitted, Model, untrained
 from icljax.learners import Estimator
 
 _TUNING_PROMPTS = 512
@@ -24,8 +26,13 @@ def references(task: Task) -> dict[str, Fitted]:
     return {k: tuned([build(Learner, k, task=task)], validation, key) for k in task.references}
 
 
-def tuned(learners: list[Learner], validation: Condition, key: Key) -> Fitted:
-    """The learner, and the one of its `candidates`, that does best on the longer contexts."""
+def tuned(
+    learners: list[Learner], validation: Condition, key: Key, predictor: Callable[..., Any] = Model
+) -> Fitted:
+    """The learner, and the one of its `candidates`, that does best on the longer contexts.
+
+    `predictor` makes what is scored from a learner and its parameters.
+    """
     entries: list[Fitted] = []
     for learner in learners:
         candidates = learner.candidates() if isinstance(learner, Estimator) else []
@@ -33,6 +40,7 @@ def tuned(learners: list[Learner], validation: Condition, key: Key) -> Fitted:
     if len(entries) == 1:
         return entries[0]
     task = validation.task
-    scores = score(dict(enumerate(entries)), validation, [key], [task.metric_name]).by_predictor()
+    predictors = {i: predictor(*entry) for i, entry in enumerate(entries)}
+    scores = score(predictors, validation, [key], [task.metric_name]).by_predictor()
     means = np.array([own[..., own.shape[-1] // 2 :].mean() for own in scores.values()])
     return entries[np.argmin(np.nan_to_num(means if task.lower_is_better else -means, nan=np.inf))]

@@ -1,10 +1,18 @@
-"""Verdicts, by a rule that is fixed before any run."""
+"""Verdicts, by rules that are fixed before any run."""
 
+import math
+from collections.abc import Sequence
 from typing import Any, Literal, NamedTuple
+
+import numpy as np
 
 from icljax.evaluation.intervals import Estimate
 
 Verdict = Literal["supported", "contradicted", "inconclusive"]
+Scope = Literal["method", "these models"]
+
+LEVEL = 0.05  # The most that an experiment may risk of giving any wrong verdict.
+SEEDS_FOR_A_METHOD = 3
 
 
 class Claim(NamedTuple):
@@ -21,9 +29,14 @@ class Claim(NamedTuple):
             return "supported"
         return "contradicted" if self.effect.high < 0 else "inconclusive"
 
+    @property
+    def p_value(self) -> float:
+        """One less the confidence of the widest interval that would decide the claim."""
+        return _p_value(self.effect, 0.0)
+
     def record(self) -> dict[str, Any]:
-        """An entry of `claims.json`. Numbers that are not finite become null."""
-        return _record(self)
+        """An entry of `claims.json`, if this is the experiment's only claim."""
+        return judge([self])[0].record()
 
 
 class Match(NamedTuple):
@@ -44,19 +57,112 @@ class Match(NamedTuple):
             return "inconclusive"
         return "supported" if outside == self.apart else "contradicted"
 
+    @property
+    def p_value(self) -> float:
+        """One less the confidence of the widest interval that would decide the claim."""
+        return max(_p_value(self.effect, border) for border in (-self.margin, self.margin))
+
     def record(self) -> dict[str, Any]:
-        """An entry of `claims.json`, with the margin."""
-        return _record(self) | {"margin": self.margin}
+        """An entry of `claims.json`, if this is the experiment's only claim."""
+        return judge([self])[0].record()
 
 
-def _record(claim: Claim | Match) -> dict[str, Any]:
-    mean, low, high = (v if abs(v) < float("inf") else None for v in claim.effect[:3])
-    return {
-        "id": claim.id,
-        "statement": claim.statement,
-        "verdict": claim.verdict,
-        "effect": mean,
-        "interval": [low, high],
-        "interval_over": claim.effect.over,
-        "count": claim.effect.count,
-    }
+def _p_value(effect: Estimate, border: float) -> float:
+    """The two-sided t test against `border`, with the standard error that the interval implies."""
+    from scipy.special import stdtr, stdtrit
+
+    mean, low, high, _, count = effect
+    reach = mean - low if border < mean else high - mean
+    if not math.isfinite(reach) or mean == border:
+        return 1.0
+    if reach <= 0:
+        return 0.0
+    freedom = max(count - 1, 1)
+    t = stdtrit(freedom, 1 - LEVEL / 2) * abs(mean - border) / reach
+    return float(2 * stdtr(freedom, -t))
+
+
+class Judged(NamedTuple):
+    """A claim among the others of its experiment.
+
+    Attributes:
+      scope: Whether the verdict is about the method, or only about the models that were trained.
+      corrected_p: The claim's p-value after Holm's correction for the number of claims.
+    """
+
+    id: str
+    statement: str
+    claim: Claim | Match
+    scope: Scope
+    corrected_p: float
+
+    @property
+    def effect(self) -> Estimate:
+        """The effect, with its own 95% interval."""
+        return self.claim.effect
+
+    @property
+    def verdict(self) -> Verdict:
+        """The claim's own verdict, if that survives the correction."""
+        return self.claim.verdict if self.corrected_p <= LEVEL else "inconclusive"
+
+    def record(self) -> dict[str, Any]:
+        """An entry of `claims.json`. Numbers that are not finite become null."""
+        mean, low, high = (v if math.isfinite(v) else None for v in self.effect[:3])
+        return {
+            "id": self.id,
+            "statement": self.statement,
+            "verdict": self.verdict,
+            "scope": self.scope,
+            "effect": mean,
+            "interval": [low, high],
+            "interval_over": self.effect.over,
+            "count": self.effect.count,
+            "p_value": self.claim.p_value,
+            "corrected_p": self.corrected_p,
+        } | ({"margin": self.claim.margin} if isinstance(self.claim, Match) else {})
+
+
+AnyClaim = Claim | Match | Judged
+
+
+def judge(claims: Sequence[AnyClaim], *, trained: bool = True) -> list[Judged]:
+    """The verdicts of one experiment, whose chance of holding any wrong one is at most 5%.
+
+    >>> from icljax.evaluation import estimate
+    >>> lead = Claim("lead", "A beats B.", estimate(np.array([[0.8], [1.0], [1.4]]), "prompts"))
+    >>> [(own.verdict, own.scope) for own in judge([lead])]
+    [('supported', 'method')]
+    >>> judge([lead] * 10)[0].verdict
+    'inconclusive'
+
+    Args:
+      claims: All that the experiment tests. Those that were judged before keep their scope.
+      trained: Whether anything was trained. If not, no verdict depends on a training seed.
+    """
+
+    def scoped(claim: AnyClaim) -> Judged:
+        if isinstance(claim, Judged):
+            return claim
+        *_, over, count = claim.effect
+        general = not trained or (over.startswith("seeds") and count >= SEEDS_FOR_A_METHOD)
+        return Judged(claim.id, claim.statement, claim, "method" if general else "these models", 1)
+
+    each = list(map(scoped, claims))
+    corrected = holm([own.claim.p_value for own in each])
+    return [own._replace(corrected_p=p) for own, p in zip(each, corrected, strict=True)]
+
+
+def holm(p_values: Sequence[float]) -> list[float]:
+    """Holm's (1979) step-down correction: the kth smallest of m is multiplied by m − k + 1."""
+    order = np.argsort(p_values)
+    scaled = np.take(p_values, order) * np.arange(len(order), 0, -1) if len(order) else order
+    return np.minimum(np.maximum.accumulate(scaled), 1.0)[np.argsort(order)].tolist()
+
+
+def undecided(claim: Claim | Match, reason: str) -> Claim | Match:
+    """The claim with no verdict, since its effect cannot test it. `reason` ends a sentence."""
+    return claim._replace(
+        statement=f"{claim.statement} Not judged, since {reason}.",
+        effect=claim.effect._replace(low=-math.inf, high=math.inf),
+    )

@@ -18,6 +18,7 @@ Curves = Float[np.ndarray, "seeds prompts N"]
 Scores = Float[np.ndarray, "seeds prompts"]
 
 TRIVIAL = ("zero", "mean", "copy_last")
+_BATCH = 64
 
 
 @dataclasses.dataclass(frozen=True)
@@ -41,6 +42,23 @@ class Errors:
         """Relative or raw error, averaged over the longer half of the contexts."""
         curves = self.raw[name] if raw else self.relative(name)
         return curves[..., curves.shape[-1] // 2 :].mean(axis=-1)
+
+    def early(self, name: str) -> Scores:
+        """Relative error, averaged from one example to a quarter of the longest context."""
+        curves = self.relative(name)
+        return curves[..., 1 : 1 + max(1, curves.shape[-1] // 4)].mean(axis=-1)
+
+    def rises(self, name: str) -> Float[np.ndarray, "seeds groups"]:
+        """How far a plotted curve goes up in all, if it is the mean of a batch of 64 prompts.
+
+        A curve that falls smoothly has none. The squared error is divided by one number
+        throughout, as dividing at each n would cancel some of the spikes.
+        """
+        curves = self.raw[name] / self.raw["zero"].mean()
+        seeds, prompts, points = curves.shape
+        size = min(_BATCH, prompts // 2)
+        means = curves[:, : prompts - prompts % size].reshape(seeds, -1, size, points).mean(axis=2)
+        return np.maximum(np.diff(means), 0).sum(axis=-1)
 
     def best(self, names: Sequence[str]) -> str:
         """The one with the least late error, or "zero" if there are none."""

@@ -4,7 +4,7 @@ import dataclasses
 import functools
 import itertools
 from collections.abc import Callable, Sequence
-from typing import Literal, NamedTuple
+from typing import Annotated, Literal, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -12,7 +12,7 @@ import numpy as np
 import optax
 from jaxtyping import Array, Int
 
-from icljax.core import FieldError, InputError, Learner, Node, Prompt, Task, numbered
+from icljax.core import FieldError, InputError, Learner, Node, Prompt, Range, Task, numbered
 from icljax.core.limits import NonNegative, Positive, Size
 from icljax.core.shapes import Index, Params
 from icljax.evaluation.conditions import Batch, Questions, UnseenDomain, in_turns
@@ -39,6 +39,8 @@ class Adaptation(Node):
       tasks: The numbers of adaptation tasks to compare. A smaller set is part of each larger one.
       batch_size: Tasks a step. Steps cycle through the given tasks in order.
       clip: The largest gradient norm; 0 for no limit.
+      growth: How many times a learner's grid may grow, by a rate or by twice the steps, while its
+        best recipe is at an edge.
     """
 
     tasks: tuple[Size, ...] = (64, 256, 1024)
@@ -48,6 +50,7 @@ class Adaptation(Node):
     steps: tuple[Size, ...] = (1, 2, 4, 8, 16, 32, 64)
     batch_size: Size = 64
     clip: NonNegative = 1.0
+    growth: Annotated[int, Range(0, 16)] = 0
 
     def check(self) -> None:
         for name in ("tasks", "sgd_rates", "adam_rates", "steps"):
@@ -67,6 +70,12 @@ class Adaptation(Node):
         """Every recipe to try."""
         rules = [(name, rate) for name in self.optimizers for rate in self.rates(name)]
         return [Recipe(*rule, steps) for rule, steps in itertools.product(rules, self.steps)]
+
+    def passes(self, validation: int, test: int) -> int:
+        """About how many passes over a prompt one model spends on that many domains."""
+        rules = len(self.grid) // len(self.steps)
+        steps = self.steps[-1] * 2 ** (self.growth / 2) * (rules * validation + test)
+        return round(len(self.tasks) * steps * self.batch_size)
 
 
 @dataclasses.dataclass(frozen=True, eq=False)

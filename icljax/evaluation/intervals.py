@@ -106,3 +106,20 @@ def _bootstrap(
         random_state=np.random.default_rng(seed),
     ).confidence_interval
     return float(low), float(high)
+
+
+def crossed_estimate(scores: Float[np.ndarray, "seeds units"], unit: str) -> Estimate:
+    """The mean, with a 95% interval over seeds and over test units that all the seeds share.
+
+    Shared units, such as a few image domains, do not average out over seeds. So the squared
+    standard errors of the seeds' means and of the units' means add. The smaller of the two counts
+    sets the degrees of freedom, which errs on the wide side.
+    """
+    from scipy.special import stdtrit
+
+    scores = np.asarray(scores, np.float64)
+    if (count := min(scores.shape)) == 1:
+        return estimate(scores, unit)
+    variance = sum(scores.mean(axis).var(ddof=1) / scores.shape[1 - axis] for axis in (0, 1))
+    mean, half = float(scores.mean()), float(stdtrit(count - 1, 0.975) * np.sqrt(variance))
+    return Estimate(mean, mean - half, mean + half, f"seeds and {unit}", count)

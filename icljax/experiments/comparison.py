@@ -10,9 +10,15 @@ from icljax.core.limits import NonNegative, SampleSize
 from icljax.evaluation import Claim, Prompts, Scores, estimate, references, score, seed_keys
 from icljax.evaluation.metrics import RELATIVE, default_metric, lower_is_better, measure_named
 from icljax.evaluation.predictors import require_suited
-from icljax.experiments.experiment import Experiment, Models, interval_note, models_table
+from icljax.experiments.experiment import (
+    Experiment,
+    Models,
+    inequalities,
+    interval_note,
+    models_table,
+)
 from icljax.experiments.rows import lines, summary_row
-from icljax.learners import Adapter, Full
+from icljax.learners import Adapter, Full, sized
 from icljax.reporting import Findings, Plot, Table
 from icljax.reporting.findings import curve_rows
 from icljax.runs import ModelSpec
@@ -82,6 +88,7 @@ class Comparison(Experiment):
       conditions: Where to score them, besides the training task.
       metric: The name of one of the task's metrics; by default, its first.
       test_prompts: Fresh prompts to score in each condition, for each seed.
+      parameters: Changes the width of each trained entry to give it this many weights, within 5%.
     """
 
     task: Task
@@ -92,6 +99,7 @@ class Comparison(Experiment):
     train: Train = Train()
     metric: str = ""
     test_prompts: SampleSize = 1024
+    parameters: Annotated[int, Range(1, 10**11)] | None = None
 
     def check(self) -> None:
         object.__setattr__(self, "entries", tuple(map(self._on_the_task, self.entries)))
@@ -128,7 +136,10 @@ class Comparison(Experiment):
                 )
 
     def _on_the_task(self, entry: Entry) -> Entry:
-        return entry.replace(task=self.task, model=entry.model.replace(task=self.task))
+        model = entry.model.replace(task=self.task)
+        if self.parameters and model.trainable:
+            model = sized(model, self.parameters)
+        return entry.replace(task=self.task, model=model)
 
     @property
     def _names(self) -> list[str]:
@@ -209,6 +220,11 @@ class Comparison(Experiment):
             "Each condition has its own reference learners, with penalties tuned on its validation "
             "prompts.",
         ]
-        claims = [claim.judged(found[claim.condition], metric) for claim in self.claims or ()]
+        claims = []
+        for beats in self.claims or ():
+            claim = beats.judged(found[beats.condition], metric)
+            rivals = {n: models[n][0] for n in (beats.winner, beats.loser) if n in models}
+            statement = " ".join([claim.statement, *inequalities(rivals)])
+            claims.append(claim._replace(statement=statement))
         headline = {key: values for key, values in means.items() if key[0] in own}
         return Findings(self.title, method, claims, tables, [plot], headline)

@@ -7,9 +7,10 @@ from typing import Annotated, ClassVar
 
 from icljax.core import Learner, Node, Range, kind_of
 from icljax.evaluation import Claim, Match
+from icljax.evaluation.claims import AnyClaim
 from icljax.learners import InContext
 from icljax.reporting import Findings, Table
-from icljax.runs import ModelSpec, Trained
+from icljax.runs import ModelSpec, RateSearch, Trained
 
 Models = Mapping[str, Sequence[Trained]]
 
@@ -18,12 +19,15 @@ class Experiment(Node, abc.ABC):
     """A config's top node.
 
     Attributes:
-      seeds: How many independent runs to make, with seeds 0, 1, and so on.
+      seeds: How many independent runs to make, with seeds 0, 1, and so on. A verdict on a
+        method needs at least 3.
+      rate_search: Gives each model the learning rate that does best on validation prompts.
     """
 
     family: ClassVar[str] = "experiment"
 
     seeds: Annotated[int, Range(1, 1000)] = 1
+    rate_search: RateSearch | None = None
 
     def given_flags(self, flags: Collection[str]) -> "Experiment":
         """The experiment, knowing which dotted fields the user set, if it would override them."""
@@ -40,13 +44,23 @@ class Experiment(Node, abc.ABC):
     def preflight(self) -> None:
         """Raises `InputError` before any training, if this machine cannot do the rest."""
 
+    def adaptation_passes(self) -> dict[str, int]:
+        """By model, the passes over a prompt that `findings` spends on adapting, for a dry run."""
+        return {}
+
     @abc.abstractmethod
     def findings(self, models: Models) -> Findings:
         """Evaluates `models[label][seed]`."""
 
-    def claims_in(self, sweep: Sequence["Experiment"], found: Findings) -> Sequence[Claim | Match]:
+    def claims_in(self, sweep: Sequence["Experiment"], found: Findings) -> Sequence[AnyClaim]:
         """Which of this setting's claims the report on a whole sweep shows."""
         return found.claims
+
+    def claims_across(
+        self, sweep: Sequence["Experiment"], found: Sequence[Findings]
+    ) -> Sequence[Claim | Match]:
+        """Claims that compare the settings of a sweep. The first setting is asked for them."""
+        return ()
 
 
 def models_table(models: Models) -> Table:
@@ -59,6 +73,7 @@ def models_table(models: Models) -> Table:
             "encoding": _encoding(model.spec.model),
             "weights": model.spec.parameters,
             "steps": model.step,
+            "learning_rate": model.spec.train.learning_rate,
             "passes": model.passes,
             "seconds": round(model.seconds),
             "ms_a_step": model.step_seconds and 1e3 * model.step_seconds,
@@ -78,6 +93,23 @@ def models_table(models: Models) -> Table:
 
 def _encoding(model: Learner) -> str | None:
     return kind_of(type(model.tokenizer)) if isinstance(model, InContext) else None
+
+
+def inequalities(rivals: Mapping[str, Trained]) -> list[str]:
+    """A sentence for each way in which some rivals were not treated alike, by over a tenth."""
+    budgets = {
+        "weights": {name: model.spec.parameters for name, model in rivals.items()},
+        "training passes": {name: model.passes for name, model in rivals.items()},
+    }
+    sentences = []
+    for what, sizes in budgets.items() if rivals else ():
+        least, most = min(sizes, key=sizes.__getitem__), max(sizes, key=sizes.__getitem__)
+        if sizes[most] > 1.1 * sizes[least]:
+            sentences.append(
+                f"The rivals are not equal: {most} has {sizes[most]:,} {what}, and {least} "
+                f"has {sizes[least]:,}."
+            )
+    return sentences
 
 
 def interval_note(seeds: int, count: int, unit: str) -> str:

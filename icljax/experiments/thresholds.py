@@ -1,11 +1,11 @@
 """A comparison of models that have not learned says nothing, so each must pass a threshold."""
 
-import math
 from collections.abc import Mapping, Sequence
-from typing import TypeVar
+from typing import TypeVar, cast
 
 from icljax.core import Task
 from icljax.evaluation import Claim, Match
+from icljax.evaluation.claims import undecided
 from icljax.evaluation.errors import TRIVIAL, Errors
 from icljax.reporting import Table
 from icljax.tasks import Linear
@@ -36,25 +36,21 @@ class LearningThresholds:
             for name in names
         }
 
-    def _passed(self, name: str, case: str) -> bool:
+    def passed(self, name: str, case: str) -> bool:
+        """Whether an architecture has learned a case."""
         error, bar = self._results[name, case]
         return error < bar
 
     def gate(self, claim: Verdict, names: Sequence[str], cases: Sequence[str]) -> Verdict:
         """The claim, left undecided if one of the models behind it has not learned."""
-        failed = [f"{n} on {case}" for n in names for case in cases if not self._passed(n, case)]
-        if not failed:
-            return claim
-        return claim._replace(
-            statement=f"{claim.statement} Not judged, since {failed[0]} has not learned.",
-            effect=claim.effect._replace(low=-math.inf, high=math.inf),
-        )
+        failed = [f"{n} on {case}" for n in names for case in cases if not self.passed(n, case)]
+        return cast(Verdict, undecided(claim, f"{failed[0]} has not learned")) if failed else claim
 
     def table(self) -> Table:
         """Each model's error beside its threshold, which the table calls its bar."""
         rows = [
             {"learner": name, "condition": case, "error": error, "bar": bar}
-            | {"learned": "yes" if self._passed(name, case) else "no"}
+            | {"learned": "yes" if self.passed(name, case) else "no"}
             for (name, case), (error, bar) in self._results.items()
         ]
         caption = (

@@ -107,14 +107,15 @@ class Roles(Node):
         return found
 
 
-def _stand_in(survey: Survey, cache: Cache) -> Features:
+def _stand_in(embedder: Embedder, survey: Survey, cache: Cache) -> Features:
     """For a dry run. An image that is not in the cache gets a row made of its file's hash."""
     rows = np.empty((len(survey.images), FEATURES), np.float32)
     for row, (_, key) in zip(rows, survey.images, strict=True):
         cached = cache.get(key)
         row[:] = np.resize(np.frombuffer(key, np.uint8), FEATURES) if cached is None else cached
-    labels = [entry.label for entry, _ in survey.images]
-    return Features(rows, *numbered(labels), tuple(survey.skipped))
+    entries = [entry for entry, _ in survey.images]
+    found = Features(rows, *numbered([entry.label for entry in entries]), tuple(survey.skipped))
+    return embedder.with_groups(found, entries)
 
 
 def embed_all(
@@ -149,8 +150,10 @@ def embed_all(
             embedder.check_weights()
             _log.warning(f"Up to {missing:,} images are still to embed, so the hashes will change.")
         for name, survey in surveys.items():
-            read = _stand_in if dry_run and missing else embedder.features
-            found[name] = read(survey, store)
+            read = _stand_in if dry_run and missing else Embedder.features
+            found[name] = read(embedder, survey, store)
+    if embedder.groups and not any(hasattr(own, "groups") for own in found.values()):
+        _log.warning("images.groups finds no near-duplicates in the paths of any domain.")
     report_skipped(sum(len(own.skipped) for own in found.values()))
     return {name: found[name] for name in sources}
 

@@ -5,6 +5,7 @@ import hashlib
 import itertools
 import logging
 import os
+import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Annotated, NamedTuple, TypeVar
@@ -13,7 +14,7 @@ import numpy as np
 from jaxtyping import Float, Int
 from tqdm.auto import tqdm
 
-from icljax.core import IcljaxError, InputError, Node, Range
+from icljax.core import FieldError, IcljaxError, InputError, Node, Range
 from icljax.core.shapes import Params
 from icljax.images import resnet
 from icljax.images.cache import Cache, open_cache
@@ -35,6 +36,25 @@ class Features(NamedTuple):
     labels: Int[np.ndarray, "M"]
     class_names: list[str]
     skipped: tuple[str, ...] = ()
+
+
+class GroupedFeatures(Features):
+    """A domain in which images with one number in `groups` are near-duplicates."""
+
+    groups: Int[np.ndarray, "M"]
+
+
+def grouped(found: Features, groups: Sequence[object]) -> Features:
+    """`found` with each image's group, or as it is if no two images of a class share one."""
+    numbers: dict[object, int] = {}
+    own = [
+        numbers.setdefault(pair, len(numbers)) for pair in zip(found.labels, groups, strict=True)
+    ]
+    if len(numbers) == len(own):
+        return found
+    result = GroupedFeatures(*found)
+    result.groups = np.array(own)
+    return result
 
 
 class Survey(NamedTuple):
@@ -66,11 +86,25 @@ class Embedder(Node):
       size: The side of the square that the network sees, in pixels.
       weights: A repository on the Hugging Face hub, or a local safetensors file.
       images_a_class: Takes at most this many of each class.
+      groups: A regular expression. Images of a class are near-duplicates, such as frames of one
+        video, if it finds the same text in their paths. Only its first bracket counts, if any.
     """
 
     size: Annotated[int, Range(32, 1024)] = 224
     weights: str = resnet.WEIGHTS
     images_a_class: Annotated[int, Range(1, 2**20)] | None = None
+    groups: str = ""
+
+    def check(self) -> None:
+        try:
+            re.compile(self.groups)
+        except re.error as error:
+            raise FieldError("groups", f"is not a regular expression ({error}). Mend it.") from None
+
+    def with_groups(self, found: Features, entries: Sequence[Entry]) -> Features:
+        """The features of `entries`, with the groups that their paths name."""
+        matches = [self.groups and re.search(self.groups, entry.name) for entry in entries]
+        return grouped(found, [m[min(1, m.re.groups)] if m else i for i, m in enumerate(matches)])
 
     @functools.cached_property
     def _settings(self) -> bytes:
@@ -122,12 +156,12 @@ class Embedder(Node):
             rows = np.asarray(resnet.forward(self._params, padded))
             faint = [key for key, own in batch if is_faint(own)]
             cache.put(zip(keys, rows, strict=False), faint)
-        features, labels = np.empty((len(survey.images), resnet.FEATURES), np.float32), []  # type: ignore[var-annotated]
+        features, kept = np.empty((len(survey.images), resnet.FEATURES), np.float32), list[Entry]()
         for entry, key in survey.images:
             if (row := cache.get(key)) is not None:
-                features[len(labels)] = row
-                labels.append(entry.label)
-        if not labels:
+                features[len(kept)] = row
+                kept.append(entry)
+        if not kept:
             raise InputError(f"none of the images in {survey.source} can be read. Replace them.")
         if names := [entry.name for entry, key in survey.images if cache.is_faint(key)]:
             _log.warning(
@@ -137,7 +171,10 @@ class Embedder(Node):
                 len(names),
                 ", ".join(names[:3]),
             )
-        return Features(features[: len(labels)], *numbered(labels), tuple(survey.skipped))
+        labels = numbered([entry.label for entry in kept])
+        return self.with_groups(
+            Features(features[: len(kept)], *labels, tuple(survey.skipped)), kept
+        )
 
 
 def is_ready(source: str) -> bool:
@@ -146,18 +183,21 @@ def is_ready(source: str) -> bool:
 
 
 def read_features(path: str, images_a_class: int | None = None) -> Features:
-    """An `.npz` of `features[M, F]` and `labels[M]`, and optionally `class_names`."""
+    """An `.npz` of `features[M, F]` and `labels[M]`, with any `class_names` and `groups[M]`."""
     fix = "Save it with numpy.savez(path, features=[M, F] numbers, labels=[M] numbers or text)."
     try:
         with np.load(path) as file, np.errstate(over="ignore"):
             features, labels = file["features"].astype("f", casting="same_kind"), file["labels"]
-            class_names = file.get("class_names")
+            class_names, groups = file.get("class_names"), file.get("groups")
     except Exception as error:  # A damaged archive can fail in any way.
         hint = " Drop any rows whose label is None." * ("Object arrays" in str(error))
         cause = " ".join(str(error).split())
         raise InputError(f"cannot read {path} ({cause}). {fix}{hint}") from None
     if features.ndim != 2 or labels.shape != features.shape[:1] or not features.size:
         raise InputError(f"{path} has shapes {features.shape} and {labels.shape}. {fix}")
+    groups = np.arange(len(labels)) if groups is None else groups
+    if groups.shape != labels.shape:
+        raise InputError(f"{path} has groups of shape {groups.shape}. Give each label one group.")
     if labels.dtype.kind not in "iuf":
         class_names = None  # Text labels are their own names.
     elif class_names is not None and (labels < 0).any():
@@ -166,6 +206,7 @@ def read_features(path: str, images_a_class: int | None = None) -> Features:
         )
     rows = labelled_rows(path, labels.tolist())
     features, (names, numbers) = features[rows], np.unique(labels[rows], return_inverse=True)
+    groups = groups[rows]
     if class_names is not None:
         if class_names.ndim != 1 or not np.isin(names, np.arange(len(class_names))).all():
             raise InputError(
@@ -178,8 +219,8 @@ def read_features(path: str, images_a_class: int | None = None) -> Features:
     if images_a_class:
         members = (np.flatnonzero(numbers == i).tolist() for i in range(len(names)))
         rows = sorted(row for own in members for row in evenly(own, images_a_class))
-        features, numbers = features[rows], numbers[rows]
-    return Features(features, numbers, [as_text(name) for name in names])
+        features, numbers, groups = features[rows], numbers[rows], groups[rows]
+    return grouped(Features(features, numbers, [as_text(name) for name in names]), groups.tolist())
 
 
 def report_skipped(count: int) -> None:
@@ -195,6 +236,7 @@ def embed(
     weights: str | os.PathLike[str] = resnet.WEIGHTS,
     cache: str | os.PathLike[str] | None = "~/.cache/icljax",
     images_a_class: int | None = None,
+    groups: str = "",
 ) -> Features:
     """The ResNet-18 features of one domain, by class and then by file name.
 
@@ -205,8 +247,11 @@ def embed(
       weights: A repository on the Hugging Face hub, or a local safetensors file.
       cache: The folder that keeps finished features; None to keep nothing.
       images_a_class: Takes at most this many of each class, evenly spaced.
+      groups: A regular expression that finds, in an image's path, its group of near-duplicates.
     """
-    embedder = Embedder(size=size, weights=os.fspath(weights), images_a_class=images_a_class)
+    embedder = Embedder(
+        size=size, weights=os.fspath(weights), images_a_class=images_a_class, groups=groups
+    )
     source = os.path.expanduser(source)
     if is_ready(source):
         return read_features(source, images_a_class)

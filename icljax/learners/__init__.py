@@ -16,6 +16,7 @@ from icljax.learners.classical.estimators import (
 from icljax.learners.classical.least_squares import LeastSquares
 from icljax.learners.classical.logistic import LogisticRegression
 from icljax.learners.classical.penalised import AffineRidge, Lasso, PolynomialRidge, Ridge
+from icljax.learners.classical.pooling import EmpiricalBayes, WhitenedLogistic
 from icljax.learners.classical.selector import Selector
 from icljax.learners.classical.trees import GreedyTree, SignTree
 from icljax.learners.neural.amortized import CNP, MeanRule
@@ -44,6 +45,7 @@ __all__ = [
     "Constructed",
     "CopyLast",
     "DiscreteBayes",
+    "EmpiricalBayes",
     "Estimator",
     "FixedMatchNet",
     "FixedProtoNet",
@@ -68,6 +70,7 @@ __all__ = [
     "SignTree",
     "SimilarityInContext",
     "Standardised",
+    "WhitenedLogistic",
     "Zero",
     "construct_amortized",
     "construct_gradient_step",

@@ -1,13 +1,19 @@
 """The size of a learner, and giving different architectures the same number of weights."""
 
+import bisect
+import contextlib
 import functools
 import math
+from collections.abc import Iterator
+from typing import Any, TypeVar, cast
 
 import jax
 
-from icljax.core import FieldError, Learner
+from icljax.core import FieldError, Learner, kind_of
 from icljax.core.shapes import Params
 from icljax.learners.neural.in_context import InContext
+
+Sized = TypeVar("Sized", bound=Learner)
 
 
 @functools.cache
@@ -29,19 +35,46 @@ def is_brief(learner: Learner, passes: int) -> bool:
     return passes * rows * (count_parameters(learner) + besides) <= 1e9
 
 
-def sized(model: InContext, parameters: int, tolerance: float = 0.05) -> InContext:
+def sized(model: Sized, parameters: int, tolerance: float = 0.05) -> Sized:
     """`model` with its width changed to have `parameters` weights, within `tolerance`.
 
-    Rounder widths run faster, so the roundest that fits is taken. The depth changes, by up to three
-    layers, only if no width fits.
+    For a sequence model, rounder widths run faster, so the roundest that fits is taken. Its depth
+    changes, by up to three layers, only if no width fits.
     """
     if not parameters >= 1:
         raise FieldError("parameters", f"must be at least 1, not {parameters}.")
-    nearest = model
+    if not hasattr(model, "width"):
+        name = kind_of(type(model))
+        raise FieldError("parameters", f"{name!r} has no width to change. Size it by hand.")
+    nearest: Learner = model
 
-    def miss(candidate: InContext) -> float:
+    def miss(candidate: Learner) -> float:
         return abs(count_parameters(candidate) / parameters - 1)
 
+    sequence = isinstance(model, InContext)
+    for candidate in (_sequence_models if sequence else _networks)(model, parameters, tolerance):
+        if miss(candidate) <= tolerance:
+            return cast(Sized, candidate)
+        nearest = min(nearest, candidate, key=miss)
+    raise FieldError(
+        "parameters",
+        f"no width comes within {tolerance:.0%} of {parameters:,} weights; the nearest has "
+        f"{count_parameters(nearest):,}. Change the budget, or the layers or heads.",
+    )
+
+
+def _networks(model: Any, parameters: int, tolerance: float) -> Iterator[Learner]:
+    """The learner at the widths around the budget, the nearer first."""
+    step = getattr(model, "heads", 1)
+    widths = range(step, 2**16, step)
+    above = bisect.bisect(
+        widths, parameters, key=lambda w: count_parameters(model.replace(width=w))
+    )
+    around = [model.replace(width=width) for width in widths[max(above - 1, 0) : above + 1]]
+    yield from sorted(around, key=lambda own: abs(count_parameters(own) - parameters))
+
+
+def _sequence_models(model: Any, parameters: int, tolerance: float) -> Iterator[Learner]:
     depths = (model.layers + change for change in (0, 1, -1, 2, -2, 3))
     for layers in (n for n in depths if n >= min(model.layers, len(model.mixers))):
         ideal = _ideal_width(model.replace(layers=layers), parameters)
@@ -49,18 +82,8 @@ def sized(model: InContext, parameters: int, tolerance: float = 0.05) -> InConte
             width = max(1, round(ideal / step)) * step
             if abs(width / ideal - 1) > 2 * tolerance and step not in (model.heads, 1):
                 continue
-            try:
-                candidate = model.replace(layers=layers, width=width)
-            except FieldError:  # A mixer refuses this width.
-                continue
-            if miss(candidate) <= tolerance:
-                return candidate
-            nearest = min(nearest, candidate, key=miss)
-    raise FieldError(
-        "parameters",
-        f"no width comes within {tolerance:.0%} of {parameters:,} weights; the nearest has "
-        f"{count_parameters(nearest):,}. Change the budget, or the layers or heads.",
-    )
+            with contextlib.suppress(FieldError):  # A mixer may refuse this width.
+                yield model.replace(layers=layers, width=width)
 
 
 def _ideal_width(model: InContext, parameters: int) -> float:

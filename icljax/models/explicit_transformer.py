@@ -43,13 +43,22 @@ class Layer(NamedTuple):
         return z + jax.vmap(self.sigma)(weights @ z @ self.p.T)
 
 
+class FeedForward(NamedTuple):
+    """Z + σ(Z): a usual transformer's feed-forward block, which reads each token itself."""
+
+    sigma: Callable[[Token], Token]
+
+    def __call__(self, z: Hidden) -> Hidden:
+        return z + jax.vmap(self.sigma)(z)
+
+
 class ExplicitTransformer(NamedTuple):
     """Layers, and the readout W_r of equation 12.
 
     A token is [x | one-hot label | query flag | scratch], and `names` says what each entry holds.
     """
 
-    layers: tuple[Layer, ...]
+    layers: tuple[Layer | FeedForward, ...]
     readout: Float[np.ndarray, "C W"]
     names: tuple[str, ...]
 

@@ -7,7 +7,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from jaxtyping import Float
 
-from icljax.evaluation import Claim, Estimate, Match, estimate
+from icljax.evaluation import Estimate, estimate
+from icljax.evaluation.claims import AnyClaim
 from icljax.evaluation.intervals import Statistic
 from icljax.reporting import text
 from icljax.reporting.damage import reading
@@ -102,7 +103,7 @@ class Findings(NamedTuple):
 
     title: str
     method: list[str]
-    claims: Sequence[Claim | Match]
+    claims: Sequence[AnyClaim]
     tables: dict[str, Table]
     plots: Sequence[Plot | Matrix | Boundaries]
     headline: Mapping[tuple[str, str], np.ndarray] | None = None

@@ -11,19 +11,22 @@ _PLAIN_WORDS = """
 
     attention hybrid hyena mamba
 
-    amortized decision_tree duffing episodes gaussian_kernel linear linear_domains logistic_map
-    lorenz mixture polynomial_map pooled prototype radial shifted sparse_linear tanh_map
+    amortized bare_kernel decision_tree duffing episodes gaussian_kernel linear linear_domains
+    logistic_map lorenz mixture noisy_linear polynomial_map pooled prototype radial shifted
+    sparse_linear tanh_map
 
     absolute_error accuracy cross_entropy normalised_error relative_error squared_error
 """
 _LABELS = {name: name.replace("_", " ").capitalize() for name in _PLAIN_WORDS.split()} | {
     "cnp": "CNP",
     "discrete_bayes": "Discrete Bayes",
+    "empirical_bayes": "Empirical Bayes",
     "fixed_matchnet": "Fixed MatchNet",
     "fixed_protonet": "Fixed ProtoNet",
     "gpt2": "GPT-2",
     "gpt2_fused": "GPT-2, fused",
     "icl": "ICL",
+    "icl_as_published": "ICL as published",
     "m2icl": "M²-ICL",
     "maml": "MAML",
     "matchnet": "MatchNet",
@@ -34,8 +37,9 @@ _LABELS = {name: name.replace("_", " ").capitalize() for name in _PLAIN_WORDS.sp
     "van_der_pol": "Van der Pol",
 }
 _COLUMNS = """
-    at_edge_of_grid inner_rate inner_steps interval_over its_error largest_gap ms_a_step raw_zero
-    support_tasks validation_error
+    at_edge_of_grid at_every_setting highest_tried inner_rate inner_steps interval_over its_error
+    largest_gap learning_rate lowest_tried ms_a_step raw_zero seed_spread support_tasks
+    validation_error
 """
 _HEADINGS = {column: column.replace("_", " ") for column in _COLUMNS.split()}
 

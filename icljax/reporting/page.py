@@ -34,9 +34,11 @@ def render(folder: str | os.PathLike[str]) -> Path:
         trim_blocks=True,
     )
     templates.filters |= {"cell": text.cell, "effect": text.effect, "heading": heading}
+    templates.filters["scope"] = text.scope
     page = templates.get_template("report.html").render(
         layout=layout,
         claims=claims,
+        few_seeds=text.FEW_SEEDS,
         config=json.dumps(config, indent=2, ensure_ascii=False),
         figures=figures,
         tables=tables,

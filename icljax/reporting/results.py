@@ -251,6 +251,7 @@ class Report:
             rows = [
                 {
                     "verdict": claim["verdict"],
+                    "scope": text.scope(claim),
                     "claim": claim["statement"],
                     "effect": claim["effect"],
                 }

@@ -1,7 +1,8 @@
 """Trained models on disk."""
 
+from icljax.runs.rate_search import RateSearch
 from icljax.runs.spec import ModelSpec
 from icljax.runs.store import Store
 from icljax.runs.trained import Trained, load
 
-__all__ = ["ModelSpec", "Store", "Trained", "load"]
+__all__ = ["ModelSpec", "RateSearch", "Store", "Trained", "load"]

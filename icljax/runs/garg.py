@@ -48,6 +48,9 @@ def _step_in_name(path: Path) -> int:
 def _task(training: dict[str, Any], dim: int, points: int) -> Task:
     name, arguments = training["task"], training.get("task_kwargs") or {}
     kind, fields = _TASKS.get(name, ("linear", {}))
+    if (name, arguments.get("renormalize_ys")) == ("noisy_linear_regression", True):
+        kind, fields = "noisy_linear", fields | {"renormalize_ys": "renormalise"}
+        arguments = {"noise_std": 0.0} | arguments
     others = [key for key, value in arguments.items() if key not in fields and value]
     others = [key for key in others if (key, arguments[key]) != ("scale", 1)]
     if name not in _TASKS or others:

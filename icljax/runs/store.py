@@ -126,6 +126,16 @@ class Store:
 
         One that diverges does not stop the others. Its error is raised once they have finished.
         """
+        outcomes = self.try_all(jobs)
+        errors = list(dict.fromkeys(own for own in outcomes if isinstance(own, DivergenceError)))
+        for error in errors[1:]:
+            _log.warning("%s", error)
+        if errors:
+            raise errors[0]
+        return [own for own in outcomes if isinstance(own, Trained)]
+
+    def try_all(self, jobs: Sequence[Job]) -> list[Trained | DivergenceError]:
+        """`get_all`, with the error of a model that diverged in that model's place."""
         alike: dict[Hashable, list[Job]] = {}
         for job in sorted(jobs, key=lambda job: job.spec.phase):
             spec = job.spec
@@ -143,12 +153,12 @@ class Store:
             found = self._finish({folder: job for job, folder in own.items()}, failed)
             outcomes |= {job[1:]: found[folder] for job, folder in own.items()}
             folders |= own
-        errors = list(dict.fromkeys(own for own in outcomes.values() if isinstance(own, Exception)))
-        for error in errors[1:]:
-            _log.warning("%s", error)
-        if errors:
-            raise errors[0]
-        return [from_checkpoint(job.spec, folders[job], outcomes[job[1:]]) for job in jobs]  # type: ignore[arg-type]
+        return [
+            own
+            if isinstance(own := outcomes[job[1:]], DivergenceError)
+            else from_checkpoint(job.spec, folders[job], own)
+            for job in jobs
+        ]
 
     def _finish(
         self, jobs: Mapping[Path, Job], failed: Mapping[Path, DivergenceError]

@@ -14,8 +14,8 @@ from icljax.tasks.mixture import Mixture
 from icljax.tasks.pooled import Pooled
 from icljax.tasks.regression.base import Regression
 from icljax.tasks.regression.garg import DecisionTree, ReluNetwork, SparseLinear
-from icljax.tasks.regression.kernel import GaussianKernel
-from icljax.tasks.regression.linear import Gaussian, Linear, LinearDomains
+from icljax.tasks.regression.kernel import BareKernel, GaussianKernel
+from icljax.tasks.regression.linear import Gaussian, Linear, LinearDomains, NoisyLinear
 from icljax.tasks.shifts.catalogue import (
     Covariance,
     InputDeviation,
@@ -33,6 +33,7 @@ from icljax.tasks.shifts.shifted import Shift, Shifted
 
 __all__ = [
     "Amortized",
+    "BareKernel",
     "Classification",
     "Covariance",
     "DecisionTree",
@@ -50,6 +51,7 @@ __all__ = [
     "LongerContext",
     "Lorenz",
     "Mixture",
+    "NoisyLinear",
     "Orthant",
     "OrthogonalQuery",
     "PairWise",

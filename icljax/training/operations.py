@@ -12,6 +12,12 @@ from icljax.training.objectives import Objective
 from icljax.training.optimizers import optimizer
 from icljax.training.settings import Train
 
+# JAX's primitives that take about one operation for each entry of their largest array.
+_ARITHMETIC = """
+    add cos cumsum div erf exp exp2 expm1 integer_pow log log1p logistic max min mul neg pow
+    reduce_max reduce_sum rsqrt sin sqrt square sub tanh
+"""
+
 
 def training_operations(learner: Learner, objective: Objective, train: Train, steps: int) -> int:
     """The multiplications and additions in the matrix products of the first `steps` steps.
@@ -26,9 +32,9 @@ def training_operations(learner: Learner, objective: Objective, train: Train, st
 
     def one_draw(stage: Objective) -> int:
         gradient = jax.grad(lambda params: stage.loss(learner, params, jax.random.key(0), 0)[0])
-        return _products(jax.make_jaxpr(gradient)(weights).jaxpr)
+        return operations(jax.make_jaxpr(gradient)(weights).jaxpr)[0]
 
-    total, step = steps * _products(jax.make_jaxpr(updating)(weights).jaxpr), 0
+    total, step = steps * operations(jax.make_jaxpr(updating)(weights).jaxpr)[0], 0
     while step < steps:
         stage, end = objective.stage(learner.task, step)
         end = min(end or steps, steps)
@@ -36,15 +42,26 @@ def training_operations(learner: Learner, objective: Objective, train: Train, st
     return total
 
 
-def _products(jaxpr: Any) -> int:
-    total = 0
+def operations(jaxpr: Any) -> tuple[int, int]:
+    """The operations of a traced program: those in matrix products, and all other arithmetic.
+
+    A function such as `exp` counts as one for each entry, and an FFT as 2.5 n log₂ n.
+    """
+    products = others = 0
     for eqn in jaxpr.eqns:
         name = eqn.primitive.name
         if name in ("dot_general", "rows_times"):
             summed = eqn.params["dimension_numbers"][0][0] if name == "dot_general" else (1,)
             terms = math.prod(eqn.invars[0].aval.shape[axis] for axis in summed)
-            total += 2 * terms * eqn.outvars[0].aval.size
+            products += 2 * terms * eqn.outvars[0].aval.size
+        elif name in _ARITHMETIC.split():
+            others += max(array.aval.size for array in (*eqn.invars, *eqn.outvars))
+        elif name == "fft":
+            size = max(array.aval.size for array in (*eqn.invars, *eqn.outvars))
+            others += round(2.5 * size * math.log2(eqn.params["fft_lengths"][-1]))
         elif name != "pallas_call":
-            inner = [_products(part) for part in subjaxprs(jaxpr.replace(eqns=[eqn]))]
-            total += max(inner) if name == "cond" else eqn.params.get("length", 1) * sum(inner)
-    return total
+            inner = [operations(part) for part in subjaxprs(jaxpr.replace(eqns=[eqn]))]
+            for own in [max(inner)] if name == "cond" else inner:
+                products += eqn.params.get("length", 1) * own[0]
+                others += eqn.params.get("length", 1) * own[1]
+    return products, others

@@ -42,6 +42,8 @@ def make_spec(config):
 def preset_models(preset, workdir):
     """The models that `NAME:PRESET` trains, at every setting of its sweep, by label."""
     data = {"made_up": "True"} if preset.startswith("cross_domain:") else {}
+    if preset in ("single_type:paper", "mixed_types:paper"):  # Their rivals have since grown.
+        data = {"equal_sizes": "False"} if "equal_sizes" in read_config(preset) else {}
     swept, models = dict(read_config(preset).get("sweep", ())), {}
     for values in itertools.product(*swept.values()):
         config = read_config(preset, data | dict(zip(swept, values, strict=True))).to_dict()

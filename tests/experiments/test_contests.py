@@ -33,10 +33,24 @@ def test_single_type_claims():
     found = scores(0.9, icl=0.9, protonet=0.895, fixed=0.94, bayes=0.95)
     assert verdicts(experiment("single_type").claims("prototype", found)) == {
         "icl_matches_named_prototype": "supported",
-        "icl_is_named_prototype": "contradicted",
+        "icl_is_named_prototype": "inconclusive",
         "named_is_optimal_prototype": "supported",
         "icl_is_optimal_prototype": "contradicted",
     }
+
+
+@pytest.mark.parametrize(("twins_agree", "verdict"), [(0.88, "supported"), (0.99, "contradicted")])
+def test_one_algorithm_is_judged_against_two_seeds_of_one(twins_agree, verdict):
+    found = scores(0.9, icl=0.9, cnp=0.9, icl_twin=0.9, cnp_twin=0.9)
+    found.shares[..., [0, 1], [2, 3]] = twins_agree
+    claim = experiment("single_type").one_algorithm("", "", found, "cnp")
+    assert (claim.verdict, claim.effect.mean) == (verdict, pytest.approx(twins_agree - 0.9))
+
+
+def test_rivals_can_be_given_the_models_size():
+    study = build(Experiment, read_config("configs/single_type.py:medium"))
+    sizes = [spec.parameters for spec in list(study.models().values())[:4]]
+    assert sizes == pytest.approx([sizes[0]] * 4, rel=0.02)
 
 
 def test_mixed_types_claims():
@@ -61,6 +75,22 @@ def test_mixed_types_claims():
         "selector_unseen_type": "contradicted",
         "icl_shift": "supported",
         "selector_shift": "supported",
+    }
+    unseen = scores(icl=rising, cnp=0.3, matchnet=rising, trained_selector=rising, bayes=0.9)
+    shifted = {
+        1.0: scores(icl=0.9, trained_selector=0.8),
+        5.0: scores(icl=0.7, trained_selector=0.8),
+    }
+    assert verdicts(mixed.transfer_claims(unseen, shifted)) == {
+        "cnp_cannot_learn_unseen_type": "supported",
+        "matchnet_cannot_learn_unseen_type": "contradicted",
+        "icl_is_not_optimal_unseen_type": "supported",
+        "icl_is_not_selection_unseen_type": "contradicted",
+        "icl_is_not_selection_shift": "supported",
+        "icl_unseen_type": "supported",
+        "icl_shift": "supported",
+        "trained_selector_unseen_type": "contradicted",
+        "trained_selector_shift": "supported",
     }
 
 

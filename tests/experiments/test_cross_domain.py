@@ -9,20 +9,34 @@ from icljax.experiments.meta_learners.cross_domain_report import Scores, claims
 from icljax.images.domains import made_up
 from icljax.reporting.findings import read_table
 
+MEANS = {("icl", 0): 0.7, ("icl", 8): 0.6, ("icl", 32): 0.9, ("m2icl", 8): 0.65, ("m2icl", 32): 0.8}
+MEANS |= {("icl_as_published", 8): 0.68, ("icl_as_published", 32): 0.71}
+MEANS |= {("nearest_prototype", 0): 0.75, ("logistic_regression", 32): 0.83}
+
 
 def test_claims_compare_the_right_rows():
-    means = {("icl", 0): 0.7, ("icl", 8): 0.6, ("icl", 32): 0.9, ("m2icl", 8): 0.65}
-    means |= {("m2icl", 32): 0.8, ("nearest_prototype", 0): 0.75}
-    scores = Scores(["a"], {row: np.full((1, 1, 4), mean) for row, mean in means.items()})
-    assert {claim.id: round(claim.effect.mean, 2) for claim in claims(scores, 32)} == {
-        "adapting_hurts": 0.1,
+    scores = Scores(["a"], {row: np.full((1, 1, 4), mean) for row, mean in MEANS.items()})
+    assert {claim.id: round(claim.effect.mean, 2) for claim in claims(scores)} == {
+        "adapting_hurts": 0.02,
+        "adapting_helps": 0.01,
         "m2icl_beats_icl_8": -0.05,
         "m2icl_beats_icl_adapted_8": 0.05,
         "m2icl_beats_icl_32": 0.1,
         "m2icl_beats_icl_adapted_32": -0.1,
         "gain_grows": 0.15,
+        "icl_is_comparable": 0.01,
+        "m2icl_is_comparable": -0.05,
         "m2icl_beats_prototype": 0.05,
+        "m2icl_beats_logistic": -0.03,
     }
+
+
+def test_a_gain_that_one_domain_makes_is_not_a_verdict():
+    values = {row: np.full((3, 4, 8), mean) for row, mean in MEANS.items()}
+    values["m2icl", 8] = values["icl", 0] + np.array([0.2, 0.0, 0.0, 0.01])[:, None]
+    found = {claim.id: claim for claim in claims(Scores(list("abcd"), values))}
+    assert found["m2icl_beats_icl_8"].verdict == "inconclusive"
+    assert found["m2icl_beats_icl_32"].verdict == "supported"
 
 
 @pytest.mark.long
@@ -44,6 +58,6 @@ def test_a_users_folder_from_config_to_report(tmp_path):
     assert means["m2icl_adapted", "101", "images"] > 0.3
     assert {key[1] for key in means if key[2] == "classes"} == {"=2 <i>é", "mean of all"}
     assert "<i>" not in (folder / "report.html").read_text()
-    assert len(json.loads((folder / "claims.json").read_text())) == 4
+    assert len(json.loads((folder / "claims.json").read_text())) == 2 * 5
     model = icljax.load(next(tmp_path.glob("runs/models/*_maml-*")))
     assert model.predict(features[:100], labels[:100], features[:3]).shape == (3, 5)

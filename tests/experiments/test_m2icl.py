@@ -1,4 +1,5 @@
 import json
+from types import SimpleNamespace
 
 import jax
 import numpy as np
@@ -7,12 +8,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from icljax.core import Task, build
-from icljax.evaluation import Domains, Recipe, score, seed_keys
+from icljax.evaluation import Adaptation, Domains, Recipe, score, seed_keys
 from icljax.experiments import M2ICL, Experiment, launch, read_config
 from icljax.experiments.meta_learners import adapting
 from icljax.experiments.meta_learners.adapting import Tuning
 from icljax.experiments.meta_learners.m2icl_report import claims, report
 from icljax.reporting.findings import read_table
+from icljax.tasks import LinearDomains
 
 
 @given(
@@ -33,6 +35,7 @@ def test_icl_gets_at_least_the_compute_of_m2icl(preset, steps, batch):
 def test_claims_follow_the_scores():
     noise = np.random.default_rng(0).normal(0, 0.01, size=(1, 32, 3))
     errors = {"icl": (5, 5), "icl_adapted": (1, 3), "m2icl_adapted": (2, 2)}
+    errors["empirical_bayes"] = (1, 1)
     scores = {
         (name, tasks): (1 + noise) * error
         for name, pair in errors.items()
@@ -44,6 +47,10 @@ def test_claims_follow_the_scores():
         "m2icl_beats_icl_adapted_8": "contradicted",
         "m2icl_beats_icl_adapted_64": "supported",
         "advantage_shrinks": "contradicted",
+        "gain_grows": "contradicted",
+        "advantage_is_marginal": "contradicted",
+        "m2icl_beats_icl_at_longest": "supported",
+        "m2icl_beats_empirical_bayes": "contradicted",
     }
 
 
@@ -51,6 +58,27 @@ def test_tuning_passes_over_a_recipe_that_diverged():
     grid = [Recipe("sgd", rate, 1) for rate in (0.1, 0.2, 0.3)]
     run = Tuning("icl", 0, 8, grid, np.array([np.nan, 2.0, 1.0]))
     assert (run.best, run.edges) == (grid[2], "highest rate, most steps")
+
+
+def test_the_grid_grows_until_its_best_recipe_is_inside(monkeypatch):
+    def bowl(model, settings, compute):
+        errors = [
+            np.log(rate) ** 2 + np.log(steps / 8 or 1) ** 2 for _, rate, steps in settings[-1]
+        ]
+        return np.reshape(errors, (-1, 1, 1))
+
+    def tuned(growth):
+        grid = Adaptation(
+            tasks=8, optimizers="sgd", sgd_rates=(0.03, 0.1), steps=(1, 2), growth=growth
+        )
+        model, splits = SimpleNamespace(learner=None, params=None), {"validation": domains}
+        return adapting.adapt_tune_test(lambda *_: [model], grid, splits)[0][0]
+
+    monkeypatch.setattr(adapting, "cached_scores", bowl)
+    domains = Domains(task=LinearDomains(), count=1)
+    assert (tuned(0).best, tuned(0).edges) == (("sgd", 0.1, 2), "highest rate, most steps")
+    assert (tuned(9).best, tuned(9).edges) == (("sgd", 1.0, 8), "no")
+    assert len(tuned(9).grid) == len(set(tuned(9).grid)) == 5 * 5
 
 
 @pytest.mark.slow
@@ -85,11 +113,12 @@ def test_the_experiment_is_fair_and_complete(tmp_path, monkeypatch, capsys):
 
     rows = read_table(folder, "results")
     assert list(rows[0])[:7] == ["learner", "condition", "n", "metric", "mean", "low", "high"]
-    assert len(rows) == 7 * 3 * 11
+    assert len(rows) == 8 * 3 * 11
     assert {(row["interval_over"], row["count"]) for row in rows} == {("domains", "32")}
     assert all(float(row["low"]) < float(row["mean"]) < float(row["high"]) for row in rows)
     means = {(r["learner"], r["tasks"]): float(r["mean"]) for r in read_table(folder, "summary")}
-    assert min(means, key=means.get) == ("bayes_domain", "0")
+    assert min(means.values()) > 0.99 * means["bayes_domain", "0"]
+    assert means["empirical_bayes", "64"] < 1.1 * means["bayes_domain", "0"]
     effects = {c["id"]: c["effect"] for c in json.loads((folder / "claims.json").read_text())}
     gap = means["icl_adapted", "64"] - means["m2icl_adapted", "64"]
     assert effects["m2icl_beats_icl_adapted_64"] == pytest.approx(gap, abs=1e-6)

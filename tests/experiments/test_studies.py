@@ -2,6 +2,7 @@
 
 import json
 
+import numpy as np
 import pytest
 
 from icljax.core import build
@@ -56,14 +57,23 @@ def test_architectures_and_shifts_score_the_same_models(run):
         shifted["zero", "inputs × 2", "squared_error", 5]
         > shifted["zero", "no shift", "squared_error", 5]
     )
-    assert set(claims) == {"doubling_helps_dynamics_raw", "doubling_helps_dynamics_relative"}
+    assert set(claims) == {
+        f"doubling_helps_dynamics_{k}" for k in ("raw", "relative", "renormalised")
+    }
+    zero = [
+        np.mean([shifted["zero", label, "squared_error", n] for n in range(6)])
+        for label in ("no shift", "inputs × 2, renormalised", "inputs × 2")
+    ]
+    assert zero[0] / 2 < zero[1] < 2 * zero[0] < zero[2]
 
 
 def test_function_families(run):
-    problems = "({'name': 'kernel', 'task': {'kind': 'gaussian_kernel', 'dim': 2, 'points': 6}},)"
+    problems = "({'name': 'kernel', 'task': {'kind': 'bare_kernel', 'dim': 2, 'points': 6}},)"
     folder, means, claims = run("function_families", problems=problems)
-    smoothing = means["nearest_neighbours", "kernel, d = 2", "relative_error", 5]
-    assert claims["smoothing_solves_low_dimensions"]["effect"] == pytest.approx(
+    smoothing = np.mean(
+        [means["nearest_neighbours", "kernel, d = 2", "relative_error", n] for n in (3, 4, 5)]
+    )
+    assert claims["smoothing_solves_bare_kernel"]["effect"] == pytest.approx(
         0.1 - smoothing, abs=1e-5
     )
     assert {row["learner"] for row in read_table(folder, "dimensions")} == {

@@ -6,12 +6,16 @@ import pytest
 from icljax import InputError
 from icljax.core import build
 from icljax.evaluation import Match, estimate
-from icljax.evaluation.errors import Errors
+from icljax.evaluation.errors import TRIVIAL, Errors
 from icljax.experiments import Experiment, read_config
+from icljax.experiments.architectures.linear_claims import linear_claims
+from icljax.experiments.architectures.study import Subjects
+from icljax.experiments.launching.sweeps import build_experiment
+from icljax.reporting import Findings
 
 
-def experiment(name, **overrides):
-    return build(Experiment, read_config(f"configs/{name}.py", overrides))
+def experiment(name, preset="small", **overrides):
+    return build(Experiment, read_config(f"configs/{name}.py:{preset}", overrides))
 
 
 def errors(scale=1.0, **levels):
@@ -40,58 +44,149 @@ def test_a_match_needs_its_whole_interval_on_one_side_of_the_margin(values, same
     assert (match.verdict, match._replace(apart=True).verdict) == (same, apart)
 
 
-@pytest.mark.long
-def test_architecture_claims():
-    def judged(hyena, mamba, fused=0.3):
-        easy = errors(gpt2=0.02, gpt2_fused=0.02, hyena=hyena, mamba=0.03, hybrid=0.03)
-        hard = {"gpt2": 0.3, "gpt2_fused": fused, "hyena": 0.3, "hybrid": 0.3}
-        even = errors(mamba=0.3, **hard)
-        test = {"linear": easy, "kernel": even, "dynamics": errors(mamba=mamba, **hard)}
-        test["dynamics_independent"] = even
-        return verdicts(experiment("architectures").claims(test, test))
+def by_problem(hyena=0.025, mamba=0.1, fused=0.3, kernel=0.3):
+    easy = errors(gpt2=0.02, gpt2_fused=0.02, hyena=hyena, mamba=0.03, hybrid=0.03, least_squares=0)
+    hard = {"gpt2": 0.3, "gpt2_fused": fused, "hyena": 0.2, "hybrid": 0.3}
+    return {
+        "linear": easy,
+        "kernel": errors(**hard | {"gpt2": kernel}, mamba=0.3, least_squares=0.5),
+        "dynamics": errors(mamba=mamba, **hard),
+        "dynamics_independent": errors(mamba=0.3, **hard),
+    }
 
-    assert judged(hyena=0.025, mamba=0.1) == {
-        "mamba_wins_on_dynamics": "supported",
-        "mamba_gains_from_time": "supported",
-        "hyena_catches_up": "supported",
-        "fused_kernel_differs": "contradicted",
-        "gaps_widen_on_harder_tasks": "supported",
-    }
-    assert judged(hyena=0.09, mamba=0.35, fused=0.5) == {
-        "mamba_wins_on_dynamics": "contradicted",
-        "mamba_gains_from_time": "contradicted",
-        "hyena_catches_up": "contradicted",
-        "fused_kernel_differs": "supported",
-        "gaps_widen_on_harder_tasks": "contradicted",
-    }
+
+@pytest.fixture
+def architectures(monkeypatch):
+    """The verdicts of the study, as on a machine where the fused kernel trains."""
+    for module in ("study", "ranking"):
+        monkeypatch.setattr(f"icljax.experiments.architectures.{module}.pallas_runs", lambda: True)
+    study = experiment("architectures")
+    return lambda **levels: verdicts(study.claims(by_problem(**levels), by_problem(**levels)))
+
+
+def test_architecture_claims(architectures):
+    assert (
+        architectures().items()
+        >= {
+            "mamba_wins_on_dynamics": "supported",
+            "mamba_gains_from_time": "supported",
+            "hyena_falls_between": "supported",
+            "hyena_catches_up": "supported",
+            "mamba_beats_zero": "supported",
+            "mamba_catches_up": "supported",
+            "mamba_is_near_least_squares": "contradicted",
+            "mamba_beats_least_squares_on_kernel": "supported",
+            "fused_kernel_differs": "contradicted",
+            "linear_is_easiest": "supported",
+            "gaps_widen_on_harder_tasks": "supported",
+            "transformer_is_steadiest": "contradicted",
+        }.items()
+    )
+    assert (
+        architectures(hyena=0.09, mamba=0.35, fused=0.5, kernel=0.01).items()
+        >= {
+            "mamba_wins_on_dynamics": "contradicted",
+            "mamba_gains_from_time": "contradicted",
+            "hyena_falls_between": "contradicted",
+            "hyena_catches_up": "contradicted",
+            "fused_kernel_differs": "supported",
+            "linear_is_easiest": "contradicted",
+        }.items()
+    )
     # Hyena misses the linear bar, and Mamba does worse than the mean.
-    assert judged(hyena=0.11, mamba=0.95) == {
-        "mamba_wins_on_dynamics": "inconclusive",
-        "mamba_gains_from_time": "inconclusive",
-        "hyena_catches_up": "inconclusive",
-        "fused_kernel_differs": "contradicted",
-        "gaps_widen_on_harder_tasks": "inconclusive",
-    }
+    assert (
+        architectures(hyena=0.11, mamba=0.95).items()
+        >= {
+            "mamba_wins_on_dynamics": "inconclusive",
+            "mamba_gains_from_time": "inconclusive",
+            "hyena_catches_up": "inconclusive",
+            "fused_kernel_differs": "contradicted",
+            "gaps_widen_on_harder_tasks": "inconclusive",
+        }.items()
+    )
+
+
+def test_a_fused_model_with_the_baselines_weights_gets_no_verdict(monkeypatch):
+    monkeypatch.setattr("icljax.experiments.architectures.study.pallas_runs", lambda *form: form)
+    claims = {c.id: c for c in experiment("architectures").claims(by_problem(), by_problem())}
+    assert claims["fused_kernel_differs"].verdict == "inconclusive"
+    assert "share their weights" in claims["fused_kernel_differs"].statement
+
+
+def test_the_shapes_of_the_linear_curves():
+    def judged(steady, erratic):
+        rng, smooth = np.random.default_rng(0), 0.5 ** np.arange(11)
+        noisy = (smooth + 0.3 * (np.arange(11) % 2)) * rng.uniform(0, 2, (3, 200, 1))
+        raw = {"zero": np.ones((3, 200, 11)), erratic: noisy}
+        found = Errors(raw | {steady: smooth * rng.uniform(0.99, 1.01, (3, 200, 11))})
+        tested = linear_claims(found, found, Subjects(), [steady, erratic], 0.02)
+        return verdicts(claim for claim, _ in tested)
+
+    shapes = ["hyena_starts_higher", "hyena_varies_more_early", "transformer_is_smoothest"]
+    assert {judged("gpt2", "hyena")[id] for id in shapes} == {"supported"}
+    assert {judged("hyena", "gpt2")[id] for id in shapes} == {"contradicted"}
+
+
+def test_a_ladder_measures_the_fall_in_error_for_each_doubling():
+    ladder = build_experiment(read_config("configs/architectures.py:medium"))
+    studies = list(ladder.parts.values())
+    assert studies[-1].parameters >= 16 * studies[0].parameters
+    noise = np.random.default_rng(0).normal(0, 1e-4, (3, 4, 8))
+    found = [
+        Findings("", [], [], {}, [], {
+            (name, case): 0.5 + slope * np.log2(study.parameters) + own
+            for name, slope in {"gpt2": -0.01, "hyena": 0.02, "mamba": 0}.items()
+            for case in study.cases
+        })
+        for study, own in zip(studies, noise, strict=True)
+    ]  # fmt: skip
+    claims = studies[0].claims_across(studies, found)
+    assert [c.verdict for c in claims] == ["supported", "contradicted", "inconclusive"]
+    assert [c.effect.mean for c in claims] == pytest.approx([0.01, -0.02, 0], abs=1e-4)
+    assert not studies[0].claims_across([studies[0], studies[1].replace(margin=0.5)], found[:2])
 
 
 def test_family_claims():
-    def judged(smoothing, **levels):
-        families = experiment("function_families")
-        test = {
-            case: errors(gpt2=levels.get(problem.name, 0.4), nearest_neighbours=smoothing)
-            for case, problem in families.cases.items()
-        }
+    families = experiment("function_families")
+
+    def judged(**curves):
+        """Each system has its errors with one example, with three, and with more."""
+        test = {}
+        for case, problem in families.cases.items():
+            levels = np.repeat([1, *curves.get(problem.name, (0.8, 0.5, 0.4))], [1, 2, 1, 7])
+            found = errors(gpt2=1)
+            scale = 1 - 0.2 * (problem.task.dim == 1)
+            test[case] = Errors(found.raw | {"gpt2": found.raw["gpt2"] * levels * scale})
         return verdicts(families.claims(test, test))
 
-    as_published = judged(0.05, lorenz=0.6, tanh=0.1, polynomial=0.2)
-    assert len(as_published) == 10 and set(as_published.values()) == {"supported"}
-    otherwise = judged(0.2, lorenz=0.6, logistic=0.7, tanh=0.1, polynomial=0.5, kernel=1.1)
-    assert otherwise == as_published | {
-        "context_helps_kernel": "contradicted",
-        "lorenz_is_hardest": "contradicted",
-        "tanh_and_polynomial_are_easiest": "contradicted",
-        "smoothing_solves_low_dimensions": "contradicted",
+    easy = {"tanh": (0.5, 0.3, 0.1), "polynomial": (0.5, 0.3, 0.2)}
+    as_published = judged(lorenz=(0.9, 0.8, 0.6), duffing=(0.8, 0.2, 0.4), **easy)
+    assert [id for id, own in as_published.items() if own != "supported"] == [
+        "kernel_spikes_above_zero"
+    ]
+    otherwise = judged(lorenz=(0.4, 0.1, 0.05), kernel=(1.05, 1.1, 1.1), **easy)
+    assert {id for id in otherwise if otherwise[id] != as_published[id]} == {
+        "context_helps_kernel",
+        "kernel_beats_zero",
+        "kernel_spikes_above_zero",
+        "lorenz_starts_highest",
+        "lorenz_converges_slowest",
+        "lorenz_is_hardest",
+        "tanh_and_polynomial_converge_fastest",
+        "tanh_and_polynomial_are_easiest",
+        "duffing_falls_sharpest",
+        "logistic_and_van_der_pol_are_between",
     }
+
+
+@pytest.mark.parametrize(("bare", "verdict"), [(0.01, "supported"), (0.6, "contradicted")])
+def test_the_bare_kernel_is_compared_with_the_readout(bare, verdict):
+    families = experiment("function_families", preset="medium")
+    levels = {case: bare if "bare" in case else 0.3 for case in families.cases}
+    test = {case: errors(gpt2=own, nearest_neighbours=own) for case, own in levels.items()}
+    found = verdicts(families.claims(test, test))
+    ids = ["smoothing_solves_bare_kernel", "readout_is_harder", "readout_varies_more"]
+    assert {found[id] for id in ids} == {verdict}
 
 
 @pytest.mark.slow
@@ -114,18 +209,37 @@ def test_claims_find_their_subjects_in_the_config():
     assert found["duffing_is_hardest"] == found["logistic_are_easiest"] == "supported"
 
 
-@pytest.mark.long
 def test_shrinking_the_targets_helps_the_raw_error_only():
-    shifts = experiment("shifts")
+    shifts = experiment("shifts", **{"architectures[0].fused": "false"})
     plain, doubled = (
         errors(s, **dict.fromkeys(shifts.names, e)) for s, e in ((1, 0.05), (0.1, 0.2))
     )
     by_case = {case: {"no shift": plain} for case in shifts.cases}
     by_case["kernel"]["inputs × 2"] = doubled
+    by_case["kernel"]["inputs × 2, renormalised"] = errors(**dict.fromkeys(shifts.names, 0.2))
     assert {claim.id: claim.verdict for claim in shifts.claims(by_case)} == {
         "doubling_helps_kernel_raw": "supported",
         "doubling_helps_kernel_relative": "contradicted",
+        "doubling_helps_kernel_renormalised": "contradicted",
     }
+
+
+def test_robustness_is_judged_against_the_reference_and_at_the_worst_shift():
+    shifts = experiment(
+        "shifts", preset="smoke", shifts="label_noise,scale_inputs,orthogonal_query"
+    )
+    shifts = shifts.replace(subjects={"linear": "dynamics"})
+    rules = [own for own in shifts.cases["dynamics"].task.references if own not in TRIVIAL]
+
+    def judged(noisy, doubled):
+        levels = {"no shift": (0.1, 0.05), "label noise 0.25": (noisy, 0.25)}
+        levels |= {"inputs × 2": (doubled, 0.05), "orthogonal query": (2, 1)}
+        found = {k: errors(mamba=a, **dict.fromkeys(rules, b)) for k, (a, b) in levels.items()}
+        own = verdicts(shifts.claims({"dynamics": found}))
+        return own["mamba_withstands_label_noise_0.25"], own["mamba_survives_shifts_on_dynamics"]
+
+    assert judged(noisy=0.3, doubled=1.2) == ("supported", "contradicted")
+    assert judged(noisy=0.4, doubled=0.9) == ("contradicted", "supported")
 
 
 def test_curriculum_claims():
@@ -135,7 +249,8 @@ def test_curriculum_claims():
             for i in range(3)
         ]
 
-    study = experiment("curriculum", **{"task.dim": "5", "task.points": "11"})
+    sizes = {"task.dim": "5", "task.points": "11", "train.steps": "1900"}
+    study = experiment("curriculum", better="dimension", worse="dimension_and_length", **sizes)
     held_out = {
         "no_curriculum": history(900),
         "dimension": history(400),
@@ -147,14 +262,26 @@ def test_curriculum_claims():
         )
     )
     assert verdicts(found) == {
+        "plain_training_stalls": "supported",
+        "dimension_leads_when_limited": "inconclusive",
+        "dimension_and_length_leads_when_limited": "inconclusive",
+        "dimension_beats_dimension_and_length": "supported",
         "dimension_converges_sooner": "supported",
         "dimension_ends_the_same": "supported",
         "dimension_and_length_converges_sooner": "contradicted",
         "dimension_and_length_ends_the_same": "contradicted",
     }
-    assert (found[0].effect.mean, found[2].effect.mean) == (500, -300)
+    assert (found[1].effect.mean, found[4].effect.mean) == pytest.approx((500, -300))
+    # Plain training that never learns is the best evidence for a curriculum.
+    stuck = errors(no_curriculum=0.98, dimension=0.025, dimension_and_length=0.98)
+    found = verdicts(study.claims(stuck, held_out | {"no_curriculum": history(5000)}))
+    assert found["dimension_converges_sooner"] == "supported"
+    assert found["dimension_leads_when_limited"] == "supported"
+    assert found["dimension_and_length_converges_sooner"] == "inconclusive"
     unlearned = errors(no_curriculum=0.98, dimension=0.98, dimension_and_length=0.98)
-    assert set(verdicts(study.claims(unlearned, held_out)).values()) == {"inconclusive"}
+    assert {claim.verdict for claim in list(study.claims(unlearned, held_out))[1:]} == {
+        "inconclusive"
+    }
 
 
 def test_a_problem_overrides_only_the_settings_that_it_sets():
@@ -202,4 +329,5 @@ def test_a_kernel_that_fails_costs_a_study_only_its_fused_model(monkeypatch):
     assert study.names == ["gpt2", "hyena", "mamba", "hybrid"]
     assert "its model is left out" in study.method()[-1]
     test = dict.fromkeys(study.cases, errors(**dict.fromkeys(study.names, 0.05)))
-    assert len(list(study.claims(test, test))) == 4
+    found = verdicts(study.claims(test, test))
+    assert "mamba_wins_on_dynamics" in found and "fused_kernel_differs" not in found

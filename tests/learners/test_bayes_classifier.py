@@ -90,3 +90,26 @@ def test_the_mixture_weighs_types_by_their_evidence():
 def test_a_task_with_no_rule_is_refused():
     with pytest.raises(InputError, match="no Bayes classifier is known for 'linear'"):
         BayesClassifier(task=Linear())
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("task", [PairWise(classes=3, points=64), Prototype(classes=3, points=64)])
+def test_particles_lose_little_accuracy_at_the_sizes_that_are_judged(task):
+    vectors = np.random.default_rng(0).normal(size=(3_000_000, 3, 2)).astype("f")
+    if isinstance(task, PairWise):
+        vectors /= np.linalg.norm(vectors, axis=2, keepdims=True)
+    offsets = -(vectors**2).sum(axis=2, keepdims=True) / 2
+    rule, losses = BayesClassifier(task=task), {8: [], 16: [], 32: []}
+    predict = jax.jit(lambda prompt, queries: rule.predict(rule.init(None), prompt, queries))
+    for seed in range(16):
+        (x, y, _), kept = jax.device_get(task.sample(jax.random.key(seed)).prompt), slice(None)
+        own, shifts = vectors[kept], offsets[kept]
+        for n in range(1, 33):
+            kept = (own @ x[n - 1] + shifts[..., 0]).argmax(axis=1) == y[n - 1].argmax()
+            own, shifts = own[kept], shifts[kept]
+            if n in losses and len(own) >= 100:
+                votes = (own[:20_000] @ x[32:].T + shifts[:20_000]).argmax(axis=1)
+                exact = (votes[..., None] == np.arange(3)).mean(axis=0)
+                picks = np.argmax(predict(Prompt(x[:32], y[:32], n), x[32:]), axis=1)
+                losses[n].append(np.mean(exact.max(axis=1) - exact[np.arange(32), picks]))
+    assert all(len(own) >= 4 and np.mean(own) < 0.003 for own in losses.values()), losses

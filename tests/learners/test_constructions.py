@@ -102,3 +102,23 @@ def test_the_bound_on_the_relu_norm_is_tight(float64):
 def test_an_algorithm_with_no_construction_is_refused():
     with pytest.raises(InputError, match="algorithm: this 'maml' has no construction"):
         Constructed(task=Prototype(), algorithm=MAML(task=Prototype()))
+
+
+@hypothesis.given(cases())
+def test_a_gradient_step_on_a_relu_network(case):
+    task, x, y, n, random = case
+    first, last = dense(random, task.dim, 3), dense(random, 3, task.classes)
+
+    def forward(x):
+        hidden = np.maximum(x @ first["kernel"] + first["bias"], 0)
+        return hidden, hidden @ last["kernel"] + last["bias"]
+
+    params = {"params": {"read_in": dict(first), "read_out": dict(last)}}
+    hidden, outputs = forward(x[:n])
+    errors = outputs - y[:n]
+    back = errors @ last["kernel"].T * (hidden > 0)
+    for layer, inputs, slopes in ((first, x[:n], back), (last, hidden, errors)):
+        layer["kernel"] = layer["kernel"] - 0.3 * inputs.T @ slopes
+        layer["bias"] = layer["bias"] - 0.3 * slopes.sum(axis=0)
+    got = built(case, params, algorithm=STEP | {"layers": 1, "width": 3})
+    np.testing.assert_allclose(got, forward(x[-1])[1], rtol=1e-9, atol=1e-9)

@@ -4,6 +4,7 @@ import pytest
 
 from icljax import InputError
 from icljax.images import Features
+from icljax.images.features import grouped
 from icljax.tasks import Episodes
 
 TASK = Episodes(classes=3, shots=2, queries=1)
@@ -71,3 +72,30 @@ def test_refusals():
         TASK.over({"a": domain(0, [6, 6, 5])})
     with pytest.raises(InputError, match="no images to draw from"):
         TASK.sample(jax.random.key(0))
+
+
+def in_threes(sizes):
+    """A domain in which images 0 to 2 of a class are near-duplicates, then 3 to 5, and so on."""
+    plain = domain(0, sizes)
+    return grouped(plain, plain.features[:, 2] // 3)
+
+
+def test_a_group_of_near_duplicates_stays_on_one_side(caplog):
+    task = TASK.over({"a": in_threes([12, 14, 21, 15, 9]), "b": domain(1, [8, 8, 8])})
+    assert "a: leaving out 1 classes" in caplog.text
+    keys = jax.random.split(jax.random.key(0), 300)
+    draw = jax.jit(jax.vmap(lambda key, part: task.sample(key, part).prompt.x, (0, None)))
+    whole, seen = task.sample_domain(keys[0])._replace(domain=0), []
+    for part in (whole, *task.split_domain(whole)):
+        images = np.asarray(draw(keys, part), int)
+        groups = 100 * images[..., 1] + images[..., 2] // 3
+        assert all(not {*own[:6]} & {*own[6:]} for own in groups)
+        assert all(len(np.unique(own, axis=0)) == 9 for own in images)
+        seen.append({*groups.ravel()})
+    assert not seen[1] & seen[2]
+    assert seen[1] | seen[2] == seen[0] and len(seen[0]) == 4 + 5 + 7 + 5
+
+
+def test_too_few_groups_are_refused():
+    with pytest.raises(InputError, match="a has 0 classes with enough groups"):
+        TASK.over({"a": in_threes([9, 9, 9])})

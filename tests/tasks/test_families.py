@@ -45,6 +45,9 @@ def test_every_sampler_is_finite_over_10000_tasks(dim):
     "task",
     [
         tasks.Linear(weights="unit", inputs="uniform"),
+        tasks.NoisyLinear(noise=2),
+        tasks.BareKernel(),
+        tasks.BareKernel(inputs="gaussian", centres=3),
         tasks.SparseLinear(dim=8),
         tasks.ReluNetwork(hidden=10),
         tasks.DecisionTree(),
@@ -138,3 +141,23 @@ def test_a_pool_has_just_its_own_functions():
     few, more = ({tuple(w) for w in sample.function} for sample in (small, large))
     assert (len(few), len(more)) == (4, 8) and few < more
     assert len(np.unique(small.prompt.x[:, 0, 0])) == 300
+
+
+def test_the_bare_kernels_second_moments_match_its_samples():
+    task, x = tasks.BareKernel(dim=2, centres=3), np.array([[0.0, 0.1], [0.9, -0.8], [-1, 0.3]])
+    truth = Program(jax.vmap(task.truth, (0, None)))(draw(task, 20_000).function, x)[..., 0]
+    np.testing.assert_allclose(task.prior_covariance(x, x), truth.T @ truth / 20_000, rtol=0.02)
+
+
+def test_noisy_linear_gives_least_squares_its_published_error():
+    (x, y, _), truth, _ = draw(tasks.NoisyLinear(dim=20, points=41), 4000)
+    guesses = x[:, 40:] @ np.linalg.pinv(x[:, :40]) @ y[:, :40]
+    assert np.mean(y**2) == pytest.approx(20, rel=0.03)
+    # σ² (1 + d / (n − d − 1)), scaled by d / (d + σ²) and divided by d.
+    assert np.mean((guesses - truth[:, 40:]) ** 2) / 20 == pytest.approx(39 / 19 / 21, rel=0.08)
+
+
+def test_garg_et_als_trees_split_on_inactive_coordinates_too():
+    for splits, last in (("active", 1), ("any", 5)):
+        trees = draw(tasks.DecisionTree(dim=6, splits=splits), 20, dims=2).function
+        assert trees.coordinates.max() == last

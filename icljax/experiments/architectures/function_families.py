@@ -5,17 +5,20 @@ import operator
 from collections.abc import Iterator, Mapping
 from typing import Annotated
 
+import numpy as np
+
 from icljax.core import FieldError, Range, register
 from icljax.core.errors import unknown
 from icljax.evaluation import Claim, estimate
 from icljax.evaluation.errors import Errors, Scores
 from icljax.experiments.architectures.study import Problem, Study
+from icljax.experiments.architectures.system_claims import Ranking
 from icljax.experiments.experiment import Models, interval_note, models_table
 from icljax.experiments.rows import RELATIVE, Y_LABEL, error_rows, lines, summary_row
 from icljax.experiments.thresholds import SOLVED
 from icljax.reporting import Findings, Plot, Table
 from icljax.reporting.findings import Row
-from icljax.tasks import Dynamics, GaussianKernel
+from icljax.tasks import BareKernel, Dynamics, GaussianKernel, Linear
 from icljax.tasks.wrappers import change_root
 
 ByCase = Mapping[str, Errors]
@@ -36,18 +39,23 @@ class FunctionFamilies(Study):
         training runs that much longer.
       hardest: The problem that the paper calls the hardest system. Without it, there is no claim.
       easiest: The problems that it calls the easiest.
+      sharpest: The one whose error it says falls sharply with a few examples.
+      between: Those that it calls intermediate.
     """
 
     dims: tuple[Annotated[int, Range(1, 4096)], ...] = (1,)
     hardest: str = "lorenz"
     easiest: tuple[str, ...] = ("tanh", "polynomial")
+    sharpest: str = "duffing"
+    between: tuple[str, ...] = ("logistic", "van_der_pol")
 
     def check(self) -> None:
         super().check()
         if len(self._listed) > 1:
             raise FieldError("architectures", "this experiment takes one, unfused. Drop the rest.")
         systems = [p.name for p in self.problems if isinstance(p.task, Dynamics)]
-        for field, names in (("hardest", [self.hardest]), ("easiest", self.easiest)):
+        for field in ("hardest", "easiest", "sharpest", "between"):
+            names = [own] if isinstance(own := getattr(self, field), str) else own
             changed = getattr(self, field) != getattr(FunctionFamilies, field)
             if changed and (missing := [name for name in names if name not in systems]):
                 raise FieldError(field, unknown("dynamical system", missing[0], systems))
@@ -77,34 +85,60 @@ class FunctionFamilies(Study):
             )
             yield Claim(f"context_helps_{problem.name}", statement, gain)
 
-        systems = {p.name: _case(p) for p in self.problems if isinstance(p.task, Dynamics)}
-        ranked = sorted(systems, key=lambda system: validation[systems[system]].late(name).mean())
-        gate = functools.partial(self.bars(test).gate, names=[name], cases=list(systems.values()))
-
-        def harder(first: str, second: str) -> Scores:
-            return test[systems[first]].late(name) - test[systems[second]].late(name)
-
-        if (hardest := self.hardest) in systems and len(systems) > 1:
-            rival = [system for system in ranked if system != hardest][-1]
-            statement = f"The hardest system is {hardest}: its late error is above that of {rival}."
-            effect = estimate(harder(hardest, rival), "prompts")
-            yield gate(Claim(f"{hardest}_is_hardest", statement, effect))
-        easy = [system for system in ranked if system in self.easiest]
-        if len(easy) == len(self.easiest) < len(systems):
-            rival = next(system for system in ranked if system not in easy)
-            names = " and ".join(self.easiest)
-            statement = f"The easiest systems are {names}: even {easy[-1]} is easier than {rival}."
-            effect = estimate(harder(rival, easy[-1]), "prompts")
-            yield gate(Claim(f"{'_and_'.join(self.easiest)}_are_easiest", statement, effect))
-
-        for problem in [p for p in self.problems if isinstance(p.task, GaussianKernel)][:1]:
-            dim = self._dims(problem)[0]
-            spare = SOLVED - test[_case(problem, dim)].last("nearest_neighbours")
+        systems = {p.name: p for p in self.problems if isinstance(p.task, Dynamics)}
+        cases = [_case(problem) for problem in systems.values()]
+        split = [{k: own[_case(p)] for k, p in systems.items()} for own in (test, validation)]
+        ranking = Ranking(split[0], split[1], name)
+        for claim in ranking.claims(self.hardest, self.easiest, self.sharpest, self.between):
+            yield self.bars(test).gate(claim, [name], cases)
+        if spans := [(p, dims) for p in systems.values() if len(dims := self._dims(p)) > 1]:
+            rises = [
+                test[_case(p, dims[-1])].late(name) - test[_case(p, dims[0])].late(name)
+                for p, dims in spans
+            ]
             statement = (
-                f"Local smoothing solves the kernel task at d = {dim}: with the longest context, "
-                f"three nearest neighbours have a relative error below {SOLVED}."
+                "The systems' mean late error is higher at the most dimensions than the fewest."
             )
-            yield Claim("smoothing_solves_low_dimensions", statement, estimate(spare, "prompts"))
+            effect = estimate(np.mean(rises, axis=0), "prompts")
+            yield Claim("error_grows_with_dimension", statement, effect)
+        yield from self._kernel_claims(test, validation)
+
+    def _kernel_claims(self, test: ByCase, validation: ByCase) -> Iterator[Claim]:
+        """Figure 4b, and section 6.2."""
+        name, first = self.names[0], {type(p.task): _case(p) for p in reversed(self.problems)}
+        kernel, bare, linear = (
+            first.get(kind, "") for kind in (GaussianKernel, BareKernel, Linear)
+        )
+
+        def claim(id: str, statement: str, effect: Scores, unit: str = "prompts") -> Claim:
+            return Claim(id, statement, estimate(effect, unit))
+
+        if kernel:
+            errors = test[kernel]
+            gain = errors.relative("zero") - errors.relative(name)
+            statement = "On kernel regression, the model beats predicting zero on average."
+            yield claim("kernel_beats_zero", statement, gain[..., 1:].mean(axis=-1))
+            n = 1 + int(validation[kernel].relative(name)[..., 1:].mean(axis=(0, 1)).argmax())
+            statement = f"On kernel regression, its worst error, at n = {n}, is above that of zero."
+            yield claim("kernel_spikes_above_zero", statement, -gain[..., n])
+        if kernel and linear:
+            statement = "The error curve fluctuates more on kernel regression than on linear."
+            more = test[kernel].rises(name) - test[linear].rises(name)
+            yield claim("kernel_is_less_stable", statement, more, "groups of prompts")
+        if bare:
+            statement = (
+                "The bare kernel is solved with no training: three nearest neighbours have a late "
+                f"error below {SOLVED}."
+            )
+            spare = SOLVED - test[bare].late("nearest_neighbours")
+            yield claim("smoothing_solves_bare_kernel", statement, spare)
+        if kernel and bare:
+            late = [test[case].late(name) for case in (kernel, bare)]
+            statement = "A readout makes the kernel task harder: the model's late error rises."
+            yield claim("readout_is_harder", statement, late[0] - late[1])
+            spread = [np.abs(own - own.mean(axis=1, keepdims=True)) for own in late]
+            statement = "A readout makes the model's late error vary more from prompt to prompt."
+            yield claim("readout_varies_more", statement, spread[0] - spread[1])
 
     def findings(self, models: Models) -> Findings:
         test, validation = self.errors(models, "test"), self.errors(models, "validation")

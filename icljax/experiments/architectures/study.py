@@ -7,21 +7,22 @@ from collections.abc import Collection, Mapping
 from typing import Annotated, Literal
 
 from icljax.core import FieldError, Node, Range, Task
+from icljax.core.errors import unknown
 from icljax.core.limits import SampleSize, Size
 from icljax.evaluation.baselines import references
 from icljax.evaluation.errors import TRIVIAL, Errors, measure
-from icljax.evaluation.predictors import Fitted
+from icljax.evaluation.predictors import Fitted, untrained
 from icljax.experiments.experiment import Experiment, Models
 from icljax.experiments.thresholds import LearningThresholds
 from icljax.kernels.backends import Backend, pallas_runs
-from icljax.learners import InContext, sized
+from icljax.learners import InContext, LeastSquares, sized
 from icljax.models import Attention, Encoding, Mixer
 from icljax.runs import ModelSpec
 from icljax.runtime.limits import require_memory
 from icljax.training import Objective, Plain, Train
 from icljax.training.settings import OwnSettings
 
-_RESERVED = (*TRIVIAL, "best_reference")
+_RESERVED = (*TRIVIAL, "least_squares", "best_reference")
 
 
 class Design(Node):
@@ -65,6 +66,21 @@ class Problem(OwnSettings):
             raise FieldError("task", "these experiments compare squared errors. Use a regression.")
 
 
+class Subjects(Node):
+    """Which architectures and problems the paper's claims are about, by their names in the study.
+
+    A claim is left out if the study lacks one of its subjects.
+    """
+
+    transformer: str = "gpt2"
+    hyena: str = "hyena"
+    mamba: str = "mamba"
+    linear: str = "linear"
+    kernel: str = "kernel"
+    dynamics: str = "dynamics"
+    dynamics_independent: str = "dynamics_independent"
+
+
 def _on(model: InContext, backend: Backend) -> InContext:
     mixers = [m.replace(backend=backend) if isinstance(m, Attention) else m for m in model.mixers]
     return model.replace(mixers=mixers)
@@ -83,6 +99,12 @@ class Study(Experiment):
     parameters: Annotated[int, Range(1, 10**11)]
     train: Train = Train()
     test_prompts: SampleSize = 1024
+
+    def _check_subjects(self, subjects: Subjects) -> None:
+        for role, name in vars(subjects).items():
+            known = self._listed if role in ("transformer", "hyena", "mamba") else list(self.cases)
+            if name not in (getattr(Subjects(), role), *known):
+                raise FieldError(f"subjects.{role}", unknown("name", name, known))
 
     def check(self) -> None:
         kinds = {kind for problem in self.problems for kind in problem.task.references}
@@ -170,7 +192,8 @@ class Study(Experiment):
             assert isinstance(baseline.learner, InContext)
             return _on(baseline.learner, "interpret"), baseline.params
 
-        rules = references(self.cases[case].task)
+        task = self.cases[case].task
+        rules = {"least_squares": untrained(LeastSquares(task=task))} | references(task)
         return [{n: fitted(n, seed) for n in self.names} | rules for seed in range(self.seeds)]
 
     def errors(self, models: Models, split: str) -> dict[str, Errors]:

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
+from icljax.core import FieldError
 from icljax.experiments.experiment import Experiment, Models
 from icljax.reporting import Findings, Table
 from icljax.reporting.findings import Row
@@ -35,6 +36,10 @@ class Collection(Experiment):
     @abc.abstractmethod
     def combine(self, outcomes: Mapping[str, Outcome]) -> Findings:
         """The report on all the parts."""
+
+    def check(self) -> None:
+        if self.rate_search:
+            raise FieldError("rate_search", "belongs to one experiment. Set it in that config.")
 
     def models(self) -> dict[str, ModelSpec]:
         return {}

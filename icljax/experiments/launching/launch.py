@@ -5,19 +5,22 @@ import os
 import shutil
 import tempfile
 import zlib
+from collections.abc import Iterable
 from pathlib import Path
 
 from ml_collections import ConfigDict
 
 from icljax.core import InputError, to_plain
 from icljax.core.registry import short_name
+from icljax.evaluation import judge
 from icljax.experiments.experiment import Experiment
 from icljax.experiments.launching.collection import Collection, Outcome, jobs
+from icljax.experiments.launching.plan import plan
 from icljax.experiments.launching.sweeps import Sweep, build_experiment
+from icljax.experiments.launching.tuning import Tuner, trial_jobs, with_rates
 from icljax.reporting import Findings, render, text
 from icljax.reporting.findings import save
-from icljax.runs import ModelSpec, Store, Trained
-from icljax.runs.checkpoints import Checkpoints
+from icljax.runs import Store, Trained
 from icljax.runs.files import digest, write_json, writing
 from icljax.runs.memory import check_memory
 from icljax.runs.store import locked
@@ -43,9 +46,10 @@ def launch(
     Args:
       config: What to run.
       workdir: Where models and results are stored.
-      dry_run: Checks all but the workdir, lists the models, and writes nothing.
+      dry_run: Checks all but the workdir, lists the models and their cost, and writes nothing.
       shard: `(i, count)` trains every `count`th model from number i, for job i of an array. A job
-        that then finds every model finished writes the report.
+        that then finds every model finished writes the report. With a `rate_search`, a job takes
+        all the seeds of a model.
       quiet: Leaves out the summary and verdicts.
     """
     if shard and not 0 <= shard[0] < shard[1]:
@@ -54,8 +58,7 @@ def launch(
     store = Store(workdir)
     forget_compiled(experiment)
     experiment = experiment.prepared(store.workdir, dry_run)
-    every = list({(job[1].name, job[2]): job for job in jobs(experiment)}.values())
-    own = every[shard[0] :: shard[1]] if shard else every
+    own, trials = _share(experiment, shard or (0, 1)), _distinct(trial_jobs(experiment))
     experiment.preflight()
     for spec in dict.fromkeys(spec for _, spec, _ in own):
         try:
@@ -66,13 +69,19 @@ def launch(
                 raise
     folder = from_leader(lambda: _folder(experiment, store))
     if dry_run:
-        plan = _plan(store, own)
-        from_leader(lambda: print(plan, f"Results would go to {folder}", sep="\n\n"))
+        tuned = _tuned(experiment, own, Tuner(store, lambda _: False))
+        known = [job for job in tuned.values() if job]
+        untuned = [job for job in own if not tuned[job]]
+        listed = plan(experiment, store, (trials if untuned else []) + known, untuned)
+        from_leader(lambda: print(listed, f"Results would go to {folder}", sep="\n\n"))
         return folder
 
     from_leader(store.require_writable)
     if shard:
-        _train(store, own)
+        names = {spec.name for _, spec, _ in own}
+        tuner = Tuner(store, lambda spec: spec.name in names)
+        _train(store, [job for job in _tuned(experiment, own, tuner).values() if job])
+        every = _tuned(experiment, _distinct(jobs(experiment)), tuner).values()
         if left := _unfinished(store, every):
             note = f"Other jobs have {left} models left. The last to finish writes {folder}"
             from_leader(lambda: print(note))
@@ -83,12 +92,31 @@ def launch(
     return folder
 
 
+def _distinct(some: Iterable[Job]) -> list[Job]:
+    return list({(job.spec.name, job.seed): job for job in some}.values())
+
+
+def _share(experiment: Experiment, shard: tuple[int, int]) -> list[Job]:
+    """One job's models. Seeds that wait for the same trials stay together."""
+    every, (first, count) = _distinct(jobs(experiment)), shard
+    if not any(trial_jobs(experiment)):
+        return every[first::count]
+    names = list(dict.fromkeys(job.spec.name for job in every))[first::count]
+    return [job for job in every if job.spec.name in names]
+
+
+def _tuned(experiment: Experiment, some: list[Job], tuner: Tuner) -> dict[Job, Job | None]:
+    """Each of some jobs at its chosen learning rate, or None if that is not known yet."""
+    found = dict(zip(jobs(experiment), tuner.jobs(experiment), strict=True))
+    return {job: found[job] for job in some}
+
+
 def _train(store: Store, some: list[Job], prefix: str = "") -> list[Trained]:
     return store.get_all([j._replace(label=f"{prefix}{j.label}, seed {j.seed}") for j in some])
 
 
-def _unfinished(store: Store, some: list[Job]) -> int:
-    return sum(not store.progress(spec, seed).finished for _, spec, seed in some)
+def _unfinished(store: Store, some: Iterable[Job | None]) -> int:
+    return sum(not (job and store.progress(job.spec, job.seed).finished) for job in some)
 
 
 def _folder(experiment: Experiment, store: Store) -> Path:
@@ -109,16 +137,21 @@ def _has_user_code(experiment: Experiment) -> bool:
 def _finish(experiment: Experiment, store: Store, prefix: str = "") -> Outcome:
     """Trains what is left, evaluates, and writes the report."""
     if isinstance(experiment, Collection):
-        if isinstance(experiment, Sweep):  # Its settings may share a program.
-            _train(store, list(jobs(experiment)), prefix)
+        if isinstance(experiment, Sweep) and not any(trial_jobs(experiment)):
+            _train(store, list(jobs(experiment)), prefix)  # Its settings may share a program.
         parts = experiment.parts.items()
         findings = experiment.combine({k: _finish(v, store, f"{prefix}{k}: ") for k, v in parts})
     else:
-        own, models = list(jobs(experiment)), dict[str, list[Trained]]()
+        choices = {k: own for k, own in Tuner(store).choices(experiment, prefix).items() if own}
+        seeds, models = range(experiment.seeds), dict[str, list[Trained]]()
+        own = [Job(label, choice.spec, seed) for label, choice in choices.items() for seed in seeds]
         for job, model in zip(own, _train(store, own, prefix), strict=True):
             models.setdefault(job.label, []).append(model)
         with explaining_memory("scoring", "the task's points or the model's size"):
             findings = experiment.findings(models)
+        findings = findings._replace(claims=judge(findings.claims, trained=bool(models)))
+        if experiment.rate_search and choices:
+            findings = with_rates(findings, experiment.rate_search, choices)
     folder = from_leader(lambda: _folder(experiment, store))
     from_leader(lambda: _publish(experiment, findings, folder))
     return Outcome(findings, folder)
@@ -155,26 +188,3 @@ def _print(findings: Findings, folder: Path) -> None:
         parts += [gaps.caption, text.table(gaps.rows)]
     parts.append(verdicts)
     print(*filter(None, parts), f"Report: {folder / 'report.html'}", sep="\n\n")
-
-
-def _plan(store: Store, some: list[Job]) -> str:
-    def status(spec: ModelSpec, seed: int) -> str:
-        progress, saved = store.progress(spec, seed), Checkpoints(store.folder(spec, seed)).paths()
-        if progress.finished:
-            return "stored"
-        damaged = "damaged, " * bool(saved and int(saved[0].name) > progress.step)
-        return damaged + (f"to resume from step {progress.step:,}" if progress.step else "to train")
-
-    rows = [
-        {
-            "model": label,
-            "seed": seed,
-            "parameters": spec.parameters,
-            "steps": spec.train.steps,
-            "size": f"{4 * spec.parameters / 1e6:,.2f} MB",
-            "status": status(spec, seed),
-            "folder": store.folder(spec, seed),
-        }
-        for label, spec, seed in some
-    ]
-    return text.table(rows) if rows else "There is nothing to train."

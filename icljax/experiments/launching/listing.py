@@ -14,6 +14,7 @@ from icljax.training import Objective
 _PRESETS = {
     "smoke": "Only shows that an experiment runs, in about a minute.",
     "small": "The default. Answers the question on two CPU cores.",
+    "medium": "The replication study: several seeds and tuned rates, in hours on two cores.",
     "paper": "The published scale, for an accelerator.",
 }
 

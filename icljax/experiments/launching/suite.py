@@ -12,6 +12,7 @@ from icljax.experiments.experiment import Experiment
 from icljax.experiments.launching.collection import Collection, Outcome, stacked
 from icljax.experiments.launching.config_file import read_config, shipped_configs, shipped_sources
 from icljax.experiments.launching.sweeps import build_experiment
+from icljax.experiments.ledger import ledger
 from icljax.reporting import Findings, Table
 
 SOURCES = shipped_sources()
@@ -29,13 +30,14 @@ class Suite(Collection):
       experiments: What `prepared` reads from the configs.
     """
 
-    preset: Literal["smoke", "small", "paper"] = "small"
+    preset: Literal["smoke", "small", "medium", "paper"] = "small"
     configs: tuple[str, ...] = tuple(SOURCES)
     data: str = ""
     same_seeds: bool = False
     experiments: tuple[Experiment, ...] | None = None
 
     def check(self) -> None:
+        super().check()
         for name in self.configs:
             if name not in SOURCES:
                 raise FieldError("configs", unknown("config", name, SOURCES))
@@ -85,7 +87,9 @@ class Suite(Collection):
                 | {"report": own.link if own else "not run: it needs --config.data"}
             )
         results = [({"config": n}, own.findings.tables["results"]) for n, own in outcomes.items()]
+        records = {n: [c.record() for c in own.findings.claims] for n, own in outcomes.items()}
         tables = {
+            "ledger": ledger(records),
             "results": stacked(results),
             "summary": Table(summary, "Verdicts by experiment. Each report has its figures."),
         }
@@ -95,6 +99,7 @@ class Suite(Collection):
         scale = {
             "smoke": "only shows that the code runs, so its verdicts mean nothing",
             "small": "is far below the papers' scale, so it does not settle their claims there",
+            "medium": "is a replication at reduced scale, which may not carry over to the papers'",
             "paper": "is the published scale",
         }
         method = [f"The preset is {self.preset}, which {scale[self.preset]}."]

@@ -11,6 +11,8 @@ from typing import Any
 from ml_collections import ConfigDict
 
 from icljax.core import FieldError, Node, build, register
+from icljax.evaluation import Judged, judge
+from icljax.evaluation.claims import AnyClaim
 from icljax.experiments.experiment import Experiment
 from icljax.experiments.launching.collection import Collection, Outcome, stacked
 from icljax.experiments.launching.differences import differences
@@ -29,6 +31,9 @@ from icljax.reporting.names import readable
 
 _MOST_SETTINGS = 1000
 _MOST_PANELS = 24
+_STACKED = ("results", "summary", "learning", "learning_rates", "models")
+
+AT = " at "  # In a claim's id, between its own id and its setting.
 
 
 def sweep(config: ConfigDict, values: Mapping[str, Iterable[Any]]) -> ConfigDict:
@@ -108,6 +113,22 @@ def _cell(experiment: Experiment, path: str, text: str) -> Any:
     return value if isinstance(value, int | float) else text
 
 
+def _verdicts(claims: list[Judged]) -> Table:
+    """Whether each claim gets the same verdict at every setting that tests it."""
+    settings: dict[str, dict[str, list[str]]] = defaultdict(lambda: defaultdict(list))
+    for claim in claims:
+        name, at, label = claim.id.partition(AT)
+        if at:
+            settings[name][claim.verdict].append(label)
+    rows: list[Row] = [
+        {"claim": name, "at_every_setting": "varies" if len(own) > 1 else next(iter(own))}
+        | {"where": "; ".join(f"{v} at {', '.join(own[v])}" for v in own) * (len(own) > 1)}
+        for name, own in settings.items()
+        if sum(map(len, own.values())) > 1
+    ]
+    return Table(rows, "Whether each claim's verdict holds at every setting.")
+
+
 @register("sweep")
 class Sweep(Collection):
     """One experiment at several settings. `icljax.sweep` and `--config.sweep.FIELD` make it."""
@@ -150,11 +171,12 @@ class Sweep(Collection):
 
     def combine(self, outcomes: Mapping[str, Outcome]) -> Findings:
         found, experiments = [own.findings for own in outcomes.values()], list(self.parts.values())
-        claims = [
-            claim._replace(id=f"{claim.id} at {label}", statement=f"{label}: {claim.statement}")
+        shown: list[AnyClaim] = [
+            claim._replace(id=f"{claim.id}{AT}{label}", statement=f"{label}: {claim.statement}")
             for (label, part), own in zip(self.parts.items(), found, strict=True)
             for claim in part.claims_in(experiments, own)
         ]
+        claims = judge([*experiments[0].claims_across(experiments, found), *shown])
 
         cells = [
             {path: _cell(part, path, text) for path, text in chosen.items()}
@@ -167,7 +189,8 @@ class Sweep(Collection):
             return stacked(own, own[0][1].caption if own else "")
 
         links = [{"setting": label, "report": own.link} for label, own in outcomes.items()]
-        tables = {name: table(name) for name in ("results", "summary", "models")}
+        tables = {"verdicts": _verdicts(claims)}
+        tables |= {name: table(name) for name in _STACKED}
         tables["differences"] = differences(self._chosen, found)
         tables["settings"] = Table(links, "Each setting's own report.")
         plots = []
@@ -182,4 +205,9 @@ class Sweep(Collection):
                 plots.append(plot._replace(x_label=self.fields[0], log_y=curves.log_y))
         title = f"{found[0].title}, by {' and '.join(self.fields)}"
         method = [text for text in found[0].method if all(text in own.method for own in found)]
+        if claims:
+            method.append(
+                "Verdicts here are corrected for the claims of all the settings together, so a "
+                "setting's own report may decide more."
+            )
         return Findings(title, method, claims, {k: t for k, t in tables.items() if t.rows}, plots)

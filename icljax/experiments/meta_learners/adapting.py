@@ -1,5 +1,6 @@
 """Adapt, tune, test: how every learner that adapts to an unseen domain is scored."""
 
+import itertools
 import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
@@ -20,6 +21,7 @@ LEARNERS = ("icl", "m2icl")
 
 # `cost` counts matrix products. The rest of MAML's arithmetic adds a few percent.
 _COMPUTE_MARGIN = 1.05
+_RATE_FACTOR = 3.2  # Rounded to one digit, it continues 1, 3, 10 either way.
 
 
 def matched(maml: MetaMAML, train: Train, plain: Train) -> Train:
@@ -46,16 +48,31 @@ class Tuning(NamedTuple):
         return self.grid[int(np.argmin(np.where(np.isfinite(self.errors), self.errors, np.inf)))]
 
     @property
+    def _axes(self) -> tuple[list[float], list[int]]:
+        """The rates and the steps that were tried with the best optimizer."""
+        own = [recipe for recipe in self.grid if recipe.optimizer == self.best.optimizer]
+        return sorted({recipe.rate for recipe in own}), sorted({recipe.steps for recipe in own})
+
+    @property
     def edges(self) -> str:
         """Where `best` touches the edge of the grid, so that a wider one might do better."""
-        best = self.best
-        rates = [recipe.rate for recipe in self.grid if recipe.optimizer == best.optimizer]
+        best, (rates, steps) = self.best, self._axes
         touches = {
-            "lowest rate": best.rate == min(rates),
-            "highest rate": best.rate == max(rates),
-            "most steps": best.steps == max(recipe.steps for recipe in self.grid),
+            "lowest rate": best.rate == rates[0],
+            "highest rate": best.rate == rates[-1],
+            "most steps": best.steps == steps[-1],
         }
         return ", ".join(edge for edge, touched in touches.items() if touched) or "no"
+
+    @property
+    def beyond(self) -> list[Recipe]:
+        """The recipes that would move each edge that `best` touches."""
+        best, (rates, steps) = self.best, self._axes
+        lower = [float(f"{best.rate / _RATE_FACTOR:.1g}")] * (best.rate == rates[0])
+        higher = [float(f"{best.rate * _RATE_FACTOR:.1g}")] * (best.rate == rates[-1])
+        longer = [2 * best.steps] * (best.steps == steps[-1])
+        wider = itertools.product([best.optimizer], lower + rates + higher, steps + longer)
+        return [Recipe(*recipe) for recipe in wider if recipe not in self.grid]
 
     def row(self, recipe: Recipe) -> Row:
         """A recipe and its error, for a table."""
@@ -73,6 +90,12 @@ def tuning_tables(tuning: list[Tuning]) -> dict[str, Table]:
         ),
         "tuning": Table([run.row(recipe) for run in tuning for recipe in run.grid]),
     }
+
+
+def tuning_sentence(adaptation: Adaptation) -> str:
+    """How every learner was tuned, for a report's method."""
+    grows = f", in a grid that could grow {adaptation.growth} times at the edge of its best"
+    return f"the best of the same {len(adaptation.grid)} recipes{grows * bool(adaptation.growth)}"
 
 
 class Tested(NamedTuple):
@@ -97,7 +120,7 @@ def adapt_tune_test(
     Returns:
       Every tuning run, and each test's scores by learner and number of tasks.
     """
-    (validation, *tests), grid = splits, adaptation.grid
+    validation, *tests = splits
 
     def scores(run: tuple[str, int, int], split: str, recipes: list[Recipe]) -> np.ndarray:
         name, seed, tasks = run
@@ -115,9 +138,13 @@ def adapt_tune_test(
     ]
     tuning = []
     for run in progress_bar("tuning on validation domains", "run", iterable=runs):
-        means = scores(run, validation, grid).mean(axis=(1, 2), dtype=float)
-        errors = means if splits[validation].task.lower_is_better else 1 - means
-        tuning.append(Tuning(run[0], run[1], run[2], grid, errors))
+        own = Tuning(*run, grid=[], errors=np.zeros(0))  # type: ignore[misc]
+        for _ in range(1 + adaptation.growth):
+            if more := own.beyond if own.grid else adaptation.grid:
+                means = scores(run, validation, more).mean(axis=(1, 2), dtype=float)
+                errors = means if splits[validation].task.lower_is_better else 1 - means
+                own = own._replace(grid=own.grid + more, errors=np.append(own.errors, errors))
+        tuning.append(own)
 
     tested = {}
     for split in tests:

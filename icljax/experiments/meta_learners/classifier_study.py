@@ -1,7 +1,8 @@
 """What the experiments on transformers against classic meta-learners share."""
 
+import functools
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Annotated
+from typing import Annotated, cast
 
 import jax
 import numpy as np
@@ -10,11 +11,18 @@ from jaxtyping import Float
 from icljax.core import FieldError, Learner, Range, Task, build, kind_of, stream
 from icljax.core.limits import Fraction
 from icljax.evaluation import Match, Prompts, estimate, seed_keys
+from icljax.evaluation.claims import undecided
 from icljax.evaluation.decisions import TRUTH, Agreement, agreement_by_seed, regions
 from icljax.evaluation.errors import listed
 from icljax.evaluation.predictors import Fitted, untrained
-from icljax.experiments.experiment import Experiment, Models, interval_note, models_table
-from icljax.learners import BayesClassifier
+from icljax.experiments.experiment import (
+    Experiment,
+    Models,
+    inequalities,
+    interval_note,
+    models_table,
+)
+from icljax.learners import BayesClassifier, count_parameters, sized
 from icljax.reporting import Boundaries, Line, Matrix, Plot, Table
 from icljax.reporting.figures import REFERENCE_STYLES
 from icljax.reporting.findings import Row, interval_columns
@@ -41,6 +49,7 @@ _LABELS = {
     "bayes": "Bayes",
     "fixed": "fixed form",
 }
+_TWIN = "_twin"  # Ends the name of a learner's control: the same learner, from the next seed.
 
 ContextSize = Annotated[int, Range(0, 8192)]
 Scores = Float[np.ndarray, "seeds prompts"]
@@ -49,13 +58,20 @@ Entrants = Callable[[int], dict[str, Fitted]]  # By seed.
 
 def label(name: str) -> str:
     """What a report calls a learner or a type."""
+    if name.endswith(_TWIN):
+        return f"{label(name.removesuffix(_TWIN))}, next seed"
     return _LABELS.get(name, name.replace("_", " "))
 
 
-def bayes(task: Task) -> dict[str, Fitted]:
+def scored(found: Agreement) -> list[str]:
+    """The learners that have curves of their own: neither the controls nor the truth."""
+    return [name for name in found.names[:-1] if not name.endswith(_TWIN)]
+
+
+def bayes(task: Task, particles: int) -> dict[str, Fitted]:
     """The task's Bayes rule, if one is known."""
     known = "bayes_classifier" in task.references
-    return {"bayes": untrained(BayesClassifier(task=task))} if known else {}
+    return {"bayes": untrained(BayesClassifier(task=task, particles=particles))} if known else {}
 
 
 class ClassifierStudy(Experiment):
@@ -66,7 +82,10 @@ class ClassifierStudy(Experiment):
       judged: The context sizes that claims and agreement average over.
       queries: Fresh inputs that each test prompt asks about.
       margin: Accuracies this near count as the same.
-      disagreement: Learners that differ on fewer queries than this count as one algorithm.
+      disagreement: Two learners count as one algorithm if the share of queries on which they
+        differ is within this of the share on which two seeds of either one differ.
+      equal_sizes: Changes each rival's width, to give it the model's number of weights.
+      particles: Samples of the Bayes rule's posterior, where that has no closed form.
       drawn: Prompts of each type whose boundaries are drawn, from `drawn_examples` examples.
     """
 
@@ -80,6 +99,8 @@ class ClassifierStudy(Experiment):
     queries: Annotated[int, Range(1, 8192)] = 32
     margin: Fraction = 0.02
     disagreement: Fraction = 0.05
+    equal_sizes: bool = False
+    particles: Annotated[int, Range(16, 2**20)] = 1024
     drawn: Annotated[int, Range(1, 16)] = 1
     drawn_examples: Annotated[int, Range(1, 8192)] = 16
 
@@ -110,7 +131,16 @@ class ClassifierStudy(Experiment):
     @property
     def learners(self) -> dict[str, Learner]:
         """The model and its rivals, built for the mixture."""
-        return {"icl": self.model} | {kind_of(type(rival)): rival for rival in self.rivals}
+        return {"icl": self.model} | {kind_of(type(rival)): rival for rival in self._rivals}
+
+    @functools.cached_property
+    def _rivals(self) -> Sequence[Learner]:
+        if not (self.equal_sizes and all(own.trainable for own in (self.model, *self.rivals))):
+            return self.rivals
+        try:
+            return [sized(rival, count_parameters(self.model)) for rival in self.rivals]
+        except FieldError as error:
+            raise FieldError("equal_sizes", error.problem) from None
 
     def named(self, kind: str) -> str | None:
         """The rival that the paper calls optimal for a type, if it takes part."""
@@ -127,18 +157,24 @@ class ClassifierStudy(Experiment):
         return ModelSpec(task=task, model=self.learners[name].replace(task=task), train=self.train)
 
     def preflight(self) -> None:
-        pairs = len(self.sizes) * (len(self.learners) + 4) ** 2 * (len(self.types) + 1)
+        pairs = len(self.sizes) * (len(self.learners) + 6) ** 2 * (len(self.types) + 1)
         require_memory(
             4 * self.seeds * self.test_prompts * pairs, "keeping the scores", "test_prompts"
         )
-        for rule, _ in bayes(resized(self.task, points=max(*self.sizes, 2))).values():
+        for rule, _ in bayes(
+            resized(self.task, points=max(*self.sizes, 2)), self.particles
+        ).values():
             require_scoring(rule, 1)
 
-    def measure(self, entrants: Entrants, task: Task, prompts: int | None = None) -> Agreement:
-        """Each seed's learners on that seed's own test prompts."""
+    def measure(
+        self, entrants: Entrants, task: Task, prompts: int | None = None, twins: Sequence[str] = ()
+    ) -> Agreement:
+        """Each seed's learners on that seed's own prompts, beside the next seed's of `twins`."""
         count = prompts or self.test_prompts
         condition = Prompts(task=task, count=count, sizes=self.sizes, queries=self.queries)
         learners = listed([entrants(seed) for seed in range(self.seeds)])
+        for name in twins if self.seeds > 1 else ():
+            learners[name + _TWIN] = [*learners[name][1:], learners[name][0]]
         return agreement_by_seed(learners, condition, seed_keys(self.seeds))
 
     def agreeing(self, found: Agreement, first: str, second: str = TRUTH) -> Scores:
@@ -151,9 +187,14 @@ class ClassifierStudy(Experiment):
         return Match(id, statement, estimate(gap, "prompts"), self.margin)
 
     def one_algorithm(self, id: str, statement: str, found: Agreement, other: str) -> Match:
-        """The claim that ICL and another learner make the same decisions."""
+        """The claim that ICL and another learner decide as alike as two seeds of either do."""
         apart = 1 - self.agreeing(found, "icl", other)
-        return Match(id, statement, estimate(apart, "prompts"), self.disagreement)
+        if other + _TWIN not in found.names:
+            match = Match(id, statement, estimate(apart, "prompts"), self.disagreement)
+            return cast(Match, undecided(match, "its control needs a second seed"))
+        by_seed = [1 - self.agreeing(found, name, name + _TWIN) for name in ("icl", other)]
+        excess = apart - np.mean(by_seed, axis=0)
+        return Match(id, statement, estimate(excess, "prompts"), self.disagreement)
 
     def boundaries(self, learners: Mapping[str, Fitted], kind: str, task: Task) -> Iterator[Row]:
         """The rows of the boundary plots for one type. The prompts are not picked."""
@@ -174,7 +215,7 @@ class ClassifierStudy(Experiment):
         """Accuracy, agreement and boundaries for each condition."""
         results, summary, gaps, pairs = [], [], [], []
         for condition, scores in found.items():
-            for name in scores.names[:-1]:
+            for name in scored(scores):
                 row = {"learner": name, "condition": condition}
                 summary.append(row | _columns(self.agreeing(scores, name)))
                 results += [
@@ -218,7 +259,7 @@ class ClassifierStudy(Experiment):
 
     def plots(self, found: Mapping[str, Agreement]) -> list[Plot | Matrix | Boundaries]:
         """The figures of `tables`."""
-        names = dict.fromkeys(name for scores in found.values() for name in scores.names[:-1])
+        names = dict.fromkeys(name for scores in found.values() for name in scored(scores))
         caption = f"Accuracy by context size. Bands are {self.note}"
         return [
             Plot("accuracy", caption, self.lines(list(names)), "Accuracy", log_y=False),
@@ -244,9 +285,13 @@ class ClassifierStudy(Experiment):
             f"Every learner sees the same test prompts, each with {self.queries} fresh queries. "
             "Classes that tie share the credit.",
             f"Claims are judged at {self._judged}. Accuracies within {self.margin:g} count as "
-            f"equal, and learners that differ on under {self.disagreement:g} of the queries count "
-            "as one algorithm.",
+            "equal.",
+            "Two learners count as one algorithm if they differ on a share of the queries that is "
+            f"within {self.disagreement:g} of the share on which two seeds of either differ.",
         ]
+
+    def _fairness(self, models: Models, suffix: str = "") -> list[str]:
+        return inequalities({label(name): models[name + suffix][0] for name in self.learners})
 
 
 def _columns(scores: Scores) -> Row:

@@ -15,7 +15,7 @@ from icljax.evaluation import Estimate, Match, estimate
 from icljax.evaluation.decisions import regions
 from icljax.experiments.experiment import Experiment, Models, interval_note
 from icljax.learners import CNP, MAML, Constructed, FixedMatchNet, FixedProtoNet
-from icljax.learners.neural.constructions import relu_norm_error
+from icljax.learners.neural.constructions import label_aware_weights, relu_norm_error
 from icljax.learners.neural.metric_based import prototypes
 from icljax.reporting import Boundaries, Findings, Line, Matrix, Plot, Table
 from icljax.reporting.findings import Row, curve_rows
@@ -53,6 +53,11 @@ def differences(learner: Constructed, prompt: Prompt, built: Array, direct: Arra
         means = jax.vmap(lambda n: prototypes(prompt.first(n))[0])(jnp.arange(len(gaps)))
         gaps /= jnp.linalg.norm(means - prompt.x[:, None], axis=-1)
     return gaps.max(axis=1)
+
+
+def _largest(gaps: np.ndarray) -> Estimate:
+    worst = float(gaps.max())
+    return Estimate(worst, worst, worst, "cases", gaps.size)
 
 
 @register("constructions")
@@ -101,13 +106,29 @@ class Constructions(Experiment):
             found["protonet"].learner.replace(directions=self.directions),
             relu_norm_error(task.dim, self.directions) + 1e3 * exact,
         )
+        found["network_step"] = Theorem(
+            "Theorem 3.1: with a feed-forward block, two layers take a gradient step on a ReLU "
+            "network.",
+            Constructed(task=task, algorithm=step.replace(layers=1, width=4, inner_loss="task")),
+            exact,
+        )
         return found
+
+    def _label_aware(self) -> Match:
+        """Proposition D.1, for random orthonormal embeddings and random wanted weights."""
+        classes, random, gaps = self.task.outputs, np.random.default_rng(0), []
+        for _ in range(min(self.test_prompts, 1024)):
+            u = np.linalg.qr(random.normal(size=(2 * classes, classes + 1)))[0].T
+            wanted = random.normal(size=(classes + 1, classes + 1))
+            gaps.append(np.abs(u @ label_aware_weights(u, wanted) @ u.T - wanted).max())
+        statement = "Proposition D.1: attention can weigh each pair of labels by any number."
+        return Match("label_aware", statement, _largest(np.array(gaps)), self.tolerance)
 
     def models(self) -> dict[str, ModelSpec]:
         return {}
 
     def preflight(self) -> None:
-        kept = 8 * 15 * self.seeds * self.test_prompts * self.task.points
+        kept = 8 * 18 * self.seeds * self.test_prompts * self.task.points
         require_memory(kept, "keeping the scores", "test_prompts, task.points or seeds")
         require_scoring(self.theorems()["protonet_relu"].learner, _PROMPTS_AT_ONCE)
 
@@ -146,10 +167,8 @@ class Constructions(Experiment):
         for name, (statement, learner, bound) in theorems.items():
             with jax.enable_x64(True), jax.default_device(cpu()):  # A TPU has no float64.
                 gaps, built, direct = self._measure(learner)
-            worst, cases = float(gaps.max()), gaps.size
-            claims.append(
-                Match(name, statement, Estimate(worst, worst, worst, "cases", cases), bound)
-            )
+            worst = float(gaps.max())
+            claims.append(Match(name, statement, _largest(gaps), bound))
             results += curve_rows("transformer", name, "accuracy", built, "prompts")
             results += curve_rows("algorithm", name, "accuracy", direct, "prompts")
             transformer = learner.transformer(params := learner.init(stream(0, "init")))
@@ -163,6 +182,7 @@ class Constructions(Experiment):
                 pair = {"algorithm": (learner.algorithm, params), "transformer": (learner, params)}
                 drawn = regions(pair, self.task, stream(0, "boundaries"), min(16, self.task.points))
                 boundaries += region_rows(drawn, name)
+        claims.append(self._label_aware())
         note = interval_note(self.seeds, self.test_prompts, "prompts")
         lines = [Line("transformer", "Transformer", 0), Line("algorithm", "Algorithm", 1, "--")]
         caption = "The tokens of the {} construction, layer by layer. Colours stop at ±2."

@@ -1,21 +1,26 @@
 """Few-shot classification of images from unseen domains: Wu et al. 2025, appendix H."""
 
+import functools
 import logging
 from collections.abc import Collection
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import numpy as np
 
 from icljax.core import FieldError, Learner, Range, register, stream
-from icljax.core.limits import SampleSize, Size
-from icljax.evaluation import Adaptation, score, seed_keys
+from icljax.core.limits import Fraction, SampleSize, Size
+from icljax.evaluation import Adaptation, FineTuned, GivenTasks, score, seed_keys
 from icljax.evaluation.baselines import tuned
 from icljax.evaluation.conditions import Trials
-from icljax.evaluation.predictors import Fitted
 from icljax.experiments.experiment import Experiment, Models, models_table
-from icljax.experiments.meta_learners.adapting import adapt_tune_test, matched
-from icljax.experiments.meta_learners.cross_domain_report import Scores, report
+from icljax.experiments.meta_learners.adapting import adapt_tune_test, matched, tuning_sentence
+from icljax.experiments.meta_learners.cross_domain_report import (
+    PUBLISHED_RECIPE,
+    Method,
+    Scores,
+    report,
+)
 from icljax.images import Embedder, Roles
 from icljax.images.domains import load_domains, made_up_domains
 from icljax.learners import (
@@ -25,6 +30,7 @@ from icljax.learners import (
     InContext,
     LogisticRegression,
     Standardised,
+    WhitenedLogistic,
 )
 from icljax.reporting import Findings
 from icljax.runs import ModelSpec
@@ -43,6 +49,7 @@ class CrossDomain(Experiment):
       maml: One M²-ICL is trained for each of `adaptation.tasks`, which sets its `support_tasks`.
       trials: For each test domain. A trial cuts the domain in two afresh, adapts on one half, and
         scores `episodes` episodes of the other.
+      margin: Accuracies this near count as comparable.
       held_out: The validation and then the test domains. `prepared` sets it, and `task`'s data.
     """
 
@@ -61,6 +68,7 @@ class CrossDomain(Experiment):
     validation_trials: Annotated[int, Range(1, 1000)] = 2
     trials: SampleSize = 8
     episodes: Size = 96
+    margin: Fraction = 0.02
     held_out: Episodes = Episodes()
 
     def check(self) -> None:
@@ -106,66 +114,70 @@ class CrossDomain(Experiment):
         model = self.model.replace(task=task)
         return self.replace(task=task, model=model, domains=named, held_out=held_out)
 
-    @property
-    def _splits(self) -> dict[str, Trials]:
-        """Validation, the test, and the test on unseen classes, for domains that have enough."""
+    def _trials(self, role: str, by_class: bool) -> Trials | None:
+        """Trials of the domains of a role. Those `by_class` need domains with enough classes."""
         first, counts = len(self.domains.validation or ()), self.held_out.pool.counts
-        test = np.arange(first, len(counts))
-        domains = {
-            "validation": np.arange(first),
-            "test": test,
-            "classes": test[(counts[test] > 0).sum(axis=1) >= 2 * self.task.classes],
-        }
-        return {
-            split: Trials(
-                task=self.held_out,
-                domains=tuple(own),
-                count=len(own) * (self.validation_trials if split == "validation" else self.trials),
-                prompts=self.episodes,
-                by_class=split == "classes",
-            )
-            for split, own in domains.items()
-            if len(own)
-        }
+        own = np.arange(first) if role == "validation" else np.arange(first, len(counts))
+        own = own[(counts[own] > 0).sum(axis=1) >= (1 + by_class) * self.task.classes]
+        count = len(own) * (self.validation_trials if role == "validation" else self.trials)
+        fields = {"task": self.held_out, "prompts": self.episodes, "by_class": by_class}
+        return Trials(domains=tuple(own), count=count, **fields) if count else None  # type: ignore[arg-type]
 
-    def _baselines(self) -> dict[str, Fitted]:
-        """Each with the features, raw or standardised, and the penalty that validate best."""
-        task, trials, key = self.held_out, self._splits["validation"], stream(0, "validation")
+    def adaptation_passes(self) -> dict[str, int]:
+        domains = (len(self.domains.validation or ()), len(self.domains.test or ()))
+        trials = domains[0] * self.validation_trials, domains[1] * self.trials
+        return {"icl": 4 * self.seeds * self.adaptation.passes(*trials)}
+
+    def _baselines(self, validation: Trials) -> dict[Method, Any]:
+        """Each with the features and the penalty that validate best."""
+        task, key = self.held_out, stream(0, "validation")
         rules = {"nearest_prototype": FixedProtoNet, "logistic_regression": LogisticRegression}
-        return {
-            name: tuned(
-                [rule(task=task), Standardised(task=task, base=rule(task=task))], trials, key
+        found: dict[Method, Any] = {
+            (name, 0): tuned(
+                [rule(task=task), Standardised(task=task, base=rule(task=task))], validation, key
             )
             for name, rule in rules.items()
         }
+        for tasks in self.adaptation.tasks:
+            given = functools.partial(GivenTasks, tasks=tasks)
+            best = tuned([WhitenedLogistic(task=task)], validation, key, given)
+            found["logistic_regression", tasks] = given(*best)  # type: ignore[arg-type]
+        return found
 
-    def findings(self, models: Models) -> Findings:
-        splits, baselines = self._splits, self._baselines()
+    def _split(self, models: Models, split: str, validation: Trials, test: Trials) -> Scores:
+        """Tunes every learner for one kind of trial, and scores it."""
         tuning, tested = adapt_tune_test(
             lambda name, tasks: models[name if name == "icl" else f"m2icl {tasks}"],
             self.adaptation,
-            splits,
+            {"validation": validation, split: test},
         )
-        names, found = [*(self.domains.validation or ()), *(self.domains.test or ())], {}
-        for split, adapted in tested.items():
-            trials = splits[split]
-            rules = score(baselines, trials, seed_keys(self.seeds, split)).by_predictor()
-            rows = {("icl", 0): adapted["icl", self.adaptation.tasks[0]].before}
-            rows |= {method: own.after for method, own in adapted.items()}
-            rows |= {(name, 0): own for name, own in rules.items()}
-            values = {row: own.reshape(self.seeds, -1, self.trials) for row, own in rows.items()}
-            found[split] = Scores([names[i] for i in trials.domains], values)
-        result = report(found, tuning, self.task.support, self._method(models, baselines))
+        rows = {("icl", 0): tested[split]["icl", self.adaptation.tasks[0]].before}
+        rows |= {method: own.after for method, own in tested[split].items()}
+        keys, whole = seed_keys(self.seeds, split), self.adaptation.tasks[-1]
+        published = self.adaptation.replace(
+            batch_size=whole, clip=0, steps=(PUBLISHED_RECIPE.steps,)
+        )
+        for tasks in self.adaptation.tasks:
+            recipe = published, tasks, [PUBLISHED_RECIPE]
+            each = [FineTuned(model.learner, model.params, *recipe) for model in models["icl"]]
+            rows["icl_as_published", tasks] = score({0: each}, test, keys).of(0)
+        rows |= score(self._baselines(validation), test, keys).by_predictor()
+        names = [*(self.domains.validation or ()), *(self.domains.test or ())]
+        values = {row: own.reshape(self.seeds, -1, self.trials) for row, own in rows.items()}
+        return Scores([names[i] for i in test.domains], values, tuning)
+
+    def findings(self, models: Models) -> Findings:
+        found = {}
+        for split, by_class in (("test", False), ("classes", True)):
+            validation = self._trials("validation", by_class) or self._trials("validation", False)
+            if validation and (test := self._trials("test", by_class)):
+                found[split] = self._split(models, split, validation, test)
+        result = report(found, self.task.support, self._method(models), self.margin)
         return result._replace(tables=result.tables | {"models": models_table(models)})
 
-    def _method(self, models: Models, baselines: dict[str, Fitted]) -> list[str]:
+    def _method(self, models: Models) -> list[str]:
         task, roles = self.task, self.domains
         costliest = models[f"m2icl {self.adaptation.tasks[-1]}"][0]
-        choices = []
-        for name, (rule, params) in baselines.items():
-            features = "standardised" if isinstance(rule, Standardised) else "raw"
-            penalty = "" if isinstance(params, dict) else f" at a penalty of {float(params):g}"
-            choices.append(f"{name.replace('_', ' ')} on {features} features{penalty}")
         return [
             f"Training domains: {', '.join(roles.train or ())}. Validation domains: "
             f"{', '.join(roles.validation or ())}. Images are {self.images.size} pixels a side.",
@@ -176,7 +188,11 @@ class CrossDomain(Experiment):
             f"ICL trained for {models['icl'][0].passes:,} passes over a prompt, and the costliest "
             f"M²-ICL for {costliest.passes:,}, apart from any shared warm start. Each number of "
             "tasks has its own M²-ICL.",
-            f"On the validation domains, ICL and M²-ICL took the best of the same "
-            f"{len(self.adaptation.grid)} recipes.",
-            f"The baselines use no adaptation tasks. Validation chose {' and '.join(choices)}.",
+            f"On the validation domains, ICL and M²-ICL took {tuning_sentence(self.adaptation)}, "
+            "apart for seen classes and for unseen ones.",
+            "As published, ICL adapts by 5 steps of Adam at a rate of 0.0001, on all its tasks.",
+            "The baselines' features and penalties are chosen on the validation domains. Given "
+            "tasks, logistic regression first whitens the variation within their classes.",
+            "Claims have intervals over the test domains, and over any seeds. They are wider than "
+            "those of the tables, which hold for these domains only.",
         ]

@@ -1,12 +1,13 @@
 """The claims, tables and figure of the cross-domain experiment."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import Float
 
-from icljax.evaluation import Claim, estimate
+from icljax.evaluation import Claim, Estimate, Match, Recipe, estimate
+from icljax.evaluation.intervals import crossed_estimate
 from icljax.experiments.experiment import interval_note
 from icljax.experiments.meta_learners.adapting import Tuning, tuning_tables
 from icljax.images.domains import plain_name
@@ -27,12 +28,14 @@ _PUBLISHED = {
     ("m2icl", 16): (47.5, 40.6, 88.9, 68.0, 57.9),
     ("m2icl", 32): (52.6, 44.1, 91.0, 69.4, 59.2),
 }
+PUBLISHED_RECIPE = Recipe("adam", 1e-4, 5)
 _LINES = [
     Line("icl", "ICL", 0, "--"),
     Line("icl_adapted", "ICL, adapted", 0),
     Line("m2icl_adapted", "M²-ICL, adapted", 1),
     Line("nearest_prototype", "Nearest prototype", style="-."),
     Line("logistic_regression", "Logistic regression", style=":"),
+    Line("logistic_regression_adapted", "Logistic regression, given the tasks", 2),
 ]
 _SPLITS = {"test": "images", "classes": "classes"}
 _MEAN = "mean of all"
@@ -43,6 +46,7 @@ class Scores(NamedTuple):
 
     domains: list[str]
     values: dict[Method, Float[np.ndarray, "seeds domains trials"]]
+    tuning: Sequence[Tuning] = ()
 
     def mean(self, method: Method) -> Float[np.ndarray, "seeds trials"]:
         """Over the domains."""
@@ -54,25 +58,40 @@ class Scores(NamedTuple):
         return [*own, (_MEAN, self.mean(method))]
 
 
-def claims(scores: Scores, best: int) -> Iterator[Claim]:
-    """On the mean of the domains. `best` is the number of tasks at which M²-ICL validated best."""
+def claims(scores: Scores, margin: float = 0.02) -> Iterator[Claim | Match]:
+    """Appendix H's claims and two of ours, with intervals over the domains and the seeds."""
     counts = sorted(tasks for name, tasks in scores.values if name == "m2icl")
+    few, many, plain = counts[0], counts[-1], ("icl", 0)
 
-    def beats(id: str, statement: str, winner: Method, loser: Method) -> Claim:
-        return Claim(id, statement, estimate(scores.mean(winner) - scores.mean(loser), "trials"))
+    def lead(winner: Method, loser: Method) -> Estimate:
+        gaps = scores.values[winner] - scores.values[loser]
+        if len(scores.domains) == 1:
+            return estimate(gaps[:, 0], "trials")
+        return crossed_estimate(gaps.mean(axis=-1, dtype=float), "domains")
 
-    few, many = counts[0], counts[-1]
-    yield beats("adapting_hurts", f"Adapting ICL on {few} tasks hurts.", ("icl", 0), ("icl", few))
     for tasks in counts:
+        opening, own = f"Adapting ICL on {tasks} tasks, as published,", ("icl_as_published", tasks)
+        if tasks < many or few == many:
+            id = "adapting_hurts" if tasks == few else f"adapting_hurts_{tasks}"
+            yield Claim(id, f"{opening} hurts.", lead(plain, own))
+        else:
+            yield Claim("adapting_helps", f"{opening} helps.", lead(own, plain))
         opening, own = f"Adapted on {tasks} tasks, M²-ICL beats", ("m2icl", tasks)
-        yield beats(f"m2icl_beats_icl_{tasks}", f"{opening} unadapted ICL.", own, ("icl", 0))
+        yield Claim(f"m2icl_beats_icl_{tasks}", f"{opening} unadapted ICL.", lead(own, plain))
         statement = f"{opening} ICL adapted on the same."
-        yield beats(f"m2icl_beats_icl_adapted_{tasks}", statement, own, ("icl", tasks))
+        yield Claim(f"m2icl_beats_icl_adapted_{tasks}", statement, lead(own, ("icl", tasks)))
     if few < many:
         statement = f"M²-ICL's gain over unadapted ICL grows from {few} tasks to {many}."
-        yield beats("gain_grows", statement, ("m2icl", many), ("m2icl", few))
-    statement = f"Adapted on {best} tasks, M²-ICL beats nearest prototype. This claim is ours."
-    yield beats("m2icl_beats_prototype", statement, ("m2icl", best), ("nearest_prototype", 0))
+        yield Claim("gain_grows", statement, lead(("m2icl", many), ("m2icl", few)))
+        for id, method in (("icl", ("icl_as_published", many)), ("m2icl", ("m2icl", few))):
+            statement = f"{_title(method)}, is comparable with unadapted ICL."
+            yield Match(f"{id}_is_comparable", statement, lead(method, plain), margin)
+    for id, words, rival in (
+        ("prototype", "nearest prototype", ("nearest_prototype", 0)),
+        ("logistic", "logistic regression given the same images", ("logistic_regression", many)),
+    ):
+        statement = f"Adapted on {many} tasks, M²-ICL beats {words}. This claim is ours."
+        yield Claim(f"m2icl_beats_{id}", statement, lead(("m2icl", many), rival))
 
 
 def _title(method: Method) -> str:
@@ -108,13 +127,10 @@ def _long(split: str, scores: Scores, n: int) -> Iterator[Row]:
                 yield row | {"tasks": count, "disjoint": _SPLITS[split]}
 
 
-def report(found: dict[str, Scores], tuning: list[Tuning], n: int, method: list[str]) -> Findings:
+def report(found: dict[str, Scores], n: int, method: list[str], margin: float) -> Findings:
     """Everything that the experiment shows. `found` has "test", and may have "classes"."""
     seeds, _, trials = found["test"].values["icl", 0].shape
     note = interval_note(seeds, trials, "trials")
-    errors: dict[int, float] = {}
-    for run in (run for run in tuning if run.learner == "m2icl"):
-        errors[run.tasks] = errors.get(run.tasks, 0) + np.nanmin(run.errors)
     tables = {
         "results": Table([row for split, own in found.items() for row in _long(split, own, n)]),
         "summary": Table(
@@ -147,7 +163,17 @@ def report(found: dict[str, Scores], tuning: list[Tuning], n: int, method: list[
         )
         for word in map(_SPLITS.__getitem__, found)
     ]
-    verdicts = list(claims(found["test"], min(errors, key=errors.__getitem__)))
+    verdicts = list(claims(found["test"], margin))
+    verdicts += [
+        own._replace(id=f"{own.id}_new_classes", statement=f"On unseen classes: {own.statement}")
+        for own in (claims(found["classes"], margin) if "classes" in found else ())
+    ]
+    for split, own in found.items():
+        for name, (rows, caption) in tuning_tables(list(own.tuning)).items():
+            earlier = tables[name].rows if name in tables else []
+            tables[name] = Table(
+                earlier + [r | {"disjoint": _SPLITS[split]} for r in rows], caption
+            )
     title = "Few-shot classification on unseen domains"
     headline = {(_title(row), _MEAN): found["test"].mean(row) for row in found["test"].values}
-    return Findings(title, method, verdicts, tables | tuning_tables(tuning), plots, headline)
+    return Findings(title, method, verdicts, tables, plots, headline)

@@ -1,12 +1,14 @@
 """Does a curriculum help? Wu et al. 2025, Figure 8; "Probing In-Context Learning", 6.4."""
 
+import itertools
 from collections.abc import Iterator, Mapping
 
 import numpy as np
 from jaxtyping import Float
 
 from icljax.core import FieldError, InputError, Learner, Node, Task, kind_of, register
-from icljax.core.limits import Positive, SampleSize
+from icljax.core.errors import unknown
+from icljax.core.limits import Fraction, Positive, SampleSize
 from icljax.evaluation import Claim, Match, estimate
 from icljax.evaluation.baselines import references
 from icljax.evaluation.errors import TRIVIAL, Errors, measure
@@ -24,6 +26,8 @@ History = dict[int, float]
 
 _NONE = "no_curriculum"
 _CONVERGED = 0.9  # Of the way from predicting zero to the final loss.
+_STARTED = 0.1  # Of the loss of predicting zero.
+_EARLY = 0.1  # Of the steps.
 _TRACES = {
     "validation_loss": ("Held-out loss", "The loss on fixed, unseen prompts of the full task."),
     "loss": ("Training loss", "Training loss. A curriculum's prompts grow harder as it goes."),
@@ -45,6 +49,8 @@ class Curricula(Experiment):
 
     Attributes:
       margin: Two relative errors this near count as the same.
+      limited: The share of the steps after which Figure 8c compares the arms.
+      better: An arm that is claimed to end with less error than the arm `worse`.
     """
 
     task: Task
@@ -53,6 +59,9 @@ class Curricula(Experiment):
     train: Train = Train()
     test_prompts: SampleSize = 1024
     margin: Positive = 0.02
+    limited: Fraction = 0.5
+    better: str = ""
+    worse: str = ""
 
     def check(self) -> None:
         names = [_NONE, *(arm.name for arm in self.arms), *{*TRIVIAL, *self.task.references}]
@@ -63,6 +72,9 @@ class Curricula(Experiment):
                 raise FieldError(
                     f"arms[{i}].curriculum", "starts at the task's size. Lower its first_dims."
                 )
+        for field in ("better", "worse") if self.better or self.worse else ():
+            if (name := getattr(self, field)) not in self._curricula:
+                raise FieldError(field, unknown("arm", name, self._curricula))
         if self.train.patience:
             raise FieldError("train.patience", "every arm must train equally long. Set it to 0.")
         if not self.task.lower_is_better:
@@ -89,18 +101,68 @@ class Curricula(Experiment):
         self, errors: Errors, held_out: Mapping[str, list[History]]
     ) -> Iterator[Claim | Match]:
         """For each arm, from the test errors and each seed's held-out loss by step."""
-        bars, untrained = self._bars(errors), errors.raw["zero"].mean() + self.task.noise**2
+        bars, case = self._bars(errors), self._condition
+        untrained = errors.raw["zero"].mean() + self.task.noise**2
+        plain, limit = held_out[_NONE], self.limited * self.train.steps
+        stalled = [_steps_to_reach(own, (1 - _STARTED) * untrained, untrained) for own in plain]
+        statement = (
+            f"With no curriculum, the held-out loss stays within {_STARTED:.0%} of that of "
+            f"predicting zero for over {_EARLY:.0%} of the steps."
+        )
+        yield _over_seeds(
+            "plain_training_stalls", statement, np.array(stalled) - _EARLY * self.train.steps
+        )
         for name in (arm.name for arm in self.arms):
-            pairs = zip(held_out[_NONE], held_out[name], strict=True)
+            opening, pairs = (
+                f"With the curriculum {name!r},",
+                zip(plain, held_out[name], strict=True),
+            )
             steps = np.array([_steps_to_converge(pair, untrained) for pair in pairs])
-            saved = estimate((steps[:, 0] - steps[:, 1])[None], "seeds")
-            statement = f"With the curriculum {name!r}, training converges in fewer steps."
-            claim = Claim(f"{name}_converges_sooner", statement, saved)
-            yield bars.gate(claim, [_NONE, name], [self._condition])
+            statement = f"{opening} training converges in fewer steps."
+            sooner = _over_seeds(f"{name}_converges_sooner", statement, steps[:, 0] - steps[:, 1])
+            losses = [
+                [np.interp(limit, list(h), list(h.values())) for h in held_out[n]]
+                for n in (_NONE, name)
+            ]
+            statement = f"{opening} the held-out loss is lower after {limit:,.0f} steps."
+            ahead = _over_seeds(
+                f"{name}_leads_when_limited", statement, np.subtract(*losses) / untrained
+            )
+            # If just one of the two has learned, that is the strongest evidence there can be.
+            for claim in (sooner, ahead):
+                yield claim if bars.passed(_NONE, case) else bars.gate(claim, [name], [case])
             gap = (errors.relative(name) - errors.relative(_NONE)).mean(axis=-1)
-            statement = f"With the curriculum {name!r}, training ends at the same error."
+            statement = f"{opening} training ends at the same error."
             match = Match(f"{name}_ends_the_same", statement, estimate(gap, "prompts"), self.margin)
-            yield bars.gate(match, [_NONE, name], [self._condition])
+            yield bars.gate(match, [_NONE, name], [case])
+        if self.better and self.worse:
+            statement = f"The curriculum {self.better!r} ends with less error than {self.worse!r}."
+            gap = (errors.relative(self.worse) - errors.relative(self.better)).mean(axis=-1)
+            claim = Claim(f"{self.better}_beats_{self.worse}", statement, estimate(gap, "prompts"))
+            yield (
+                claim if bars.passed(self.worse, case) else bars.gate(claim, [self.better], [case])
+            )
+
+    def _gradient_claims(
+        self, traces: Mapping[str, Mapping[str, list[History]]]
+    ) -> Iterator[Claim]:
+        """Gradient starvation. Dividing by the root of the loss takes out the labels' scale."""
+
+        def strength(name: str) -> Float[np.ndarray, "seeds"]:
+            means = []
+            for norms, losses in zip(traces["grad_norm"][name], traces["loss"][name], strict=True):
+                steps = [s for s in norms if s <= _EARLY * self.train.steps] or [min(norms)]
+                means.append(np.mean([norms[step] / losses[step] ** 0.5 for step in steps]))
+            return np.array(means)
+
+        for name in (arm.name for arm in self.arms):
+            statement = (
+                f"In the first {_EARLY:.0%} of the steps, the gradient is larger with the "
+                f"curriculum {name!r} than with none, as a multiple of the root of the loss."
+            )
+            yield _over_seeds(
+                f"{name}_feeds_the_gradient", statement, strength(name) - strength(_NONE)
+            )
 
     @property
     def _condition(self) -> str:
@@ -173,18 +235,30 @@ class Curricula(Experiment):
         method = [
             "Seed for seed, all arms start from the same weights and meet the same test prompts.",
             f"A run has converged when its held-out loss has come {_CONVERGED:.0%} of the way from "
-            "that of predicting zero to the higher of the pair's final losses. The effect is in "
-            "steps, and needs two seeds or more.",
+            "that of predicting zero to the lower of the pair's final losses. A run that never "
+            "does counts all its steps. The effect is in steps, and needs two seeds or more.",
             "Relative error is the squared error against the noiseless target, over that of "
             "predicting zero on the same prompts.",
         ]
-        claims = list(self.claims(errors, traces["validation_loss"]))
+        claims = [*self.claims(errors, traces["validation_loss"]), *self._gradient_claims(traces)]
         headline = {(name, "all contexts"): errors.relative(name).mean(axis=-1) for name in names}
         title = "Training with and without a curriculum"
         return Findings(title, method, claims, tables, plots, headline)
 
 
+def _over_seeds(id: str, statement: str, effects: Float[np.ndarray, "seeds"]) -> Claim:
+    return Claim(id, statement, estimate(effects[None], "seeds"))
+
+
+def _steps_to_reach(history: History, target: float, untrained: float) -> float:
+    """When the loss first falls to `target`, between validations; or else the last step."""
+    for (start, before), (end, after) in itertools.pairwise([(0, untrained), *history.items()]):
+        if after <= target:
+            return start + (end - start) * max(before - target, 0) / max(before - after, 1e-30)
+    return max(history)
+
+
 def _steps_to_converge(pair: tuple[History, History], untrained: float) -> Float[np.ndarray, "2"]:
-    final = max(history[max(history)] for history in pair)
+    final = min(history[max(history)] for history in pair)
     target = final + (1 - _CONVERGED) * max(untrained - final, 0)
-    return np.array([min(step for step, loss in h.items() if loss <= target) for h in pair])
+    return np.array([_steps_to_reach(history, target, untrained) for history in pair])

@@ -5,14 +5,14 @@ import functools
 import jax
 
 from icljax.core import FieldError, Learner, Task, kind_of, register
-from icljax.core.limits import SampleSize, Size
-from icljax.evaluation import Adaptation, Domains, score, seed_keys
+from icljax.core.limits import Positive, SampleSize, Size
+from icljax.evaluation import Adaptation, Domains, GivenTasks, score, seed_keys
 from icljax.evaluation.metrics import default_metric
 from icljax.evaluation.predictors import Model, untrained
 from icljax.experiments.experiment import Experiment, Models, models_table
-from icljax.experiments.meta_learners.adapting import adapt_tune_test, matched
+from icljax.experiments.meta_learners.adapting import adapt_tune_test, matched, tuning_sentence
 from icljax.experiments.meta_learners.m2icl_report import Scores, report
-from icljax.learners import Adapter, Bayes, Full, LeastSquares
+from icljax.learners import Adapter, Bayes, EmpiricalBayes, Full, LeastSquares
 from icljax.reporting import Findings
 from icljax.runs import ModelSpec
 from icljax.runs.memory import gradient_bytes, require_scoring
@@ -36,6 +36,7 @@ class M2ICL(Experiment):
       train: M²-ICL's meta-training. Its `batch_size` counts domains.
       adaptation: Test-time adaptation, and the tuning grid that both learners get.
       prompts: Scored tasks in each validation or test domain, apart from its adaptation tasks.
+      margin: An advantage below this counts as marginal.
     """
 
     task: Task
@@ -49,6 +50,7 @@ class M2ICL(Experiment):
     validation_domains: Size = 8
     test_domains: SampleSize = 32
     prompts: Size = 256
+    margin: Positive = 0.01
 
     def check(self) -> None:
         domain = jax.eval_shape(lambda: self.task.sample_domain(jax.random.key(0)))
@@ -82,11 +84,15 @@ class M2ICL(Experiment):
             devices * (step + prompts), "adapting", "adaptation.batch_size or adaptation.tasks"
         )
 
-        kept = 4 * 7 * self.seeds * len(self.adaptation.tasks) * self.test_domains * task.points
+        kept = 4 * 8 * self.seeds * len(self.adaptation.tasks) * self.test_domains * task.points
         require_memory(kept, "keeping the scores", "test_domains, task.points or seeds")
         require_scoring(LeastSquares(task=task), self.prompts)
         if isinstance(task, LinearDomains):  # Before its prior is made, which may not fit either.
             require_scoring(Bayes(task=task), self.prompts)
+
+    def adaptation_passes(self) -> dict[str, int]:
+        passes = self.seeds * self.adaptation.passes(self.validation_domains, self.test_domains)
+        return {"icl": passes, "m2icl": passes}
 
     def findings(self, models: Models) -> Findings:
         test = Domains(task=self.task, count=self.test_domains, prompts=self.prompts)
@@ -95,9 +101,17 @@ class M2ICL(Experiment):
         scores: Scores = {}
         for (name, tasks), (before, after) in tested[_TEST].items():
             scores |= {(name, tasks): before, (f"{name}_adapted", tasks): after}
-        rules = score(self._rules, test, seed_keys(self.seeds, _TEST)).by_predictor()
+        keys = seed_keys(self.seeds, _TEST)
+        rules = score(self._rules, test, keys).by_predictor()
         scores |= {(name, tasks): rules[name] for name in rules for tasks in self.adaptation.tasks}
-        found = report(scores, tuning, default_metric(self.task), self._method(models))
+        if self.task.outputs == 1:
+            rule = EmpiricalBayes(task=self.task)
+            pooled = {
+                ("empirical_bayes", tasks): GivenTasks(rule, untrained(rule)[1], tasks)
+                for tasks in self.adaptation.tasks
+            }
+            scores |= score(pooled, test, keys).by_predictor()
+        found = report(scores, tuning, default_metric(self.task), self._method(models), self.margin)
         return found._replace(tables=found.tables | {"models": models_table(models)})
 
     @functools.cached_property
@@ -119,12 +133,14 @@ class M2ICL(Experiment):
             f"M²-ICL used {'first' if self.maml.first_order else 'second'}-order MAML with "
             f"{self.maml.inner_steps} inner steps. Both learners adapt with the "
             f"{kind_of(type(self.adapter))!r} adapter.",
-            f"For each number of tasks, each learner took the best of the same "
-            f"{len(self.adaptation.grid)} recipes on {self.validation_domains} validation domains.",
+            f"On {self.validation_domains} validation domains, each learner took "
+            f"{tuning_sentence(self.adaptation)}, for each number of tasks.",
+            "Empirical Bayes is ridge regression whose centre, covariance and noise are fitted to "
+            "the same adaptation tasks.",
             f"Scores come from {self.test_domains} other domains, each with {self.prompts:,} tasks "
             "apart from its adaptation tasks. Every learner sees the same prompts.",
             "Error is against the noiseless target, and relative error is divided by that of "
-            "predicting zero. Claims and the summary average it over all context lengths.",
+            "predicting zero. Claims average it over all context lengths, unless they name one.",
             "With label noise, least squares has infinite expected error near n = d. Its means and "
             "intervals there are erratic.",
         ]

@@ -1,9 +1,11 @@
 """The claims, tables and figure of the M²-ICL experiment."""
 
+from collections.abc import Iterator
+
 import numpy as np
 from jaxtyping import Float
 
-from icljax.evaluation import Claim, estimate
+from icljax.evaluation import Claim, Match, estimate
 from icljax.experiments.experiment import interval_note
 from icljax.experiments.meta_learners.adapting import Tuning, tuning_tables
 from icljax.reporting import Findings, Line, Plot, Table
@@ -12,46 +14,60 @@ from icljax.reporting.findings import curve_rows, interval_columns
 # By learner and number of adaptation tasks.
 Scores = dict[tuple[str, int], Float[np.ndarray, "seeds domains N"]]
 
+_ADAPTED = ("icl_adapted", "m2icl_adapted")
+_GIVEN_TASKS = (*_ADAPTED, "empirical_bayes")
 _LINES = [
     Line("icl", "ICL", 0, "--"),
     Line("icl_adapted", "ICL, adapted", 0),
     Line("m2icl", "M²-ICL", 1, "--"),
     Line("m2icl_adapted", "M²-ICL, adapted", 1),
+    Line("empirical_bayes", "Empirical Bayes", 2),
     Line("bayes", "Bayes, domain unknown", style="-."),
     Line("bayes_domain", "Bayes, domain known"),
     Line("least_squares", "Least squares", style=":"),
 ]
 
 
-def claims(scores: Scores) -> list[Claim]:
-    """The paper's claims, on each domain's error averaged over context lengths."""
+def claims(scores: Scores, margin: float = 0.01) -> Iterator[Claim | Match]:
+    """The paper's claims and two of ours, on each domain's error averaged over context lengths."""
 
-    def advantage(rival: str, tasks: int) -> Float[np.ndarray, "seeds domains"]:
+    def lead(rival: str, tasks: int) -> Float[np.ndarray, "seeds domains"]:
         return (scores[rival, tasks] - scores["m2icl_adapted", tasks]).mean(axis=-1, dtype=float)
 
+    def claim(id: str, statement: str, effect: Float[np.ndarray, "seeds domains"]) -> Claim:
+        return Claim(id, statement, estimate(effect, "domains"))
+
     budgets = sorted({tasks for _, tasks in scores})
-    found = [
-        Claim(
-            f"m2icl_beats_{rival}_{tasks}",
-            f"Adapted on {tasks:,} tasks, M²-ICL beats {words}.",
-            estimate(advantage(rival, tasks), "domains"),
-        )
-        for rival, words in (("icl", "unadapted ICL"), ("icl_adapted", "ICL adapted on the same"))
-        for tasks in budgets
-    ]
-    if len(budgets) > 1:
-        few, many = budgets[0], budgets[-1]
-        found.append(
-            Claim(
-                "advantage_shrinks",
-                f"M²-ICL's advantage over adapted ICL shrinks from {few:,} tasks to {many:,}.",
-                estimate(advantage("icl_adapted", few) - advantage("icl_adapted", many), "domains"),
-            )
-        )
-    return found
+    few, many = budgets[0], budgets[-1]
+    for rival, words in (("icl", "unadapted ICL"), ("icl_adapted", "ICL adapted on the same")):
+        for tasks in budgets:
+            statement = f"Adapted on {tasks:,} tasks, M²-ICL beats {words}."
+            yield claim(f"m2icl_beats_{rival}_{tasks}", statement, lead(rival, tasks))
+    if few < many:
+        span = f"from {few:,} tasks to {many:,}."
+        statement = f"M²-ICL's advantage over adapted ICL shrinks {span}"
+        less = lead("icl_adapted", few) - lead("icl_adapted", many)
+        yield claim("advantage_shrinks", statement, less)
+        more = sum(scores[name, few] - scores[name, many] for name in _ADAPTED) / 2
+        statement = f"The two learners' mean gain from adapting grows {span}"
+        yield claim("gain_grows", statement, np.mean(more, axis=-1, dtype=float))
+        statement = f"With {many:,} tasks, M²-ICL's advantage over adapted ICL is marginal."
+        effect = estimate(lead("icl_adapted", many), "domains")
+        yield Match("advantage_is_marginal", statement, effect, margin)
+    statement = (
+        f"With the longest context, M²-ICL adapted on {few:,} tasks beats unadapted ICL. This "
+        "claim is ours."
+    )
+    longest = (scores["icl", few] - scores["m2icl_adapted", few])[..., -1]
+    yield claim("m2icl_beats_icl_at_longest", statement, longest)
+    if ("empirical_bayes", few) in scores:
+        statement = f"Given {few:,} tasks, M²-ICL beats empirical Bayes. This claim is ours."
+        yield claim("m2icl_beats_empirical_bayes", statement, lead("empirical_bayes", few))
 
 
-def report(scores: Scores, tuning: list[Tuning], metric: str, method: list[str]) -> Findings:
+def report(
+    scores: Scores, tuning: list[Tuning], metric: str, method: list[str], margin: float = 0.01
+) -> Findings:
     """Everything that the experiment shows, from its scores."""
     budgets = sorted({tasks for _, tasks in scores})
     seeds, domains, _ = scores["icl", budgets[0]].shape
@@ -64,14 +80,17 @@ def report(scores: Scores, tuning: list[Tuning], metric: str, method: list[str])
         for row in curve_rows(name, f"{tasks} tasks", metric, scores[name, tasks], "domains")
     ]
     summary = [
-        {"learner": name, "tasks": tasks if name.endswith("adapted") else 0, "metric": metric}
+        {"learner": name, "tasks": tasks if name in _GIVEN_TASKS else 0, "metric": metric}
         | interval_columns(estimate(scores[name, tasks].mean(axis=-1, dtype=float), "domains"))
+        | {"last": float(scores[name, tasks][..., -1].mean())}
         for name, *_ in lines
-        for tasks in (budgets if name.endswith("adapted") else budgets[:1])
+        for tasks in (budgets if name in _GIVEN_TASKS else budgets[:1])
     ]
     tables = {
         "results": Table(results),
-        "summary": Table(summary, f"Error averaged over context lengths, with {note}"),
+        "summary": Table(
+            summary, f"Error averaged over context lengths, and then at the longest. {note}"
+        ),
         **tuning_tables(tuning),
     }
     caption = f"Error on unseen domains, by the number of tasks to adapt on. Bands are {note}"
@@ -82,4 +101,4 @@ def report(scores: Scores, tuning: list[Tuning], metric: str, method: list[str])
         for (name, tasks), values in scores.items()
         if name.endswith("adapted")
     }
-    return Findings(title, method, claims(scores), tables, [plot], headline)
+    return Findings(title, method, list(claims(scores, margin)), tables, [plot], headline)

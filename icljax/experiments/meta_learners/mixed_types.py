@@ -12,7 +12,13 @@ from icljax.evaluation import Claim, Match, estimate
 from icljax.evaluation.decisions import Agreement
 from icljax.evaluation.predictors import Fitted, untrained
 from icljax.experiments.experiment import Models, interval_note
-from icljax.experiments.meta_learners.classifier_study import ClassifierStudy, bayes, fitted, label
+from icljax.experiments.meta_learners.classifier_study import (
+    ClassifierStudy,
+    Scores,
+    bayes,
+    fitted,
+    label,
+)
 from icljax.learners import Selector
 from icljax.reporting import Findings, Plot, Table
 from icljax.reporting.findings import Row, interval_columns
@@ -62,17 +68,23 @@ class MixedTypes(ClassifierStudy):
         entrants = {name: fitted(models, name, seed) for name in self.learners}
         if named := self.named(kind):
             entrants["specialist"] = fitted(models, f"{named} on {kind}", seed)
-        return entrants | {"selector": untrained(Selector(task=self.task)), **others}
+        entrants["selector"] = untrained(Selector(task=self.task))
+        specialists = [fitted(models, name, seed) for name in models if name not in self.learners]
+        if specialists and kind not in self.types:  # It is slow, and no claim needs it elsewhere.
+            learners, params = zip(*specialists, strict=True)
+            entrants["trained_selector"] = Selector(task=self.task, learners=learners), params
+        return entrants | dict(others)
 
     def findings(self, models: Models) -> Findings:
-        task, optimal = self.task, bayes(self.task)
+        task, optimal = self.task, bayes(self.task, self.particles)
         unseen = resized(self.unseen, dim=task.dim, points=task.points, classes=task.outputs)
         found: dict[str, Agreement] = {}
         boundaries: list[Row] = []
         for kind, tested in (self.types | {kind_of(type(unseen)): unseen}).items():
-            rule = optimal if kind in self.types else bayes(unseen)
+            rule = optimal if kind in self.types else bayes(unseen, self.particles)
             entrants = functools.partial(self._entrants, models, rule, kind)
-            found[kind] = self.measure(entrants, tested)
+            twins = ("icl", "specialist") if self.named(kind) else ()
+            found[kind] = self.measure(entrants, tested, twins=twins)
             shown = ("icl", "specialist", "selector", "bayes")
             drawn = {name: own for name, own in entrants(0).items() if name in shown}
             boundaries += self.boundaries(drawn, kind, tested)
@@ -81,7 +93,8 @@ class MixedTypes(ClassifierStudy):
         for factor in self.deviations:
             tested = self._shifted(factor)
             # The same program serves every deviation, which is only the rule's parameters.
-            rule = {name: (optimal[name][0], own) for name, (_, own) in bayes(tested).items()}
+            told = bayes(tested, self.particles)
+            rule = {name: (optimal[name][0], own) for name, (_, own) in told.items()}
             entrants = functools.partial(self._entrants, models, rule, "")
             shifted[factor] = self.measure(entrants, tested, self.shift_prompts)
         names = shifted[1].names[:-1]
@@ -97,8 +110,10 @@ class MixedTypes(ClassifierStudy):
         shift = Plot("shift", caption, self.lines(names), "Accuracy", "shift", "deviation", x_label)
         method = [
             *self.method(),
+            *self._fairness(models),
             "A specialist is the type's named learner, trained on that type alone. The selector "
-            "takes whichever of the three fixed forms makes the fewest leave-one-out errors.",
+            "takes whichever of the three fixed forms makes the fewest leave-one-out errors, and "
+            "the trained selector does the same with the specialists.",
             "On the mixture's types, the Bayes rule is not told the type. On the unseen type and "
             "under the shift it is told of the change, so it shows what is possible.",
             "A rival's worst type is picked on half of the prompts, and measured on the rest.",
@@ -141,9 +156,12 @@ class MixedTypes(ClassifierStudy):
     def transfer_claims(
         self, unseen: Agreement, shifted: Mapping[float, Agreement]
     ) -> Iterator[Claim]:
-        """ICL changes with context on the unseen type and with the shift; the selector does not."""
+        """ICL changes with context on the unseen type and with the shift; a selector does not."""
+        yield from self._against_selection(unseen, shifted)
         span, far = f"from {self.sizes[0]} examples to {self.sizes[-1]}", self.deviations[-1]
-        for name in ("icl", "selector"):
+        for name in ("icl", "selector", "trained_selector"):
+            if name not in unseen.names:
+                continue
             gain = unseen.accuracy(name)[..., -1] - unseen.accuracy(name)[..., 0]
             loss = self.agreeing(shifted[1], name) - self.agreeing(shifted[far], name)
             changes = {
@@ -152,7 +170,41 @@ class MixedTypes(ClassifierStudy):
             }
             for id, (opening, change) in changes.items():
                 statement, effect = opening.format("ICL") + " accuracy.", change
-                if name == "selector":
-                    statement = opening.format("the selector") + f" under {self.margin:g}."
+                if name != "icl":
+                    statement = opening.format(f"the {label(name)}") + f" under {self.margin:g}."
                     effect = self.margin - change
                 yield Claim(f"{name}_{id}", statement, estimate(effect, "prompts"))
+
+    def _against_selection(
+        self, unseen: Agreement, shifted: Mapping[float, Agreement]
+    ) -> Iterator[Claim]:
+        """Sections 4.3.1 and 4.3.2: what each learner makes of prompts unlike its training's."""
+
+        def beyond_margin(id: str, statement: str, effect: Scores) -> Claim:
+            return Claim(id, statement, estimate(effect - self.margin, "prompts"))
+
+        def lost(name: str) -> Scores:
+            near, far = (self.agreeing(shifted[f], name) for f in (1, self.deviations[-1]))
+            return near - far
+
+        icl, over = self.agreeing(unseen, "icl"), f"by over {self.margin:g}"
+        for rival in [name for name in list(self.learners)[1:] if name in unseen.names]:
+            gain = unseen.accuracy(rival)[..., -1] - unseen.accuracy(rival)[..., 0]
+            statement = (
+                f"{label(rival)} cannot learn the unseen type at all: from {self.sizes[0]} "
+                f"examples to {self.sizes[-1]} it gains under {self.margin:g}."
+            )
+            effect = estimate(self.margin - gain, "prompts")
+            yield Claim(f"{rival}_cannot_learn_unseen_type", statement, effect)
+        if "bayes" in unseen.names:
+            statement = f"On the unseen type, ICL is not optimal: it trails the Bayes rule {over}."
+            behind = self.agreeing(unseen, "bayes") - icl
+            yield beyond_margin("icl_is_not_optimal_unseen_type", statement, behind)
+        if (selector := "trained_selector") in unseen.names:
+            opening = "ICL is not algorithm selection:"
+            statement = f"{opening} on the unseen type it beats the trained selector {over}."
+            ahead = icl - self.agreeing(unseen, selector)
+            yield beyond_margin("icl_is_not_selection_unseen_type", statement, ahead)
+            statement = f"{opening} the shift costs it more than the trained selector, {over}."
+            more = lost("icl") - lost(selector)
+            yield beyond_margin("icl_is_not_selection_shift", statement, more)

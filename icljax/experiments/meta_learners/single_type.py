@@ -27,7 +27,7 @@ class SingleType(ClassifierStudy):
 
     def _entrants(self, models: Models, kind: str, seed: int) -> dict[str, Fitted]:
         trained = {name: fitted(models, f"{name} on {kind}", seed) for name in self.learners}
-        return trained | self.fixed(kind) | bayes(self.types[kind])
+        return trained | self.fixed(kind) | bayes(self.types[kind], self.particles)
 
     def claims(self, kind: str, found: Agreement) -> Iterator[Match]:
         """The claims about one type."""
@@ -50,12 +50,14 @@ class SingleType(ClassifierStudy):
         boundaries: list[Row] = []
         for kind, task in self.types.items():
             entrants = functools.partial(self._entrants, models, kind)
-            found[kind] = self.measure(entrants, task)
-            shown = ("bayes", "icl", self.named(kind), "fixed")
+            twins = ("icl", named) if (named := self.named(kind)) else ()
+            found[kind] = self.measure(entrants, task, twins=twins)
+            shown = ("bayes", "icl", named, "fixed")
             drawn = {name: own for name, own in entrants(0).items() if name in shown}
             boundaries += self.boundaries(drawn, kind, task)
         method = [
             *self.method(),
+            *self._fairness(models, f" on {next(iter(self.types))}"),
             "The fixed form is the named learner with nothing to train: equation 17, equation 18, "
             "or the amortized rule about the mean input.",
         ]

@@ -7,7 +7,8 @@ import numpy as np
 
 from icljax.core import FieldError, Learner, register
 from icljax.core.limits import SampleSize
-from icljax.evaluation import Claim, Match, Measure, Prompts, estimate, score, seed_keys
+from icljax.evaluation import Claim, Measure, Prompts, estimate, score, seed_keys
+from icljax.evaluation.claims import AnyClaim
 from icljax.experiments.experiment import Experiment, Models, interval_note, models_table
 from icljax.experiments.rows import summary_row
 from icljax.learners import Bayes, DiscreteBayes
@@ -96,7 +97,7 @@ class TaskDiversity(Experiment):
         headline = {("icl", condition): mean("icl", condition) for condition in conditions}
         return Findings("Task diversity", method, claims, tables, [plot], headline)
 
-    def claims_in(self, sweep: Sequence[Experiment], found: Findings) -> Sequence[Claim | Match]:
+    def claims_in(self, sweep: Sequence[Experiment], found: Findings) -> Sequence[AnyClaim]:
         """A threshold means the first claim at the smallest pool, and the others at the largest."""
         sizes = [each.task.size for each in sweep if isinstance(each, TaskDiversity)]
         if min(sizes) == max(sizes):

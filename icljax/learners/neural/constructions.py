@@ -5,12 +5,13 @@ a of the attended token with part b of the attending one, and as P it copies par
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Annotated
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.flatten_util import ravel_pytree
 from jaxtyping import Array, Float
 
 from icljax.core import FieldError, Learner, Prompt, Range, kind_of, register
@@ -24,7 +25,13 @@ from icljax.learners.neural.metric_based import (
     FixedProtoNet,
     require_classes,
 )
-from icljax.models.explicit_transformer import ExplicitTransformer, Layer, ReluStack, Token
+from icljax.models.explicit_transformer import (
+    ExplicitTransformer,
+    FeedForward,
+    Layer,
+    ReluStack,
+    Token,
+)
 
 
 class _Layout:
@@ -41,7 +48,9 @@ class _Layout:
         owners = np.repeat(list(self.sizes), list(self.sizes.values()))
         return np.eye(len(owners))[owners == name]
 
-    def transformer(self, layers: list[Layer], output: str = "out") -> ExplicitTransformer:
+    def transformer(
+        self, layers: Sequence[Layer | FeedForward], output: str = "out"
+    ) -> ExplicitTransformer:
         names = [
             f"{name} {i}" if n > 1 else name for name, n in self.sizes.items() for i in range(n)
         ]
@@ -154,13 +163,48 @@ def construct_gradient_step(
     return z.transformer([move, Layer(p, q, undo_norm)])  # type: ignore[arg-type]
 
 
+def construct_network_step(rule: MAML, params: Params) -> ExplicitTransformer:
+    """Two layers give equation 3, for one step of any network h on any loss.
+
+    A feed-forward block writes each example's gradient beside it, and copies the query's x aside.
+    The query then attends to the examples and to itself, undoes the L1 norm by its flag, and
+    applies h at the new weights. Equation 11 has no such block: its σ sees only what attention
+    gives, which an example cannot point at itself alone.
+    """
+    theta, unravel = ravel_pytree(params)
+    dim, classes = rule.task.dim, rule.task.outputs
+    z = _Layout(dim, classes, aside=dim, gradient=len(theta), out=classes)
+    aside, gradient, out = map(z.rows, ("aside", "gradient", "out"))
+
+    def differentiate(token: Token) -> Token:
+        x, y = (z.x @ token)[None], (z.y @ token)[None]
+        own = jax.grad(lambda flat: rule.inner_losses(unravel(flat), x, y)[0])(theta)
+        return gradient.T @ own * (z.example @ token) + aside.T @ x[0] * (z.query @ token)
+
+    def step(token: Token) -> Token:
+        flag = z.query @ token
+        token /= jnp.where(flag > 0, flag, 1)
+        stepped = unravel(theta - rule.inner_rate * gradient @ token)
+        return out.T @ rule.h(stepped, (aside @ token)[None])[0]
+
+    gather = Layer(z.all, z.example.T @ z.query + z.itself, step)
+    return z.transformer([FeedForward(differentiate), gather])
+
+
+def label_aware_weights(
+    embeddings: Float[np.ndarray, "labels W"], attention: Float[np.ndarray, "labels labels"]
+) -> Float[np.ndarray, "W W"]:
+    """Proposition D.1: the L with uᵢᵀ L uⱼ = Aᵢⱼ, for orthonormal embeddings u of the labels."""
+    return embeddings.T @ attention @ embeddings
+
+
 @register("constructed")
 class Constructed(Estimator):
     """The transformer that performs `algorithm`, for any parameters of that algorithm.
 
     Attributes:
       algorithm: "fixed_matchnet", "fixed_protonet", "mean_rule", "cnp" with no encoder, or
-        "maml" with no hidden layer, one step and the squared loss.
+        "maml" with one step.
       directions: ProtoNet's norm is a ReLU network with this many units a plane, and not exact.
     """
 
@@ -188,11 +232,13 @@ class Constructed(Estimator):
         if isinstance(rule, MAML) and (rule.layers, rule.inner_steps, rule.inner_loss) == _ONE_STEP:
             affine = params["params"]["read_out"]
             return construct_gradient_step(affine["kernel"], affine["bias"], rule.inner_rate)
+        if isinstance(rule, MAML) and rule.inner_steps == 1:
+            return construct_network_step(rule, params)
         raise FieldError(
             "algorithm",
             f"this {kind_of(type(rule))!r} has no construction. Use 'fixed_matchnet', "
-            "'fixed_protonet', 'mean_rule', 'cnp' with encoder=False, or 'maml' with layers=0, "
-            "inner_steps=1 and inner_loss='squared'.",
+            "'fixed_protonet', 'mean_rule', 'cnp' with encoder=False, or 'maml' with "
+            "inner_steps=1.",
         )
 
     def predict(self, params: Params, prompt: Prompt, x_query: Queries) -> Answers:

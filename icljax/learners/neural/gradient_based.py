@@ -5,6 +5,7 @@ from typing import Annotated, Literal
 import jax
 import jax.numpy as jnp
 import optax
+from jaxtyping import Array, Float
 
 from icljax.core import Prompt, Range, register
 from icljax.core.limits import Positive, Size
@@ -36,18 +37,23 @@ class MAML(Episodic):
     def init(self, key: Key) -> Params:
         return self._network.init(key, jnp.zeros(self.task.dim))
 
+    def h(self, theta: Params, x: Inputs) -> Outputs:
+        """The network that the steps adapt."""
+        return jnp.asarray(self._network.apply(theta, x))
+
+    def inner_losses(self, theta: Params, x: Inputs, y: Outputs) -> Float[Array, "N"]:
+        """ℓ at each example."""
+        if self.inner_loss == "squared":
+            return jnp.sum((self.h(theta, x) - y) ** 2, axis=1) / 2
+        return self.task.loss(self.h(theta, x), y)
+
     def predict(self, params: Params, prompt: Prompt, x_query: Queries) -> Answers:
         x, y, _ = prompt.zero_padded()
 
-        def h(theta: Params, x: Inputs) -> Outputs:
-            return jnp.asarray(self._network.apply(theta, x))
-
         def total_loss(theta: Params) -> Scalar:
-            if self.inner_loss == "squared":
-                return jnp.sum((h(theta, x) - y) ** 2, where=prompt.mask[:, None]) / 2
-            return jnp.sum(self.task.loss(h(theta, x), y), where=prompt.mask)
+            return jnp.sum(self.inner_losses(theta, x, y), where=prompt.mask)
 
         def step(_: int, theta: Params) -> Params:
             return optax.tree.add_scale(theta, -self.inner_rate, jax.grad(total_loss)(theta))
 
-        return h(jax.lax.fori_loop(0, self.inner_steps, step, params), x_query)
+        return self.h(jax.lax.fori_loop(0, self.inner_steps, step, params), x_query)

@@ -2,6 +2,7 @@
 
 import dataclasses
 import hashlib
+import itertools
 import logging
 from collections.abc import Mapping, Sequence
 from typing import Annotated, Any, NamedTuple
@@ -28,6 +29,15 @@ class Pool(NamedTuple):
     counts: Int[np.ndarray, "K classes"]
 
 
+class GroupedPool(NamedTuple):
+    """A `Pool` in which `groups` numbers each class's groups of near-duplicates from 0."""
+
+    features: Float[np.ndarray, "M D"]
+    starts: Int[np.ndarray, "K classes"]
+    counts: Int[np.ndarray, "K classes"]
+    groups: Int[np.ndarray, "M"]
+
+
 class Part(NamedTuple):
     """Where episodes come from: one domain, or one half of its images or of its classes.
 
@@ -50,6 +60,12 @@ class Episode(NamedTuple):
     y: Outputs
 
 
+def _renumbered(groups: Int[np.ndarray, "M"]) -> Int[np.ndarray, "M"]:
+    """From 0, in the order in which they first appear."""
+    numbers: dict[int, int] = {}
+    return np.array([numbers.setdefault(group, len(numbers)) for group in groups.tolist()])
+
+
 def _pick(key: Key, allowed: Bool[Array, "... slots"], count: int) -> Int[Array, "... count"]:
     """Distinct allowed slots, in random order."""
     return jax.lax.top_k(jnp.where(allowed, jax.random.uniform(key, allowed.shape), -1), count)[1]
@@ -62,12 +78,26 @@ def _members(size: Array, slots: int, part: Part, halved: Array) -> Bool[Array, 
     return (places < size) & (~halved | (part.half < 0) | (half == part.half))
 
 
+def _sides(
+    key: Key, groups: Int[Array, "slots"], size: Index, part: Part, halved: Array
+) -> Bool[Array, "2 slots"]:
+    """Which images of a class may be examples, and which queries. A group is never split."""
+    real = jnp.arange(len(groups)) < size
+    count = 1 + jnp.max(groups, where=real, initial=0)
+    allowed = _members(count, len(groups), part, halved)
+    # Each allowed group's place in a random order of them.
+    places = jnp.where(allowed, jax.random.uniform(key, allowed.shape), 2).argsort().argsort()
+    first = (places < allowed.sum() // 2)[groups]
+    return real & allowed[groups] & jnp.stack([first, ~first])
+
+
 @register("episodes")
 class Episodes(Classification):
     """`classes`-way `shots`-shot episodes. `over` gives the task its data.
 
     A prompt has the support examples, then `queries` other images of each class. Each episode
-    numbers its classes afresh.
+    numbers its classes afresh. If a domain has `groups` of near-duplicates, no group is both among
+    an episode's examples and its queries, or in both halves of the domain.
 
     Attributes:
       flip_signs: Gives each draw of a domain random signs on its features. That keeps every
@@ -122,11 +152,12 @@ class Episodes(Classification):
         """This task on `icljax.images.embed`'s results, by name. Small classes are left out."""
         if len(widths := {own.features.shape[1]: name for name, own in domains.items()}) != 1:
             raise InputError(f"the domains' numbers of features differ: {widths}. Embed all alike.")
-        groups = [self._classes(name, own) for name, own in domains.items()]
+        grouped = any(hasattr(own, "groups") for own in domains.values())
+        groups = [self._classes(name, own, grouped) for name, own in domains.items()]
         counts = np.zeros((len(groups), max(map(len, groups))), np.int32)
         for row, classes in zip(counts, groups, strict=True):
-            row[: len(classes)] = [len(images) for images in classes]
-        features = np.concatenate([images for classes in groups for images in classes])
+            row[: len(classes)] = [len(images) for images, _ in classes]
+        features, numbers = map(np.concatenate, zip(*itertools.chain(*groups), strict=True))
         if features.nbytes > _MOST_BYTES:
             raise InputError(
                 f"{len(features):,} images' features are over the limit of 1 GiB. Lower "
@@ -135,11 +166,17 @@ class Episodes(Classification):
         starts = (counts.cumsum() - counts.ravel()).reshape(counts.shape).astype(np.int32)
         content = hashlib.sha256(features.data)
         content.update(counts.tobytes())
-        data = Dataset.of(Pool(features, starts, counts), content.hexdigest())
+        pool: Pool | GroupedPool = Pool(features, starts, counts)
+        if grouped:
+            pool = GroupedPool(features, starts, counts, numbers.astype(np.int32))
+            content.update(pool.groups.tobytes())
+        data = Dataset.of(pool, content.hexdigest())
         return self.replace(data=data, dim=features.shape[1])
 
-    def _classes(self, name: str, domain: Any) -> list[Float[np.ndarray, "images D"]]:
-        """Each class's distinct images, in an order that file names have no part in."""
+    def _classes(
+        self, name: str, domain: Any, grouped: bool
+    ) -> list[tuple[np.ndarray, np.ndarray]]:
+        """Each class's distinct images and their groups, in an order that names have no part in."""
         rows, first = np.unique(np.asarray(domain.features, "f"), axis=0, return_index=True)
         labels, random = np.asarray(domain.labels)[first], np.random.default_rng(0)
         sizes = np.bincount(labels, minlength=len(domain.class_names)).tolist()
@@ -149,8 +186,32 @@ class Episodes(Classification):
                 logging.getLogger("icljax").warning(
                     "%s: leaving out class %r, which has only %d distinct images", name, label, size
                 )
+        groups = np.asarray(getattr(domain, "groups", np.arange(len(domain.labels))))[first]
+        if grouped:
+            kept = self._with_enough_groups(name, {i: groups[labels == i] for i in kept})
         order = [i for i in dict.fromkeys(labels.tolist()) if i in kept]
-        return [random.permutation(rows[labels == i]) for i in random.permutation(order)]
+        members = (
+            random.permutation(np.flatnonzero(labels == i)) for i in random.permutation(order)
+        )
+        return [(rows[own], _renumbered(groups[own])) for own in members]
+
+    def _with_enough_groups(self, name: str, groups: Mapping[int, np.ndarray]) -> list[int]:
+        """The classes in which any quarter of the groups can supply the examples or the queries."""
+        least, kept = max(self.shots, self.queries), []
+        for label, own in groups.items():
+            sizes = np.sort(np.unique(own, return_counts=True)[1])
+            kept += [label] * int(sizes[: len(sizes) // 4].sum() >= least)
+        rule = f"the smallest quarter of a class's groups must hold {least} images"
+        if len(kept) < self.classes:
+            raise InputError(
+                f"{name} has {len(kept)} classes with enough groups, and an episode needs "
+                f"{self.classes}: {rule}. Add images, or lower task.shots and task.queries."
+            )
+        if left_out := len(groups) - len(kept):
+            logging.getLogger("icljax").warning(
+                "%s: leaving out %d classes, since %s", name, left_out, rule
+            )
+        return kept
 
     @property
     def pool(self) -> Pool:
@@ -180,11 +241,20 @@ class Episodes(Classification):
     def sample_function(self, key: Key, domain: Part, active: Float[Array, "D"]) -> Episode:
         class_key, image_key, order_key = jax.random.split(key, 3)
         pool, by_class = self._dataset.arrays, jnp.asarray(domain.by_class)
-        starts, counts = (table[domain.domain] for table in pool[1:])
+        starts, counts = (table[domain.domain] for table in pool[1:3])
         classes = _members((counts > 0).sum(), len(counts), domain, by_class)
         classes = _pick(class_key, classes, self.classes)
-        images = _members(counts[classes], int(self.pool.counts.max()), domain, ~by_class)
-        rows = starts[classes, None] + _pick(image_key, images, self.shots + self.queries)
+        most, first = int(self.pool.counts.max()), starts[classes, None]
+        if isinstance(pool, GroupedPool):
+            groups = jnp.take(pool.groups, first + jnp.arange(most), mode="clip")
+            keys = jax.random.split(image_key, 2 + self.classes)
+            each = jax.vmap(_sides, (0, 0, 0, None, None), out_axes=1)
+            examples, queries = each(keys[2:], groups, counts[classes], domain, ~by_class)
+            picks = _pick(keys[0], examples, self.shots), _pick(keys[1], queries, self.queries)
+            rows = first + jnp.hstack(picks)
+        else:
+            images = _members(counts[classes], most, domain, ~by_class)
+            rows = first + _pick(image_key, images, self.shots + self.queries)
         # Slot s is image s // classes of class s % classes. Support and queries shuffle apart.
         late = jnp.arange(self.points) >= self.support
         slots = jnp.argsort(2 * late + jax.random.uniform(order_key, late.shape))

@@ -1,6 +1,6 @@
 """The harder function classes of Garg et al. 2022, section 5."""
 
-from typing import Annotated, NamedTuple
+from typing import Annotated, Literal, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -82,9 +82,15 @@ class Tree(NamedTuple):
 
 @register("decision_tree")
 class DecisionTree(Regression):
-    """Each node goes right if a random coordinate is positive. Leaves are standard normal."""
+    """Each node goes right if a random coordinate is positive. Leaves are standard normal.
+
+    Attributes:
+      splits: Under a curriculum, nodes test the "active" coordinates, or as in Garg et al.'s code
+        "any", of which the inactive ones always go left.
+    """
 
     depth: Annotated[int, Range(1, 16)] = 4
+    splits: Literal["active", "any"] = "active"
 
     @property
     def signal_power(self) -> float:
@@ -96,7 +102,8 @@ class DecisionTree(Regression):
 
     def sample_function(self, key: Key, domain: Domain, active: Float[Array, "D"]) -> Tree:
         node_key, leaf_key = jax.random.split(key)
-        coordinates = jax.random.choice(node_key, self.dim, (2**self.depth - 1,), p=active)
+        allowed = active if self.splits == "active" else jnp.ones_like(active)
+        coordinates = jax.random.choice(node_key, self.dim, (2**self.depth - 1,), p=allowed)
         return Tree(coordinates, jax.random.normal(leaf_key, (2**self.depth,)))
 
     def truth(self, function: Tree, x: Inputs) -> Outputs:

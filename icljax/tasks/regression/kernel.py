@@ -74,3 +74,34 @@ class GaussianKernel(Regression):
         scale = math.log(self.centres) - log_variance + self.dim / 2 * jnp.log(h**2 / (h**2 + 2))
         apart, off_centre = _squared_distances(a, b), _squared_distances(a, -b) / 4
         return jnp.exp(scale - apart / (4 * h**2) - off_centre / (h**2 + 2))
+
+
+@register("bare_kernel")
+class BareKernel(GaussianKernel):
+    """The plain sum of the bumps, with no readout weights β: the same paper, section 6.2.
+
+    It too is divided by its root mean square over all functions and inputs.
+    """
+
+    def _scales(self, dims: Scalar | int) -> tuple[Scalar, Scalar]:
+        h, log_squares = super()._scales(dims)
+        wider = h**2 + 1  # A bump's mean over its centre is a bump of this squared bandwidth.
+        if self.inputs == "uniform":
+            each = jnp.sqrt(math.pi * wider) * jax.lax.erf(wider**-0.5) / 2
+        else:
+            each = jnp.sqrt(wider / (wider + 2))
+        log_pairs = jnp.log(self._pairs) + dims * jnp.log(each * h**2 / wider)
+        return h, jnp.logaddexp(log_squares, log_pairs)
+
+    @property
+    def _pairs(self) -> float:
+        return self.centres * (self.centres - 1.0)
+
+    def sample_function(self, key: Key, domain: Domain, active: Float[Array, "D"]) -> Bumps:
+        return super().sample_function(key, domain, active)._replace(weights=jnp.ones(self.centres))
+
+    def prior_covariance(self, a: Inputs, b: Queries) -> Float[Array, "N Q"]:
+        h, log_variance = self._scales(self.dim)
+        scale = jnp.log(self._pairs) - log_variance + self.dim * jnp.log(h**2 / (h**2 + 1))
+        off_centre = inner(a, a)[:, None] + inner(b, b)
+        return super().prior_covariance(a, b) + jnp.exp(scale - off_centre / (2 * (h**2 + 1)))

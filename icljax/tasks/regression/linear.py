@@ -6,9 +6,9 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from icljax.core import FieldError, register, stream
+from icljax.core import FieldError, Sample, register, stream
 from icljax.core.limits import Deviation, Fraction
-from icljax.core.shapes import Domain, Inputs, Key, Outputs
+from icljax.core.shapes import Domain, Index, Inputs, Key, Outputs
 from icljax.tasks.regression.base import Regression, unit_vector
 
 _COVARIANCE_DRAWS = 256
@@ -63,6 +63,42 @@ class Linear(Regression):
     def truth(self, function: Float[Array, "D"], x: Inputs) -> Outputs:
         # Not a matrix product, which an accelerator would round to fewer bits.
         return jnp.sum(x * function, axis=-1, keepdims=True)
+
+
+@register("noisy_linear")
+class NoisyLinear(Linear):
+    """Garg et al.'s noisy linear regression, which is scored on its noisy labels.
+
+    The defaults are their `noisyLR`.
+
+    Attributes:
+      renormalise: Scales the labels back to their variance without noise. Their code takes the
+        variance of a batch, and this that of all prompts.
+    """
+
+    noise: Deviation = 1.0
+    renormalise: bool = True
+
+    @property
+    def _scale(self) -> float:
+        clean = super().signal_power
+        return (clean / (clean + self.noise**2)) ** 0.5 if self.renormalise else 1.0
+
+    @property
+    def signal_power(self) -> float:
+        return self._scale**2 * (super().signal_power + self.noise**2)
+
+    def truth(self, function: Float[Array, "D"], x: Inputs) -> Outputs:
+        return self._scale * super().truth(function, x)
+
+    def observe(self, key: Key, truth: Outputs) -> Outputs:
+        return truth + self._scale * self.noise * jax.random.normal(key, truth.shape)
+
+    def sample(
+        self, key: Key, domain: Domain = None, *, n: Index | None = None, dims: Index | None = None
+    ) -> Sample:
+        sample = super().sample(key, domain, n=n, dims=dims)
+        return sample._replace(truth=sample.prompt.y)
 
 
 @register("linear_domains")

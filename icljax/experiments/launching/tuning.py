@@ -1,0 +1,88 @@
+"""Giving each of an experiment's models its own best learning rate."""
+
+from collections.abc import Callable, Iterator, Mapping
+
+from icljax.experiments.experiment import Experiment
+from icljax.experiments.launching.collection import Collection
+from icljax.reporting import Findings, Table
+from icljax.runs import ModelSpec, Store
+from icljax.runs.rate_search import TRIAL_SEED, Choice, RateSearch
+from icljax.runs.stored_training import Job
+
+
+class Tuner:
+    """The models of experiments, with any `rate_search` carried out.
+
+    Args:
+      wanted: Says which models to train trials for. Others are tuned only if the store has them so.
+    """
+
+    def __init__(self, store: Store, wanted: Callable[[ModelSpec], bool] = lambda _: True) -> None:
+        self.store, self.wanted = store, wanted
+
+    def _choice(
+        self, search: RateSearch, spec: ModelSpec, label: str, train: bool
+    ) -> Choice | None:
+        if spec.start:
+            if not (start := self._choice(search, spec.start, f"the start of {label}", train)):
+                return None
+            spec = spec.replace(start=start.spec)
+        return search.choose(self.store, spec, label) if train else search.stored(self.store, spec)
+
+    def choices(self, experiment: Experiment, prefix: str = "") -> dict[str, Choice | None]:
+        """By label. A model that is still to be tuned has None."""
+        if not (search := experiment.rate_search):
+            return {label: Choice(spec, {}) for label, spec in experiment.models().items()}
+        return {
+            label: self._choice(search, spec, prefix + label, self.wanted(spec))
+            for label, spec in experiment.models().items()
+        }
+
+    def jobs(self, experiment: Experiment, prefix: str = "") -> Iterator[Job | None]:
+        """`collection.jobs` at the chosen rates, in the same order."""
+        for label, choice in self.choices(experiment, prefix).items():
+            for seed in range(experiment.seeds):
+                yield choice and Job(prefix + label, choice.spec, seed)
+        for name, part in experiment.parts.items() if isinstance(experiment, Collection) else ():
+            yield from self.jobs(part, f"{prefix}{name}: ")
+
+
+def trial_jobs(experiment: Experiment, prefix: str = "") -> Iterator[Job]:
+    """The trials that every search starts with. A grid that grows needs more."""
+    for label, spec in experiment.models().items() if experiment.rate_search else ():
+        assert experiment.rate_search
+        if spec.start:
+            yield Job(f"{prefix}the start of {label}", spec.start, TRIAL_SEED)
+        for rate, trial in experiment.rate_search.trials(spec).items():
+            yield Job(f"{prefix}{label}, trying {rate:g}", trial, TRIAL_SEED)
+    for name, part in experiment.parts.items() if isinstance(experiment, Collection) else ():
+        yield from trial_jobs(part, f"{prefix}{name}: ")
+
+
+def with_rates(findings: Findings, search: RateSearch, choices: Mapping[str, Choice]) -> Findings:
+    """The findings, with the rates that were tried and chosen."""
+    chosen = [
+        {
+            "model": label,
+            "learning_rate": own.spec.train.learning_rate,
+            "lowest_tried": min(own.losses),
+            "highest_tried": max(own.losses),
+            "at_edge_of_grid": "yes" if own.at_edge else "no",
+        }
+        for label, own in choices.items()
+    ]
+    tried = [
+        {"model": label, "learning_rate": rate, "validation_loss": loss}
+        for label, own in choices.items()
+        for rate, loss in own.losses.items()
+    ]
+    sentence = (
+        f"Each model has the learning rate with the least validation loss, from a grid in steps of "
+        f"{search.factor:g} times that grew while its best rate was at an end. Trials had "
+        f"{search.share:.0%} of the steps, and a seed that no scored model has."
+    )
+    tables = {
+        "learning_rates": Table(chosen, "The learning rate that each model chose."),
+        "rate_trials": Table(tried),
+    }
+    return findings._replace(method=[*findings.method, sentence], tables=findings.tables | tables)
