@@ -32,7 +32,7 @@ SYSTEMS: dict[str, type[Task]] = {
 }
 # At the authors' settings, a filter forgets within a few tokens of these short prompts.
 _SHORT_HYENA = {"filter_width": 16, "frequency": 1.0, "slowest": 10.0, "fastest": 1.0}
-_LADDER = (6000, 24_000, 96_000)  # The weights of `medium`'s models.
+_LADDER = (6100, 26_000, 98_000)  # The weights of `medium`'s models.
 
 
 def study(preset: str) -> Fields:

@@ -37,8 +37,8 @@ _LABELS = {name: name.replace("_", " ").capitalize() for name in _PLAIN_WORDS.sp
     "van_der_pol": "Van der Pol",
 }
 _COLUMNS = """
-    at_edge_of_grid at_every_setting highest_tried inner_rate inner_steps interval_over its_error
-    largest_gap learning_rate lowest_tried ms_a_step raw_zero seed_spread support_tasks
+    at_edge_of_grid at_every_setting fall_in_loss highest_tried inner_rate inner_steps interval_over
+    its_error largest_gap learning_rate lowest_tried ms_a_step raw_zero seed_spread support_tasks
     validation_error
 """
 _HEADINGS = {column: column.replace("_", " ") for column in _COLUMNS.split()}

@@ -154,9 +154,9 @@ class Store:
             outcomes |= {job[1:]: found[folder] for job, folder in own.items()}
             folders |= own
         return [
-            own
-            if isinstance(own := outcomes[job[1:]], DivergenceError)
-            else from_checkpoint(job.spec, folders[job], own)
+            end
+            if isinstance(end := outcomes[job[1:]], DivergenceError)
+            else from_checkpoint(job.spec, folders[job], end)
             for job in jobs
         ]
 

@@ -72,7 +72,7 @@ def _seconds_an_operation() -> tuple[float, float]:
     side = 1024 if on_cpu else 4096
     rate = _rate(lambda x: x @ x, (side, side), 2 * side**3)
     rate *= 1 if on_cpu else jax.local_device_count()
-    return 1 / (0.7 * rate), 1 / (0.04 * rate)
+    return 1 / (0.9 * rate), 1 / (0.04 * rate)
 
 
 def seconds_for(work: Sequence[Work]) -> float:

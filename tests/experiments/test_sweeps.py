@@ -13,6 +13,7 @@ from icljax.experiments.launching.suite import SOURCES
 from icljax.experiments.launching.sweeps import build_experiment
 from icljax.learners import DiscreteBayes
 from icljax.reporting import Report
+from icljax.reporting.findings import read_table
 from icljax.tasks import Linear, Pooled
 
 
@@ -94,7 +95,9 @@ def test_the_suite_and_the_listing_cover_every_config(tmp_path):
 def test_the_suites_page_has_each_claim(tmp_path):
     folder = launch(read_config("configs/all.py:smoke", {"configs": "constructions"}), tmp_path)
     claims = json.loads((folder / "claims.json").read_text())
-    assert [claim["verdict"] for claim in claims] == ["supported"] * 5
-    assert claims[-1]["effect"] > 1e-4
-    assert (folder / "report.html").read_text().count("[constructions]") == 5
-    assert len(list(tmp_path.glob("constructions-*/figures/tokens_*.png"))) == 4
+    assert [claim["verdict"] for claim in claims] == ["supported"] * 7
+    assert claims[4]["effect"] > 1e-4
+    assert (folder / "report.html").read_text().count("[constructions]") == 7
+    assert len(list(tmp_path.glob("constructions-*/figures/tokens_*.png"))) == 5
+    verdicts = {row["where"]: row["verdict"] for row in read_table(folder, "ledger")}
+    assert (verdicts["Theorem 3.1"], verdicts["4.2"]) == ("supported", "not run")

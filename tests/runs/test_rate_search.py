@@ -85,7 +85,7 @@ def test_a_short_trial_still_finishes_its_curriculum(spec):
 
 @pytest.mark.slow
 def test_an_experiment_trains_at_the_rate_that_validates_best(spec, tmp_path, capsys):
-    search = RateSearch(factor=10, most_rates=3, validation_prompts=64)
+    search = RateSearch(factor=10, most_rates=3, share=0.5, validation_prompts=64)
     fields = {"task": spec.task.replace(), "model": spec.model, "train": spec.train}
     experiment = Training(seeds=3, rate_search=search, test_prompts=16, **fields)
     launch(experiment, tmp_path / "runs", dry_run=True)
@@ -103,6 +103,7 @@ def test_an_experiment_trains_at_the_rate_that_validates_best(spec, tmp_path, ca
     best = min(trials, key=trials.get)
     assert sorted(trials) == [0.0003, 0.003, 0.03]
     assert list(report.to_frame("models")["learning_rate"]) == [best] * 3
+    assert abs(report.to_frame("learning_rates")["fall_in_loss"][0]) < 1
     assert report.claims[0]["scope"] == "method"
 
     capsys.readouterr()

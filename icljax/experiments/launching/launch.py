@@ -151,7 +151,7 @@ def _finish(experiment: Experiment, store: Store, prefix: str = "") -> Outcome:
             findings = experiment.findings(models)
         findings = findings._replace(claims=judge(findings.claims, trained=bool(models)))
         if experiment.rate_search and choices:
-            findings = with_rates(findings, experiment.rate_search, choices)
+            findings = with_rates(findings, experiment.rate_search, choices, models, store)
     folder = from_leader(lambda: _folder(experiment, store))
     from_leader(lambda: _publish(experiment, findings, folder))
     return Outcome(findings, folder)

@@ -44,9 +44,8 @@ def plan(experiment: Experiment, store: Store, known: Sequence[Job], untuned: Se
       untuned: The jobs that wait for those trials.
     """
     rows, whole, left, programs = [], [], [], set()
-    for job in (*known, *untuned):
-        label, spec, seed = job
-        waits = len(rows) >= len(known)
+    for number, (label, spec, seed) in enumerate((*known, *untuned)):
+        waits = number >= len(known)
         status, steps = ("to tune", spec.train.steps) if waits else _status(store, spec, seed)
         step = step_work(spec.learner, spec.objective, spec.train)
         whole.append(step.times(spec.train.steps))

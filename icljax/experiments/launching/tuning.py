@@ -1,12 +1,16 @@
 """Giving each of an experiment's models its own best learning rate."""
 
+import math
+import statistics
 from collections.abc import Callable, Iterator, Mapping
+from pathlib import Path
 
-from icljax.experiments.experiment import Experiment
+from icljax.experiments.experiment import Experiment, Models
 from icljax.experiments.launching.collection import Collection
 from icljax.reporting import Findings, Table
 from icljax.runs import ModelSpec, Store
 from icljax.runs.rate_search import TRIAL_SEED, Choice, RateSearch
+from icljax.runs.scalars import read_scalars
 from icljax.runs.stored_training import Job
 
 
@@ -59,8 +63,30 @@ def trial_jobs(experiment: Experiment, prefix: str = "") -> Iterator[Job]:
         yield from trial_jobs(part, f"{prefix}{name}: ")
 
 
-def with_rates(findings: Findings, search: RateSearch, choices: Mapping[str, Choice]) -> Findings:
+def _final_loss(folder: Path) -> float:
+    """The mean training loss over the last tenth of the steps."""
+    records = read_scalars(folder)
+    late = [record["loss"] for record in records if record["step"] > 0.9 * records[-1]["step"]]
+    return statistics.fmean(late or [math.nan])
+
+
+def with_rates(
+    findings: Findings,
+    search: RateSearch,
+    choices: Mapping[str, Choice],
+    models: Models,
+    store: Store,
+) -> Findings:
     """The findings, with the rates that were tried and chosen."""
+
+    def fall(label: str) -> dict[str, float]:
+        if search.share == 1:
+            return {}
+        best = choices[label].spec
+        trial = store.folder(search.trials(best, [0])[best.train.learning_rate], TRIAL_SEED)
+        final = statistics.fmean(_final_loss(model.folder) for model in models[label])
+        return {"fall_in_loss": 1 - final / _final_loss(trial)}
+
     chosen = [
         {
             "model": label,
@@ -69,6 +95,7 @@ def with_rates(findings: Findings, search: RateSearch, choices: Mapping[str, Cho
             "highest_tried": max(own.losses),
             "at_edge_of_grid": "yes" if own.at_edge else "no",
         }
+        | fall(label)
         for label, own in choices.items()
     ]
     tried = [
@@ -81,8 +108,12 @@ def with_rates(findings: Findings, search: RateSearch, choices: Mapping[str, Cho
         f"{search.factor:g} times that grew while its best rate was at an end. Trials had "
         f"{search.share:.0%} of the steps, and a seed that no scored model has."
     )
+    caption = "The learning rate that each model chose." + (search.share < 1) * (
+        " The fall in loss is the share by which full training ends below the shorter trial. It is "
+        "small near a plateau."
+    )
     tables = {
-        "learning_rates": Table(chosen, "The learning rate that each model chose."),
+        "learning_rates": Table(chosen, caption),
         "rate_trials": Table(tried),
     }
     return findings._replace(method=[*findings.method, sentence], tables=findings.tables | tables)

@@ -126,7 +126,9 @@ class Curricula(Experiment):
             ]
             statement = f"{opening} the held-out loss is lower after {limit:,.0f} steps."
             ahead = _over_seeds(
-                f"{name}_leads_when_limited", statement, np.subtract(*losses) / untrained
+                f"{name}_leads_when_limited",
+                statement,
+                np.subtract(losses[0], losses[1]) / untrained,
             )
             # If just one of the two has learned, that is the strongest evidence there can be.
             for claim in (sooner, ahead):

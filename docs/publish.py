@@ -1,0 +1,107 @@
+"""Copies the results of `medium` into docs/medium, and rewrites the docs' tables from them.
+
+    python docs/publish.py [NAME=FOLDER ...]
+
+NAME is a config, and FOLDER holds its report. `all=FOLDER` takes each experiment of that run.
+A page marks a table's place with `<!-- NAME -->` and `<!-- end -->`, each on a line of its own.
+"""
+
+import re
+import shutil
+import sys
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from icljax.experiments.launching.sweeps import AT
+from icljax.experiments.ledger import ledger
+from icljax.reporting import text
+from icljax.reporting.findings import read_claims, read_table
+from icljax.reporting.names import heading
+
+DOCS = Path(__file__).parent
+RESULTS = DOCS / "medium"
+PAGES = (DOCS / "results.md", DOCS.parent / "README.md")
+_KEPT = ("claims.json", "summary.csv", "classes.csv", "learning.csv", "learning_rates.csv")
+
+Row = Mapping[str, Any]
+
+
+def copy(name: str, folder: Path) -> None:
+    """Keeps one report's claims and summary tables."""
+    if name == "all":
+        for row in read_table(folder, "summary"):
+            if row["report"].startswith("../"):
+                copy(row["config"], (folder / row["report"]).parent)
+        return
+    read_claims(folder)  # Refuses a wrong folder before anything is deleted.
+    shutil.rmtree(RESULTS / name, ignore_errors=True)
+    (RESULTS / name).mkdir(parents=True)
+    for file in _KEPT:
+        if (folder / file).exists():
+            shutil.copy(folder / file, RESULTS / name)
+
+
+def _markdown(rows: Sequence[Row]) -> str:
+    columns = list(dict.fromkeys(column for row in rows for column in row))
+    lines = [[own[0].upper() + own[1:] for own in map(heading, columns)], ["---"] * len(columns)]
+    lines += [[str(row.get(column, "")) for column in columns] for row in rows]
+    return "\n".join(f"| {' | '.join(line)} |" for line in lines)
+
+
+def _number(value: Any) -> str:
+    return "n/a" if value is None else text.cell(float(value)).replace("-", "−")
+
+
+def _verdict(claim: Row) -> str:
+    if None in claim["interval"]:
+        return "not judged"
+    mean, low, high = map(_number, (claim["effect"], *claim["interval"]))
+    scope = "" if claim["scope"] == "method" else " for these models"
+    return f"{claim['verdict']}{scope}: {mean}" + f" [{low}, {high}]" * (low != high)
+
+
+def _claims(name: str) -> list[Row]:
+    """A row for each claim, with a column for each setting of a sweep."""
+    rows: dict[str, dict[str, str]] = {}
+    for claim in read_claims(RESULTS / name):
+        id, _, setting = claim["id"].partition(AT)
+        rows.setdefault(id, {"claim": f"`{id}`"})[setting or "verdict and effect"] = _verdict(claim)
+    return list(rows.values())
+
+
+def _pivot(name: str, across: str) -> list[Row]:
+    """The summary's means, with a column for each value of `across`."""
+    rows: dict[tuple[str, ...], dict[str, str]] = {}
+    for row in read_table(RESULTS / name, "summary"):
+        labels = {
+            k: row[k] for k in list(row)[: list(row).index("mean")] if k not in (across, "metric")
+        }
+        rows.setdefault(tuple(labels.values()), labels)[row[across]] = _number(row["mean"])
+    return list(rows.values())
+
+
+def table(request: str) -> str:
+    """`ledger`, a config's claims, `CONFIG by COLUMN` of its summary, or `CONFIG/TABLE` whole."""
+    if request == "ledger":
+        found = ledger({own.name: read_claims(own) for own in RESULTS.iterdir()}).rows
+        return _markdown([{**row, "test": row["test"] and f"`{row['test']}`"} for row in found])
+    if "/" in request:
+        name, own = request.split("/")
+        return _markdown(read_table(RESULTS / name, own))
+    name, _, across = request.partition(" by ")
+    return _markdown(_pivot(name, across) if across else _claims(name))
+
+
+def rewritten(page: str) -> str:
+    """The page with each marked table made afresh."""
+    marked = re.compile(r"^<!-- (?!end)([^\n]+) -->\n.*?^<!-- end -->", re.DOTALL | re.MULTILINE)
+    return marked.sub(lambda m: f"<!-- {m[1]} -->\n\n{table(m[1])}\n\n<!-- end -->", page)
+
+
+if __name__ == "__main__":
+    for argument in sys.argv[1:]:
+        config, _, path = argument.partition("=")
+        copy(config, Path(path))
+    for file in PAGES:
+        file.write_text(rewritten(file.read_text("utf-8")), "utf-8")
