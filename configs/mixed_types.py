@@ -20,6 +20,6 @@ def get_config(preset: str = "small") -> ConfigDict:
         paper={"shift_prompts": 4096},
     )
     config = node(MixedTypes, **fields(preset), **own)
-    if preset in ("small", "medium"):
-        config.train.steps = 25_000  # Telling the types apart takes longer than learning one.
+    if preset in ("small", "medium"):  # Telling the types apart takes longer than learning one.
+        config.train.steps = 25_000 if preset == "small" else 15_000
     return config

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -124,6 +124,7 @@ class Judged(NamedTuple):
 
 
 AnyClaim = Claim | Match | Judged
+Kind = TypeVar("Kind", Claim, Match)
 
 
 def judge(claims: Sequence[AnyClaim], *, trained: bool = True) -> list[Judged]:
@@ -160,7 +161,7 @@ def holm(p_values: Sequence[float]) -> list[float]:
     return np.minimum(np.maximum.accumulate(scaled), 1.0)[np.argsort(order)].tolist()
 
 
-def undecided(claim: Claim | Match, reason: str) -> Claim | Match:
+def undecided(claim: Kind, reason: str) -> Kind:
     """The claim with no verdict, since its effect cannot test it. `reason` ends a sentence."""
     return claim._replace(
         statement=f"{claim.statement} Not judged, since {reason}.",

@@ -60,9 +60,14 @@ class Errors:
         means = curves[:, : prompts - prompts % size].reshape(seeds, -1, size, points).mean(axis=2)
         return np.maximum(np.diff(means), 0).sum(axis=-1)
 
+    def half(self, which: int) -> "Errors":
+        """The even or the odd prompts: one half to choose a rival on, and one to measure it."""
+        return Errors({name: curves[:, which::2] for name, curves in self.raw.items()})
+
     def best(self, names: Sequence[str]) -> str:
-        """The one with the least late error, or "zero" if there are none."""
-        return min(names, key=lambda name: self.late(name).mean(), default="zero")
+        """Of those that were scored, the one with the least late error; "zero" if none was."""
+        scored = [name for name in names if name in self.raw]
+        return min(scored, key=lambda name: self.late(name).mean(), default="zero")
 
 
 def measure(

@@ -1,17 +1,13 @@
 """A comparison of models that have not learned says nothing, so each must pass a threshold."""
 
 from collections.abc import Mapping, Sequence
-from typing import TypeVar, cast
 
 from icljax.core import Task
-from icljax.evaluation import Claim, Match
-from icljax.evaluation.claims import undecided
+from icljax.evaluation.claims import Kind, undecided
 from icljax.evaluation.errors import TRIVIAL, Errors
 from icljax.reporting import Table
 from icljax.tasks import Linear
 from icljax.tasks.wrappers import nested
-
-Verdict = TypeVar("Verdict", Claim, Match)
 
 SOLVED = 0.1  # A task counts as solved below this relative error.
 
@@ -41,10 +37,10 @@ class LearningThresholds:
         error, bar = self._results[name, case]
         return error < bar
 
-    def gate(self, claim: Verdict, names: Sequence[str], cases: Sequence[str]) -> Verdict:
+    def gate(self, claim: Kind, names: Sequence[str], cases: Sequence[str]) -> Kind:
         """The claim, left undecided if one of the models behind it has not learned."""
         failed = [f"{n} on {case}" for n in names for case in cases if not self.passed(n, case)]
-        return cast(Verdict, undecided(claim, f"{failed[0]} has not learned")) if failed else claim
+        return undecided(claim, f"{failed[0]} has not learned") if failed else claim
 
     def table(self) -> Table:
         """Each model's error beside its threshold, which the table calls its bar."""

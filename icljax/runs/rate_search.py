@@ -121,6 +121,14 @@ class RateSearch(Node):
         from_leader(lambda: _write(self._file(store, spec), choice.losses))
         return choice
 
+    def reject(self, store: Store, spec: ModelSpec, choice: Choice) -> bool:
+        """Rules out a rate at which a scored seed diverged, and those above it, if any is left."""
+        rate = choice.spec.train.learning_rate
+        losses = {r: loss if r < rate else math.inf for r, loss in choice.losses.items()}
+        if left := min(losses.values()) < math.inf:
+            from_leader(lambda: _write(self._file(store, spec), losses))
+        return left
+
 
 def _best(spec: ModelSpec, losses: dict[float, float]) -> Choice:
     """A tie goes to the lowest rate, so a grid that diverged throughout grows downwards."""

@@ -76,6 +76,16 @@ def _open(folder: Path, spec: ModelSpec, seed: int) -> None:
         write_spec(folder, spec, seed)
 
 
+def require_finished(outcomes: Sequence[Trained | DivergenceError]) -> list[Trained]:
+    """The models, if none diverged. Otherwise raises the first error, and logs the others."""
+    errors = list(dict.fromkeys(own for own in outcomes if isinstance(own, DivergenceError)))
+    for error in errors[1:]:
+        _log.warning("%s", error)
+    if errors:
+        raise errors[0]
+    return [own for own in outcomes if isinstance(own, Trained)]
+
+
 class Store:
     """The models under `WORKDIR/models`. Any number of processes may share it."""
 
@@ -126,13 +136,7 @@ class Store:
 
         One that diverges does not stop the others. Its error is raised once they have finished.
         """
-        outcomes = self.try_all(jobs)
-        errors = list(dict.fromkeys(own for own in outcomes if isinstance(own, DivergenceError)))
-        for error in errors[1:]:
-            _log.warning("%s", error)
-        if errors:
-            raise errors[0]
-        return [own for own in outcomes if isinstance(own, Trained)]
+        return require_finished(self.try_all(jobs))
 
     def try_all(self, jobs: Sequence[Job]) -> list[Trained | DivergenceError]:
         """`get_all`, with the error of a model that diverged in that model's place."""

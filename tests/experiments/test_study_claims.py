@@ -125,6 +125,8 @@ def test_the_shapes_of_the_linear_curves():
     shapes = ["hyena_starts_higher", "hyena_varies_more_early", "transformer_is_smoothest"]
     assert {judged("gpt2", "hyena")[id] for id in shapes} == {"supported"}
     assert {judged("hyena", "gpt2")[id] for id in shapes} == {"contradicted"}
+    assert judged("hyena", "gpt2")["hyena_falls_consistently"] == "supported"
+    assert judged("gpt2", "hyena")["hyena_falls_consistently"] == "contradicted"
 
 
 def test_a_ladder_measures_the_fall_in_error_for_each_doubling():
@@ -179,14 +181,20 @@ def test_family_claims():
     }
 
 
-@pytest.mark.parametrize(("bare", "verdict"), [(0.01, "supported"), (0.6, "contradicted")])
+@pytest.mark.parametrize(
+    ("bare", "verdict"),
+    [
+        ({"gpt2": 0.01, "nearest_neighbours": 0.01}, "supported"),
+        # A task that is nearly constant has small errors, and is not thereby solved.
+        ({"gpt2": 0.04, "nearest_neighbours": 0.07, "mean": 0.06}, "contradicted"),
+    ],
+)
 def test_the_bare_kernel_is_compared_with_the_readout(bare, verdict):
     families = experiment("function_families", preset="medium")
-    levels = {case: bare if "bare" in case else 0.3 for case in families.cases}
-    test = {case: errors(gpt2=own, nearest_neighbours=own) for case, own in levels.items()}
+    test = {case: errors(**bare if "bare" in case else {"gpt2": 0.3}) for case in families.cases}
     found = verdicts(families.claims(test, test))
-    ids = ["smoothing_solves_bare_kernel", "readout_is_harder", "readout_varies_more"]
-    assert {found[id] for id in ids} == {verdict}
+    ids = ["smoothing_solves_bare_kernel", "bare_kernel_needs_no_training"]
+    assert {found[id] for id in [*ids, "readout_is_harder", "readout_varies_more"]} == {verdict}
 
 
 @pytest.mark.slow
@@ -217,7 +225,8 @@ def test_shrinking_the_targets_helps_the_raw_error_only():
     by_case = {case: {"no shift": plain} for case in shifts.cases}
     by_case["kernel"]["inputs × 2"] = doubled
     by_case["kernel"]["inputs × 2, renormalised"] = errors(**dict.fromkeys(shifts.names, 0.2))
-    assert {claim.id: claim.verdict for claim in shifts.claims(by_case)} == {
+    assert verdicts(shifts.claims(by_case)) == {
+        "doubling_steadies_kernel": "contradicted",
         "doubling_helps_kernel_raw": "supported",
         "doubling_helps_kernel_relative": "contradicted",
         "doubling_helps_kernel_renormalised": "contradicted",

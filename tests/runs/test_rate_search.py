@@ -5,8 +5,9 @@ import pytest
 
 import icljax
 from icljax.experiments import Training, launch
+from icljax.experiments.launching.tuning import Tuner
 from icljax.reporting import Report
-from icljax.runs import RateSearch, Store
+from icljax.runs import RateSearch, Store, Trained
 from icljax.runs.scalars import read_scalars
 from icljax.training import Curriculum, DivergenceError, Plain
 
@@ -67,6 +68,29 @@ def test_a_grid_that_diverges_grows_downwards(bowl, spec):
     assert RateSearch().stored(bowl, at_rate(spec, 8.1)) == choice
     with pytest.raises(DivergenceError, match=r"every learning rate from 2\.7 to 24\.3"):
         RateSearch(most_rates=3).choose(bowl, at_rate(spec, 8.1))
+
+
+def test_a_seed_that_diverges_at_the_tuned_rate_moves_all_to_a_lower_one(bowl, spec, monkeypatch):
+    trials, limit = bowl.try_all, 0.002
+
+    def try_all(jobs):
+        if jobs[0].seed == 1000:
+            return trials(jobs)
+        return [
+            DivergenceError("seed 1")
+            if seed == 1 and own.train.learning_rate > limit
+            else Trained(own, None, None, 0, 0, 0)
+            for _, own, seed in jobs
+        ]
+
+    monkeypatch.setattr(bowl, "try_all", try_all)
+    fields = {"task": spec.task.replace(), "model": spec.model, "train": spec.train}
+    experiment = Training(seeds=2, rate_search=RateSearch(), **fields)
+    (models,) = Tuner(bowl).trained(experiment)[1].values()
+    assert [model.spec.train.learning_rate for model in models] == [0.001, 0.001]
+    limit = 0
+    with pytest.raises(DivergenceError, match="seed 1"):
+        Tuner(bowl).trained(experiment)
 
 
 @pytest.mark.parametrize("damage", ["", "[1]", '{"a": 1}', '{"0.1": []}'])

@@ -113,6 +113,14 @@ class FunctionFamilies(Study):
         def claim(id: str, statement: str, effect: Scores, unit: str = "prompts") -> Claim:
             return Claim(id, statement, estimate(effect, unit))
 
+        def own_rises(case: str) -> Scores:
+            best = validation[case].best(self.cases[case].task.references)
+            return test[case].rises(name) - test[case].rises(best)
+
+        def unexplained(case: str, learner: str) -> Scores:
+            """The bare kernel is nearly constant, so predicting zero is no yardstick for it."""
+            return test[case].late(learner) / test[case].late("mean").mean(axis=1, keepdims=True)
+
         if kernel:
             errors = test[kernel]
             gain = errors.relative("zero") - errors.relative(name)
@@ -122,22 +130,34 @@ class FunctionFamilies(Study):
             statement = f"On kernel regression, its worst error, at n = {n}, is above that of zero."
             yield claim("kernel_spikes_above_zero", statement, -gain[..., n])
         if kernel and linear:
-            statement = "The error curve fluctuates more on kernel regression than on linear."
-            more = test[kernel].rises(name) - test[linear].rises(name)
+            statement = (
+                "Beyond what the best reference's does, the error curve fluctuates more on kernel "
+                "regression than on linear."
+            )
+            more = own_rises(kernel) - own_rises(linear)
             yield claim("kernel_is_less_stable", statement, more, "groups of prompts")
         if bare:
             statement = (
-                "The bare kernel is solved with no training: three nearest neighbours have a late "
-                f"error below {SOLVED}."
+                "Smoothing solves the bare kernel: three nearest neighbours have under "
+                f"{SOLVED} of the late error of the examples' mean label."
             )
-            spare = SOLVED - test[bare].late("nearest_neighbours")
-            yield claim("smoothing_solves_bare_kernel", statement, spare)
+            smoothed = unexplained(bare, "nearest_neighbours")
+            yield claim("smoothing_solves_bare_kernel", statement, SOLVED - smoothed)
+            statement = (
+                f"On the bare kernel, the trained model gains under {SOLVED} on three nearest "
+                "neighbours, as a share of the late error of the examples' mean label."
+            )
+            gain = smoothed - unexplained(bare, name)
+            yield claim("bare_kernel_needs_no_training", statement, SOLVED - gain)
         if kernel and bare:
-            late = [test[case].late(name) for case in (kernel, bare)]
-            statement = "A readout makes the kernel task harder: the model's late error rises."
+            late = [unexplained(case, name) for case in (kernel, bare)]
+            statement = (
+                "A readout makes the kernel task harder: the model's late error rises, as a share "
+                "of that of the examples' mean label."
+            )
             yield claim("readout_is_harder", statement, late[0] - late[1])
             spread = [np.abs(own - own.mean(axis=1, keepdims=True)) for own in late]
-            statement = "A readout makes the model's late error vary more from prompt to prompt."
+            statement = "A readout makes that share vary more from prompt to prompt."
             yield claim("readout_varies_more", statement, spread[0] - spread[1])
 
     def findings(self, models: Models) -> Findings:

@@ -27,6 +27,15 @@ def linear_claims(
             id, statement, estimate(test.last(first) - test.last(second), "prompts"), margin
         )
 
+    for role, name in (("hyena", hyena), ("mamba", mamba)):
+        if name in names:
+            largest_rise = np.diff(test.relative(name).mean(axis=1)).max(axis=1)
+            statement = (
+                f"On linear regression, {role.title()}'s error falls consistently: no further "
+                f"example raises it by {margin:g}."
+            )
+            effect = estimate(margin - largest_rise[None], "seeds")
+            yield Claim(f"{role}_falls_consistently", statement, effect), [name]
     if {gpt2, hyena} <= {*names}:
         both = [gpt2, hyena]
         yield equal("hyena_catches_up", "Hyena", "the transformer's", hyena, gpt2), both

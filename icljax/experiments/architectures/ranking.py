@@ -57,10 +57,15 @@ class Architectures(Study):
             pair = test[own.linear], validation[own.linear]
             for claim, names in linear_claims(*pair, own, self.names, self.margin):
                 yield bars.gate(claim, names, [own.linear])  # type: ignore[type-var]
-        if own.mamba in self.names and "least_squares" in getattr(test.get(own.kernel), "raw", ()):
-            effect = estimate(_lead(test[own.kernel], own.mamba, "least_squares"), "prompts")
-            statement = "On kernel regression, Mamba beats least squares."
-            yield Claim("mamba_beats_least_squares_on_kernel", statement, effect)
+        if own.mamba in self.names and (kernel := test.get(own.kernel)):
+            # Least squares blows up near n = d, which the longest context is well past.
+            for rule in [name for name in ("least_squares", "affine_ridge") if name in kernel.raw]:
+                effect = estimate(kernel.last(rule) - kernel.last(own.mamba), "prompts")
+                statement = (
+                    f"With the longest kernel context, Mamba beats {rule.replace('_', ' ')}."
+                )
+                claim = Claim(f"mamba_beats_{rule}_on_kernel", statement, effect)
+                yield bars.gate(claim, [own.mamba], [own.kernel])
         if (fused := f"{own.transformer}_fused") in self.names:
             gaps = [_lead(errors, own.transformer, fused) for errors in test.values()]
             statement = "The fused kernel's late error differs from the baseline's."
@@ -71,9 +76,9 @@ class Architectures(Study):
             else:
                 yield undecided(match, "without a GPU the two share their weights")
         if own.linear in test and len(test) > 1:
-            yield from (
-                bars.gate(c, self._rivals, list(test)) for c in self._by_task(test, validation)
-            )
+            easiest, *rankings = self._by_task(test, validation)
+            yield easiest  # A task that goes unlearned is evidence here, so it has no gate.
+            yield from (bars.gate(claim, self._rivals, list(test)) for claim in rankings)
 
     def _on_dynamics(self, test: ByCase, validation: ByCase) -> Iterator[Claim]:
         """Section 6.1 and Figure 7, on each problem that has trajectories."""
@@ -146,18 +151,20 @@ class Architectures(Study):
     def _training_claims(self, models: Models) -> Iterator[Claim]:
         """What the paper says of training, and of its cost."""
         own = self.subjects
-        gpt2, hyena = (
-            models.get(f"{name} on {own.linear}") for name in (own.transformer, own.hyena)
-        )
-        if gpt2 and hyena:
-            more = [[_early_jitter(a) - _early_jitter(b) for a, b in zip(hyena, gpt2, strict=True)]]
-            statement = (
-                "In the first quarter of training on linear regression, Hyena's loss varies more "
-                "about its trend than the transformer's."
-            )
-            yield Claim(
-                "hyena_varies_more_in_training", statement, estimate(np.array(more), "seeds")
-            )
+        gpt2 = models.get(f"{own.transformer} on {own.linear}")
+        for id, name, measure, words in (
+            ("hyena_varies_more_in_training", own.hyena, _jitter, "Hyena's loss varies more"),
+            ("mamba_starts_slower", own.mamba, np.mean, "Mamba's loss is higher"),
+        ):
+            if gpt2 and (rival := models.get(f"{name} on {own.linear}")):
+                early = [
+                    [measure(_early_losses(model)) for model in seeds] for seeds in (rival, gpt2)
+                ]
+                statement = (
+                    f"In the first quarter of training on linear regression, {words} than the "
+                    "transformer's."
+                )
+                yield Claim(id, statement, estimate(-np.diff(early, axis=0), "seeds"))
         labels = [f"{name} on {own.dynamics}" for name in (own.mamba, own.transformer)]
         if {*labels} <= {*models}:
             mamba_work, gpt2_work = (sum(work_of(models[label][0].learner)) for label in labels)
@@ -247,7 +254,11 @@ class Architectures(Study):
         )
 
 
-def _early_jitter(model: Trained) -> float:
-    """The typical second difference of the logged log loss, which a smooth trend leaves small."""
-    losses = [r["loss"] for r in read_scalars(model.folder) if r["step"] <= model.step / 4]
+def _early_losses(model: Trained) -> list[float]:
+    records = read_scalars(model.folder)
+    return [record["loss"] for record in records if record["step"] <= model.step / 4] or [np.nan]
+
+
+def _jitter(losses: list[float]) -> float:
+    """The typical second difference of the log loss, which a smooth trend leaves small."""
     return float(np.abs(np.diff(np.log(losses), 2)).mean()) if len(losses) > 2 else np.nan

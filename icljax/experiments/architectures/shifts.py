@@ -8,6 +8,7 @@ import numpy as np
 from icljax.core import FieldError, Task, register
 from icljax.core.limits import Positive
 from icljax.evaluation import Claim, estimate
+from icljax.evaluation.claims import undecided
 from icljax.evaluation.errors import Errors, Scores, measure
 from icljax.evaluation.predictors import untrained
 from icljax.experiments.architectures.study import Study, Subjects
@@ -108,6 +109,12 @@ class Shifts(Study):
                 effect = estimate(np.mean(gains, axis=0), "prompts")
                 claim = Claim(f"doubling_helps_{case}_{kind}", statement, effect)
                 yield self._bars(errors).gate(claim, names, [case])
+                if case == self.subjects.kernel and kind == "relative":
+                    calmer = np.mean([plain.rises(n) - doubled.rises(n) for n in names], axis=0)
+                    statement = f"On {case}, the error curve fluctuates less with doubled inputs."
+                    effect = estimate(calmer, "groups of prompts")
+                    claim = Claim(f"doubling_steadies_{case}", statement, effect)
+                    yield self._bars(errors).gate(claim, names, [case])
 
     def _robustness(self, errors: Mapping[str, Mapping[str, Errors]]) -> Iterator[Claim]:
         """Section 3.6 and Figures 8 to 11. The paper states no finding, so the wording is ours."""
@@ -117,12 +124,17 @@ class Shifts(Study):
         ]
 
         def rise(name: str, case: str, label: str) -> Scores:
-            return errors[case][label].late(name) - errors[case][_NONE].late(name)
+            return errors[case][label].half(1).late(name) - errors[case][_NONE].half(1).late(name)
 
-        for name in (design.name for design in self.architectures):
+        rules = {
+            case: by_shift[_NONE].half(0).best(self.cases[case].task.references)
+            for case, by_shift in errors.items()
+        }
+        longer = [shift.label for shift in self.shifts if isinstance(shift, LongerContext)]
+        for design in self.architectures:
+            name = design.name
             for label in mild:
                 if cases := [case for case in errors if label in errors[case]]:
-                    rules = {c: errors[c][_NONE].best(self.cases[c].task.references) for c in cases}
                     excess = [rise(name, c, label) - rise(rules[c], c, label) for c in cases]
                     statement = (
                         f"Under {label}, the late error of {name}, averaged over the tasks, rises "
@@ -130,7 +142,10 @@ class Shifts(Study):
                     )
                     effect = estimate(self.margin - np.mean(excess, axis=0), "prompts")
                     claim = Claim(f"{name}_withstands_{label.replace(' ', '_')}", statement, effect)
-                    yield bars.gate(claim, [name], cases)
+                    if design.learned_positions and label in longer:
+                        yield undecided(claim, "it reads positions that were never trained")
+                    else:
+                        yield bars.gate(claim, [name], cases)
             for case in [own.linear] + [own.dynamics_independent] * (name == own.mamba):
                 gains = {
                     label: found.late("zero") - found.late(name)
@@ -205,8 +220,9 @@ class Shifts(Study):
         method = [
             *self.method(),
             "No learner is told of the shift: references keep the prior and penalty of training.",
-            "A model's worst shift is picked on half of the prompts, and measured on the rest. The "
-            "orthogonal query is left out, since no learner can beat zero there.",
+            "A model's worst shift and the best reference are picked on half of the prompts, and "
+            "measured on the rest. The orthogonal query is left out, since no learner can beat "
+            "zero there.",
             "Past the trained context, a model with learned positions reads untrained ones.",
         ]
         headline = {

@@ -142,11 +142,7 @@ def _finish(experiment: Experiment, store: Store, prefix: str = "") -> Outcome:
         parts = experiment.parts.items()
         findings = experiment.combine({k: _finish(v, store, f"{prefix}{k}: ") for k, v in parts})
     else:
-        choices = {k: own for k, own in Tuner(store).choices(experiment, prefix).items() if own}
-        seeds, models = range(experiment.seeds), dict[str, list[Trained]]()
-        own = [Job(label, choice.spec, seed) for label, choice in choices.items() for seed in seeds]
-        for job, model in zip(own, _train(store, own, prefix), strict=True):
-            models.setdefault(job.label, []).append(model)
+        choices, models = Tuner(store).trained(experiment, prefix)
         with explaining_memory("scoring", "the task's points or the model's size"):
             findings = experiment.findings(models)
         findings = findings._replace(claims=judge(findings.claims, trained=bool(models)))

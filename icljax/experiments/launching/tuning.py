@@ -1,5 +1,6 @@
 """Giving each of an experiment's models its own best learning rate."""
 
+import logging
 import math
 import statistics
 from collections.abc import Callable, Iterator, Mapping
@@ -11,7 +12,9 @@ from icljax.reporting import Findings, Table
 from icljax.runs import ModelSpec, Store
 from icljax.runs.rate_search import TRIAL_SEED, Choice, RateSearch
 from icljax.runs.scalars import read_scalars
+from icljax.runs.store import require_finished
 from icljax.runs.stored_training import Job
+from icljax.training import DivergenceError
 
 
 class Tuner:
@@ -41,6 +44,34 @@ class Tuner:
             label: self._choice(search, spec, prefix + label, self.wanted(spec))
             for label, spec in experiment.models().items()
         }
+
+    def trained(self, experiment: Experiment, prefix: str = "") -> tuple[dict[str, Choice], Models]:
+        """Every seed of every model. If one diverges at a tuned rate, all take the next best."""
+        specs, seeds, search = experiment.models(), range(experiment.seeds), experiment.rate_search
+        while True:
+            choices = {k: own for k, own in self.choices(experiment, prefix).items() if own}
+            jobs = {
+                label: [Job(f"{prefix}{label}, seed {seed}", own.spec, seed) for seed in seeds]
+                for label, own in choices.items()
+            }
+            every = [job for own in jobs.values() for job in own]
+            outcomes = dict(zip(every, self.store.try_all(every), strict=True))
+            failed = [
+                label
+                for label, own in jobs.items()
+                if any(isinstance(outcomes[job], DivergenceError) for job in own)
+            ]
+            if failed and search:
+                choice = choices[failed[0]]
+                untuned = specs[failed[0]].replace(start=choice.spec.start)
+                if search.reject(self.store, untuned, choice):
+                    logging.getLogger("icljax").warning(
+                        "A seed of %s diverged at its tuned rate, so all take a lower one.",
+                        failed[0],
+                    )
+                    continue
+            finished = iter(require_finished(list(outcomes.values())))
+            return choices, {label: [next(finished) for _ in seeds] for label in jobs}
 
     def jobs(self, experiment: Experiment, prefix: str = "") -> Iterator[Job | None]:
         """`collection.jobs` at the chosen rates, in the same order."""

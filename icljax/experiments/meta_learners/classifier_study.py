@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Annotated, cast
+from typing import Annotated
 
 import jax
 import numpy as np
@@ -191,7 +191,7 @@ class ClassifierStudy(Experiment):
         apart = 1 - self.agreeing(found, "icl", other)
         if other + _TWIN not in found.names:
             match = Match(id, statement, estimate(apart, "prompts"), self.disagreement)
-            return cast(Match, undecided(match, "its control needs a second seed"))
+            return undecided(match, "its control needs a second seed")
         by_seed = [1 - self.agreeing(found, name, name + _TWIN) for name in ("icl", other)]
         excess = apart - np.mean(by_seed, axis=0)
         return Match(id, statement, estimate(excess, "prompts"), self.disagreement)

@@ -144,6 +144,16 @@ class Curricula(Experiment):
             yield (
                 claim if bars.passed(self.worse, case) else bars.gate(claim, [self.better], [case])
             )
+            if (few := 2 * self.task.dim) < self.task.points - 1:
+                statement = (
+                    f"With the curriculum {self.better!r}, the longest context lowers the error by "
+                    f"over {self.margin:g} from that with 2d examples."
+                )
+                gain = errors.relative(self.better)[..., few] - errors.last(self.better)
+                claim = Claim(
+                    "longer_prompts_help", statement, estimate(gain - self.margin, "prompts")
+                )
+                yield bars.gate(claim, [self.better], [case])
 
     def _gradient_claims(
         self, traces: Mapping[str, Mapping[str, list[History]]]

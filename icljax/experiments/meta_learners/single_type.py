@@ -4,7 +4,7 @@ import functools
 from collections.abc import Iterator
 
 from icljax.core import register
-from icljax.evaluation import Match
+from icljax.evaluation import Match, estimate
 from icljax.evaluation.decisions import Agreement
 from icljax.evaluation.predictors import Fitted
 from icljax.experiments.experiment import Models
@@ -38,9 +38,12 @@ class SingleType(ClassifierStudy):
             yield self.equal(f"icl_matches_named_{kind}", statement, found, "icl", named)
             statement = f"{where} ICL makes the same decisions as {rival}."
             yield self.one_algorithm(f"icl_is_named_{kind}", statement, found, named)
-            best = max((named, "fixed"), key=lambda name: self.agreeing(found, name).mean())
+            best = max((named, "fixed"), key=lambda n: self.agreeing(found, n)[:, ::2].mean())
             statement = f"{where} {rival}, the better of trained and fixed, is optimal."
-            yield self.equal(f"named_is_optimal_{kind}", statement, found, best, "bayes")
+            gap = (self.agreeing(found, best) - self.agreeing(found, "bayes"))[:, 1::2]
+            yield Match(
+                f"named_is_optimal_{kind}", statement, estimate(gap, "prompts"), self.margin
+            )
         if "bayes" in found.names:
             statement = f"{where} ICL is as accurate as the Bayes rule."
             yield self.equal(f"icl_is_optimal_{kind}", statement, found, "icl", "bayes")
@@ -59,7 +62,8 @@ class SingleType(ClassifierStudy):
             *self.method(),
             *self._fairness(models, f" on {next(iter(self.types))}"),
             "The fixed form is the named learner with nothing to train: equation 17, equation 18, "
-            "or the amortized rule about the mean input.",
+            "or the amortized rule about the mean input. The better of the two forms is picked on "
+            "half of the prompts, and measured on the rest.",
         ]
         return Findings(
             "Transformers and meta-learners, each on one type of task",
