@@ -31,7 +31,7 @@ SYSTEMS: dict[str, type[Task]] = {
     "lorenz": Lorenz,
 }
 # At the authors' settings, a filter forgets within a few tokens of these short prompts.
-_SHORT_HYENA = {"filter_width": 16, "frequency": 1.0, "slowest": 10.0, "fastest": 1.0}
+SHORT_HYENA = {"filter_width": 16, "frequency": 1.0, "slowest": 10.0, "fastest": 1.0}
 _LADDER = (6100, 26_000, 98_000)  # The weights of `medium`'s models.
 
 
@@ -67,9 +67,10 @@ def _problems(preset: str, linear: ConfigDict) -> tuple[ConfigDict, ...]:
     )
 
 
-def _designs(
+def designs(
     layers: tuple[int, ...], hyena: Fields, mamba: Fields, **shared: Any
 ) -> tuple[ConfigDict, ...]:
+    """GPT-2, Hyena, Mamba and their hybrid, with these numbers of layers."""
     unplaced = {"learned_positions": False, **shared}
     hybrid = (node(Mamba, **mamba), node(Attention))
     return (
@@ -82,7 +83,7 @@ def _designs(
 
 def _smoke() -> Fields:
     return {
-        "architectures": _designs((1, 1, 1, 2), {"filter_width": 4}, {"state": 2}, heads=1)[::2],
+        "architectures": designs((1, 1, 1, 2), {"filter_width": 4}, {"state": 2}, heads=1)[::2],
         "problems": (nonlinear("smoke", "dynamics", PolynomialMap, inputs="uniform"),),
         "parameters": 3500,
         "train": node(Train, steps=20, batch_size=8, optimizer="adam", log_every=10),
@@ -96,7 +97,7 @@ def _small() -> Fields:
     batch = {"batch_size": 32, "microbatch": 16}
     return {
         "seeds": 3,
-        "architectures": _designs((3, 4, 3, 4), _SHORT_HYENA, {"state": 8}, heads=2),
+        "architectures": designs((3, 4, 3, 4), SHORT_HYENA, {"state": 8}, heads=2),
         "problems": _problems("small", linear),
         "parameters": 58_000,
         "train": node(Train, steps=1500, learning_rate=0.007, checkpoint_every=2000, **batch),
@@ -105,12 +106,12 @@ def _small() -> Fields:
 
 def _medium() -> Fields:
     linear = node(Problem, name="linear", task=node(Linear, dim=4, points=13, weights="unit"))
-    designs = _designs((4, 4, 4, 4), _SHORT_HYENA, {"state": 8}, heads=2, encoding="interleaved")
-    designs[0].fused = False  # Without a GPU it would only repeat the baseline.
+    rivals = designs((4, 4, 4, 4), SHORT_HYENA, {"state": 8}, heads=2, encoding="interleaved")
+    rivals[0].fused = False  # Without a GPU it would only repeat the baseline.
     return {
         "seeds": 4,
         "rate_search": node(RateSearch, share=0.5),
-        "architectures": designs[:3],
+        "architectures": rivals[:3],
         "problems": _problems("medium", linear),
         "parameters": _LADDER[1],
         "train": node(Train, steps=4000, batch_size=32, learning_rate=0.007, checkpoint_every=2000),
@@ -128,7 +129,7 @@ def _paper() -> Fields:
     every = {"log_every": 100, "validate_every": 1000, "checkpoint_every": 5000}
     return {
         "seeds": 3,
-        "architectures": _designs(
+        "architectures": designs(
             (12, 12, 24, 16), {}, {}, heads=8, encoding="interleaved", initializer="gpt2"
         ),
         "problems": _problems("paper", linear),

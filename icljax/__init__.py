@@ -1,6 +1,7 @@
 """In-context learning research in JAX."""
 
 from icljax import (
+    analysis,
     evaluation,
     experiments,
     images,
@@ -50,6 +51,7 @@ __all__ = [
     "Values",
     "__version__",
     "adapt",
+    "analysis",
     "audit",
     "check",
     "choose_preset",

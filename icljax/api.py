@@ -3,7 +3,7 @@
 import contextlib
 import logging
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, overload
 
 from ml_collections import ConfigDict
@@ -14,7 +14,7 @@ from icljax.core.keys import checked_seed
 from icljax.core.limits import checked_count
 from icljax.core.nodes import field_types
 from icljax.core.targets import Metric
-from icljax.evaluation import Audit, Prompts, score
+from icljax.evaluation import Audit, Prompts, Watch, score
 from icljax.evaluation.evaluator import as_predictor
 from icljax.evaluation.metrics import default_metric
 from icljax.evaluation.predictors import Model, require_suited
@@ -24,6 +24,7 @@ from icljax.learners import Adapter, Full, InContext
 from icljax.reporting import Report, Results
 from icljax.reporting.results import Examined
 from icljax.runs import ModelSpec, RateSearch, Store, Trained
+from icljax.runs.history import watched_steps
 from icljax.runs.memory import require_scoring
 from icljax.runs.stored_training import Job
 from icljax.runs.user_code import forget_compiled
@@ -48,6 +49,15 @@ def _task(task: Task | Plainly) -> Task:
         raise error.under("task") from None
 
 
+def _watch(given: Any) -> Watch:
+    try:
+        if isinstance(given, Task | Shift | str):
+            return build(Watch, {"shift" if isinstance(given, Shift) else "task": given})
+        return given if isinstance(given, Watch) else build(Watch, given)
+    except FieldError as error:
+        raise error.under("watch") from None
+
+
 @overload
 def train(
     task: Task | Plainly, model: Learner | Plainly = ..., *, seeds: int, **options: Any
@@ -65,6 +75,7 @@ def train(
     seed: int = 0,
     seeds: int | None = None,
     rate_search: RateSearch | bool = False,
+    watch: Watch | Task | Shift | Plainly | Sequence[Watch | Task | Shift | Plainly] = (),
     workdir: str | os.PathLike[str] = "runs",
     **settings: Any,
 ) -> Trained | list[Trained]:
@@ -85,8 +96,10 @@ def train(
       seeds: Trains this many models, with seeds that count up from `seed`, and gives their list.
       rate_search: True, or a `RateSearch`, first tries learning rates around `learning_rate`, and
         takes the one with the least validation loss.
+      watch: What to score the model on as it trains, for its `history`: a task, a shift, an
+        `icljax.evaluation.Watch` or its fields, or a list of those.
       workdir: Where models are stored.
-      **settings: Fields of `icljax.training.Train`, such as `steps` and `learning_rate`.
+      **settings: Fields of `icljax.training.Train`, such as `steps`, `learning_rate` and `keep`.
     """
     _use_cpu_cores()
     task = _task(task)
@@ -108,14 +121,16 @@ def train(
                 )
     parts: dict[str, Any] = {"model": model, "objective": objective, "adapter": adapter}
     spec, store = ModelSpec(task=task, train=build(Train, settings), **parts), Store(workdir)
-    forget_compiled(spec)
+    watches = tuple(map(_watch, watch if isinstance(watch, list | tuple) else [watch]))
+    watched_steps(spec, watches)
+    forget_compiled((spec, *watches))
     if not isinstance(rate_search, RateSearch | bool):
         raise FieldError("rate_search", "must be True, False or an icljax.runs.RateSearch.")
     store.require_writable()
     if rate_search:
         spec = (RateSearch() if rate_search is True else rate_search).choose(store, spec).spec
     labels = [f"training seed {seed + i}" for i in range(count)] if seeds else ["training"]
-    models = store.get_all([Job(label, spec, seed + i) for i, label in enumerate(labels)])
+    models = store.get_all([Job(label, spec, seed + i, watches) for i, label in enumerate(labels)])
     return models[0] if seeds is None else models
 
 

@@ -83,6 +83,10 @@ class Learner(Node, abc.ABC):
         total = weights.sum()
         return jnp.sum(weights * losses, where=weights > 0) / jnp.where(total > 0, total, 1)
 
+    def unwrapped(self, params: Params) -> tuple["Learner", Params]:
+        """The learner that computes this one's answers, such as a model under its adapter."""
+        return self, params
+
     def partition(self, params: Params) -> tuple[Params, Callable[[Params], Params]]:
         """The parameters that adaptation changes, and a function that puts them back."""
         return params, lambda tuned: tuned

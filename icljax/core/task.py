@@ -196,6 +196,12 @@ def active_coordinates(dim: int, dims: Index | None) -> Float[Array, "D"]:
     return (jnp.arange(dim) < (dim if dims is None else dims)).astype(float)
 
 
+def blank_prompt(task: Task, rows: int) -> Prompt:
+    """Zeros in the shapes of the task's prompts, for tracing a learner without the sampler."""
+    x, y = jnp.zeros((rows, task.dim)), jnp.zeros((rows, task.outputs))
+    return Prompt(x, y, jnp.int32(rows))
+
+
 def _declared_target(task: Task) -> Target:
     """A subclass may use the name `target` for a field of its own, which then hides no target."""
     if isinstance(task.target, Target):

@@ -1,15 +1,17 @@
 """The evaluator, intervals and claims."""
 
+from icljax.evaluation.agreements import Agreement, agreement, implied_weights
 from icljax.evaluation.baselines import references
 from icljax.evaluation.claims import Claim, Judged, Match, judge
 from icljax.evaluation.conditions import Domains, Prompts
-from icljax.evaluation.decisions import Agreement, Regions, agreement, regions
+from icljax.evaluation.decisions import Regions, regions
 from icljax.evaluation.evaluator import Scores, compare, curves, score, seed_keys
 from icljax.evaluation.fine_tuning import Adaptation, FineTuned, Recipe
 from icljax.evaluation.intervals import Estimate, estimate
 from icljax.evaluation.metrics import Measure
 from icljax.evaluation.pooled import GivenTasks
 from icljax.evaluation.task_audit import Audit, audit
+from icljax.evaluation.watch import Watch
 
 __all__ = [
     "Adaptation",
@@ -27,11 +29,13 @@ __all__ = [
     "Recipe",
     "Regions",
     "Scores",
+    "Watch",
     "agreement",
     "audit",
     "compare",
     "curves",
     "estimate",
+    "implied_weights",
     "judge",
     "references",
     "regions",

@@ -12,6 +12,11 @@ from icljax.experiments.launching.launch import launch
 from icljax.experiments.launching.listing import listing
 from icljax.experiments.launching.suite import Suite
 from icljax.experiments.launching.sweeps import Sweep, sweep
+from icljax.experiments.mechanisms.algorithms import Algorithms
+from icljax.experiments.mechanisms.emergence import Emergence
+from icljax.experiments.mechanisms.iterations import Iterations
+from icljax.experiments.mechanisms.nearest_ridge import NearestRidge
+from icljax.experiments.mechanisms.one_step import OneStep
 from icljax.experiments.meta_learners.constructions import Constructions
 from icljax.experiments.meta_learners.cross_domain import CrossDomain
 from icljax.experiments.meta_learners.curricula import Arm, Curricula
@@ -23,6 +28,7 @@ from icljax.experiments.train import Training
 
 __all__ = [
     "M2ICL",
+    "Algorithms",
     "Architectures",
     "Arm",
     "Audits",
@@ -32,10 +38,14 @@ __all__ = [
     "CrossDomain",
     "Curricula",
     "Design",
+    "Emergence",
     "Entry",
     "Experiment",
     "FunctionFamilies",
+    "Iterations",
     "MixedTypes",
+    "NearestRidge",
+    "OneStep",
     "Problem",
     "Scenario",
     "Shifts",

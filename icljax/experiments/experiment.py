@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Annotated, ClassVar
 
 from icljax.core import Learner, Node, Range, kind_of
-from icljax.evaluation import Claim, Match
+from icljax.evaluation import Claim, Match, Watch
 from icljax.evaluation.claims import AnyClaim
 from icljax.learners import InContext
 from icljax.reporting import Findings, Table
@@ -22,12 +22,18 @@ class Experiment(Node, abc.ABC):
       seeds: How many independent runs to make, with seeds 0, 1, and so on. A verdict on a
         method needs at least 3.
       rate_search: Gives each model the learning rate that does best on validation prompts.
+      watch: What each model is scored on while it trains, for its logs and the report.
     """
 
     family: ClassVar[str] = "experiment"
 
     seeds: Annotated[int, Range(1, 1000)] = 1
     rate_search: RateSearch | None = None
+    watch: tuple[Watch, ...] | None = None
+
+    def watches(self, label: str) -> tuple[Watch, ...]:
+        """Those of one of its `models`."""
+        return self.watch or ()
 
     def given_flags(self, flags: Collection[str]) -> "Experiment":
         """The experiment, knowing which dotted fields the user set, if it would override them."""

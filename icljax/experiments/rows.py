@@ -20,9 +20,9 @@ def error_rows(errors: Errors, condition: str, **labels: object) -> Iterator[Row
                 yield row | labels
 
 
-def summary_row(scores: Scores, **labels: object) -> Row:
+def summary_row(scores: Scores, unit: str = "prompts", /, **labels: object) -> Row:
     """A mean with its interval."""
-    return labels | interval_columns(estimate(scores, "prompts"))
+    return labels | interval_columns(estimate(scores, unit))
 
 
 def lines(trained: Sequence[str], references: Iterable[str] = ()) -> list[Line]:

@@ -13,6 +13,12 @@ from icljax.learners.classical.estimators import (
     NearestNeighbours,
     Zero,
 )
+from icljax.learners.classical.iterative import (
+    GDPlusPlus,
+    GradientDescent,
+    Newton,
+    OnlineGradientDescent,
+)
 from icljax.learners.classical.least_squares import LeastSquares
 from icljax.learners.classical.logistic import LogisticRegression
 from icljax.learners.classical.penalised import AffineRidge, Lasso, PolynomialRidge, Ridge
@@ -50,7 +56,9 @@ __all__ = [
     "FixedMatchNet",
     "FixedProtoNet",
     "Full",
+    "GDPlusPlus",
     "GaussianProcess",
+    "GradientDescent",
     "GreedyTree",
     "InContext",
     "Lasso",
@@ -62,6 +70,8 @@ __all__ = [
     "MeanRule",
     "NearestNeighbours",
     "Network",
+    "Newton",
+    "OnlineGradientDescent",
     "PolynomialRidge",
     "Prefix",
     "ProtoNet",

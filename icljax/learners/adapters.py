@@ -136,6 +136,9 @@ class _WithAdapter(Learner):
     def _merged(self, params: Params) -> Params:
         return self.adapter.merge(params["base"], params["adapter"])
 
+    def unwrapped(self, params: Params) -> tuple[Learner, Params]:
+        return self.base.unwrapped(self._merged(params))
+
     def init(self, key: Key) -> Params:
         base_key, adapter_key = jax.random.split(key)
         return self.adapter.extend(adapter_key, self.base, self.base.init(base_key))

@@ -22,6 +22,11 @@ def l1_normalised(scores: Float[Array, "... keys"]) -> Float[Array, "... keys"]:
     return scores / jnp.where(total > 0, total, 1)
 
 
+def _tap(layer: MixerLayer, name: str, x: Float[Array, "1 ..."]) -> Float[Array, "1 ..."]:
+    """Kernels take a batch, and a user sees one prompt."""
+    return layer.tap(name, x[0])[None] if layer.wants(name) else x
+
+
 class Cache(NamedTuple):
     """The keys and values of the `count` tokens so far, and the short convolution's last inputs."""
 
@@ -80,15 +85,18 @@ class Attention(Mixer):
         if self.taps:
             qkv = ShortConvolution(self.taps, name="short")(qkv).astype(qkv.dtype)
         q, k, v = jnp.split(qkv.reshape(1, tokens, 3 * arch.heads, -1), 3, axis=2)
+        q, k, v = (_tap(layer, *own) for own in (("queries", q), ("keys", k), ("values", v)))
         context = None if layer.context is None else jnp.reshape(layer.context, 1)
-        if self.normaliser == "softmax":
+        if self.normaliser == "softmax" and not layer.wants("attention"):
             mixed = attention(
                 q, k, v, causal=context is None, context=context, backend=self.backend
             )
         else:
-            attend = functools.partial(self._without_softmax, context=context)
+            attend = functools.partial(self._explicitly, layer, context=context)
             mixed = confine_nan(attend, q, k, v, context is None, context)
-        return arch.dense(arch.width, "out", residual=True)(mixed.reshape(tokens, arch.width))
+        return arch.dense(arch.width, "out", residual=True)(
+            _tap(layer, "heads", mixed).reshape(tokens, arch.width)
+        )
 
     def init_state(self, architecture: Architecture, tokens: int) -> Cache:
         past = jnp.zeros((tokens, architecture.heads, architecture.width // architecture.heads))
@@ -115,14 +123,17 @@ class Attention(Mixer):
         state = Cache(keys.at[count].set(k), values.at[count].set(v), count + 1, recent)
         return state, arch.dense(arch.width, "out", residual=True)(mixed.reshape(1, -1))
 
-    def _without_softmax(
-        self, q: Heads, k: Heads, v: Heads, context: Int[Array, "1"] | None
+    def _explicitly(
+        self, layer: MixerLayer, q: Heads, k: Heads, v: Heads, context: Int[Array, "1"] | None
     ) -> Heads:
+        """By way of the whole pattern, which the fused kernel never forms."""
         places = jnp.arange(q.shape[1])
         mask = visible(places[:, None], places, context is None, context)
         scores = jnp.where(mask, jnp.einsum("bqhd,bkhd->bhqk", q, k), 0)
-        if self.normaliser == "l1":
+        if self.normaliser == "softmax":
+            weights = jax.nn.softmax(scores / q.shape[3] ** 0.5, where=mask)
+        elif self.normaliser == "l1":
             weights = l1_normalised(scores)
         else:
             weights = scores / (mask.sum(axis=1, keepdims=True) * q.shape[3] ** 0.5)
-        return jnp.einsum("bhqk,bkhd->bqhd", weights, v)
+        return jnp.einsum("bhqk,bkhd->bqhd", _tap(layer, "attention", weights), v)

@@ -12,17 +12,18 @@ from icljax.core.fingerprints import is_built_in
 from icljax.core.shapes import Hidden, Index, Params
 from icljax.models.mixer import TORCH_UNIFORM, Architecture, Mixer, MixerLayer
 from icljax.models.stacking import STACKED, Stacking
+from icljax.models.taps import Tapped
 
 Similarity: TypeAlias = Float[Array, "T N"] | None
 
 _MOST_UNROLLED_LAYERS = 12  # A loop over layers compiles sooner, and copies more at each step.
 
 
-def _norm(name: str) -> nn.LayerNorm:
-    return nn.LayerNorm(epsilon=1e-5, name=name)
+def _norm(architecture: Architecture, name: str, x: Hidden) -> Hidden:
+    return nn.LayerNorm(epsilon=1e-5, name=name)(x) if architecture.layer_norm else x
 
 
-class Block(nn.Module):
+class Block(Tapped):
     """A mixer, then as a rule a feed-forward network, each added to the residual stream.
 
     Attributes:
@@ -38,17 +39,16 @@ class Block(nn.Module):
         self, x: Hidden, examples: Index | None = None, similarity: Similarity = None
     ) -> Hidden:
         arch = self.architecture
-        x = x + MixerLayer(self.mixer, arch, examples, similarity, name="mixer")(
-            _norm("mixer_norm")(x)
-        )
-        x = x[:: self.stride]
-        if not self.mixer.followed_by_mlp:
-            return x
-        hidden = nn.gelu(arch.dense(4 * arch.width, "expand")(_norm("mlp_norm")(x)))
-        return x + arch.dense(arch.width, "contract", residual=True)(hidden)
+        mixer = MixerLayer(self.mixer, arch, examples, similarity, name="mixer")
+        x = (x + self.tap("mixer_output", mixer(_norm(arch, "mixer_norm", x))))[:: self.stride]
+        if self.mixer.followed_by_mlp:
+            units = nn.gelu(arch.dense(4 * arch.width, "expand")(_norm(arch, "mlp_norm", x)))
+            change = arch.dense(arch.width, "contract", residual=True)(self.tap("mlp", units))
+            x = x + self.tap("mlp_output", change)
+        return self.tap("residual", x)
 
 
-class Backbone(nn.Module):
+class Backbone(Tapped):
     """Maps tokens to one output each. With `Attention` in every block, this is GPT-2.
 
     Attributes:
@@ -77,18 +77,22 @@ class Backbone(nn.Module):
             table = self.param("positions", nn.initializers.normal(0.02), (arch.tokens, arch.width))
             position: Index | None = self.get_variable("state", "position")
             x = x + (table[: len(x)] if position is None else jnp.asarray(table)[position])
-        # New weights, prefixes and states belong to blocks by name.
+        x = self.tap("embedding", x)
+        # New weights, taps, prefixes and states belong to blocks by name.
         by_name = self.is_initializing() or {"prefix", "state"} & set(self.variables)
-        looped = 0 if by_name else self.stacking.layers
+        looped = 0 if by_name or self.inspected else self.stacking.layers
         if looped:
-            x = self._loop(x, examples, similarity)[:: self.stride if looped == arch.layers else 1]
+            x = self._loop(x, examples, similarity)
+        strides_early = looped < arch.layers and not self.inspected
         for i in range(looped, arch.layers):
             mixer, last = self.mixers[i % len(self.mixers)], i == arch.layers - 1
-            block = Block(mixer, arch, self.stride if last else 1, name=f"block{i}")
+            block = Block(
+                mixer, arch, self.stride if last and strides_early else 1, name=f"block{i}"
+            )
             x = block(x, examples, similarity)
-        return nn.Dense(self.outputs, kernel_init=TORCH_UNIFORM, name="read_out")(
-            _norm("final_norm")(x)
-        )
+        x = _norm(arch, "final_norm", x if strides_early else x[:: self.stride])
+        read_out = nn.Dense(self.outputs, kernel_init=TORCH_UNIFORM, name="read_out")
+        return self.tap("output", read_out(x))
 
     @property
     def stacking(self) -> Stacking:

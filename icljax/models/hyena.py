@@ -87,7 +87,8 @@ class Hyena(Mixer):
         skips = layer.param("skip", nn.initializers.normal(1.0), (filters.shape[1],))
         for i, gate in enumerate(reversed(gates)):
             own, value = slice(i * arch.width, (i + 1) * arch.width), value * gate
-            value = convolve(i, value, filters[:, own]) + skips[own] * value
+            mixed = convolve(i, value, layer.tap(f"filter{i}", filters[:, own]))
+            value = layer.tap(f"convolved{i}", mixed) + skips[own] * value
         return arch.dense(arch.width, "out", residual=True)(value * last_gate)
 
     def _filters(self, layer: MixerLayer, tokens: int) -> Float[Array, "T channels"]:

@@ -1,5 +1,6 @@
 """The Mamba block: Gu and Dao 2023."""
 
+import functools
 import math
 from typing import Annotated, Any
 
@@ -51,7 +52,13 @@ class Mamba(Mixer):
         u, gate = self._expand(layer, x)
         u = nn.silu(ShortConvolution(self.taps, name="short")(u))
         delta, a, b, c = self._select(layer, u)
-        y = selective_scan(u[None], delta[None], a, b[None], c[None], backend=self.backend)[0]
+        delta = layer.tap("step_sizes", delta)
+        if layer.wants("state"):
+            update, start = functools.partial(_next_state, a), jnp.zeros(a.shape, delta.dtype)
+            states = layer.tap_recurrence("state", update, start, (u, delta, b))
+            y = (states * c[:, None]).sum(axis=2)
+        else:
+            y = selective_scan(u[None], delta[None], a, b[None], c[None], backend=self.backend)[0]
         return self._contract(layer, y, u, gate)
 
     def init_state(self, architecture: Architecture, tokens: int) -> tuple[Array, Array]:
@@ -63,7 +70,7 @@ class Mamba(Mixer):
         recent, u = ShortConvolution(self.taps, name="short").step(recent, u)
         u = nn.silu(u)
         delta, a, b, c = self._select(layer, u)
-        h = jnp.exp(delta.T * a) * h + (delta * u).T * b
+        h = _next_state(a, h, (u[0], delta[0], b[0]))
         return (recent, h), self._contract(layer, (h * c).sum(axis=1), u, gate)
 
     def _expand(self, layer: MixerLayer, x: Hidden) -> list[Array]:
@@ -90,6 +97,13 @@ class Mamba(Mixer):
         arch = layer.architecture
         y = y + layer.param("skip", nn.initializers.ones, u.shape[1:]) * u
         return arch.dense(arch.width, "out", residual=True, bias=False)(y * nn.silu(gate))
+
+
+def _next_state(
+    a: Float[Array, "channels N"], h: Float[Array, "channels N"], now: tuple[Array, ...]
+) -> Float[Array, "channels N"]:
+    u, delta, b = now
+    return jnp.exp(delta[:, None] * a) * h + (delta * u)[:, None] * b
 
 
 def _step_bias(

@@ -10,6 +10,7 @@ from jaxtyping import Array, Float
 from icljax.core import Node
 from icljax.core.shapes import Hidden, Index
 from icljax.kernels.rows import rows_times
+from icljax.models.taps import Tapped
 
 # PyTorch's default, which the authors of each model leave in place for some of its layers.
 TORCH_UNIFORM = nn.initializers.variance_scaling(1 / 3, "fan_in", "uniform")
@@ -26,6 +27,7 @@ class Architecture(Node):
       tokens: The longest sequence.
       init: "fan_in" draws weights with variance 1 / inputs; "gpt2" with deviation 0.02.
       dtype: The precision of matrix products. Weights and the residual stream stay float32.
+      layer_norm: Whether each mixer, each MLP and the read-out normalise their input.
     """
 
     width: int
@@ -34,6 +36,7 @@ class Architecture(Node):
     tokens: int
     init: Literal["fan_in", "gpt2"] = "fan_in"
     dtype: Literal["float32", "bfloat16"] = "float32"
+    layer_norm: bool = True
 
     def dense(
         self, features: int, name: str, *, residual: bool = False, bias: bool = True
@@ -53,7 +56,8 @@ class Mixer(Node, abc.ABC):
     """A causal map of one sequence. Its fields are its options in a config.
 
     It may also define `init_state` and `step`, which do the same a token at a time. `predict` then
-    reads a context once, however many queries follow it.
+    reads a context once, however many queries follow it. `layer.tap(name, x)` lets a user read and
+    replace one of its values.
     """
 
     family: ClassVar[str] = "mixer"
@@ -96,7 +100,7 @@ class Mixer(Node, abc.ABC):
         return callable(newest.get("step")) and type(self).init_state is not Mixer.init_state
 
 
-class MixerLayer(nn.Module):
+class MixerLayer(Tapped):
     """Holds a mixer's weights, and feeds it the prefix of prefix tuning, if there is one.
 
     Given variables of the collection "state", it takes one `step` and updates them.

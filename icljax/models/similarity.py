@@ -25,7 +25,7 @@ class SimilarityAttention(Attention):
         sharpness = 8 * layer.param("sharpness", nn.initializers.ones, (arch.heads, 1, 1))
         scores = jnp.einsum("qhd,khd->hqk", q, k) / q.shape[2] ** 0.5 + sharpness * similarity
         # With no examples, the softmax spreads over padding, which the mask then removes.
-        weights = jax.nn.softmax(jnp.where(seen, scores, -1e30)) * seen
+        weights = layer.tap("attention", jax.nn.softmax(jnp.where(seen, scores, -1e30)) * seen)
         soft = jnp.einsum("hqk,khd->qhd", weights, v).reshape(len(x), -1)
         mixed = jnp.hstack([soft, (similarity * seen) @ u])
         return arch.dense(arch.width, "out", residual=True)(mixed)

@@ -67,7 +67,12 @@ class Plot(NamedTuple):
 class Matrix(NamedTuple):
     """Heat maps of a table's `mean` by `row` and `column`, one for each condition.
 
-    `shares` are written in their cells as percentages, with their intervals.
+    `shares` are written in their cells as percentages, with their intervals. Otherwise the colours
+    run from −2 to 2, unless a `value_label` names the values, whose own range then sets them.
+
+    Attributes:
+      marked: Puts a dot on the "max" or the "min" of each row.
+      from_zero: The colours start at zero, as suits an attention pattern.
     """
 
     name: str
@@ -75,6 +80,11 @@ class Matrix(NamedTuple):
     table: str
     shares: bool = False
     where: dict[str, str] | None = None
+    value_label: str = ""
+    x_label: str = ""
+    y_label: str = ""
+    marked: str = ""
+    from_zero: bool = False
 
 
 class Boundaries(NamedTuple):

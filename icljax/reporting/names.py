@@ -7,15 +7,16 @@ _PLAIN_WORDS = """
     affine_ridge averaging bayes bayes_classifier best_reference constructed copy_last
     gaussian_process greedy_tree lasso least_squares logistic_regression mean mean_rule
     nearest_neighbours nearest_prototype network polynomial_ridge ridge selector sign_tree
-    specialist standardised truth zero
+    specialist standardised truth zero gradient_descent online_gradient_descent newton
 
     attention hybrid hyena mamba
 
     amortized bare_kernel decision_tree duffing episodes gaussian_kernel linear linear_domains
     logistic_map lorenz mixture noisy_linear polynomial_map pooled prototype radial shifted
-    sparse_linear tanh_map
+    sparse_linear tanh_map bursty_classes
 
     absolute_error accuracy cross_entropy normalised_error relative_error squared_error
+    prediction_distance residual_cosine weight_distance
 """
 _LABELS = {name: name.replace("_", " ").capitalize() for name in _PLAIN_WORDS.split()} | {
     "cnp": "CNP",
@@ -23,6 +24,7 @@ _LABELS = {name: name.replace("_", " ").capitalize() for name in _PLAIN_WORDS.sp
     "empirical_bayes": "Empirical Bayes",
     "fixed_matchnet": "Fixed MatchNet",
     "fixed_protonet": "Fixed ProtoNet",
+    "gd_plus_plus": "GD++",
     "gpt2": "GPT-2",
     "gpt2_fused": "GPT-2, fused",
     "icl": "ICL",
@@ -58,3 +60,8 @@ def distinct_labels(names: Iterable[str]) -> dict[str, str]:
 def heading(column: str) -> str:
     """What a printed table calls a column. A column may be named after a user's learner."""
     return _HEADINGS.get(column, column)
+
+
+def is_error(metric: str) -> bool:
+    """Whether a metric's name says that it falls towards zero, and so suits a log axis."""
+    return metric == "kl" or metric.endswith(("error", "loss", "cross_entropy"))

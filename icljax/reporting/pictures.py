@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -17,10 +17,17 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 _MOST_LABELLED_CELLS = 100
+_MOST_TICKS = 18
 
 
 def _distinct(rows: list[dict[str, str]], column: str) -> list[str]:
     return list(dict.fromkeys(row[column] for row in rows))
+
+
+def _range(plot: Matrix, rows: list[dict[str, str]]) -> tuple[float, float]:
+    values = np.ma.masked_invalid([float(row["mean"]) for row in rows]).compressed()
+    low, high = (values.min(), values.max()) if len(values) else (0.0, 1.0)
+    return min(low, 0.0) if plot.from_zero else low, high
 
 
 def draw_matrix(axes: Axes, plot: Matrix, rows: list[dict[str, str]]) -> None:
@@ -35,10 +42,19 @@ def draw_matrix(axes: Axes, plot: Matrix, rows: list[dict[str, str]]) -> None:
             ink = "white" if mean > 0.8 else "black"
             axes.text(j, i, text, ha="center", va="center", size=6, color=ink)
     colours, low, high = ("Blues", 0.5, 1.0) if plot.shares else ("RdBu_r", -2.0, 2.0)
+    if plot.value_label:
+        colours, (low, high) = "viridis", _range(plot, rows)
     axes.imshow(values, cmap=colours, vmin=low, vmax=high, aspect="auto")
+    if plot.marked:
+        best = np.nan_to_num(values if plot.marked == "max" else -values, nan=-np.inf)
+        axes.scatter(best.argmax(axis=1), range(len(down)), 14, "white", edgecolors="black")
+    axes.set_xlabel(plot.x_label, **as_typed(plot.x_label))
+    axes.set_ylabel(plot.y_label, **as_typed(plot.y_label))
     across, down = (list(distinct_labels(names).values()) for names in (across, down))
-    axes.set_xticks(range(len(across)), across, rotation=90, **as_typed(*across))
-    axes.set_yticks(range(len(down)), down, **as_typed(*down))
+    for axis, names, turn in ((axes.xaxis, across, 90), (axes.yaxis, down, 0)):
+        every = -(-len(names) // _MOST_TICKS) if plot.value_label else 1
+        shown = range(0, len(names), every)
+        axis.set_ticks(shown, names[::every], rotation=turn, **as_typed(*names))
     axes.tick_params(length=0, labelsize=7)
     axes.grid(False)
 
@@ -51,16 +67,38 @@ def draw_matrices(plot: Matrix, rows: list[dict[str, str]]) -> Figure:
     across = min(3 if plot.shares else 5, len(conditions))
     down, tall = -(-len(conditions) // across), len(_distinct(rows, "row"))
     width, height = (3.5, 0.3 * tall + 1.2) if plot.shares else (1.8, 0.12 * tall + 1.1)
+    if plot.value_label:
+        across = (
+            2
+            if len(conditions) in (2, 4)
+            else min(len(conditions), 4 if len(conditions) % 3 else 3)
+        )
+        down, width, height = -(-len(conditions) // across), 2.6, min(1.3 + 0.15 * tall, 2.7)
     figure = Figure(figsize=(0.8 + width * across, height * down), layout="constrained")
-    panels = figure.subplots(down, across, squeeze=False, sharey=not plot.shares)
+    panels = figure.subplots(
+        down, across, squeeze=False, sharey=not (plot.shares or plot.value_label)
+    )
     for axes, condition in zip(panels.flat, conditions, strict=False):
         draw_matrix(axes, plot, [row for row in rows if row["condition"] == condition])
         axes.set_title(readable(condition), **as_typed(condition))
+        if plot.value_label:
+            axes.images[0].set_clim(*_range(plot, rows))
     for axes in panels.flat[len(conditions) :]:
         axes.set_visible(False)
-    if not plot.shares:
+    if plot.value_label:
+        bar = figure.colorbar(panels[0, 0].images[0], ax=panels, aspect=30)
+        bar.set_label(plot.value_label, **as_typed(plot.value_label))
+    elif not plot.shares:
         figure.colorbar(panels[0, 0].images[0], ax=panels, extend="both", aspect=30)
     return figure
+
+
+def matrix_rows(
+    values: np.ndarray, condition: str, down: Sequence[object], across: Sequence[object]
+) -> Iterator[Row]:
+    """A table's rows for one heat map."""
+    for (i, j), value in np.ndenumerate(values):
+        yield {"condition": condition, "row": down[i], "column": across[j], "mean": float(value)}
 
 
 def draw_regions(axes: Axes, regions: Regions, learner: str) -> None:

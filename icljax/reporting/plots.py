@@ -2,21 +2,24 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from jaxtyping import Float
 
 from icljax.core import InputError
 from icljax.core.errors import unknown
+from icljax.core.limits import checked_count
 from icljax.evaluation import Agreement, Regions, estimate
+from icljax.evaluation.agreements import SAME_CLASS, TRUTH
 from icljax.reporting.curves import Curves
 from icljax.reporting.figures import add_legend
 from icljax.reporting.findings import Matrix, Plot, interval_columns
 from icljax.reporting.names import readable
 from icljax.reporting.pictures import draw_matrix, draw_regions
 from icljax.reporting.scales import set_y_scale
-from icljax.reporting.style import as_typed
+from icljax.reporting.style import MARKERS, PALETTE, as_typed
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -75,13 +78,77 @@ def plot_regions(regions: Regions, learner: str, ax: Axes | None = None) -> Axes
 
 
 def plot_agreement(agreement: Agreement, ax: Axes | None = None) -> Axes:
-    """How often each two learners agree, in percent, averaged over the context sizes."""
-    ax, names = _axes(ax), agreement.names
+    """A heat map of the measure between each two learners, over all the context sizes."""
+    ax, measure = _axes(ax), agreement.measure
+    names = agreement.names[: -1 if measure == "residual_cosine" else None]  # Truth has no errors.
     rows = [
         {"row": a, "column": b}
-        | interval_columns(estimate(np.atleast_2d(agreement.between(a, b).mean(-1)), "prompts"))
+        | interval_columns(estimate(np.atleast_2d(agreement.overall(a, b)), "prompts"))
         for a in names
         for b in names
     ]
-    draw_matrix(ax, Matrix("agreement", "", "", shares=True), rows)
+    if measure == SAME_CLASS:
+        draw_matrix(ax, Matrix("agreement", "", "", shares=True), rows)
+        return ax
+    return _heat_map(ax, Matrix("", "", "", value_label=readable(measure)), rows)
+
+
+def _heat_map(ax: Axes, plot: Matrix, rows: list[Any]) -> Axes:
+    draw_matrix(ax, plot, rows)
+    ax.figure.colorbar(ax.images[-1], ax=ax, label=plot.value_label)
+    return ax
+
+
+def plot_attention(
+    pattern: Float[np.ndarray, "*heads T T"],
+    head: int | None = None,
+    ax: Axes | None = None,
+    *,
+    tokens: Sequence[object] | None = None,
+) -> Axes:
+    """One head of an activation such as `block0.attention`, or by default the mean of its heads.
+
+    `tokens` names each position.
+    """
+    pattern = np.asarray(pattern)
+    heads = pattern[None] if pattern.ndim == 2 else pattern
+    if heads.ndim != 3 or len(tokens if tokens is not None else heads[0]) != heads.shape[1]:
+        raise InputError(
+            f"a pattern is [heads, tokens, tokens] with a name for each token, not "
+            f"{list(pattern.shape)}. Pass an activation such as 'block0.attention'."
+        )
+    shown = (
+        heads.mean(axis=0)
+        if head is None
+        else heads[checked_count("head", head, 0, len(heads) - 1)]
+    )
+    ax = _axes(ax)
+    image = ax.imshow(shown, vmin=min(0, np.nanmin(shown)))
+    ax.figure.colorbar(image, ax=ax, label="Attention")
+    ax.set(xlabel="Token attended to", ylabel="Token attending")
+    ax.grid(False)
+    for axis, turn in ((ax.xaxis, 90), (ax.yaxis, 0)):
+        if tokens is None:
+            axis.get_major_locator().set_params(integer=True)  # type: ignore[call-arg]
+        else:
+            names = list(map(str, tokens))
+            axis.set_ticks(range(len(names)), names, rotation=turn, **as_typed(*names))
+    return ax
+
+
+def plot_implied_weights(
+    weights: Mapping[str, np.ndarray], against: str = TRUTH, ax: Axes | None = None
+) -> Axes:
+    """Each learner's `implied_weights` against one learner's, coordinate by coordinate."""
+    if against not in weights:
+        raise InputError(unknown("learner", against, weights))
+    ax, handles = _axes(ax), []
+    ax.axline((0, 0), slope=1, color="0.6", linewidth=1)
+    for i, name in enumerate(name for name in weights if name not in (against, TRUTH)):
+        look = {"color": PALETTE[i % len(PALETTE)], "markersize": 3, "alpha": 0.6}
+        points = (weights[against].ravel(), weights[name].ravel(), MARKERS[i % len(MARKERS)])
+        handles += ax.plot(*points, label=readable(name), markeredgewidth=0, **look)
+    ax.set_xlabel(f"Implied weights of {readable(against)}", **as_typed(against))
+    ax.set_ylabel("Implied weights")
+    _legend_beside(ax, handles)
     return ax

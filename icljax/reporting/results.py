@@ -23,15 +23,13 @@ from icljax.reporting import latex, text
 from icljax.reporting.damage import reading
 from icljax.reporting.figures import REFERENCE_STYLES, axis_notes, drawing, figure_rows
 from icljax.reporting.findings import Line, Plot, curve_rows, read_claims, read_layout
-from icljax.reporting.names import distinct_labels, readable
+from icljax.reporting.names import distinct_labels, is_error, readable
 from icljax.reporting.plots import FIGURE_SIZE, plot_rows
 from icljax.reporting.style import as_typed
 from icljax.reporting.tables import Row, read_rows, to_frame
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
-
-_ERRORS = ("error", "loss", "cross_entropy")  # How the names of metrics for a log axis end.
 
 
 def _choose(what: str, name: str, known: Mapping[str, Any]) -> Any:
@@ -162,8 +160,8 @@ class Results:
         if log_y is None:
             negative = any((self._by_seed(name) < 0).any() for name in self.scores)
             own_metric = self._metric == self.task.metric_name
-            is_error = self.task.lower_is_better if own_metric else self._metric.endswith(_ERRORS)
-            log_y = is_error and not negative
+            falls = self.task.lower_is_better if own_metric else is_error(self._metric)
+            log_y = falls and not negative
         plot = Plot("", "", lines, self._metric, log_y=log_y)
         return plot_rows(self.rows(**options), plot, ax)
 

@@ -23,7 +23,6 @@ from icljax.runtime.hosts import from_leader
 from icljax.training.loop import DivergenceError, Progress, Snapshot
 from icljax.training.trainer import State
 
-_KEEP = 2
 _SECONDS_BEFORE_REREADING = 0.5
 _log = logging.getLogger("icljax")
 
@@ -40,9 +39,13 @@ class Checkpoint(NamedTuple):
         """The weights to use: the best validated ones if there are any, else the last."""
         return self._restored("best" if "best" in self.arrays else "params", _names(like), like)
 
+    def last_params(self, like: Params) -> Params:
+        """The weights at its own step."""
+        return self._restored("params", _names(like), like)
+
     def snapshot(self, like: State) -> Snapshot:
         """The whole training state, in the structure of `like`."""
-        params = self._restored("params", _names(like.params), like.params)
+        params = self.last_params(like.params)
         optimizer = self._restored("optimizer", _optimizer_names(like), like.optimizer)
         best = self.params(like.params) if "best" in self.arrays else None
         return Snapshot(State(params, optimizer), self.progress, best)
@@ -118,13 +121,13 @@ def _read(path: Path, step: int) -> Checkpoint:
 
 
 class Checkpoints:
-    """The newest two checkpoints of one model. Only the holder of its lock may change them.
+    """The newest `most` checkpoints of one model. Only the holder of its lock may change them.
 
     Every process must make the same calls. The leader alone touches the files.
     """
 
-    def __init__(self, model_folder: Path) -> None:
-        self.folder = model_folder.absolute() / "checkpoints"
+    def __init__(self, model_folder: Path, name: str = "checkpoints", most: int | None = 2) -> None:
+        self.folder, self._most = model_folder.absolute() / name, most
 
     def _entries(self) -> list[Path]:
         try:
@@ -140,6 +143,24 @@ class Checkpoints:
         """Completed checkpoints, newest first. A save gets its final name last."""
         found = [path for path in self._entries() if path.name.isdecimal()]
         return sorted(found, key=lambda path: -int(path.name))
+
+    def steps(self) -> list[int]:
+        """Those of `paths`, in rising order."""
+        return sorted(int(path.name) for path in self.paths())
+
+    def at(self, step: int) -> Checkpoint:
+        """The checkpoint of one of `steps`."""
+
+        def read() -> Checkpoint:
+            try:
+                return _read(self.folder / str(step), step)
+            except Damaged as error:
+                raise InputError(
+                    f"{self.folder / str(step)} is damaged ({error}). Delete it, and run its "
+                    "training command again."
+                ) from None
+
+        return from_leader(read)
 
     def save(self, snapshot: Snapshot) -> None:
         """`write`, by the leader."""
@@ -159,12 +180,13 @@ class Checkpoints:
         facts, draft = dataclasses.asdict(progress), self.folder / f"{progress.step}.tmp"
         try:
             self.folder.mkdir(exist_ok=True)
+            self._drop_leftovers()
             orbax_files.write(
                 draft, arrays, {"progress": facts, "sha256": _checksum(arrays, facts)}
             )
             _read(draft, progress.step)
             draft.rename(draft.with_suffix(""))
-            for old in self.paths()[_KEEP:]:
+            for old in self.paths()[self._most :] if self._most else ():
                 old.rename(old.with_suffix(".tmp"))
         except (Damaged, OSError) as error:
             raise StorageError(f"cannot save to {self.folder} ({error}). {DISK_FIX}") from None

@@ -147,12 +147,18 @@ def _params(tensors: dict[str, np.ndarray], layers: int) -> Params:
     return {"params": params}
 
 
-def read_run(path: Path) -> tuple[ModelSpec, Params, int, str]:
-    """The model, its weights, their step and their checksum, given `config.yaml` beside them."""
+def read_run(path: Path, wanted: int | None = None) -> tuple[ModelSpec, Params, int, str]:
+    """The model, its weights, their step and their checksum, given `config.yaml` beside them.
+
+    Their code keeps a `wanted` step as `model_STEP.pt`, beside the other weights.
+    """
     import chex
 
-    config = path.with_name("config.yaml")
+    config, kept = path.with_name("config.yaml"), path.with_name(f"model_{wanted}.pt")
+    path = kept if wanted is not None and kept.exists() else path
     spec, (tensors, step) = _spec(config), _tensors(path)
+    if wanted not in (None, step):
+        raise InputError(f"there is no {kept}. Pass a step that the run kept, or none.")
     assert isinstance(spec.model, InContext)
     try:
         params = _params(tensors, spec.model.layers)

@@ -66,7 +66,7 @@ class RateSearch(Node):
         settled = spec.objective.settled(spec.task)
         steps = settled + math.ceil(self.share * (spec.train.steps - settled))
         draws = math.ceil(self.validation_prompts / spec.objective.prompts)
-        train = spec.train.replace(steps=steps, monitor=True)
+        train = spec.train.replace(steps=steps, monitor=True, keep=None)
         if not train.patience:
             train = train.replace(validate_every=steps, validation_size=draws)
         rates = (self._rate(spec, place) for place in places or self._first_places)

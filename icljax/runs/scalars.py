@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import json
 import shutil
 import struct
@@ -23,15 +24,20 @@ def _all_numbers(record: Any) -> bool:
     return isinstance(record, dict) and all(isinstance(v, int | float) for v in record.values())
 
 
-def read_scalars(folder: Path) -> list[Record]:
-    """The records of a model, less any line that is damaged or was cut short."""
-    path, records = folder / "metrics.jsonl", []
+def read_records(path: Path) -> list[Record]:
+    """The records of a log, less any line that is damaged or was cut short."""
+    records = []
     for line in path.read_bytes().splitlines() if path.exists() else ():
         with contextlib.suppress(ValueError, TypeError):
             record = json.loads(line)
-            if {"step", "loss"} <= set(record) and _all_numbers(record):
+            if "step" in record and _all_numbers(record):
                 records.append(record)
     return records
+
+
+def read_scalars(folder: Path) -> list[Record]:
+    """The training records of a model."""
+    return [record for record in read_records(folder / "metrics.jsonl") if "loss" in record]
 
 
 def has_validation(folder: Path) -> bool:
@@ -57,26 +63,36 @@ def _event(record: Record) -> bytes:
     return _framed(Event(wall_time=time.time(), step=int(record["step"]), summary=summary))
 
 
-def scalar_log(folder: Path, step: int) -> Callable[[Record], None]:
-    """A function that logs one record. Records after `step` go, since those steps run again.
+def rewrite_log(lines: Path, board: Path, records: list[Record]) -> None:
+    """Starts a log afresh, as a file of JSON lines and as a folder for TensorBoard.
 
     tensorboardX's own writer is a thread, which loses events to a kill and hangs on a full disk.
     """
     from tensorboardX.proto.event_pb2 import Event
 
-    lines, board = folder / "metrics.jsonl", folder / "tensorboard"
     events = board / f"events.out.tfevents.{int(time.time())}.icljax"
-    kept = [record for record in read_scalars(folder) if record["step"] <= step]
-    write_atomically(lines, "".join(json.dumps(record) + "\n" for record in kept))
+    with writing(lines):
+        lines.parent.mkdir(exist_ok=True)
+    write_atomically(lines, "".join(json.dumps(record) + "\n" for record in records))
     shutil.rmtree(board, ignore_errors=True)
     with writing(events):
         board.mkdir(exist_ok=True)
         header = _framed(Event(wall_time=time.time(), file_version="brain.Event:2"))
-        events.write_bytes(header + b"".join(map(_event, kept)))
+        events.write_bytes(header + b"".join(map(_event, records)))
 
-    def log(record: Record) -> None:
-        for path, data in ((lines, f"{json.dumps(record)}\n".encode()), (events, _event(record))):
-            with writing(path), path.open("ab") as file:
-                file.write(data)
 
-    return log
+def append_record(lines: Path, board: Path, record: Record) -> None:
+    """Adds one record to a log, which it starts if need be."""
+    if not (lines.exists() and any(board.glob("events.*"))):
+        rewrite_log(lines, board, read_records(lines))
+    events = max(board.glob("events.*"))
+    for path, data in ((lines, f"{json.dumps(record)}\n".encode()), (events, _event(record))):
+        with writing(path), path.open("ab") as file:
+            file.write(data)
+
+
+def scalar_log(folder: Path, step: int) -> Callable[[Record], None]:
+    """A function that logs one record. Records after `step` go, since those steps run again."""
+    lines, board = folder / "metrics.jsonl", folder / "tensorboard"
+    rewrite_log(lines, board, [record for record in read_scalars(folder) if record["step"] <= step])
+    return functools.partial(append_record, lines, board)

@@ -15,10 +15,11 @@ from icljax.core.keys import checked_seed
 from icljax.core.shapes import Params
 from icljax.runs.checkpoints import Checkpoint, Checkpoints
 from icljax.runs.files import digest, local_folder, writing
+from icljax.runs.history import History
 from icljax.runs.memory import check_memory, models_that_fit
 from icljax.runs.scalars import has_validation
 from icljax.runs.spec import ModelSpec, layout, read_record, read_spec, write_spec
-from icljax.runs.stored_training import Job, Unfinished, train_to_the_end
+from icljax.runs.stored_training import Job, Unfinished, replay, train_to_the_end
 from icljax.runs.trained import Trained, from_checkpoint
 from icljax.runs.user_code import CodeRecord
 from icljax.runtime.hosts import from_leader, is_leader
@@ -148,19 +149,19 @@ class Store:
         outcomes: dict[tuple[ModelSpec, int], Checkpoint | DivergenceError] = {}
         folders: dict[Job, Path] = {}
         for group in alike.values():
-            own = {job: from_leader(functools.partial(self.folder, *job[1:])) for job in group}
+            own = {job: from_leader(functools.partial(self.folder, *job[1:3])) for job in group}
             failed = {
                 folder: error
-                for (_, spec, seed), folder in own.items()
+                for (_, spec, seed, _), folder in own.items()
                 if spec.start and isinstance(error := outcomes.get((spec.start, seed)), Exception)
             }
             found = self._finish({folder: job for job, folder in own.items()}, failed)
-            outcomes |= {job[1:]: found[folder] for job, folder in own.items()}
+            outcomes |= {job[1:3]: found[folder] for job, folder in own.items()}
             folders |= own
         return [
             end
-            if isinstance(end := outcomes[job[1:]], DivergenceError)
-            else from_checkpoint(job.spec, folders[job], end)
+            if isinstance(end := outcomes[job[1:3]], DivergenceError)
+            else from_checkpoint(job.spec, folders[job], end, job.watches)
             for job in jobs
         ]
 
@@ -183,16 +184,21 @@ class Store:
                     job = jobs[folder := waiting.pop(0)]
                     lock = locks.enter_context(contextlib.ExitStack())
                     last = self._claim(folder, job, lock)
-                    if last and last.progress.finished:
+                    model = Unfinished(job, folder, last, History(folder, *job[1:]))
+                    model.history.record_stored()
+                    if last and last.progress.finished and not model.passed_over:
                         found[folder] = last
                         lock.close()
                         continue
                     if not wave:
                         code = None if job.spec.built_in else digest(job.spec.code)
                         trainer = _trainer(job.spec, len(jobs), code)
-                    wave.append(Unfinished(job, folder, last))
-                errors = train_to_the_end(trainer, wave, self._inherited) if wave else {}
-                for _, folder, _ in wave:
+                    wave.append(model)
+                if again := [model for model in wave if model.passed_over]:
+                    replay(trainer, again, self._inherited)
+                left = [m for m in wave if not (m.last and m.last.progress.finished)]
+                errors = train_to_the_end(trainer, left, self._inherited) if left else {}
+                for _, folder, *_ in wave:
                     if not (outcome := errors.get(folder) or Checkpoints(folder).newest()):
                         raise StorageError(
                             f"cannot read back the checkpoints of {folder}. Check the disk."
@@ -212,7 +218,7 @@ class Store:
         return last
 
     def _inherited(self, job: Job) -> Params:
-        _, spec, seed = job
+        _, spec, seed, _ = job
         assert spec.start is not None
         params = self.get(spec.start, seed).params
         if layout(spec.start.learner) == layout(spec.learner):

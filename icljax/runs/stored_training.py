@@ -12,8 +12,10 @@ import jax
 from icljax.core import stream
 from icljax.core.conformance import sees_ahead
 from icljax.core.shapes import Params
+from icljax.evaluation import Watch
 from icljax.learners.sizing import weight_shapes
 from icljax.runs.checkpoints import Checkpoint, Checkpoints
+from icljax.runs.history import History
 from icljax.runs.provenance import record_start
 from icljax.runs.scalars import scalar_log
 from icljax.runs.signals import Interrupted, deferred_signals
@@ -33,6 +35,7 @@ class Job(NamedTuple):
     label: str
     spec: ModelSpec
     seed: int
+    watches: tuple[Watch, ...] = ()
 
 
 class Unfinished(NamedTuple):
@@ -41,10 +44,16 @@ class Unfinished(NamedTuple):
     job: Job
     folder: Path
     last: Checkpoint | None
+    history: History
+
+    @property
+    def passed_over(self) -> list[int]:
+        """The steps to keep or to score that it had trained past before they were asked for."""
+        return self.history.missing(self.last.progress.step) if self.last else []
 
 
 def _run(trainer: Trainer, model: Unfinished, inherited: Callable[[Job], Params]) -> Run:
-    (_, spec, seed), folder, last = model
+    (_, spec, seed, _), folder, last, history = model
     if last:
         snapshot = last.snapshot(jax.eval_shape(trainer.init, weight_shapes(spec.learner)))
         _log.info("Resuming %s from step %d", folder, last.progress.step)
@@ -56,7 +65,36 @@ def _run(trainer: Trainer, model: Unfinished, inherited: Callable[[Job], Params]
                 "nothing. A mixer may look only at earlier tokens."
             )
         snapshot = Snapshot(jax.device_get(state), Progress())
-    return Run(spec.train, lambda: snapshot, seed, spec.phase)
+    return Run(spec.train, lambda: snapshot, seed, spec.phase, history.missing())
+
+
+def _record(run: Run, history: History) -> None:
+    if not run.failure and run.progress.step in run.pauses:
+        try:
+            history.record(run.progress.step, run.latest().state.params, run.progress.seconds)
+        except DivergenceError as error:  # Its weights are not finite.
+            run.failure = error
+
+
+def replay(
+    trainer: Trainer, models: Sequence[Unfinished], inherited: Callable[[Job], Params]
+) -> None:
+    """Trains models again from the start, just to record the steps that they `passed_over`."""
+    runs = {_run(trainer, model._replace(last=None), inherited): model for model in models}
+    for run, model in runs.items():
+        run.until = model.passed_over[-1]
+        run.progress.finished = run.until == 0
+        _record(run, model.history)
+    total = sum(run.until or 0 for run in runs)
+    with progress_bar(
+        f"{models[0].job.label}, again for earlier steps", "step", total=total
+    ) as bar:
+        for records in advance(trainer, list(runs)):
+            for run in records:
+                _record(run, runs[run].history)
+            bar.update(sum(run.progress.step for run in runs) - bar.n)
+    if failed := next((run for run in runs if run.failure), None):
+        raise DivergenceError(f"{runs[failed].job.label}, trained again: {failed.failure}.")
 
 
 def train_to_the_end(
@@ -76,17 +114,19 @@ def train_to_the_end(
         saved[run] = run.progress.step
 
     with deferred_signals() as signals, contextlib.ExitStack() as stack:
-        for run, ((_, spec, seed), folder, _) in runs.items():
+        for run, ((_, spec, seed, _), folder, _, history) in runs.items():
             # Every process meets here, so none starts before all can catch a signal.
             from_leader(functools.partial(record_start, folder, saved[run]))
             # The checkpoints will be in today's format, which an older release must refuse.
             from_leader(functools.partial(write_spec, folder, spec, seed))
+            _record(run, history)
         logs = {run: scalar_log(runs[run].folder, saved[run]) for run in runs if is_leader()}
         total, initial = trainer.train.steps * len(runs), sum(saved.values())
         bar = stack.enter_context(progress_bar(label, "step", total=total, initial=initial))
         for records in advance(trainer, list(runs)):
             stopping = max_over_hosts(max(signals, default=0))
             for run, record in records.items():
+                _record(run, runs[run].history)  # Before a checkpoint, from which a rerun resumes.
                 if record and logs:
                     logs[run](record)
                     bar.set_postfix(loss=record["loss"], refresh=False)

@@ -6,8 +6,10 @@ import hashlib
 import logging
 import os
 import shutil
+import textwrap
 import uuid
-from collections.abc import Iterable, Sequence
+from collections import OrderedDict
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Literal
 
@@ -19,12 +21,17 @@ from jaxtyping import Float
 from numpy.typing import ArrayLike
 
 from icljax.core import InputError, Learner, Node, Prompt, StorageError, stream
-from icljax.core.limits import Positive, StepsOrZero
+from icljax.core.limits import Positive, StepsOrZero, checked_count
 from icljax.core.shapes import Params, Queries
+from icljax.evaluation import Watch
+from icljax.learners import InContext
+from icljax.learners.neural.inspection import patched
 from icljax.learners.sizing import weight_shapes
+from icljax.models.taps import Patch
 from icljax.runs.checkpoints import Checkpoint, Checkpoints
 from icljax.runs.files import DISK_FIX, local_folder
 from icljax.runs.garg import checkpoint_of, read_run
+from icljax.runs.history import kept_checkpoints, log_name, watched_rows
 from icljax.runs.spec import ModelSpec, read_spec, write_spec
 from icljax.runs.user_code import CodeRecord
 from icljax.runtime.numerics import full_precision
@@ -47,6 +54,7 @@ class Trained:
       seconds: How long they took, with compilation.
       checksum: Identifies the checkpoint.
       step_seconds: The time of one step at its fastest, if that was recorded.
+      watches: What it was scored on while it trained. A loaded model has whatever its folder has.
     """
 
     spec: ModelSpec
@@ -56,6 +64,7 @@ class Trained:
     seconds: float
     checksum: str
     step_seconds: float | None = None
+    watches: tuple[Watch, ...] = dataclasses.field(default=(), repr=False)
 
     @property
     def learner(self) -> Learner:
@@ -66,6 +75,34 @@ class Trained:
     def passes(self) -> int:
         """Its training compute, in forward-and-backward passes over a prompt."""
         return self.step * self.spec.train.batch_size * self.spec.objective.cost
+
+    @property
+    def kept_steps(self) -> list[int]:
+        """The steps that `keep` has stored."""
+        return kept_checkpoints(self.folder).steps()
+
+    def at(self, step: int) -> "Trained":
+        """The same model after `step` steps: one that was kept, or one of the last checkpoints."""
+        step = checked_count("step", step, 0)
+        stores = kept_checkpoints(self.folder), Checkpoints(self.folder)
+        for store in (store for store in stores if step in store.steps()):
+            found = store.at(step)
+            params = jax.device_put(found.last_params(weight_shapes(self.learner)))
+            facts = {"step": step, "seconds": found.progress.seconds, "checksum": found.checksum}
+            return dataclasses.replace(self, params=params, **facts)  # type: ignore[arg-type]
+        known = ", ".join(map(str, sorted({n for store in stores for n in store.steps()})))
+        raise InputError(
+            f"{self.folder} has no step {step}, only {textwrap.shorten(known, 200) or 'its last'}. "
+            f"Train it again with keep=[{step}]."
+        )
+
+    @property
+    def history(self) -> Any:
+        """Its watches' scores, as a pandas data frame of watch, metric, step and score."""
+        import pandas
+
+        rows = watched_rows(self.folder, [log_name(watch) for watch in self.watches])
+        return pandas.DataFrame(rows, columns=["watch", "metric", "step", "score"])
 
     def predict(self, x: ArrayLike, y: ArrayLike, x_query: ArrayLike) -> Float[np.ndarray, "Q ..."]:
         """Predicts at `x_query[q, d]` from the examples `x[n, d]` and `y[n]`.
@@ -80,6 +117,46 @@ class Trained:
             for i in range(0, max(q, 1), size)
         ]
         return np.concatenate(answers)[:q]
+
+    def activations(
+        self,
+        x: ArrayLike,
+        y: ArrayLike,
+        x_query: ArrayLike | None = None,
+        *,
+        patches: Mapping[str, Patch] | None = None,
+    ) -> dict[str, np.ndarray]:
+        """The values inside the model by name, as it reads the examples `x[n, d]` and `y[n]`.
+
+        Among them are `block0.residual`, `[tokens, width]`, and `block0.attention`, `[heads,
+        tokens, tokens]`. `output` holds the model's answer at each row.
+
+        Args:
+          x: The examples' inputs.
+          y: Their labels.
+          x_query: Unlabelled rows that follow them. A causal model takes just one.
+          patches: Values to replace, by name. See `patched`.
+        """
+        model, params = self.patched(patches or {})
+        prompt = self._prompt(x, y, "x", "y", spare=int(x_query is not None)).cut(len(x))  # type: ignore[arg-type]
+        if x_query is not None:
+            x_query = _numbers(
+                "x_query", x_query, ("q" if model.order_invariant else 1, model.task.dim)
+            )
+            labels = _padded(prompt.y, prompt.n + len(x_query))
+            prompt = Prompt(np.vstack([prompt.x[: prompt.n], x_query]), labels, prompt.n)
+        if not len(prompt.x):
+            raise InputError("x has no rows. Pass an example, or an x_query.")
+        found = _activations(model, params, prompt)
+        return {name: np.asarray(value) for name, value in found.items()}
+
+    def patched(self, patches: Mapping[str, Patch]) -> tuple[InContext, Params]:
+        """The model with some of its `activations` replaced, as a pair that `evaluate` takes.
+
+        A patch is an array of the value's shape, such as that of another prompt; one number; or a
+        function of the model's own value, such as `lambda heads: heads.at[:, 0].set(0)`.
+        """
+        return patched(self.learner, self.params, patches)
 
     def adapt(
         self,
@@ -176,6 +253,12 @@ def _predict(learner: Learner, params: Params, prompt: Prompt, x_query: Queries)
     return learner.task.decode(learner.predict(params, prompt, x_query))
 
 
+@functools.partial(jax.jit, static_argnums=0)
+@full_precision
+def _activations(model: InContext, params: Params, prompt: Prompt) -> Mapping[str, jax.Array]:
+    return OrderedDict(model.activations(params, prompt))  # `jit` would sort a plain dict.
+
+
 def _padded(array: Any, rows: int) -> Any:
     return np.pad(array[:rows], ((0, max(0, rows - len(array))), (0, 0)))
 
@@ -200,7 +283,9 @@ def _numbers(name: str, values: ArrayLike, shape: tuple[int | str, ...]) -> np.n
     return array.astype(np.float32)
 
 
-def from_checkpoint(spec: ModelSpec, folder: Path, checkpoint: Checkpoint) -> Trained:
+def from_checkpoint(
+    spec: ModelSpec, folder: Path, checkpoint: Checkpoint, watches: tuple[Watch, ...] = ()
+) -> Trained:
     """The model that a checkpoint holds."""
     params, progress = checkpoint.params(weight_shapes(spec.learner)), checkpoint.progress
     return Trained(
@@ -211,24 +296,31 @@ def from_checkpoint(spec: ModelSpec, folder: Path, checkpoint: Checkpoint) -> Tr
         progress.seconds,
         checkpoint.checksum,
         progress.step_seconds,
+        watches,
     )
 
 
-def load(folder: str | os.PathLike[str]) -> Trained:
+def load(folder: str | os.PathLike[str], step: int | None = None) -> Trained:
     """Opens `WORKDIR/models/NAME-HASH/seedK`, or a folder above it that holds just one model.
 
     It also opens a run folder of Garg et al.'s code, or one `.pt` file in it. It writes nothing and
     runs no stored code. An unfinished run gives its newest weights.
+
+    Args:
+      folder: Where the model is.
+      step: One that `keep` named in training. By default, the last.
     """
     folder = local_folder(folder, "the folder")
     if not (folder / "spec.json").exists() and (weights := checkpoint_of(folder)):
-        spec, params, step, checksum = read_run(weights)
-        return Trained(spec, jax.device_put(params), weights.parent, step, 0.0, checksum)
+        spec, params, found, checksum = read_run(weights, step)
+        return Trained(spec, jax.device_put(params), weights.parent, found, 0.0, checksum)
     folder = _model_folder(folder)
     spec, checkpoint = read_spec(folder), Checkpoints(folder).newest()
+    if step is not None:
+        checkpoint = checkpoint or kept_checkpoints(folder).newest()
     if checkpoint is None:
         raise InputError(f"{folder} has no sound checkpoint. Run its training command again.")
-    if not checkpoint.progress.finished:
+    if step is None and not checkpoint.progress.finished:
         logging.getLogger("icljax").warning(
             "%s is at step %d of %d.", folder, checkpoint.progress.step, spec.train.steps
         )
@@ -239,7 +331,7 @@ def load(folder: str | os.PathLike[str]) -> Trained:
             "predict differently.",
             folder,
         )
-    return model
+    return model if step is None else model.at(step)
 
 
 def _code_record(folder: Path) -> CodeRecord | None:

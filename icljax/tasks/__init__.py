@@ -1,5 +1,6 @@
 """Pure samplers of prompts, and shifts of them."""
 
+from icljax.tasks.classification.bursty import BurstyClasses
 from icljax.tasks.classification.episodes import Episodes
 from icljax.tasks.classification.synthetic import (
     Amortized,
@@ -34,6 +35,7 @@ from icljax.tasks.shifts.shifted import Shift, Shifted
 __all__ = [
     "Amortized",
     "BareKernel",
+    "BurstyClasses",
     "Classification",
     "Covariance",
     "DecisionTree",

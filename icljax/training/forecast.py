@@ -9,7 +9,8 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array
 
-from icljax.core import Learner, Prompt
+from icljax.core import Learner
+from icljax.core.task import blank_prompt
 from icljax.learners.sizing import weight_shapes
 from icljax.training.objectives import Objective
 from icljax.training.operations import operations
@@ -37,8 +38,7 @@ def work_of(learner: Learner) -> Work:
     task = learner.task
 
     def loss(params: object) -> Array:
-        x, y = jnp.zeros((task.points, task.dim)), jnp.zeros((task.points, task.outputs))
-        return learner.loss(params, Prompt(x, y, jnp.int32(task.points)), jax.random.key(0))
+        return learner.loss(params, blank_prompt(task, task.points), jax.random.key(0))
 
     return Work(*operations(jax.make_jaxpr(loss)(weight_shapes(learner)).jaxpr)).times(3)
 

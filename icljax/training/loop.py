@@ -64,6 +64,8 @@ class Run:
     Attributes:
       latest: Gives the snapshot to start from, and later the newest one.
       phase: A run that continues another's weights has a higher one, which gives it fresh data.
+      pauses: Steps at which `advance` must yield, besides those of logs and checkpoints.
+      until: Ends the run at this step, before that of its settings.
       failure: Why it stopped, if it diverged.
     """
 
@@ -71,6 +73,8 @@ class Run:
     latest: Callable[[], Snapshot]
     seed: int
     phase: int = 0
+    pauses: Sequence[int] = ()
+    until: int | None = None
     failure: DivergenceError | None = None
 
     def __post_init__(self) -> None:
@@ -100,7 +104,7 @@ class Run:
             for value in values.tolist():  # One at a time, so that pacing cannot alter the sum.
                 progress.totals[name] = progress.totals.get(name, 0.0) + value
 
-        progress.finished = progress.step == train.steps
+        progress.finished = progress.step in (train.steps, self.until)
         record = {}
         if train.validates and (progress.finished or progress.step % train.validate_every == 0):
             loss = trainer.validate(state().params, stream(self.seed, "validation"))
@@ -142,7 +146,7 @@ def advance(trainer: Trainer, runs: Sequence[Run]) -> Iterator[dict[Run, dict[st
                 turn, loaded = chosen, trainer.load([run.member for run in chosen])
             since = 0.0
         starts, end = [run.progress.step for run in turn], stages[turn[0]][1]
-        count = min(pace, *(_steps_to_next_event(trainer.train, step, end) for step in starts))
+        count = min(pace, *(_steps_to_next_event(run, end) for run in turn))
         began = time.perf_counter()
         loaded, scalars = trainer.advance_all(loaded, starts, count)
         elapsed = time.perf_counter() - began
@@ -164,8 +168,10 @@ def _nth(states: Callable[[], list[State]], i: int) -> State:
     return states()[i]
 
 
-def _steps_to_next_event(train: Train, step: int, end_of_stage: int | None) -> int:
+def _steps_to_next_event(run: Run, end_of_stage: int | None) -> int:
+    train, step = run.train, run.progress.step
     periods = [train.steps, train.log_every, train.checkpoint_every, end_of_stage or train.steps]
     if train.validates:
         periods.append(train.validate_every)
+    periods += [pause for pause in run.pauses if pause > step]
     return min(period - step % period for period in periods)

@@ -4,6 +4,7 @@ from typing import ClassVar, Literal
 
 from icljax.core import FieldError, Node
 from icljax.core.limits import Fraction, NonNegative, Positive, Size, Steps, StepsOrZero
+from icljax.training.chosen_steps import ChosenSteps, checked_choice, chosen_steps
 
 Optimizer = Literal["adam", "adamw", "muon"]
 
@@ -27,10 +28,12 @@ class Train(Node):
       precision: Of float32 matrix products in training. "default" is JAX's: TF32 on a GPU and
         bfloat16 on a TPU. "high" is TF32 on a GPU and three bfloat16 passes on a TPU. "highest" is
         float32, which a CPU always uses. Prompts are drawn, and models scored, at "highest".
+      keep: The steps whose weights stay on disk: a list, a number n for every nth, or "log" for
+        a dozen on a log scale ("log 30" for 30). `icljax.load(folder, step=)` opens one.
     """
 
     # These change what is written along the way, never the weights.
-    bookkeeping: ClassVar[tuple[str, ...]] = ("log_every", "checkpoint_every")
+    bookkeeping: ClassVar[tuple[str, ...]] = ("log_every", "checkpoint_every", "keep")
 
     steps: Steps = 2000
     batch_size: Size = 64
@@ -49,6 +52,12 @@ class Train(Node):
     log_every: Steps = 50
     checkpoint_every: Steps = 1000
     precision: Literal["default", "high", "highest"] = "default"
+    keep: ChosenSteps | None = None
+
+    @property
+    def kept_steps(self) -> tuple[int, ...]:
+        """The steps that `keep` names."""
+        return () if self.keep is None else chosen_steps("keep", self.keep, self.steps)
 
     @property
     def validates(self) -> bool:
@@ -64,6 +73,9 @@ class Train(Node):
     def check(self) -> None:
         if self.optimizer == "adam" and self.weight_decay:
             raise FieldError("weight_decay", "'adam' has none. Set it to 0, or use 'adamw'.")
+        if self.keep is not None:
+            object.__setattr__(self, "keep", checked_choice("keep", self.keep))
+            _ = self.kept_steps
 
 
 class OwnSettings(Node):

@@ -73,8 +73,9 @@ def test_function_families(run):
     smoothing = np.mean(
         [means["nearest_neighbours", "kernel, d = 2", "relative_error", n] for n in (3, 4, 5)]
     )
+    constant = np.mean([means["mean", "kernel, d = 2", "relative_error", n] for n in (3, 4, 5)])
     assert claims["smoothing_solves_bare_kernel"]["effect"] == pytest.approx(
-        0.1 - smoothing, abs=1e-5
+        0.1 - smoothing / constant, abs=1e-4
     )
     assert {row["learner"] for row in read_table(folder, "dimensions")} == {
         "gpt2",

@@ -24,7 +24,7 @@ def bowl(tmp_path, monkeypatch):
             SimpleNamespace(spec=spec, folder=spec.train.learning_rate)
             if spec.train.learning_rate < 1
             else DivergenceError()
-            for _, spec, _ in jobs
+            for _, spec, *_ in jobs
         ]
 
     def records(rate):
@@ -80,7 +80,7 @@ def test_a_seed_that_diverges_at_the_tuned_rate_moves_all_to_a_lower_one(bowl, s
             DivergenceError("seed 1")
             if seed == 1 and own.train.learning_rate > limit
             else Trained(own, None, None, 0, 0, 0)
-            for _, own, seed in jobs
+            for _, own, seed, _ in jobs
         ]
 
     monkeypatch.setattr(bowl, "try_all", try_all)

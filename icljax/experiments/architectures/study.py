@@ -40,6 +40,7 @@ class Design(Node):
     encoding: Encoding | str = "packed"
     initializer: Literal["fan_in", "gpt2"] = "fan_in"
     fused: bool = False
+    layer_norm: bool = True
 
     def check(self) -> None:
         if self.layers < len(self.mixers):

@@ -38,8 +38,9 @@ class Collection(Experiment):
         """The report on all the parts."""
 
     def check(self) -> None:
-        if self.rate_search:
-            raise FieldError("rate_search", "belongs to one experiment. Set it in that config.")
+        for field in ("rate_search", "watch"):
+            if getattr(self, field):
+                raise FieldError(field, "belongs to one experiment. Set it in that config.")
 
     def models(self) -> dict[str, ModelSpec]:
         return {}
@@ -55,9 +56,10 @@ class Collection(Experiment):
 def jobs(experiment: Experiment) -> Iterator[Job]:
     """The label, model and seed of all that an experiment and its parts train."""
     for label, spec in experiment.models().items():
-        yield from (Job(label, spec, seed) for seed in range(experiment.seeds))
+        watches = experiment.watches(label)
+        yield from (Job(label, spec, seed, watches) for seed in range(experiment.seeds))
     for name, part in experiment.parts.items() if isinstance(experiment, Collection) else ():
-        yield from (Job(f"{name}: {label}", spec, seed) for label, spec, seed in jobs(part))
+        yield from (job._replace(label=f"{name}: {job.label}") for job in jobs(part))
 
 
 def stacked(tables: list[tuple[Row, Table]], caption: str = "") -> Table:

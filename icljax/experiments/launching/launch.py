@@ -18,10 +18,12 @@ from icljax.experiments.launching.collection import Collection, Outcome, jobs
 from icljax.experiments.launching.plan import plan
 from icljax.experiments.launching.sweeps import Sweep, build_experiment
 from icljax.experiments.launching.tuning import Tuner, trial_jobs, with_rates
+from icljax.experiments.launching.watching import with_history
 from icljax.reporting import Findings, render, text
 from icljax.reporting.findings import save
 from icljax.runs import Store, Trained
 from icljax.runs.files import digest, write_json, writing
+from icljax.runs.history import watched_steps
 from icljax.runs.memory import check_memory
 from icljax.runs.store import locked
 from icljax.runs.stored_training import Job
@@ -60,7 +62,9 @@ def launch(
     experiment = experiment.prepared(store.workdir, dry_run)
     own, trials = _share(experiment, shard or (0, 1)), _distinct(trial_jobs(experiment))
     experiment.preflight()
-    for spec in dict.fromkeys(spec for _, spec, _ in own):
+    for job in own:
+        watched_steps(job.spec, job.watches)
+    for spec in dict.fromkeys(job.spec for job in own):
         try:
             check_memory(spec)
         except InputError:
@@ -78,7 +82,7 @@ def launch(
 
     from_leader(store.require_writable)
     if shard:
-        names = {spec.name for _, spec, _ in own}
+        names = {job.spec.name for job in own}
         tuner = Tuner(store, lambda spec: spec.name in names)
         _train(store, [job for job in _tuned(experiment, own, tuner).values() if job])
         every = _tuned(experiment, _distinct(jobs(experiment)), tuner).values()
@@ -121,7 +125,7 @@ def _unfinished(store: Store, some: Iterable[Job | None]) -> int:
 
 def _folder(experiment: Experiment, store: Store) -> Path:
     """Named for all that its results depend on: fields, models, JAX's settings and users' code."""
-    models = [store.folder(spec, 0).parent.name for _, spec, seed in jobs(experiment) if seed == 0]
+    models = [store.folder(job.spec, 0).parent.name for job in jobs(experiment) if job.seed == 0]
     causes = [to_plain(experiment, defaults=False), models]
     if settings := unusual_settings():
         causes.append(settings)
@@ -146,6 +150,7 @@ def _finish(experiment: Experiment, store: Store, prefix: str = "") -> Outcome:
         with explaining_memory("scoring", "the task's points or the model's size"):
             findings = experiment.findings(models)
         findings = findings._replace(claims=judge(findings.claims, trained=bool(models)))
+        findings = with_history(findings, experiment, models)
         if experiment.rate_search and choices:
             findings = with_rates(findings, experiment.rate_search, choices, models, store)
     folder = from_leader(lambda: _folder(experiment, store))

@@ -44,7 +44,7 @@ def plan(experiment: Experiment, store: Store, known: Sequence[Job], untuned: Se
       untuned: The jobs that wait for those trials.
     """
     rows, whole, left, programs = [], [], [], set()
-    for number, (label, spec, seed) in enumerate((*known, *untuned)):
+    for number, (label, spec, seed, _) in enumerate((*known, *untuned)):
         waits = number >= len(known)
         status, steps = ("to tune", spec.train.steps) if waits else _status(store, spec, seed)
         step = step_work(spec.learner, spec.objective, spec.train)

@@ -51,7 +51,10 @@ class Tuner:
         while True:
             choices = {k: own for k, own in self.choices(experiment, prefix).items() if own}
             jobs = {
-                label: [Job(f"{prefix}{label}, seed {seed}", own.spec, seed) for seed in seeds]
+                label: [
+                    Job(f"{prefix}{label}, seed {seed}", own.spec, seed, experiment.watches(label))
+                    for seed in seeds
+                ]
                 for label, own in choices.items()
             }
             every = [job for own in jobs.values() for job in own]
@@ -77,7 +80,7 @@ class Tuner:
         """`collection.jobs` at the chosen rates, in the same order."""
         for label, choice in self.choices(experiment, prefix).items():
             for seed in range(experiment.seeds):
-                yield choice and Job(prefix + label, choice.spec, seed)
+                yield choice and Job(prefix + label, choice.spec, seed, experiment.watches(label))
         for name, part in experiment.parts.items() if isinstance(experiment, Collection) else ():
             yield from self.jobs(part, f"{prefix}{name}: ")
 

@@ -11,8 +11,9 @@ from jaxtyping import Float
 from icljax.core import FieldError, Learner, Range, Task, build, kind_of, stream
 from icljax.core.limits import Fraction
 from icljax.evaluation import Match, Prompts, estimate, seed_keys
+from icljax.evaluation.agreements import TRUTH, Agreement, agreement_by_seed
 from icljax.evaluation.claims import undecided
-from icljax.evaluation.decisions import TRUTH, Agreement, agreement_by_seed, regions
+from icljax.evaluation.decisions import regions
 from icljax.evaluation.errors import listed
 from icljax.evaluation.predictors import Fitted, untrained
 from icljax.experiments.experiment import (

@@ -9,7 +9,7 @@ import numpy as np
 from icljax.core import FieldError, Range, Task, kind_of, register
 from icljax.core.limits import SampleSize
 from icljax.evaluation import Claim, Match, estimate
-from icljax.evaluation.decisions import Agreement
+from icljax.evaluation.agreements import Agreement
 from icljax.evaluation.predictors import Fitted, untrained
 from icljax.experiments.experiment import Models, interval_note
 from icljax.experiments.meta_learners.classifier_study import (

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from icljax.core import register
 from icljax.evaluation import Match, estimate
-from icljax.evaluation.decisions import Agreement
+from icljax.evaluation.agreements import Agreement
 from icljax.evaluation.predictors import Fitted
 from icljax.experiments.experiment import Models
 from icljax.experiments.meta_learners.classifier_study import ClassifierStudy, bayes, fitted, label

@@ -14,9 +14,11 @@ from icljax.core.fingerprints import is_built_in
 from icljax.core.learner import RowLosses
 from icljax.core.limits import Size
 from icljax.core.shapes import Answers, Index, Key, Outputs, Params, Queries
+from icljax.core.task import blank_prompt
 from icljax.learners.neural.episodic import split_losses
 from icljax.models import Architecture, Attention, Backbone, Mixer
 from icljax.models.encodings import Encoding, Tokens
+from icljax.models.taps import ACTIVATIONS, PATCHES
 
 _QUERIES_WORTH_A_STATE = 8  # For fewer, a parallel pass each beats reading token by token.
 
@@ -33,6 +35,7 @@ class InContext(Learner):
         It limits prompts only if positions are learned, or if a mixer needs a limit.
       initializer: "fan_in", or GPT-2's deviation of 0.02, which suits wide models.
       dtype: The precision of matrix products.
+      layer_norm: Without it, a layer of linear attention is just what the theory analyses.
     """
 
     width: Size = 64
@@ -44,6 +47,7 @@ class InContext(Learner):
     learned_positions: bool = True
     initializer: Literal["fan_in", "gpt2"] = "fan_in"
     dtype: Literal["float32", "bfloat16"] = "float32"
+    layer_norm: bool = True
 
     def check(self) -> None:
         try:
@@ -111,6 +115,7 @@ class InContext(Learner):
             tokens=self._rows * self.tokenizer.stride,
             init=self.initializer,
             dtype=self.dtype,
+            layer_norm=self.layer_norm,
         )
         positions = self.learned_positions and not self._as_set
         return Backbone(self.mixers, architecture, self.task.outputs, positions, parent=None)
@@ -127,13 +132,19 @@ class InContext(Learner):
         return tokens, stride * prompt.n if self._as_set else None
 
     def init(self, key: Key) -> Params:
-        x, y = jnp.zeros((1, self.task.dim)), jnp.zeros((1, self.task.outputs))
-        return self.backbone.init(key, *self._inputs(Prompt(x, y, 0)))
+        return self.backbone.init(key, *self._inputs(blank_prompt(self.task, 1)._replace(n=0)))
 
     def _read(self, params: Params, prompt: Prompt) -> Outputs:
         """The answer at every row: from the rows before it or, for a set, from the first n."""
         backbone = self.backbone.clone(stride=self.tokenizer.stride)
         return jnp.asarray(backbone.apply(params, *self._inputs(prompt)))
+
+    def activations(self, params: Params, prompt: Prompt) -> dict[str, Array]:
+        """Every tapped value of one pass over a prompt. See `icljax.analysis.activations`."""
+        self._check_shapes(prompt, prompt.x)
+        backbone = self.backbone.clone(stride=self.tokenizer.stride)
+        found = backbone.apply(params, *self._inputs(prompt), mutable=ACTIVATIONS)[1]
+        return dict(found[ACTIVATIONS])
 
     def prequential(self, params: Params, prompt: Prompt) -> Outputs:
         self._check_shapes(prompt, prompt.x)
@@ -163,7 +174,7 @@ class InContext(Learner):
         if (
             self.shares_context
             and len(x_query) >= _QUERIES_WORTH_A_STATE
-            and "prefix" not in params
+            and not {"prefix", PATCHES} & {*params}
         ):
             answer = self._answerer(params, Prompt(x, y, n))  # type: ignore[assignment]
         # A traced n cannot raise. NaN is better than the answer at another position.

@@ -1,0 +1,93 @@
+"""Which algorithm do a transformer, Hyena and Mamba run: gradient descent, ridge or Newton?"""
+
+from ml_collections import ConfigDict
+
+from icljax import choose_preset, node
+from icljax.configs._study import SHORT_HYENA, designs
+from icljax.experiments import Algorithms, Design, Iterations, NearestRidge, OneStep
+from icljax.models import Attention
+from icljax.runs import RateSearch
+from icljax.training import Train
+
+SOURCE = "von Oswald et al. 2023; Akyürek et al. 2023; Fu et al. 2024"
+PLACE = 14  # In the report of all.py.
+
+
+def get_config(preset: str = "small") -> ConfigDict:
+    """`medium` is `small` with 5 seeds and tuned rates, and `paper` has the published sizes."""
+    fields = choose_preset(preset, smoke=_smoke, small=_small, medium=_medium, paper=_paper)()
+    return node(Algorithms, **fields)
+
+
+def _rivals(layers: int, **shared: object) -> tuple[ConfigDict, ...]:
+    rivals = designs((layers,) * 4, SHORT_HYENA, {"state": 8}, **shared)[:3]
+    rivals[0].fused = False
+    return rivals
+
+
+def _linear_attention() -> ConfigDict:
+    """The model of the theory: one head, and no MLP, positions or normalisation."""
+    mixer = node(Attention, normaliser="linear", mlp=False)
+    bare = {"layers": 1, "heads": 1, "learned_positions": False, "layer_norm": False}
+    return node(Design, name="linear_attention", mixers=(mixer,), **bare)
+
+
+def _smoke() -> dict[str, object]:
+    rival = {"architectures": _rivals(2, heads=1)[:1], "parameters": 2000, "dim": 2, "prompts": 32}
+    one = {"architectures": (_linear_attention(),), "parameters": 350, "dim": 2, "examples": 3}
+    return {
+        "seeds": 2,
+        "questions": (
+            node(OneStep, prompts=32, **one),
+            node(NearestRidge, variances=(0.1, 1.0), **rival),
+            node(Iterations, newton_steps=(1, 4), descent_steps=(1, 16), **rival),
+        ),
+        "train": node(Train, steps=20, batch_size=8, optimizer="adam"),
+    }
+
+
+def _small() -> dict[str, object]:
+    one_layer = (_linear_attention(), *_rivals(1, heads=1)[1:])
+    return {
+        "seeds": 3,
+        "questions": (
+            node(OneStep, architectures=one_layer, parameters=5000, batch_size=128, prompts=16_384),
+            node(NearestRidge, architectures=_rivals(3, heads=2), parameters=22_000, dim=3),
+            node(Iterations, architectures=_rivals(6, heads=2), parameters=44_000, dim=4),
+        ),
+        "train": node(Train, steps=2000, batch_size=48, learning_rate=0.01),
+    }
+
+
+def _medium() -> dict[str, object]:
+    return _small() | {"seeds": 5, "rate_search": node(RateSearch)}
+
+
+def _paper() -> dict[str, object]:
+    deep = _rivals(12, heads=8, encoding="interleaved", initializer="gpt2")
+    large = {"architectures": deep, "parameters": 9_500_000, "prompts": 10_000}
+    one_layer = (_linear_attention(), *_rivals(1, heads=1)[1:])
+    one = {"steps": 10_000, "batch_size": 2048, "learning_rate": 0.001, "prompts": 100_000}
+    newton = tuple(range(0, 23, 2))
+    return {
+        "seeds": 3,
+        "questions": (
+            node(OneStep, architectures=one_layer, parameters=5000, **one),
+            node(NearestRidge, dim=8, variances=(1 / 16, 1 / 9, 1 / 4, 4 / 9), **large),
+            node(
+                Iterations,
+                dim=20,
+                newton_steps=newton,
+                descent_steps=tuple(2**i for i in range(12)),
+                **large,
+            ),
+        ),
+        "train": node(
+            Train,
+            steps=500_000,
+            optimizer="adam",
+            learning_rate=1e-4,
+            checkpoint_every=10_000,
+            log_every=500,
+        ),
+    }

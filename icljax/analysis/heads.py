@@ -1,0 +1,85 @@
+"""Which attention heads show a pattern, and a model without them."""
+
+import dataclasses
+import functools
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float
+
+from icljax.analysis.recording import opened, record
+from icljax.core import InputError, Prompt, Sample, Task, stream
+from icljax.core.limits import checked_count
+from icljax.core.shapes import Params
+from icljax.learners import InContext
+from icljax.learners.neural.inspection import patched
+
+Head = tuple[int, int]  # A block's number, and a head's within it.
+Pattern = Callable[[Prompt], Float[Array, "T T"]]
+
+
+@dataclasses.dataclass(frozen=True)
+class _Scoring:
+    pattern: Pattern
+
+    def __call__(
+        self, learner: InContext, sample: Sample, found: dict[str, Array]
+    ) -> dict[int, Array]:
+        wanted, scores = self.pattern(sample.prompt), {}
+        for block in range(learner.layers):
+            if (weights := found.get(f"block{block}.attention")) is not None:
+                if wanted.shape != weights.shape[1:]:
+                    raise InputError(
+                        f"the pattern must be {list(weights.shape[1:])}, as the model's tokens "
+                        f"are, not {list(wanted.shape)}."
+                    )
+                scores[block] = (weights * wanted).sum(axis=(1, 2))
+        return scores
+
+
+def head_scores(
+    model: Any, pattern: Pattern, task: Task | None = None, *, prompts: int = 256, seed: int = 0
+) -> dict[Head, float]:
+    """Each head's attention, weighed by `pattern(prompt)` and summed, as a mean over prompts.
+
+    For the strength of an induction head, the pattern is positive where the query attends to the
+    right label, and negative at the wrong ones. Tasks that have one offer `induction_pattern`.
+    """
+    prompts = checked_count("prompts", prompts, 1)
+    found = record(model, task, _Scoring(pattern), stream(seed, "heads"), prompts)
+    return {
+        (block, head): float(mean)
+        for block, scores in found.items()
+        for head, mean in enumerate(scores.mean(axis=0))
+    }
+
+
+def _evened(causal: bool, heads: Array, weights: Float[Array, "heads T T"]) -> Array:
+    seen = jnp.tril(jnp.ones(weights.shape[1:])) if causal else weights != 0
+    even = seen * weights.sum(axis=-1, keepdims=True) / seen.sum(axis=-1, keepdims=True).clip(1)
+    return jnp.where(heads[:, None, None], even, weights)
+
+
+_EVENERS = {causal: functools.partial(_evened, causal) for causal in (False, True)}
+
+
+def ablated(model: Any, heads: Iterable[Head]) -> tuple[InContext, Params]:
+    """The model with some `(block, head)` attending evenly to all the tokens that they see.
+
+    Such a head can no longer choose, but its output keeps its usual size, which zeros would not.
+    """
+    learner, params = opened(model)
+    chosen = np.zeros((learner.layers, learner.heads), bool)
+    for block, head in heads:
+        place = checked_count("a block", block, 0, learner.layers - 1)
+        chosen[place, checked_count("a head", head, 0, learner.heads - 1)] = True
+    even = _EVENERS[learner.tokenizer.causal]
+    patches = {
+        f"block{block}.attention": jax.tree_util.Partial(even, own)
+        for block, own in enumerate(chosen)
+        if own.any()
+    }
+    return patched(learner, params, patches)

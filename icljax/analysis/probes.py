@@ -1,0 +1,167 @@
+"""What can be read linearly from each layer of a model."""
+
+import dataclasses
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.flatten_util import ravel_pytree
+from jaxtyping import Array, Float
+
+from icljax.analysis.recording import opened, record
+from icljax.core import InputError, Sample, Task, stream
+from icljax.core.errors import unknown
+from icljax.core.limits import checked_count
+from icljax.core.shapes import Params
+from icljax.evaluation import Estimate, estimate
+from icljax.learners import InContext
+from icljax.runtime.programs import Program
+
+Features = Float[np.ndarray, "prompts T W"]
+Values = Float[np.ndarray, "prompts K"]
+
+_PENALTY = 1e-6  # A share of the features' mean variance.
+_POOLING_ROUNDS = 8
+_TARGETS: dict[str, Callable[[Sample], Array]] = {
+    "label": lambda sample: sample.truth[-1],
+    "function": lambda sample: ravel_pytree(sample.function)[0],
+}
+
+
+class Probes(NamedTuple):
+    """R² on held-out prompts for the embedding, and then after each block."""
+
+    model: list[Estimate]
+    control: list[Estimate]
+
+
+def _standardised(x: Array) -> Array:
+    return jax.nn.standardize(x, epsilon=1e-5)
+
+
+def _streams(learner: InContext, found: dict[str, Array]) -> list[Array]:
+    """The residual stream after 0, 1, … blocks, as a layer of the model would read it."""
+    names = ["embedding", *(f"block{i}.residual" for i in range(learner.layers))]
+    return [_standardised(found[name]) if learner.layer_norm else found[name] for name in names]
+
+
+def _ridge(x: Float[np.ndarray, "rows F"], y: Values) -> tuple[np.ndarray, np.ndarray]:
+    """Weights and an intercept, in float64."""
+    x_mean, y_mean = x.mean(axis=0, dtype=float), y.mean(axis=0, dtype=float)
+    x = x - x_mean
+    gram = x.T @ x
+    gram += (_PENALTY * gram.diagonal().mean() + 1e-30) * np.eye(len(gram))
+    weights = np.linalg.solve(gram, x.T @ (y - y_mean))
+    return weights, y_mean - x_mean @ weights
+
+
+def _pooled_probe(x: Features, y: Values, start: np.ndarray) -> Callable[[Features], Values]:
+    """Σₜ αₜ xₜ W + b, fitted by least squares for W and for the pooling α in turn."""
+    pooling, centred = start, x - x.mean(axis=0)
+    for _ in range(_POOLING_ROUNDS * (x.shape[1] > 1)):
+        by_token = centred @ _ridge(pooling @ x, y)[0]
+        rows = by_token.swapaxes(1, 2).reshape(-1, x.shape[1])
+        pooling = _ridge(rows, (y - y.mean(axis=0)).reshape(-1, 1))[0][:, 0]
+    weights, intercept = _ridge(pooling @ x, y)
+    return lambda x: pooling @ x @ weights + intercept
+
+
+def _held_out_r2(x: Features, y: Values) -> Estimate:
+    """Fits on the first half of the prompts, from two starts, and scores on the second."""
+    half, tokens = len(x) // 2, x.shape[1]
+    starts = np.ones(tokens), np.eye(tokens)[-1]
+    fits = [_pooled_probe(x[:half], y[:half], start) for start in starts]
+    best = min(fits, key=lambda fit: np.mean((fit(x[:half]) - y[:half]) ** 2))
+    errors = np.mean((best(x[half:]) - y[half:]) ** 2, axis=1)
+    return estimate(1 - errors[None] / y[half:].var(axis=0).mean(), "prompts")
+
+
+@dataclasses.dataclass(frozen=True)
+class _Probing:
+    target: Callable[[Sample], Array]
+    pooled: bool
+
+    def __call__(self, learner: InContext, sample: Sample, found: dict[str, Array]) -> Any:
+        # Any token after the last query's holds its label.
+        query = learner.tokenizer.stride * (len(sample.prompt.x) - 1)
+        tokens = slice(0 if self.pooled else query, query + 1)
+        return [own[tokens] for own in _streams(learner, found)], jnp.ravel(self.target(sample))
+
+
+def probe(
+    model: Any,
+    target: str | Callable[[Sample], Array] = "label",
+    task: Task | None = None,
+    *,
+    control: Any = None,
+    pooled: bool = True,
+    prompts: int = 4096,
+    seed: int = 0,
+) -> Probes:
+    """How well a linear probe reads a target from each layer, beside the same for a control.
+
+    Args:
+      model: What `icljax.train` gave, or `(learner, params)`.
+      target: "label" is the last row's noiseless label, and "function" the task's latent function,
+        such as the weights w. It may also be a JAX function of a `Sample`.
+      task: By default, the model's own.
+      control: Another model, such as one trained on a single function. By default, this one's
+        architecture before any training.
+      pooled: Reads a learned weighted sum of the tokens up to the last query, as Akyürek et al.
+        2023 do. Otherwise it reads that query's token alone.
+      prompts: How many fit each probe. As many others score it.
+      seed: Of the prompts.
+    """
+    if not callable(target) and target not in _TARGETS:
+        raise InputError(unknown("target", target, _TARGETS))
+    learner, _ = opened(model)
+    prompts, task = checked_count("prompts", prompts, 8), task or learner.task
+    if control is None:
+        control = learner, Program(learner.init, learner)(stream(seed, "control"))
+    # A new function each time, since a user's may have been edited.
+    reading = _Probing((lambda s: target(s)) if callable(target) else _TARGETS[target], pooled)
+    scores = []
+    for subject in (model, control):
+        layers, y = record(subject, task, reading, stream(seed, "probe"), 2 * prompts)
+        if not (y.size and np.isfinite(y).all() and np.ptp(y.astype(float), axis=0).any()):
+            raise InputError("the target must be finite, and vary between prompts. Pass another.")
+        scores.append([_held_out_r2(x, y.astype(float)) for x in layers])
+    return Probes(*scores)
+
+
+def _at_queries(learner: InContext, sample: Sample, found: dict[str, Array]) -> Any:
+    rows = slice(-1, None) if learner.order_invariant else slice(None)
+    layers = [own[:: learner.tokenizer.stride][rows] for own in _streams(learner, found)[1:]]
+    return layers, sample.truth[rows], sample.prompt.weights[rows] > 0
+
+
+def read_outs(
+    model: Any, task: Task | None = None, *, fit: bool = True, prompts: int = 4096, seed: int = 0
+) -> dict[str, tuple[InContext, Params]]:
+    """The model cut short after each block, as "layer 1" and so on: Fu et al. 2024.
+
+    Each is a `(learner, params)` that `evaluate` and `agreement` score on prompts of their own.
+
+    Args:
+      model: What `icljax.train` gave, or `(learner, params)`.
+      task: By default, the model's own.
+      fit: Gives each a new linear read-out, by least squares on the noiseless labels. Otherwise
+        each keeps the model's own, which is the "logit lens".
+      prompts: How many the read-outs are fitted on.
+      seed: Of those prompts.
+    """
+    learner, params = opened(model)
+    cut = {f"layer {n}": learner.replace(layers=n) for n in range(1, learner.layers + 1)}
+    if not fit:
+        return {name: (own, params) for name, own in cut.items()}
+    key, prompts = stream(seed, "read-out"), checked_count("prompts", prompts, 8)
+    layers, y, scored = record(model, task, _at_queries, key, prompts)
+    plain_norm = {"scale": jnp.ones(learner.width), "bias": jnp.zeros(learner.width)}
+    fitted = {}
+    for (name, own), x in zip(cut.items(), layers, strict=True):
+        kernel, bias = map(jnp.asarray, _ridge(x[scored], y[scored]))
+        head = {"final_norm": plain_norm, "read_out": {"kernel": kernel, "bias": bias}}
+        fitted[name] = own, {**params, "params": {**params["params"], **head}}
+    return fitted

@@ -1,0 +1,55 @@
+"""Something computed from a model's activations, on each of many fresh prompts."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import jax
+from jaxtyping import Array
+
+from icljax.core import InputError, Sample, Task, numbered
+from icljax.core.shapes import Key, Params
+from icljax.evaluation.evaluator import as_predictor
+from icljax.evaluation.predictors import Model, require_suited
+from icljax.learners import InContext
+from icljax.learners.neural.inspection import sequence_model
+from icljax.runtime.devices import largest_divisor
+from icljax.runtime.limits import require_memory
+from icljax.runtime.programs import Program
+
+Reading = Callable[[InContext, Sample, dict[str, Array]], Any]
+
+_ROWS_AT_ONCE = 1024
+
+
+def opened(model: Any) -> tuple[InContext, Params]:
+    """The sequence model and weights of what `icljax.train` gave, or of `(learner, params)`."""
+    if not isinstance(predictor := as_predictor(model), Model):
+        raise InputError("only a trained model, or (learner, params), can be looked into.")
+    return sequence_model(predictor.learner, predictor.params)
+
+
+@functools.lru_cache(maxsize=32)
+def _program(learner: InContext, task: Task, read: Reading, prompts: int) -> Program:
+    def one(params: Params, key: Key) -> Any:
+        sample = task.sample(key)
+        prompt = sample.prompt
+        if learner.order_invariant:  # A set's last row is its query.
+            prompt = prompt.first(task.points - 1)
+        return read(learner, sample, learner.activations(params, prompt))
+
+    def every(params: Params, key: Key) -> Any:
+        size = largest_divisor(prompts, _ROWS_AT_ONCE // task.points)
+        return jax.lax.map(functools.partial(one, params), numbered(key, prompts), batch_size=size)
+
+    return Program(every, (learner, task))
+
+
+def record(model: Any, task: Task | None, read: Reading, key: Key, prompts: int) -> Any:
+    """`read(learner, sample, activations)` for fresh prompts, stacked in NumPy arrays."""
+    learner, params = opened(model)
+    require_suited("the model", learner, task := task or learner.task)
+    program = _program(learner, task, read, prompts)
+    results = jax.tree.leaves(program.trace(params, key).out_info)
+    require_memory(3 * 4 * sum(own.size for own in results), "keeping activations", "prompts")
+    return jax.device_get(program(params, key))

@@ -1,0 +1,1 @@
+"""Which algorithm a model runs, and when in training it appears."""

@@ -1,0 +1,141 @@
+"""Does a model regularise as the Bayes rule does? Akyürek et al. 2023."""
+
+from collections.abc import Iterator, Mapping
+from typing import Annotated
+
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Float
+
+from icljax.core import FieldError, Range, Task, register
+from icljax.core.limits import Positive
+from icljax.core.targets import squared_error
+from icljax.evaluation import Claim, Match, Measure, Prompts, estimate, score, seed_keys
+from icljax.experiments.mechanisms.algorithms import ByName, Question
+from icljax.experiments.rows import lines, summary_row
+from icljax.learners import Ridge
+from icljax.reporting import Findings, Line, Plot, Table
+from icljax.reporting.findings import Row
+from icljax.tasks import Linear
+
+_OCTAVES = np.arange(-4, 4.1, 0.5)  # Of the penalties that are tried, about the right one.
+
+
+def _lowest(distances: Float[np.ndarray, "penalties"]) -> float:
+    """The octave of the least distance, from a parabola through the best three."""
+    best = int(np.argmin(distances))
+    if not 0 < best < len(distances) - 1:
+        return float(_OCTAVES[best])
+    a, b, _ = np.polyfit(_OCTAVES[best - 1 : best + 2], distances[best - 1 : best + 2], 2)
+    return float(-b / (2 * a))
+
+
+@register("nearest_ridge")
+class NearestRidge(Question):
+    """Which ridge penalty a model is nearest to. The Bayes rule's is σ²/τ², and here τ is 1.
+
+    Attributes:
+      variances: σ² of the label noise. Each architecture trains once at each.
+      factor: A penalty within this factor of σ²/τ² counts as that one.
+    """
+
+    dim: Annotated[int, Range(2, 4096)] = 4
+    variances: tuple[Positive, ...] = (1 / 16, 1 / 4, 1.0)
+    factor: Annotated[float, Range(1, strict=True)] = 1.5
+
+    def check(self) -> None:
+        super().check()
+        if len(set(self.variances)) < max(2, len(self.variances)):
+            raise FieldError("variances", "must be two or more different ones, as in (0.1, 1).")
+
+    @property
+    def tasks(self) -> dict[str, Task]:
+        sizes = {"dim": self.dim, "points": 2 * self.dim + 1}
+        return {f"σ² = {v:.4g}": Linear(noise=v**0.5, **sizes) for v in self.variances}
+
+    def _distances(
+        self, task: Task, models: ByName
+    ) -> dict[str, Float[np.ndarray, "penalties seeds prompts"]]:
+        """Prediction distance, over the contexts from 1 example to d − 1."""
+        rules = {
+            i: (Ridge(task=task), {"penalty": jnp.asarray(task.noise**2 * 2**octave, float)})
+            for i, octave in enumerate(_OCTAVES)
+        }
+        own = {name: list(seeds) for name, seeds in models.items()}
+        keys, condition = (
+            seed_keys(len(next(iter(own.values())))),
+            Prompts(task=task, count=self.prompts),
+        )
+        metrics = {name: Measure(squared_error, against=name) for name in own}
+        found = score({**own, **rules}, condition, keys, metrics)
+        return {
+            name: np.array([found.of(i, metric=name)[..., 1 : self.dim].mean(-1) for i in rules])
+            / self.dim
+            for name in own
+        }
+
+    def claims(
+        self, name: str, octaves: Float[np.ndarray, "variances seeds"]
+    ) -> Iterator[Claim | Match]:
+        """From the nearest penalties, in octaves above σ²/τ²."""
+        noise = np.log2(self.variances)
+        slopes = np.polyfit(noise, noise[:, None] + octaves, 1)[0]
+        statement = (
+            f"The ridge penalty that is nearest to {name} rises with σ². The effect is the slope "
+            "of one logarithm against the other, which for the Bayes rule is 1."
+        )
+        yield Claim(f"penalty_rises_with_noise_{name}", statement, estimate(slopes[None], "seeds"))
+        statement = (
+            f"The penalty nearest to {name} is σ²/τ², within a factor of {self.factor:g} at "
+            "every σ². The effect is the largest gap, in octaves."
+        )
+        gaps = estimate(np.abs(octaves).max(axis=0)[None], "seeds")
+        yield Match(f"penalty_is_bayes_{name}", statement, gaps, float(np.log2(self.factor)))
+
+    def findings(self, models: Mapping[str, ByName]) -> Findings:
+        names = [design.name for design in self.architectures]
+        octaves: dict[str, list[list[float]]] = {name: [] for name in names}
+        curves: list[Row] = []
+        nearest: list[Row] = []
+        summary: list[Row] = []
+        for (case, task), variance in zip(self.tasks.items(), self.variances, strict=True):
+            place = {"condition": "Nearest penalty", "variance": variance, "tick": variance}
+            nearest.append(place | {"learner": "bayes", "mean": variance})
+            for name, distances in self._distances(task, models[case]).items():
+                labels = {"learner": name, "condition": case}
+                for octave, own in zip(_OCTAVES, distances, strict=True):
+                    curves.append(summary_row(own, **labels, octaves=float(octave)))
+                octaves[name].append([_lowest(own) for own in distances.mean(axis=2).T])
+                penalties = variance * 2 ** np.array([octaves[name][-1]])
+                nearest.append(summary_row(penalties, "seeds", **place, learner=name))
+                summary.append(
+                    summary_row(penalties, "seeds", **labels, n="", metric="nearest_penalty")
+                )
+        claims = [c for name in names for c in self.claims(name, np.array(octaves[name]))]
+        plots = [
+            Plot(
+                "nearest_penalty",
+                "The ridge penalty whose answers are nearest to each model's.",
+                [*lines(names), Line("bayes", "σ²/τ²", style="--")],
+                "Ridge penalty",
+                "nearest_penalty",
+                "variance",
+                "Variance of the label noise, σ²",
+            ),
+            Plot(
+                "ridge_distance",
+                "Each model's distance from ridge regression. The Bayes rule is at 0.",
+                lines(names),
+                "prediction_distance",
+                "ridge_distance",
+                "octaves",
+                "Penalty, in octaves above σ²/τ²",
+            ),
+        ]
+        method = [
+            f"Nearest ridge: d = {self.dim}. Prediction distance is averaged over the contexts "
+            "shorter than d, and its least value is interpolated on a grid of half octaves."
+        ]
+        tables = {"results": summary, "summary": summary, "ridge_distance": curves}
+        tables["nearest_penalty"] = nearest
+        return Findings("", method, claims, {k: Table(rows) for k, rows in tables.items()}, plots)

@@ -1,0 +1,69 @@
+"""The values inside a sequence model, and replacing them, as pure functions."""
+
+from collections.abc import Mapping
+
+import jax
+import jax.numpy as jnp
+from jax.tree_util import Partial
+from jaxtyping import Array
+
+from icljax.core import InputError, Learner, Prompt, kind_of
+from icljax.core.errors import unknown
+from icljax.core.shapes import Params
+from icljax.core.task import blank_prompt
+from icljax.learners.neural.in_context import InContext
+from icljax.learners.sizing import weight_shapes
+from icljax.models.taps import PATCHES, Patch
+
+
+def sequence_model(learner: Learner, params: Params) -> tuple[InContext, Params]:
+    """The sequence model that a learner is or holds, with any adapter merged into its weights."""
+    learner, params = learner.unwrapped(params)
+    if not isinstance(learner, InContext):
+        raise InputError(f"{kind_of(type(learner))!r} has no blocks to look into. Use an 'icl'.")
+    return learner, params
+
+
+def patched(
+    learner: Learner, params: Params, patches: Mapping[str, Patch]
+) -> tuple[InContext, Params]:
+    """A `(learner, params)` that runs with some values replaced, and that `evaluate` takes.
+
+    A patch is an array of the value's shape, one number, or a function of the model's own value.
+    """
+    model, params = sequence_model(learner, params)
+    if not isinstance(patches, Mapping):
+        raise InputError('patches must be a dict by name, as in {"block0.mlp": 0.0}.')
+    if not patches:
+        return model, params
+    known = jax.eval_shape(model.activations, weight_shapes(model), blank_prompt(model.task, 1))
+    own: dict[str, object] = {}
+    for name, patch in patches.items():
+        if name not in known:
+            raise InputError(unknown("activation", name, known))
+        if callable(patch):  # `Partial` lets a function pass through `jit` among the weights.
+            own[name] = patch if isinstance(patch, Partial) else Partial(patch)
+            continue
+        try:
+            own[name] = jnp.asarray(patch)
+        except (TypeError, ValueError):
+            raise InputError(f"the patch for {name} must be numbers or a function.") from None
+    return model, {**params, PATCHES: {**params.get(PATCHES, {}), **own}}
+
+
+def activations(
+    learner: Learner, params: Params, prompt: Prompt, patches: Mapping[str, Patch] | None = None
+) -> dict[str, Array]:
+    """The values inside a model on one prompt, by name. It suits `jit`, `vmap` and `grad`.
+
+    Under `jit`, a value that goes unused is never computed.
+
+    >>> learner = InContext(task=icljax.tasks.Linear(dim=2, points=5), width=8, heads=2, layers=1)
+    >>> params, prompt = learner.init(jax.random.key(0)), learner.task.sample(jax.random.key(1))[0]
+    >>> activations(learner, params, prompt)["block0.attention"].shape
+    (2, 5, 5)
+    >>> float(abs(activations(learner, params, prompt, {"block0.values": 0})["block0.heads"]).max())
+    0.0
+    """
+    model, params = patched(learner, params, patches or {})
+    return model.activations(params, prompt)

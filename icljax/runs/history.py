@@ -1,0 +1,109 @@
+"""What a model leaves behind as it trains: the weights of kept steps, and its watches' scores."""
+
+import math
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+from icljax.core import FieldError, to_plain
+from icljax.core.shapes import Params
+from icljax.core.version import __version__
+from icljax.evaluation import Watch
+from icljax.learners.sizing import weight_shapes
+from icljax.runs.checkpoints import Checkpoints
+from icljax.runs.files import digest
+from icljax.runs.scalars import append_record, read_records, rewrite_log
+from icljax.runs.spec import ModelSpec
+from icljax.runs.user_code import source_hash
+from icljax.runtime.hosts import from_leader
+from icljax.training.loop import Progress, Snapshot
+from icljax.training.trainer import State
+
+
+def kept_checkpoints(folder: Path) -> Checkpoints:
+    """The weights that `Train.keep` names, which nothing deletes."""
+    return Checkpoints(folder, "kept", most=None)
+
+
+def log_name(watch: Watch) -> str:
+    """A hash of all that a watch's scores depend on, apart from the weights."""
+    return digest([__version__, to_plain(watch.replace(at=1), defaults=False), source_hash(watch)])
+
+
+def watched_steps(spec: ModelSpec, watches: Sequence[Watch]) -> dict[Watch, tuple[int, ...]]:
+    """When each watch scores a model. Raises `FieldError` if one cannot."""
+    for name, count in Counter(watch.label(spec.learner) for watch in watches).items():
+        if count > 1:
+            raise FieldError("watch", f"two are called {name!r}. Give each its own name.")
+    return {watch: watch.steps(spec.learner, spec.train.steps) for watch in watches}
+
+
+def watched_rows(folder: Path, logs: Sequence[str] = ()) -> Iterator[dict[str, Any]]:
+    """The scores in some of a model's logs, or in all, by watch and then by step."""
+    paths = [folder / "watched" / f"{name}.jsonl" for name in logs]
+    owners: dict[str, Path] = {}
+    for path in paths or sorted((folder / "watched").glob("*.jsonl")):
+        for record in sorted(read_records(path), key=lambda record: record["step"]):
+            step = int(record.pop("step"))
+            for key, value in record.items():
+                name, _, metric = key.rpartition("/")
+                if owners.setdefault(key, path) != path:  # A watch was edited, and kept its name.
+                    name = f"{name} ({path.stem})"
+                yield {"watch": name, "metric": metric, "step": step, "score": value}
+
+
+class History:
+    """One model's kept steps and watches. Only the holder of its lock may use it.
+
+    Training is repeatable, so whatever is on disk for a step stays true, and a step is recorded
+    just once. Every process must make the same calls.
+    """
+
+    def __init__(self, folder: Path, spec: ModelSpec, seed: int, watches: Sequence[Watch]) -> None:
+        self.folder, self.spec, self.seed = folder, spec, seed
+        self._kept = kept_checkpoints(folder)
+        self._unscored = {
+            watch: {*steps} - from_leader(lambda watch=watch: self._scored(watch))  # type: ignore[misc]
+            for watch, steps in watched_steps(spec, watches).items()
+        }
+        wanted = spec.train.kept_steps
+        self._unkept = {*wanted} - {*from_leader(self._kept.steps)} if wanted else set()
+
+    def _files(self, watch: Watch) -> tuple[Path, Path]:
+        name = log_name(watch)
+        return self.folder / "watched" / f"{name}.jsonl", self.folder / "watched" / name
+
+    def _scored(self, watch: Watch) -> set[int]:
+        lines, board = self._files(watch)
+        records = read_records(lines)
+        if lines.exists() and not lines.read_bytes().endswith(b"\n"):  # A kill cut a line short.
+            rewrite_log(lines, board, records)
+        return {int(record["step"]) for record in records}
+
+    def missing(self, until: float = math.inf) -> list[int]:
+        """The steps that are still to be kept or scored."""
+        return sorted(
+            step for step in self._unkept.union(*self._unscored.values()) if step <= until
+        )
+
+    def record(self, step: int, params: Params, seconds: float = 0.0) -> None:
+        """Keeps and scores the weights after `step` steps, as far as that is wanted."""
+        if step in self._unkept:
+            self._kept.save(Snapshot(State(params, ()), Progress(step, False, seconds)))
+            self._unkept.remove(step)
+        for watch, steps in self._unscored.items():
+            if step in steps:
+                name, learner = watch.label(self.spec.learner), self.spec.learner
+                scores = watch.scores(learner, params, self.seed)
+                record = {"step": step} | {f"{name}/{k}": value for k, value in scores.items()}
+                from_leader(lambda w=watch, r=record: append_record(*self._files(w), r))  # type: ignore[misc]
+                steps.remove(step)
+
+    def record_stored(self) -> None:
+        """Records each missing step whose weights are on disk."""
+        for store in (self._kept, Checkpoints(self.folder)) if self.missing() else ():
+            for step in sorted({*self.missing()} & {*from_leader(store.steps)}):
+                found = store.at(step)
+                params = found.last_params(weight_shapes(self.spec.learner))
+                self.record(step, params, found.progress.seconds)

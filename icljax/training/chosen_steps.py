@@ -1,0 +1,54 @@
+"""Naming some steps of a run: as a list, as every nth, or spaced on a log scale."""
+
+import re
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from icljax.core import FieldError
+from icljax.core.nodes import plain_values
+
+ChosenSteps: TypeAlias = int | tuple[int, ...] | str
+
+_MOST = 10_000
+_LOG_STEPS = 12
+
+
+def checked_choice(field: str, value: Any) -> ChosenSteps:
+    """A user's choice in one form: a sorted tuple, the n of every nth step, or "log COUNT"."""
+    own = plain_values(value)
+    if isinstance(own, tuple | list) and len(own) == 1 and isinstance(own[0], str):
+        own = own[0]  # A flag makes a list of any text.
+    if isinstance(own, str):
+        if log := re.fullmatch(r"log ?([1-9]\d{0,3})?", own):
+            return f"log {log[1] or _LOG_STEPS}"
+        if every := re.fullmatch(r"(?:every )?(\d{1,10})", own):
+            own = int(every[1])
+        elif re.fullmatch(r"[(\[]?\d[\d, ]*[)\]]?", own):
+            own = [int(step) for step in re.findall(r"\d+", own)]
+    if type(own) is int and own > 0:
+        return own
+    if isinstance(own, tuple | list) and all(type(step) is int and step >= 0 for step in own):
+        return tuple(sorted(set(own)))
+    raise FieldError(
+        field,
+        f"cannot be {value!r:.40}. Give a list of steps such as [0, 100], a number n for every "
+        "nth step, or 'log'.",
+    )
+
+
+def chosen_steps(field: str, choice: ChosenSteps, last: int) -> tuple[int, ...]:
+    """The steps of a run of `last` steps. All but a list include 0 and the last.
+
+    >>> chosen_steps("keep", 40, 100), chosen_steps("keep", "log 3", 100)
+    ((0, 40, 80, 100), (0, 1, 10, 100))
+    """
+    if isinstance(choice, str):
+        spaced = np.geomspace(1, last, int(choice.removeprefix("log ")))
+        return tuple(sorted({0, *map(round, spaced.tolist()), last}))
+    steps = range(0, last, choice) if isinstance(choice, int) else choice
+    if len(steps) > _MOST:
+        raise FieldError(field, f"names {len(steps):,} steps, and the limit is 10,000. Name fewer.")
+    if max(steps, default=0) > last:
+        raise FieldError(field, f"step {steps[-1]:,} is past the last, {last:,}. Leave it out.")
+    return (*steps, last) if isinstance(choice, int) else choice

@@ -1,0 +1,87 @@
+"""The mechanism experiments: their claims on known answers, and their smallest runs."""
+
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import icljax
+from icljax.core import build
+from icljax.experiments import Experiment, read_config
+from icljax.experiments.mechanisms.one_step import best_step
+from icljax.learners import GradientDescent, Ridge
+
+ONE_STEP, RIDGE, ITERATIONS = build(Experiment, read_config("algorithms:smoke")).questions
+
+
+def verdicts(claims):
+    return [claim.verdict for claim in claims]
+
+
+def test_the_closed_form_is_the_best_step_on_simulated_prompts():
+    random = np.random.default_rng(0)
+    x, w = random.uniform(-0.5, 0.5, (20_000, 10, 10)), random.normal(size=(20_000, 10, 1))
+    step = x.mT @ x @ w / 10
+    rate = (step * w).sum() / (step * step).sum()
+    error = ((rate * step - w) ** 2).sum(axis=1).mean() / 24
+    assert best_step(10, 10) == pytest.approx((rate, error), rel=0.01)
+
+
+@pytest.mark.parametrize(("factor", "verdict"), [(1.02, "supported"), (2, "contradicted")])
+def test_one_step_tells_the_best_rate_from_another(factor, verdict):
+    ((case, task),) = ONE_STEP.tasks.items()
+    step = GradientDescent(task=task, rate=factor * best_step(2, 3)[0])
+    found = ONE_STEP.replace(prompts=2048).findings({case: {"model": [step] * 3}})
+    assert verdicts(found.claims) == [verdict]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("penalties", "want"),
+    [((0.12, 1.2), ["supported"] * 2), ((0.5, 0.3), ["contradicted"] * 2)],
+)
+def test_the_nearest_penalty_of_ridge_is_its_own(penalties, want):
+    pairs = zip(RIDGE.tasks.items(), penalties, strict=True)
+    models = {case: {"gpt2": [Ridge(task=task, penalty=own)] * 3} for (case, task), own in pairs}
+    found = RIDGE.findings(models)
+    assert [row["mean"] for row in found.tables["summary"].rows] == pytest.approx(penalties, 0.03)
+    assert verdicts(found.claims) == want
+
+
+def test_a_layers_best_count_is_not_picked_on_the_prompts_that_measure_it():
+    noise = np.random.default_rng(0).normal(0, 0.01, (3, 2, 3, 64))
+    rising = noise + np.array([[0.9, 0.5], [0.5, 0.9], [0.5, 0.9]])[..., None, None]
+    lucky = 0.8 + noise + (np.arange(64) % 2 == 0)
+    cosines = {"newton": rising, "gradient_descent": lucky}
+    assert verdicts(ITERATIONS.claims("model", cosines)) == ["supported"] * 2
+    cosines = {"newton": rising[::-1], "gradient_descent": lucky + 0.15}
+    assert verdicts(ITERATIONS.claims("model", cosines)) == ["contradicted"] * 2
+
+
+def test_the_claims_of_emergence():
+    study, noise = (
+        build(Experiment, read_config("emergence")),
+        np.linspace(0, 0.01, 6).reshape(3, 2),
+    )
+    settings = [(b, k) for b in study.bursts for k in study.item_classes]
+
+    def judged(in_context):
+        share = {own: 0.1 + 0.8 * (own == in_context) for own in settings}
+        final = {(own, "new_classes"): share[own] + noise for own in settings}
+        final |= {(own, "in_weights"): 1 - share[own] - noise for own in settings}
+        return verdicts(study.claims(final))
+
+    assert judged(settings[-1]) == ["supported"] * 5
+    assert judged(settings[0]).count("contradicted") == 3
+
+
+@pytest.mark.long
+@pytest.mark.parametrize(
+    ("name", "figures"),
+    [("algorithms", {"iterations", "nearest_penalty"}), ("emergence", {"emergence", "attention"})],
+)
+def test_the_smallest_run_draws_its_figures(name, figures, tmp_path):
+    report = icljax.run(f"{name}:smoke", workdir=tmp_path)
+    assert figures <= {path.stem for path in Path(report.folder).glob("figures/*.png")}
+    assert np.isfinite(report.to_frame("summary")["mean"]).all()
+    assert {claim["scope"] for claim in report.claims} == {"these models"}
