@@ -14,6 +14,7 @@ from icljax.core.keys import checked_seed
 from icljax.core.limits import checked_count
 from icljax.core.nodes import field_types
 from icljax.core.targets import Metric
+from icljax.core.tokens import has_tokens
 from icljax.evaluation import Audit, Prompts, Watch, score
 from icljax.evaluation.evaluator import as_predictor
 from icljax.evaluation.metrics import default_metric
@@ -112,7 +113,8 @@ def train(
         objective = {"kind": "plain"} | dict(objective)
     if isinstance(model, str | Mapping):
         model = {"kind": "icl"} | ({"kind": model} if isinstance(model, str) else dict(model))
-        if task.categorical and model["kind"] == "icl" and "encoding" not in model:
+        classifies = task.categorical and not has_tokens(task)
+        if classifies and model["kind"] == "icl" and "encoding" not in model:
             model["encoding"] = "packed" if "mixers" in model else "set"
             if "mixers" in model:
                 logging.getLogger("icljax").warning(
@@ -189,7 +191,8 @@ def evaluate(
         require_suited(name, learner, task)
         require_scoring(learner, prompts, task)
     numbers = len(by_seed) + keep * (task.dim + (2 + len(by_seed)) * task.outputs)
-    require_memory(4 * seeds * prompts * task.points * numbers, "keeping the scores", "prompts")
+    numbers *= task.most_scored or task.points
+    require_memory(4 * seeds * prompts * numbers, "keeping the scores", "prompts")
     forget_compiled((task, *(learner for _, learner in learners)))
 
     label = (
@@ -207,7 +210,8 @@ def evaluate(
     rows = slice(None) if listed else 0  # Only a list of models gives an axis of seeds.
     scores = {name: values[rows] for name, values in found.by_predictor().items()}
     kept = Examined.of(task, found.kept[""], rows) if keep else None
-    return Results(task, scores, tuple(others), label, kept=kept)
+    sizes = found.conditions[""].context_sizes if task.most_scored else None
+    return Results(task, scores, tuple(others), label, sizes, kept)
 
 
 def _name(entry: Any) -> str:

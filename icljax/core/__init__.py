@@ -11,6 +11,8 @@ from icljax.core.prompt import Prompt
 from icljax.core.registry import kind_of, register, registered
 from icljax.core.targets import Classes, Target, Values
 from icljax.core.task import Sample, Task
+from icljax.core.token_target import Tokens
+from icljax.core.tokens import TokenSequence, TokenTask
 
 __all__ = [
     "Classes",
@@ -27,6 +29,9 @@ __all__ = [
     "StorageError",
     "Target",
     "Task",
+    "TokenSequence",
+    "TokenTask",
+    "Tokens",
     "Values",
     "build",
     "check",

@@ -9,7 +9,8 @@ from icljax.core.keys import numbered, stream
 from icljax.core.learner import Learner
 from icljax.core.prompt import Prompt
 from icljax.core.shapes import Params
-from icljax.core.task import Task
+from icljax.core.task import Sample, Task, target_of
+from icljax.core.tokens import has_tokens
 
 
 class ConformanceError(AssertionError):
@@ -44,13 +45,22 @@ def sees_ahead(learner: Learner, params: Params) -> bool:
     def answers(params: Params) -> jax.Array:
         prompt = learner.task.sample(stream(0, "check")).prompt
         middle = len(prompt.y) // 2
-        labels = jnp.stack([prompt.y, prompt.y.at[middle:].add(1)])
-        each = jax.vmap(lambda y: learner.prequential(params, prompt._replace(y=y)))
-        return each(labels)[:, : middle + 1]
+        other = prompt._replace(y=prompt.y.at[middle:].add(1))
+        if has_tokens(learner.task):  # There the next id gives the label away.
+            other = other._replace(x=prompt.x.at[middle + 1 :].set(prompt.x[middle + 1 :] == 0))
+        both = jax.tree.map(lambda *parts: jnp.stack(parts), prompt, other)
+        return jax.vmap(learner.prequential, (None, 0))(params, both)[:, : middle + 1]
 
     with jax.default_matmul_precision("highest"):
         before, after = np.asarray(jax.jit(answers)(params))
     return bool(np.abs(after - before).max() > 1e-3 * np.abs(before).max())
+
+
+def validate_prompts(task: Task, prompts: int = 256) -> None:
+    """Raises `InputError` if a few of a task's prompts have ids out of range, or a faulty mask."""
+    if has_tokens(task) or task.most_scored:
+        drawn = jax.jit(jax.vmap(task.sample))(numbered(stream(0, "check"), prompts)).prompt
+        target_of(task).validate(drawn, task.most_scored)
 
 
 class _Rules:
@@ -72,7 +82,7 @@ def _check_task(task: Task, rules: _Rules) -> None:
     sample = task.sample(keys[0])
     (x, y, _), rows = sample.prompt, task.points
     rules.hold(x.shape == (rows, task.dim), f"inputs are [points, dim], not {x.shape}")
-    for labels in (sample.truth, y):
+    for labels in () if has_tokens(task) else (sample.truth, y):
         rules.hold(
             labels.shape == (rows, task.outputs),
             f"targets are [points, outputs], not {labels.shape}",
@@ -82,6 +92,12 @@ def _check_task(task: Task, rules: _Rules) -> None:
     rules.hold(all(np.isfinite(a).all() for a in jax.tree.leaves(batch)), "samples are finite")
     rules.agree(jax.tree.map(lambda a: a[0], batch), sample, "jit and vmap change nothing")
     rules.hold(np.ptp(batch.prompt.x, axis=0).any(), "other keys give other prompts")
+    try:
+        target_of(task).validate(batch.prompt, task.most_scored)
+    except InputError as error:
+        raise ConformanceError(f"{rules.name} breaks its contract: {error}") from None
+    if has_tokens(task):
+        return _check_distributions(batch, rules)
     # Noisy inputs are not the ones that were labelled.
     clean = np.array_equal(task.observe_inputs(keys[0], x, jnp.ones(task.dim)), x)
     truth = sample.truth if clean else task.truth(sample.function, x)
@@ -90,6 +106,14 @@ def _check_task(task: Task, rules: _Rules) -> None:
         rules.hold(score.shape == (rows,), "loss and metric give one number a row")
     narrow = jax.jit(task.sample)(keys[0], task.sample_domain(keys[1]), n=1, dims=1)
     rules.hold(np.isfinite(narrow.prompt.y).all(), "one active dimension gives finite labels")
+
+
+def _check_distributions(batch: Sample, rules: _Rules) -> None:
+    scored = np.asarray(jax.vmap(lambda prompt: prompt.weights)(batch.prompt)) > 0
+    ids, probabilities = np.split(np.asarray(batch.truth)[scored], 2, axis=-1)
+    rules.agree(probabilities.sum(axis=1), np.ones(len(ids)), "true probabilities sum to 1")
+    own = (probabilities * (ids == np.asarray(batch.prompt.y)[scored])).sum(axis=1)
+    rules.hold((own > 0).all(), "each scored target has a true probability above 0")
 
 
 def _check_learner(learner: Learner, params: Params, rules: _Rules) -> None:
@@ -110,7 +134,13 @@ def _check_learner(learner: Learner, params: Params, rules: _Rules) -> None:
     rules.hold(steps.shape == (rows, task.outputs), "prequential gives [rows, outputs]")
     rules.hold(np.isfinite(predict(params, prompt.first(0), queries)).all(), "n = 0 is finite")
 
-    junk = Prompt(prompt.x * jnp.nan, prompt.y * jnp.nan, rows)
+    if task.most_scored:
+        some = jnp.array([n, 0])
+        chosen = jax.jit(learner.prequential_at)(params, prompt, some)
+        rules.agree(chosen, steps[some], "prequential_at agrees with prequential")
+
+    invalid = 2**30 if has_tokens(task) else jnp.nan
+    junk = Prompt(jnp.full_like(prompt.x, invalid), jnp.full_like(prompt.y, invalid), rows)
     padded, cut = then(junk, n, n).first(n), Prompt(prompt.x[:n], prompt.y[:n], n)
     for same in (padded, cut):
         rules.agree(predict(params, same, queries), answers, "padding has no effect")

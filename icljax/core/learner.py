@@ -6,12 +6,16 @@ from typing import ClassVar, TypeAlias
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float
+from jaxtyping import Array, Float, Int
 
+from icljax.core.errors import FieldError
+from icljax.core.fingerprints import is_built_in
 from icljax.core.nodes import Node
 from icljax.core.prompt import Prompt
+from icljax.core.registry import kind_of
 from icljax.core.shapes import Answers, Key, Outputs, Params, Queries, Scalar
 from icljax.core.task import Task
+from icljax.core.tokens import has_tokens
 
 RowLosses: TypeAlias = tuple[Float[Array, "N"], Float[Array, "N"]]
 
@@ -27,7 +31,17 @@ class Learner(Node, abc.ABC):
     family: ClassVar[str] = "learner"
     given: ClassVar[tuple[str, ...]] = ("task",)
 
+    _reads_tokens: ClassVar[bool] = False
+
     task: Task
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if has_tokens(self.task) and is_built_in(type(self)) and not self._reads_tokens:
+            name = kind_of(type(self))
+            raise FieldError(
+                "kind", f"{name!r} cannot read tokens. Use one such as 'icl' or 'bigram'."
+            )
 
     @property
     def trainable(self) -> bool:
@@ -66,13 +80,23 @@ class Learner(Node, abc.ABC):
 
         return jax.vmap(row)(jnp.arange(len(prompt.x)))
 
+    def prequential_at(self, params: Params, prompt: Prompt, rows: Int[Array, "Q"]) -> Answers:
+        """Some rows of `prequential`. A learner with many outputs computes only those."""
+        return self.prequential(params, prompt)[rows]
+
     def row_losses(self, params: Params, prompt: Prompt, key: Key) -> RowLosses:
         """The loss of predicting each row from those before it, and the row's weight.
 
         `key` is for learners that score only some rows, drawn at random.
         """
-        losses = self.task.loss(self.prequential(params, prompt), prompt.zero_padded().y)
-        return losses, prompt.weights
+        y, most = prompt.zero_padded().y, self.task.most_scored
+        if prompt.scored is not None and most is not None:
+            y = jnp.where(prompt.weights[:, None] > 0, y, 0)  # An unscored label may be anything.
+        if prompt.scored is None or most is None or most >= len(y):
+            return self.task.loss(self.prequential(params, prompt), y), prompt.weights
+        rows = prompt.scored_rows(most)
+        losses = self.task.loss(self.prequential_at(params, prompt, rows), y[rows])
+        return jnp.zeros(len(y)).at[rows].add(jnp.where(rows >= 0, losses, 0)), prompt.weights
 
     def loss(self, params: Params, prompt: Prompt, key: Key) -> Scalar:
         """The weighted mean of `row_losses`: Wu et al. 2025, equation 13.

@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Bool, Float
+from jaxtyping import Array, Bool, Float, Int
 
 from icljax.core.shapes import Index, Inputs, Outputs
 
@@ -46,6 +46,10 @@ class Prompt(_Examples):
     def weights(self) -> Float[Array, "N"]:
         """Each row's weight in the loss, which is zero for a row that does not count."""
         return jnp.where(self.mask, 1.0 if self.scored is None else self.scored, 0)
+
+    def scored_rows(self, most: int) -> Int[Array, "most"]:
+        """The first `most` rows that weigh anything, with −1 in place of any that are lacking."""
+        return jnp.nonzero(self.weights > 0, size=most, fill_value=-1)[0]
 
     def first(self, n: Index) -> "Prompt":
         """The first `n` examples, at the same static shape."""

@@ -11,6 +11,7 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from icljax.core.errors import InputError
+from icljax.core.prompt import Prompt
 from icljax.core.shapes import Answers, Outputs
 
 Metric = Callable[[Outputs, Outputs], Float[Array, "N"]]
@@ -48,7 +49,7 @@ class Target(abc.ABC):
 
     Attributes:
       outputs: The numbers in one label of a prompt, and in one answer of a learner.
-      categorical: Whether labels are one-hot rows, and answers are logits.
+      categorical: Whether labels are classes or tokens, and answers are logits.
       metrics: Functions of `(answers, noiseless labels)` by name. The first is the default.
       higher_is_better: The names of the metrics that are not errors.
     """
@@ -75,6 +76,23 @@ class Target(abc.ABC):
     @abc.abstractmethod
     def decode(self, answers: Answers) -> Float[Array, "Q ..."]:
         """A learner's answers, as a user expects them."""
+
+    def blank(self, rows: int, dim: int) -> tuple[Array, Array]:
+        """Zeros in the shapes and types of a prompt's `x` and `y`."""
+        return jnp.zeros((rows, dim)), jnp.zeros((rows, self.outputs))
+
+    def validate(self, prompts: Prompt, most_scored: int | None) -> None:
+        """Raises `InputError` for a batch of drawn prompts that compiled code would misread."""
+        if most_scored is None:
+            return
+        counts = np.count_nonzero(np.asarray(prompts.scored), axis=-1)
+        if counts.max() > most_scored:
+            raise InputError(
+                f"a prompt of the task scores {counts.max()} rows, and its most_scored is "
+                f"{most_scored}. Raise that."
+            )
+        if not counts.all():
+            raise InputError("a prompt of the task scores no row. Make each score at least one.")
 
     def plain_labels(self, y: Float[np.ndarray, "N E"]) -> Float[np.ndarray, "N ..."]:
         """The inverse of `encode`, for predictors that are plain Python."""

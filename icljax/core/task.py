@@ -57,7 +57,7 @@ class Task(Node, abc.ABC):
 
     @property
     def target(self) -> Target:
-        """What the labels are: `Values`, `Classes`, or a target of your own."""
+        """What the labels are: `Values`, `Classes`, `Tokens`, or a target of your own."""
         return Values()
 
     @property
@@ -79,6 +79,14 @@ class Task(Node, abc.ABC):
     def separate_queries(self) -> bool:
         """Whether scoring asks `sample_queries`, and not simply each next input of the prompt."""
         return False
+
+    @property
+    def most_scored(self) -> int | None:
+        """If only the rows of `prompt.scored` have an answer, the most that a prompt has.
+
+        Just those are then computed, and a prompt's score is their mean.
+        """
+        return None
 
     def with_parts(self, change: Callable[["Task"], "Task"]) -> "Task | None":
         """This task around `change` of each task that it is made from; None if there are none."""
@@ -198,8 +206,7 @@ def active_coordinates(dim: int, dims: Index | None) -> Float[Array, "D"]:
 
 def blank_prompt(task: Task, rows: int) -> Prompt:
     """Zeros in the shapes of the task's prompts, for tracing a learner without the sampler."""
-    x, y = jnp.zeros((rows, task.dim)), jnp.zeros((rows, task.outputs))
-    return Prompt(x, y, jnp.int32(rows))
+    return Prompt(*target_of(task).blank(rows, task.dim), jnp.int32(rows))
 
 
 def _declared_target(task: Task) -> Target:

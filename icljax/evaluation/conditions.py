@@ -13,6 +13,8 @@ from jaxtyping import Array, Float, Int
 from icljax.core import FieldError, Node, Prompt, Range, Task, numbered
 from icljax.core.limits import Size
 from icljax.core.shapes import Domain, Index, Key
+from icljax.core.task import target_of
+from icljax.core.tokens import has_tokens
 from icljax.runtime.devices import largest_divisor
 from icljax.runtime.programs import Program
 from icljax.tasks import Episodes
@@ -21,6 +23,7 @@ from icljax.tasks.wrappers import require_plain_truth, resized
 Count = Annotated[int, Range(1, 2**31 - 1)]
 
 _ROWS_AT_ONCE = 1024
+_ANSWERS_AT_ONCE = 2**22  # Numbers, which a large vocabulary multiplies.
 _PROMPTS_AT_ONCE = 8  # Where each prompt has many queries.
 
 
@@ -28,6 +31,7 @@ class Questions(NamedTuple):
     """One prompt, with Q queries at each of S context sizes.
 
     Attributes:
+      sizes: `[S]`; or `[1, Q]` if only some rows are scored: their numbers, padded with −1.
       queries: `[S, Q, D]`; or `[Q, D]` if every size has the same; or None if the query after i
         examples is `prompt.x[i]`, so that one causal pass answers them all.
       truth: The noiseless labels of the queries.
@@ -37,6 +41,11 @@ class Questions(NamedTuple):
     sizes: Int[Array, "S"]
     queries: Float[Array, "*S Q D"] | None
     truth: Float[Array, "S Q E"]
+
+    @property
+    def by_row(self) -> bool:
+        """Whether `sizes` names the scored rows."""
+        return self.sizes.ndim == self.truth.ndim - 1
 
 
 class UnseenDomain(NamedTuple):
@@ -62,9 +71,18 @@ class Batch(NamedTuple):
     wanted: int
 
 
+def context_sizes(task: Task) -> tuple[int, ...]:
+    """Those that `ask` scores. The mean over a mask of scored rows stands at the longest."""
+    every = tuple(range(task.points))
+    return every if task.most_scored is None else every[-1:]
+
+
 def ask(task: Task, key: Key, domain: Domain = None) -> Questions:
-    """One query after each number of a prompt's examples."""
+    """One query after each number of a prompt's examples, or else its scored rows."""
     prompt, truth, function = task.sample(key, domain)
+    if task.most_scored is not None:
+        rows = prompt.scored_rows(task.most_scored)
+        return Questions(prompt, rows[None], None, truth[rows][None])
     sizes = jnp.arange(len(prompt.x))
     if not task.separate_queries:
         return Questions(prompt, sizes, None, truth[:, None])
@@ -99,7 +117,7 @@ class Condition(Node, abc.ABC):
     @property
     def context_sizes(self) -> tuple[int, ...]:
         """The numbers of examples that are scored."""
-        return tuple(range(self.task.points))
+        return context_sizes(self.task)
 
     @property
     def prompts_a_unit(self) -> int:
@@ -109,7 +127,9 @@ class Condition(Node, abc.ABC):
     @property
     def at_once(self) -> int:
         """The most prompts that a device answers together. It bounds the memory."""
-        return max(1, _ROWS_AT_ONCE // self.task.points ** (1 + self.task.separate_queries))
+        task = self.task
+        answers = _ANSWERS_AT_ONCE // ((task.most_scored or task.points) * task.outputs)
+        return max(1, min(answers, _ROWS_AT_ONCE // task.points ** (1 + task.separate_queries)))
 
     def ask(self, key: Key, domain: Domain = None) -> Questions:
         """One prompt's questions."""
@@ -133,6 +153,7 @@ class Condition(Node, abc.ABC):
         (groups, size), total = self.group_shape(), self.count * self.prompts_a_unit
         for first in range(0, -(-total // size), groups):
             drawn = jax.device_get(_drawer(self._drawn_as, groups)(key, first))
+            target_of(self.task).validate(drawn[0].prompt, self.task.most_scored)
             yield Batch(self, *drawn, min(groups * size, total - first * size))  # type: ignore[call-arg, arg-type]
 
 
@@ -153,7 +174,7 @@ class Prompts(Condition):
     queries: Size = 32
 
     def check(self) -> None:
-        if self.sizes and self.task.separate_queries:
+        if self.sizes and (self.task.separate_queries or has_tokens(self.task)):
             raise FieldError("sizes", "this task has its own query at each size. Leave sizes out.")
         super().check()
 

@@ -181,12 +181,14 @@ def _score_seed(
     marks, asked, given = defaultdict(list), [], defaultdict(list)
     for batch in condition.batches(key):
         answers = {name: predictor.answer(batch) for name, predictor in predictors.items()}
+        counted = (batch.questions.sizes >= 0,) if batch.questions.by_row else ()
         for label, (metric, against, relative) in measures.items():
             labels = batch.questions.truth if against is None else answers[against]
             for name, own in (
                 answers | ({_ZERO: np.zeros_like(labels)} if relative else {})
             ).items():
-                marks[name, label].append(_wanted(_marker(metric)(own, labels), batch.wanted, -3))
+                marked = _marker(metric, bool(counted))(own, labels, *counted)
+                marks[name, label].append(_wanted(marked, batch.wanted, -3))
         if keep:
             asked.append(
                 jax.tree.map(functools.partial(_wanted, count=batch.wanted), batch.questions)
@@ -217,20 +219,20 @@ def _keeps_its_meaning(metric: Metric) -> bool:
 
 
 @functools.lru_cache(maxsize=128)
-def _marker(metric: Metric) -> Callable[..., Array]:
-    def prompt(answers: Array, labels: Array) -> Float[Array, "S"]:
-        sizes, queries, outputs = labels.shape
+def _marker(metric: Metric, masked: bool) -> Callable[..., Array]:
+    def prompt(answers: Array, labels: Array, counted: Array | None = None) -> Float[Array, "S"]:
+        sizes, queries, _ = labels.shape
         try:
-            rows = metric(answers.reshape(-1, outputs), labels.reshape(-1, outputs))
+            rows = metric(*(own.reshape(sizes * queries, -1) for own in (answers, labels)))
         except jax.errors.JAXTypeError:
             raise InputError(
                 "a metric is compiled, so it must use jax.numpy, and no `if` on values."
             ) from None
         if jnp.shape(rows) != (sizes * queries,):
             raise InputError(f"a metric must give one score a row, not {list(jnp.shape(rows))}.")
-        return rows.reshape(sizes, queries).mean(axis=1)
+        return rows.reshape(sizes, queries).mean(axis=1, where=counted)
 
-    return Program(jnp.vectorize(prompt, signature="(s,q,e),(s,q,e)->(s)"))
+    return Program(jnp.vectorize(prompt, signature="(s,q,e),(s,q,f)" + ",(s,q)" * masked + "->(s)"))
 
 
 def compare(

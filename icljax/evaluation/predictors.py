@@ -12,6 +12,7 @@ from jaxtyping import Array, Float
 
 from icljax.core import InputError, Learner, Task, stream
 from icljax.core.shapes import Domain, Index, Params, Queries
+from icljax.core.tokens import has_tokens
 from icljax.evaluation.conditions import Batch, Questions, UnseenDomain, in_turns
 from icljax.runtime.devices import mesh_for
 from icljax.runtime.programs import Program, map_over_devices
@@ -39,6 +40,8 @@ class Predictor(abc.ABC):
 def answer(learner: Learner, params: Params, questions: Questions) -> Float[Array, "S Q E"]:
     """A learner's answers to one prompt's questions."""
     prompt, sizes, queries, _ = questions
+    if questions.by_row:
+        return learner.prequential_at(params, prompt, sizes[0])[None]
     if queries is None:
         return learner.prequential(params, prompt)[:, None]
 
@@ -58,6 +61,10 @@ def untrained(learner: Learner) -> Fitted:
 def require_suited(name: object, learner: Learner, task: Task) -> None:
     """Raises `InputError` if a learner cannot read the task's prompts."""
     own, limit = learner.task, learner.max_context
+    if has_tokens(own) != has_tokens(task):
+        raise InputError(
+            f"only one of {name} and the task is for tokens. Score it on one like its own."
+        )
     if (own.dim, own.outputs) != (task.dim, task.outputs):
         raise InputError(
             f"{name} is for dim {own.dim} and {own.outputs} outputs, and the task has "

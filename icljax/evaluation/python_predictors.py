@@ -9,7 +9,7 @@ import jax
 import numpy as np
 from jaxtyping import Float
 
-from icljax.core import InputError, Target
+from icljax.core import InputError, Target, Tokens
 from icljax.core.task import target_of
 from icljax.evaluation.conditions import Batch
 from icljax.evaluation.predictors import BatchAnswers, Predictor
@@ -33,16 +33,19 @@ class Function(Predictor):
             raise
 
     def answer(self, batch: Batch) -> BatchAnswers:
-        target, shape = target_of(batch.condition.task), batch.questions.truth.shape
+        target = target_of(batch.condition.task)
+        shape = (*batch.questions.truth.shape[:-1], target.outputs)
         prompts, sizes, queries, truth = jax.tree.map(
             lambda array: array.reshape(-1, *array.shape[2:]), batch.questions
         )
-        answers = np.zeros(truth.shape, np.float32)
+        answers = np.zeros((*truth.shape[:-1], target.outputs), np.float32)
+        if batch.questions.by_row:
+            sizes, answers = sizes[:, 0], answers.swapaxes(1, 2)
         for i in range(batch.wanted):
             x, y = prompts.x[i], target.plain_labels(prompts.y[i])
-            asked = x[:, None] if queries is None else queries[i]
+            asked = x[sizes[i], None] if queries is None else queries[i]
             asked = np.broadcast_to(asked, (len(sizes[i]), *asked.shape[-2:]))
-            for s, n in enumerate(sizes[i]):
+            for s, n in enumerate(sizes[i][sizes[i] >= 0]):
                 # Copies, so that a function which edits its arguments harms no other predictor.
                 predicted = self.predict(x[:n].copy(), y[:n].copy(), asked[s].copy(), batch)
                 answers[i, s] = _checked(target, predicted, len(asked[s]))
@@ -77,6 +80,8 @@ class ScikitLearn(Function):
 
     def predict(self, x: np.ndarray, y: np.ndarray, x_query: np.ndarray, batch: Batch) -> Any:
         target = target_of(batch.condition.task)
+        if isinstance(target, Tokens):
+            raise InputError("an estimator fits rows, and tokens are a sequence. Pass a function.")
         if len(np.unique(y)) > target.categorical:
             try:
                 return self._fit_and_predict(x, y, x_query, target)

@@ -1,7 +1,6 @@
 """Whether a task is worth training on, from its samples alone."""
 
 from collections.abc import Iterator
-from typing import NamedTuple
 
 import jax
 import numpy as np
@@ -10,53 +9,15 @@ from jaxtyping import Array, Float
 from icljax.core import Task, numbered, stream
 from icljax.core.limits import checked_count
 from icljax.core.shapes import Function, Inputs, Key, Outputs
+from icljax.core.tokens import has_tokens
+from icljax.evaluation.audit_checks import Audit, Check, above, below, shortcut
+from icljax.evaluation.token_audit import audit_tokens
 from icljax.runtime.programs import Program
 
 Labels = Float[np.ndarray, "prompts N E"]
 
-_SOLVED = 0.02
 _OTHER_FUNCTIONS = 128
 _MOST_NUMBERS = 2**28
-
-
-class Check(NamedTuple):
-    """One measurement, which is a fault if it is on the wrong side of `limit`."""
-
-    name: str
-    value: float
-    limit: float
-    flagged: bool
-    meaning: str
-
-
-class Audit(NamedTuple):
-    """The checks of one task."""
-
-    checks: list[Check]
-
-    @property
-    def flags(self) -> list[str]:
-        """The names of the checks that found a fault."""
-        return [check.name for check in self.checks if check.flagged]
-
-    @property
-    def passed(self) -> bool:
-        """Whether none did."""
-        return not self.flags
-
-    def __repr__(self) -> str:
-        return "\n".join(
-            f"{'FLAG' if c.flagged else 'ok':<4}  {c.name:<16}{c.value:<10.3g}{c.meaning}"
-            for c in self.checks
-        )
-
-
-def _above(name: str, value: float, limit: float, meaning: str) -> Check:
-    return Check(name, float(value), limit, bool(value > limit), f"{meaning}; at most {limit:g}")
-
-
-def _below(name: str, value: float, limit: float, meaning: str) -> Check:
-    return Check(name, float(value), limit, bool(value < limit), f"{meaning}; at least {limit:g}")
 
 
 def _probe(task: Task, key: Key, others: Function) -> tuple[Array, ...]:
@@ -75,10 +36,10 @@ def _signal(y: Labels, truth: Labels) -> Iterator[Check]:
     late = truth[:, truth.shape[1] // 2 :]
     spread, floor = late.std(), max((y - truth).std(), 1e-3)
     meaning = "late targets' deviation, over that of the noise or 0.001"
-    yield _below("vanishing_signal", spread / floor, 0.5, meaning)
+    yield below("vanishing_signal", spread / floor, 0.5, meaning)
     squares = np.sort((truth - truth.mean()).ravel() ** 2)
     share = squares[-max(1, len(squares) // 100) :].sum() / max(squares.sum(), 1e-300)
-    yield _above("heavy_tails", share, 0.5, "share of the variance in the largest 1% of targets")
+    yield above("heavy_tails", share, 0.5, "share of the variance in the largest 1% of targets")
 
 
 def _shortcuts(task: Task, x: np.ndarray, truth: Labels, guess: np.ndarray) -> Iterator[Check]:
@@ -101,10 +62,7 @@ def _shortcuts(task: Task, x: np.ndarray, truth: Labels, guess: np.ndarray) -> I
         "least_squares": (min(error(fit(x)), error(fit(lifted))), "least squares"),
     }
     for name, (value, words) in shortcuts.items():
-        check = _below(name, value / constant, _SOLVED, f"relative error of {words}")
-        if name in task.solved_by:
-            check = check._replace(flagged=False, meaning=f"{words} is meant to solve this task")
-        yield check
+        yield shortcut(task, name, value / constant, words)
 
 
 def _leak(task: Task, y: Labels, truth: Labels, moved: Labels) -> Check:
@@ -117,7 +75,7 @@ def _leak(task: Task, y: Labels, truth: Labels, moved: Labels) -> Check:
         varied = labels.std(axis=1).mean() > 1e-3 * size and np.abs(labels).std() > 1e-3 * size
         if varied and min(values.std(axis=0).min() for values in statistics) < 1e-4 * size:
             leaking = 1.0
-    return _above("label_leak", leaking, 0.01, "share of prompts whose labels depend on the query")
+    return above("label_leak", leaking, 0.01, "share of prompts whose labels depend on the query")
 
 
 def audit(task: Task, prompts: int = 1024, seed: int = 0) -> Audit:
@@ -125,8 +83,12 @@ def audit(task: Task, prompts: int = 1024, seed: int = 0) -> Audit:
 
     If any are not finite, the other checks are left out.
     """
-    most = _MOST_NUMBERS // (task.points * (task.dim + task.outputs))
-    prompts = checked_count("prompts, at this size,", prompts, 32, most)
+    row = 8 if has_tokens(task) else task.dim + task.outputs
+    prompts = checked_count(
+        "prompts, at this size,", prompts, 32, _MOST_NUMBERS // (task.points * row)
+    )
+    if has_tokens(task):
+        return audit_tokens(task, prompts, seed)
 
     def probes(key: Key, other_key: Key) -> tuple[Array, ...]:
         others = jax.vmap(task.sample)(numbered(other_key, _OTHER_FUNCTIONS)).function
@@ -135,7 +97,7 @@ def audit(task: Task, prompts: int = 1024, seed: int = 0) -> Audit:
     arrays = Program(probes, task)(stream(seed, "audit"), stream(seed, "audit functions"))
     x, y, truth, guess, moved = (np.asarray(array, float) for array in arrays)
     broken = 1 - np.isfinite(np.concatenate([x, y, truth], axis=2)).all(axis=(1, 2)).mean()
-    finite = _above("non_finite", broken, 0, "share of prompts with NaN or infinity")
+    finite = above("non_finite", broken, 0, "share of prompts with NaN or infinity")
     if finite.flagged:
         return Audit([finite])
     signal = [] if task.categorical else list(_signal(y, truth))

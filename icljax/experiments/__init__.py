@@ -24,6 +24,8 @@ from icljax.experiments.meta_learners.m2icl import M2ICL
 from icljax.experiments.meta_learners.mixed_types import MixedTypes
 from icljax.experiments.meta_learners.single_type import SingleType
 from icljax.experiments.meta_learners.task_diversity import TaskDiversity
+from icljax.experiments.tokens.induction import Induction
+from icljax.experiments.tokens.recall import Contender, RecallSetting, RecallStudy
 from icljax.experiments.train import Training
 
 __all__ = [
@@ -35,6 +37,7 @@ __all__ = [
     "Beats",
     "Comparison",
     "Constructions",
+    "Contender",
     "CrossDomain",
     "Curricula",
     "Design",
@@ -42,11 +45,14 @@ __all__ = [
     "Entry",
     "Experiment",
     "FunctionFamilies",
+    "Induction",
     "Iterations",
     "MixedTypes",
     "NearestRidge",
     "OneStep",
     "Problem",
+    "RecallSetting",
+    "RecallStudy",
     "Scenario",
     "Shifts",
     "SingleType",

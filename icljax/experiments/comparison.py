@@ -17,10 +17,9 @@ from icljax.experiments.experiment import (
     interval_note,
     models_table,
 )
-from icljax.experiments.rows import lines, summary_row
+from icljax.experiments.rows import lines, summary_row, task_rows
 from icljax.learners import Adapter, Full, sized
 from icljax.reporting import Findings, Plot, Table
-from icljax.reporting.findings import curve_rows
 from icljax.runs import ModelSpec
 from icljax.runs.memory import require_scoring
 from icljax.runtime.limits import require_memory
@@ -130,6 +129,8 @@ class Comparison(Experiment):
             for role in ("winner", "loser"):
                 if (name := getattr(claim, role)) not in known:
                     raise FieldError(f"claims[{i}].{role}", unknown("learner", name, known))
+            if claim.n is not None and task.most_scored:
+                raise FieldError(f"claims[{i}].n", "the task has one score a prompt. Leave n out.")
             if (claim.n or 0) >= task.points:
                 raise FieldError(
                     f"claims[{i}].n", f"must be below the task's {task.points} points."
@@ -201,7 +202,9 @@ class Comparison(Experiment):
         means = {key: values.mean(axis=-1) for key, values in curves.items()}
         note = interval_note(self.seeds, self.test_prompts, "prompts")
         results = [
-            row for key, v in curves.items() for row in curve_rows(*key, metric, v, "prompts")
+            row
+            for key, v in curves.items()
+            for row in task_rows(*key, metric, v, self._tasks[key[1]])
         ]
         summary = [
             summary_row(values, condition=label, learner=name, metric=metric)

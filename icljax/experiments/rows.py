@@ -2,7 +2,11 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 
+import numpy as np
+
+from icljax.core import Task
 from icljax.evaluation import estimate
+from icljax.evaluation.conditions import context_sizes
 from icljax.evaluation.errors import Errors, Scores
 from icljax.reporting import Line
 from icljax.reporting.figures import REFERENCE_STYLES
@@ -18,6 +22,13 @@ def error_rows(errors: Errors, condition: str, **labels: object) -> Iterator[Row
         for metric, curves in (("relative_error", errors.relative(name)), ("squared_error", raw)):
             for row in curve_rows(name, condition, metric, curves, "prompts"):
                 yield row | labels
+
+
+def task_rows(
+    learner: str, condition: str, metric: str, scores: np.ndarray, task: Task, unit: str = "prompts"
+) -> Iterator[Row]:
+    """A curve for `results.csv`. It is one point if the task scores only some of its rows."""
+    return curve_rows(learner, condition, metric, scores, unit, sizes=context_sizes(task))
 
 
 def summary_row(scores: Scores, unit: str = "prompts", /, **labels: object) -> Row:

@@ -4,15 +4,19 @@ import functools
 import logging
 from typing import Any
 
+import numpy as np
+
 from icljax.core import FieldError, Learner, Task, build, kind_of, register
 from icljax.core.limits import SampleSize
+from icljax.core.tokens import has_tokens
 from icljax.evaluation import Claim, Prompts, estimate, references, score, seed_keys
+from icljax.evaluation.conditions import context_sizes
 from icljax.evaluation.metrics import default_metric
 from icljax.experiments.experiment import Experiment, Models, interval_note, models_table
-from icljax.experiments.rows import lines
-from icljax.learners import Adapter, Full, InContext
+from icljax.experiments.rows import lines, task_rows
+from icljax.learners import Adapter, Full, InContext, Uniform, Zero
 from icljax.reporting import Findings, Line, Plot, Table
-from icljax.reporting.findings import curve_rows, interval_columns
+from icljax.reporting.findings import interval_columns
 from icljax.reporting.names import readable
 from icljax.runs import ModelSpec
 from icljax.runs.memory import require_scoring
@@ -110,23 +114,16 @@ class Training(Experiment):
         results = [
             row
             for label, learner, values in curves
-            for row in curve_rows(learner, label, metric, values, "prompts")
+            for row in task_rows(learner, label, metric, values, self._conditions[label])
         ]
         summary = [
             ({"condition": label} if self.shifts else {})
             | {"learner": learner, "n": n, "metric": metric}
-            | interval_columns(estimate(values[..., n], "prompts"))
+            | interval_columns(estimate(values[..., column], "prompts"))
             for label, learner, values in curves
-            for n in sorted({0, last // 2, last})
+            for column, n in enumerate(context_sizes(self._conditions[label]))
+            if n in (0, last // 2, last) or task.most_scored
         ]
-        gain = (scores[name][..., 0] - scores[name][..., last]) * (
-            1 if task.lower_is_better else -1
-        )
-        claim = Claim(
-            "learns_in_context",
-            f"{name} does better with {last} examples than with none.",
-            estimate(gain, "prompts"),
-        )
 
         note = interval_note(self.seeds, self.test_prompts, "prompts")
         drawn = [Line(name, name, 0), *lines([], list(scores)[1:])]
@@ -153,7 +150,26 @@ class Training(Experiment):
             )
         # The labels hold no kind, so that a sweep over kinds finds its pairs.
         headline = {("model", "mean over context lengths"): scores[name].mean(axis=-1)}
-        return Findings(f"{name} on {condition}", method, [claim], tables, plots, headline)
+        return Findings(
+            f"{name} on {condition}", method, [self._claim(scores)], tables, plots, headline
+        )
+
+    def _claim(self, scores: dict[str, np.ndarray]) -> Claim:
+        task, name, own = self.task, self._name, scores[self._name]
+        if task.most_scored:  # Its scored rows all have some context.
+            guess = Uniform(task=task) if has_tokens(task) else Zero(task=task)
+            test = Prompts(task=task, count=self.test_prompts)
+            before = score({"": guess}, test, seed_keys(self.seeds)).of("")[..., 0]
+            statement = f"{name} does better at the scored rows than a blind guess."
+        else:
+            before = own[..., 0]
+            statement = f"{name} does better with {task.points - 1} examples than with none."
+        gain = (before - own[..., -1]) * (1 if task.lower_is_better else -1)
+        return Claim(
+            "learns_in_context" if not task.most_scored else "beats_guessing",
+            statement,
+            estimate(gain, "prompts"),
+        )
 
 
 def _losses(models: Models) -> Table:

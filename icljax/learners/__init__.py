@@ -1,6 +1,7 @@
 """Learners, and adapters for the trainable ones."""
 
 from icljax.learners.adapters import Adapter, Full, LoRA, Prefix
+from icljax.learners.bayes.boolean import Elimination, VersionSpace
 from icljax.learners.bayes.classifier import BayesClassifier
 from icljax.learners.bayes.discrete import DiscreteBayes
 from icljax.learners.bayes.gaussian_process import GaussianProcess
@@ -21,6 +22,18 @@ from icljax.learners.classical.iterative import (
 )
 from icljax.learners.classical.least_squares import LeastSquares
 from icljax.learners.classical.logistic import LogisticRegression
+from icljax.learners.classical.next_token import (
+    Backoff,
+    BackoffBigram,
+    BackoffTrigram,
+    Bigram,
+    NGram,
+    Solver,
+    TokenRule,
+    Trigram,
+    Uniform,
+    Unigram,
+)
 from icljax.learners.classical.penalised import AffineRidge, Lasso, PolynomialRidge, Ridge
 from icljax.learners.classical.pooling import EmpiricalBayes, WhitenedLogistic
 from icljax.learners.classical.selector import Selector
@@ -46,11 +59,16 @@ __all__ = [
     "Adapter",
     "AffineRidge",
     "Averaging",
+    "Backoff",
+    "BackoffBigram",
+    "BackoffTrigram",
     "Bayes",
     "BayesClassifier",
+    "Bigram",
     "Constructed",
     "CopyLast",
     "DiscreteBayes",
+    "Elimination",
     "EmpiricalBayes",
     "Estimator",
     "FixedMatchNet",
@@ -68,6 +86,7 @@ __all__ = [
     "MatchNet",
     "Mean",
     "MeanRule",
+    "NGram",
     "NearestNeighbours",
     "Network",
     "Newton",
@@ -79,7 +98,13 @@ __all__ = [
     "Selector",
     "SignTree",
     "SimilarityInContext",
+    "Solver",
     "Standardised",
+    "TokenRule",
+    "Trigram",
+    "Uniform",
+    "Unigram",
+    "VersionSpace",
     "WhitenedLogistic",
     "Zero",
     "construct_amortized",

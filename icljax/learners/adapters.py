@@ -115,6 +115,8 @@ class Prefix(Adapter):
 
 
 class _WithAdapter(Learner):
+    _reads_tokens = True
+
     base: Learner
     adapter: Adapter
 
@@ -148,6 +150,9 @@ class _WithAdapter(Learner):
 
     def prequential(self, params: Params, prompt: Prompt) -> Outputs:
         return self.base.prequential(self._merged(params), prompt)
+
+    def prequential_at(self, params: Params, prompt: Prompt, rows: jax.Array) -> Answers:
+        return self.base.prequential_at(self._merged(params), prompt, rows)
 
     def row_losses(self, params: Params, prompt: Prompt, key: Key) -> RowLosses:
         return self.base.row_losses(self._merged(params), prompt, key)

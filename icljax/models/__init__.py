@@ -2,21 +2,28 @@
 
 from icljax.models.attention import Attention
 from icljax.models.backbone import Backbone
-from icljax.models.encodings import AsSet, Encoding, Interleaved, Packed
+from icljax.models.encodings import AsSet, Encoding, Ids, Interleaved, Packed
 from icljax.models.hyena import Hyena
 from icljax.models.mamba import Mamba
 from icljax.models.mixer import Architecture, Mixer, MixerLayer
+from icljax.models.recurrent import GLA, DeltaNet, GatedDeltaNet, Mamba2, Recurrent
 
 __all__ = [
+    "GLA",
     "Architecture",
     "AsSet",
     "Attention",
     "Backbone",
+    "DeltaNet",
     "Encoding",
+    "GatedDeltaNet",
     "Hyena",
+    "Ids",
     "Interleaved",
     "Mamba",
+    "Mamba2",
     "Mixer",
     "MixerLayer",
     "Packed",
+    "Recurrent",
 ]

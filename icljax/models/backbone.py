@@ -1,12 +1,12 @@
 """The one sequence model: pre-norm residual blocks around pluggable mixers."""
 
 import itertools
-from typing import Any, TypeAlias
+from typing import Any, Literal, TypeAlias
 
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float
+from jaxtyping import Array, Float, Int
 
 from icljax.core.fingerprints import is_built_in
 from icljax.core.shapes import Hidden, Index, Params
@@ -16,6 +16,7 @@ from icljax.models.taps import Tapped
 
 Similarity: TypeAlias = Float[Array, "T N"] | None
 
+_SMALL = nn.initializers.normal(0.02)
 _MOST_UNROLLED_LAYERS = 12  # A loop over layers compiles sooner, and copies more at each step.
 
 
@@ -55,6 +56,7 @@ class Backbone(Tapped):
       mixers: Cycled over the layers, so two mixers make a hybrid.
       learned_positions: Whether to add a learned vector for each position.
       stride: Returns an output for every `stride`-th token, starting from the first.
+      embedding: If set, tokens are ids below `outputs`. A "tied" table is also the read-out.
     """
 
     mixers: tuple[Mixer, ...]
@@ -62,6 +64,7 @@ class Backbone(Tapped):
     outputs: int
     learned_positions: bool = True
     stride: int = 1
+    embedding: Literal["tied", "untied"] | None = None
 
     @nn.compact
     def __call__(
@@ -69,12 +72,21 @@ class Backbone(Tapped):
         tokens: Float[Array, "T features"],
         examples: Index | None = None,
         similarity: Similarity = None,
+        rows: Int[Array, "Q"] | None = None,
     ) -> Float[Array, "T E"]:
-        """Causal; or, given `examples`, each token sees itself and that many from the start."""
+        """Causal; or, given `examples`, each token sees itself and that many from the start.
+
+        Given `rows`, it computes only those outputs.
+        """
         arch = self.architecture
-        x = nn.Dense(arch.width, kernel_init=TORCH_UNIFORM, name="read_in")(tokens)
+        if self.embedding:
+            vectors = jnp.asarray(self.param("vocabulary", _SMALL, (self.outputs, arch.width)))
+            # An id out of range gives NaN, and not another token's vector.
+            x = vectors.at[tokens].get(mode="fill", wrap_negative_indices=False).sum(axis=1)
+        else:
+            x = nn.Dense(arch.width, kernel_init=TORCH_UNIFORM, name="read_in")(tokens)
         if self.learned_positions:
-            table = self.param("positions", nn.initializers.normal(0.02), (arch.tokens, arch.width))
+            table = self.param("positions", _SMALL, (arch.tokens, arch.width))
             position: Index | None = self.get_variable("state", "position")
             x = x + (table[: len(x)] if position is None else jnp.asarray(table)[position])
         x = self.tap("embedding", x)
@@ -90,7 +102,10 @@ class Backbone(Tapped):
                 mixer, arch, self.stride if last and strides_early else 1, name=f"block{i}"
             )
             x = block(x, examples, similarity)
-        x = _norm(arch, "final_norm", x if strides_early else x[:: self.stride])
+        x = x if strides_early else x[:: self.stride]
+        x = _norm(arch, "final_norm", x if rows is None else x[rows])
+        if self.embedding == "tied":
+            return self.tap("output", x @ vectors.T)
         read_out = nn.Dense(self.outputs, kernel_init=TORCH_UNIFORM, name="read_out")
         return self.tap("output", read_out(x))
 

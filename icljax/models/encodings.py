@@ -4,7 +4,7 @@ import abc
 from typing import ClassVar
 
 import jax.numpy as jnp
-from jaxtyping import Array, Float
+from jaxtyping import Array, Float, Int
 
 from icljax.core import Node, Prompt, register
 
@@ -64,3 +64,11 @@ class AsSet(Encoding):
     def tokens(self, prompt: Prompt) -> Float[Array, "N D+E+1"]:
         query = ~prompt.mask[:, None]
         return jnp.concatenate([prompt.x, jnp.where(query, 0, prompt.y), query], axis=1)
+
+
+@register("ids")
+class Ids(Encoding):
+    """A token task's ids, which the model embeds. Its targets are never read."""
+
+    def tokens(self, prompt: Prompt) -> Int[Array, "N 1"]:
+        return prompt.x

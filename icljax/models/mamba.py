@@ -85,7 +85,7 @@ class Mamba(Mixer):
         rank = self.step_rank or math.ceil(arch.width / 16)
         selection = arch.dense(rank + 2 * states, "select", bias=False)(u)
         low_rank, b, c = jnp.split(selection, [rank, rank + states], axis=1)
-        step = nn.Dense(channels, kernel_init=TORCH_UNIFORM, bias_init=_step_bias, name="step")
+        step = nn.Dense(channels, kernel_init=TORCH_UNIFORM, bias_init=step_bias, name="step")
         delta = nn.softplus(step(low_rank))
         # Stored flat, which keeps weight decay off it. At first, state n decays at rate n.
         log_rates = layer.param(
@@ -106,7 +106,7 @@ def _next_state(
     return jnp.exp(delta[:, None] * a) * h + (delta * u)[:, None] * b
 
 
-def _step_bias(
+def step_bias(
     key: Key, shape: Any, dtype: Any = None, out_sharding: Any = None
 ) -> Float[Array, "channels"]:
     """The inverse softplus of log-uniform step sizes."""

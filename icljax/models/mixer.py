@@ -4,10 +4,11 @@ import abc
 from typing import Any, ClassVar, Literal
 
 import flax.linen as nn
+import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from icljax.core import Node
+from icljax.core import FieldError, Node
 from icljax.core.shapes import Hidden, Index
 from icljax.kernels.rows import rows_times
 from icljax.models.taps import Tapped
@@ -49,6 +50,18 @@ class Architecture(Node):
         dtype = jnp.bfloat16 if self.dtype == "bfloat16" else None
         return nn.Dense(
             features, bias, kernel_init=kernel_init, dtype=dtype, dot_general=_product, name=name
+        )
+
+
+def require_whole_heads(architecture: Architecture) -> None:
+    """Raises `FieldError` unless the heads divide the width."""
+    width, heads = architecture.width, architecture.heads
+    if width % heads:
+        nearest = max(1, round(width / heads)) * heads
+        raise FieldError(
+            "heads",
+            f"{heads} heads do not divide the width, {width}. "
+            f"Change the heads, or use a width such as {nearest}.",
         )
 
 
@@ -98,6 +111,16 @@ class Mixer(Node, abc.ABC):
         members = (vars(cls) for cls in type(self).__mro__)
         newest = next(own for own in members if own.keys() & {"step", "__call__"})
         return callable(newest.get("step")) and type(self).init_state is not Mixer.init_state
+
+    def state_size(self, architecture: Architecture, tokens: int) -> int:
+        """How many real numbers it keeps to read `tokens` tokens one by one.
+
+        With no state of its own, it must keep all its inputs.
+        """
+        if not self.has_state:
+            return tokens * architecture.width
+        state = jax.tree.leaves(jax.eval_shape(lambda: self.init_state(architecture, tokens)))
+        return sum(own.size for own in state if jnp.issubdtype(own.dtype, jnp.inexact))
 
 
 class MixerLayer(Tapped):

@@ -8,17 +8,28 @@ _PLAIN_WORDS = """
     gaussian_process greedy_tree lasso least_squares logistic_regression mean mean_rule
     nearest_neighbours nearest_prototype network polynomial_ridge ridge selector sign_tree
     specialist standardised truth zero gradient_descent online_gradient_descent newton
+    uniform unigram bigram trigram solver elimination version_space
 
-    attention hybrid hyena mamba
+    attention hybrid hyena mamba sliding_window
 
     amortized bare_kernel decision_tree duffing episodes gaussian_kernel linear linear_domains
     logistic_map lorenz mixture noisy_linear polynomial_map pooled prototype radial shifted
-    sparse_linear tanh_map bursty_classes
+    sparse_linear tanh_map bursty_classes associative_recall recall noisy_recall fuzzy_recall
+    selective_copying markov_chain regular_language conjunction majority sparse_parity
 
     absolute_error accuracy cross_entropy normalised_error relative_error squared_error
-    prediction_distance residual_cosine weight_distance
+    prediction_distance residual_cosine weight_distance total_variation
 """
 _LABELS = {name: name.replace("_", " ").capitalize() for name in _PLAIN_WORDS.split()} | {
+    "backoff_bigram": "2-gram with back-off",
+    "backoff_trigram": "3-gram with back-off",
+    "deltanet": "DeltaNet",
+    "gated_deltanet": "Gated DeltaNet",
+    "gla": "GLA",
+    "kl": "KL divergence",
+    "legal": "Share of legal tokens",
+    "mamba2": "Mamba-2",
+    "ngram": "n-gram",
     "cnp": "CNP",
     "discrete_bayes": "Discrete Bayes",
     "empirical_bayes": "Empirical Bayes",
@@ -40,8 +51,8 @@ _LABELS = {name: name.replace("_", " ").capitalize() for name in _PLAIN_WORDS.sp
 }
 _COLUMNS = """
     at_edge_of_grid at_every_setting fall_in_loss highest_tried inner_rate inner_steps interval_over
-    its_error largest_gap learning_rate lowest_tried ms_a_step raw_zero seed_spread support_tasks
-    validation_error
+    its_error largest_gap learning_rate lowest_tried ms_a_step raw_zero seed_spread state_size
+    support_tasks validation_error
 """
 _HEADINGS = {column: column.replace("_", " ") for column in _COLUMNS.split()}
 

@@ -41,6 +41,8 @@ def _choose(what: str, name: str, known: Mapping[str, Any]) -> Any:
 class Examined(NamedTuple):
     """What was asked and answered, as plain arrays. With several seeds, each starts with the seeds.
 
+    If a task scores only some rows, all but `prompts` hold just those, padded with a truth of NaN.
+
     Attributes:
       prompts: `x` is `[prompts, N, dim]`, and `y` is `[prompts, N, outputs]`.
       queries: `[prompts, N, dim]`. Row n is what was asked after n examples.
@@ -56,7 +58,10 @@ class Examined(NamedTuple):
     @classmethod
     def of(cls, task: Task, kept: Kept, seeds: int | slice) -> "Examined":
         """From the evaluator's record of a curve, for one seed or for a slice of them."""
-        prompts, _, queries, truth = jax.tree.map(lambda array: array[seeds], kept.questions)
+        prompts, sizes, queries, truth = jax.tree.map(lambda array: array[seeds], kept.questions)
+        if kept.questions.by_row:
+            queries = np.take_along_axis(prompts.x, sizes.swapaxes(-1, -2), -2)[..., None, :]
+            truth = np.where(sizes[..., None] >= 0, truth, np.nan).swapaxes(-2, -3)
         predictions = {}
         for name, answers in kept.answers.items():
             plain = np.asarray(task.decode(answers[seeds].reshape(-1, task.outputs)))  # type: ignore[arg-type]

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import jax
 
 from icljax.core import stream
-from icljax.core.conformance import sees_ahead
+from icljax.core.conformance import sees_ahead, validate_prompts
 from icljax.core.shapes import Params
 from icljax.evaluation import Watch
 from icljax.learners.sizing import weight_shapes
@@ -58,6 +58,8 @@ def _run(trainer: Trainer, model: Unfinished, inherited: Callable[[Job], Params]
         snapshot = last.snapshot(jax.eval_shape(trainer.init, weight_shapes(spec.learner)))
         _log.info("Resuming %s from step %d", folder, last.progress.step)
     else:
+        if user_classes(spec.task):
+            validate_prompts(spec.task)
         state = trainer.first_state(stream(seed, "init"), spec.start and inherited(model.job))
         if user_classes(spec.model) and sees_ahead(spec.learner, state.params):
             _log.warning(

@@ -9,7 +9,7 @@ import shutil
 import textwrap
 import uuid
 from collections import OrderedDict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence, Sized
 from pathlib import Path
 from typing import Any, Literal
 
@@ -17,21 +17,25 @@ import jax
 import numpy as np
 import optax
 from jax.flatten_util import ravel_pytree
-from jaxtyping import Float
+from jaxtyping import Float, Int
 from numpy.typing import ArrayLike
 
 from icljax.core import InputError, Learner, Node, Prompt, StorageError, stream
-from icljax.core.limits import Positive, StepsOrZero, checked_count
+from icljax.core.keys import checked_seed
+from icljax.core.limits import NonNegative, Positive, Size, StepsOrZero, checked_count
 from icljax.core.shapes import Params, Queries
+from icljax.core.tokens import has_tokens
 from icljax.evaluation import Watch
 from icljax.learners import InContext
-from icljax.learners.neural.inspection import patched
+from icljax.learners.neural.generation import generate
+from icljax.learners.neural.inspection import patched, sequence_model
 from icljax.learners.sizing import weight_shapes
 from icljax.models.taps import Patch
 from icljax.runs.checkpoints import Checkpoint, Checkpoints
 from icljax.runs.files import DISK_FIX, local_folder
 from icljax.runs.garg import checkpoint_of, read_run
 from icljax.runs.history import kept_checkpoints, log_name, watched_rows
+from icljax.runs.plain_inputs import examples, numbers, padded, resized, token_ids
 from icljax.runs.spec import ModelSpec, read_spec, write_spec
 from icljax.runs.user_code import CodeRecord
 from icljax.runtime.numerics import full_precision
@@ -42,7 +46,6 @@ from icljax.training.trainer import State
 
 _QUERIES_AT_ONCE = 32
 _CHEAP_QUERIES_AT_ONCE = 1024
-_LARGEST = 1e15  # Its square, summed over a layer, still fits float32.
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -104,24 +107,58 @@ class Trained:
         rows = watched_rows(self.folder, [log_name(watch) for watch in self.watches])
         return pandas.DataFrame(rows, columns=["watch", "metric", "step", "score"])
 
-    def predict(self, x: ArrayLike, y: ArrayLike, x_query: ArrayLike) -> Float[np.ndarray, "Q ..."]:
+    def predict(
+        self, x: ArrayLike, y: ArrayLike | None = None, x_query: ArrayLike | None = None
+    ) -> Float[np.ndarray, "Q ..."]:
         """Predicts at `x_query[q, d]` from the examples `x[n, d]` and `y[n]`.
 
         Arrays are padded to fixed sizes, so other values of n and q do not compile again.
+
+        A model of tokens takes just a list of ids, and gives the probability of each token at its
+        end, `[vocabulary]`.
         """
-        x_query = _numbers("x_query", x_query, ("q", self.spec.task.dim))
-        prompt, q = self._prompt(x, y, "x", "y", spare=1), len(x_query)
+        if has_tokens(self.spec.task):
+            _refuse_labels(y, x_query)
+            prompt = examples(self.learner, x, None, "x", "y", spare=0)
+            context, query = prompt._replace(n=prompt.n - 1), prompt.x[prompt.n - 1][None]
+            return np.asarray(_predict(self.learner, self.params, context, query)[0])
+        if x_query is None:
+            raise InputError("x_query is missing. Call predict(x, y, x_query).")
+        x_query = numbers("x_query", x_query, ("q", self.spec.task.dim))
+        prompt, q = examples(self.learner, x, y, "x", "y", spare=1), len(x_query)
         size = _CHEAP_QUERIES_AT_ONCE if self.learner.shares_context else _QUERIES_AT_ONCE
         answers = [
-            _predict(self.learner, self.params, prompt, _padded(x_query[i:], size))
+            _predict(self.learner, self.params, prompt, padded(x_query[i:], size))
             for i in range(0, max(q, 1), size)
         ]
         return np.concatenate(answers)[:q]
 
+    def generate(
+        self, ids: ArrayLike, count: int, *, temperature: float = 0.0, seed: int = 0
+    ) -> Int[np.ndarray, "count"]:
+        """The `count` tokens that a model of tokens writes after `ids`, each read back in.
+
+        At a temperature of 0 it takes the likeliest, and at 1 it samples its own distribution.
+        """
+        options, (model, params) = (
+            _Writing(count=count, temperature=temperature),
+            sequence_model(self.learner, self.params),
+        )
+        if not (has_tokens(model.task) and model.shares_context) or "prefix" in params:
+            raise InputError(
+                "only a model of tokens, with no prefix and with mixers that have a state, can "
+                "generate. Use predict."
+            )
+        given = token_ids(model, "ids", ids, options.count - 1)
+        end, key = len(given) + options.count, stream(checked_seed(seed), "generate")
+        room = padded(given, 1 << (end - 1).bit_length())[:, 0]
+        written = _generate(model, params, room, len(given), key, options.temperature)
+        return np.asarray(written)[len(given) : end]
+
     def activations(
         self,
         x: ArrayLike,
-        y: ArrayLike,
+        y: ArrayLike | None = None,
         x_query: ArrayLike | None = None,
         *,
         patches: Mapping[str, Patch] | None = None,
@@ -132,18 +169,20 @@ class Trained:
         tokens, tokens]`. `output` holds the model's answer at each row.
 
         Args:
-          x: The examples' inputs.
+          x: The examples' inputs or, for a model of tokens, a list of ids and nothing else.
           y: Their labels.
           x_query: Unlabelled rows that follow them. A causal model takes just one.
           patches: Values to replace, by name. See `patched`.
         """
         model, params = self.patched(patches or {})
-        prompt = self._prompt(x, y, "x", "y", spare=int(x_query is not None)).cut(len(x))  # type: ignore[arg-type]
+        if has_tokens(model.task):
+            _refuse_labels(y, x_query)
+        prompt = examples(self.learner, x, y, "x", "y", spare=int(x_query is not None)).cut(len(x))  # type: ignore[arg-type]
         if x_query is not None:
-            x_query = _numbers(
+            x_query = numbers(
                 "x_query", x_query, ("q" if model.order_invariant else 1, model.task.dim)
             )
-            labels = _padded(prompt.y, prompt.n + len(x_query))
+            labels = padded(prompt.y, prompt.n + len(x_query))
             prompt = Prompt(np.vstack([prompt.x[: prompt.n], x_query]), labels, prompt.n)
         if not len(prompt.x):
             raise InputError("x has no rows. Pass an example, or an x_query.")
@@ -161,7 +200,7 @@ class Trained:
     def adapt(
         self,
         x: Sequence[ArrayLike],
-        y: Sequence[ArrayLike],
+        y: Sequence[ArrayLike | None] | None = None,
         *,
         steps: int = 20,
         learning_rate: float = 1e-3,
@@ -171,8 +210,13 @@ class Trained:
 
         Task t is `x[t]` of shape `[n, d]` and `y[t]` of shape `[n]`, and n may differ by task.
         Each step takes all of them, with the gradient's norm clipped to 1.
+
+        For a model of tokens, `x[t]` is a list of ids. `y[t]` holds their targets, with −1 where
+        nothing is scored. With no `y`, each next id is the target.
         """
         recipe = _Recipe(steps=steps, learning_rate=learning_rate, optimizer=optimizer)
+        if y is None and has_tokens(self.spec.task) and isinstance(x, Sized):
+            y = [None] * len(x)
         if not (isinstance(x, Iterable) and isinstance(y, Iterable)):
             raise InputError("x and y must each be a list of arrays, with one array a task.")
         x, y = list(x), list(y)
@@ -180,10 +224,12 @@ class Trained:
             raise InputError(
                 f"x has {len(x)} tasks and y has {len(y)}. Pass one array a task in each."
             )
-        tasks = [self._prompt(x[t], y[t], f"x[{t}]", f"y[{t}]", spare=0) for t in range(len(x))]
+        tasks = [
+            examples(self.learner, x[t], y[t], f"x[{t}]", f"y[{t}]", spare=0) for t in range(len(x))
+        ]
         rows = max(len(task.x) for task in tasks)
-        padded = [Prompt(_padded(a, rows), _padded(b, rows), n) for a, b, n in tasks]
-        prompts = jax.tree.map(lambda *arrays: np.stack(arrays), *padded)
+        alike = [resized(task, rows) for task in tasks]
+        prompts = jax.tree.map(lambda *arrays: np.stack(arrays), *alike)
         params = _adapt(
             self.learner, recipe.optimizer, self.params, prompts, recipe.steps, recipe.learning_rate
         )
@@ -214,19 +260,18 @@ class Trained:
         finally:
             shutil.rmtree(draft, ignore_errors=True)
 
-    def _prompt(self, x: ArrayLike, y: ArrayLike, x_name: str, y_name: str, spare: int) -> Prompt:
-        """Checked examples, padded. `spare` positions stay free for a query."""
-        task, limit = self.spec.task, self.learner.max_context
-        x = _numbers(x_name, x, ("n", task.dim))
-        n = len(x)
-        y = task.encode(_numbers(y_name, y, (n, *task.label_shape)))
-        if limit is not None and n + spare > limit + 1:
-            raise InputError(
-                f"{x_name} has {n} examples, but the model's {limit + 1} positions hold at most "
-                f"{limit} and a query. Pass fewer, or train with a larger task.points."
-            )
-        rows = max(task.points, 1 << n.bit_length()) if limit is None else limit + 1 - spare
-        return Prompt(_padded(x, rows), _padded(y, rows), n)
+
+def _refuse_labels(*arguments: ArrayLike | None) -> None:
+    if any(argument is not None for argument in arguments):
+        raise InputError("a model of tokens reads one list of ids. Leave out y and x_query.")
+
+
+class _Writing(Node):
+    count: Size
+    temperature: NonNegative
+
+
+_generate = jax.jit(full_precision(generate), static_argnums=0)
 
 
 class _Recipe(Node):
@@ -257,30 +302,6 @@ def _predict(learner: Learner, params: Params, prompt: Prompt, x_query: Queries)
 @full_precision
 def _activations(model: InContext, params: Params, prompt: Prompt) -> Mapping[str, jax.Array]:
     return OrderedDict(model.activations(params, prompt))  # `jit` would sort a plain dict.
-
-
-def _padded(array: Any, rows: int) -> Any:
-    return np.pad(array[:rows], ((0, max(0, rows - len(array))), (0, 0)))
-
-
-def _numbers(name: str, values: ArrayLike, shape: tuple[int | str, ...]) -> np.ndarray:
-    """`values` as finite float32 of `shape`, in which a name stands for any size."""
-    wanted = f"[{', '.join(map(str, shape))}]"
-    try:
-        masked = np.ma.asarray(values).astype(float, casting="same_kind")
-        array = np.asarray(np.ma.filled(masked, np.nan))  # Not a subclass, such as np.matrix.
-    except (TypeError, ValueError) as error:
-        raise InputError(f"{name} must be numbers of shape {wanted} ({error}).") from None
-    if array.shape == (0,) and isinstance(shape[0], str):
-        array = array.reshape(0, *map(int, shape[1:]))
-    sizes = zip(array.shape, shape, strict=False)
-    if array.ndim != len(shape) or any(isinstance(b, int) and a != b for a, b in sizes):
-        raise InputError(f"{name} must have shape {wanted}, not {list(array.shape)}.")
-    if not np.isfinite(array).all():
-        raise InputError(f"{name} holds NaN, infinity or masked values. Drop or fill those rows.")
-    if np.abs(array).max(initial=0) > _LARGEST:
-        raise InputError(f"{name} holds values above {_LARGEST:g}, which would overflow. Scale it.")
-    return array.astype(np.float32)
 
 
 def from_checkpoint(

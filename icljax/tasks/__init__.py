@@ -1,5 +1,6 @@
 """Pure samplers of prompts, and shifts of them."""
 
+from icljax.tasks.classification.boolean import Conjunction, Majority, SparseParity
 from icljax.tasks.classification.bursty import BurstyClasses
 from icljax.tasks.classification.episodes import Episodes
 from icljax.tasks.classification.synthetic import (
@@ -31,17 +32,30 @@ from icljax.tasks.shifts.catalogue import (
     standard_shifts,
 )
 from icljax.tasks.shifts.shifted import Shift, Shifted
+from icljax.tasks.tokens.markov import MarkovChain
+from icljax.tasks.tokens.recall import (
+    AssociativeRecall,
+    FuzzyRecall,
+    NoisyRecall,
+    Recall,
+    SelectiveCopying,
+    Solvable,
+)
+from icljax.tasks.tokens.regular import RegularLanguage
 
 __all__ = [
     "Amortized",
+    "AssociativeRecall",
     "BareKernel",
     "BurstyClasses",
     "Classification",
+    "Conjunction",
     "Covariance",
     "DecisionTree",
     "Duffing",
     "Dynamics",
     "Episodes",
+    "FuzzyRecall",
     "Gaussian",
     "GaussianKernel",
     "InputDeviation",
@@ -52,8 +66,11 @@ __all__ = [
     "LogisticMap",
     "LongerContext",
     "Lorenz",
+    "Majority",
+    "MarkovChain",
     "Mixture",
     "NoisyLinear",
+    "NoisyRecall",
     "Orthant",
     "OrthogonalQuery",
     "PairWise",
@@ -61,14 +78,19 @@ __all__ = [
     "Pooled",
     "Prototype",
     "Radial",
+    "Recall",
     "Regression",
+    "RegularLanguage",
     "ReluNetwork",
     "RepeatedQuery",
     "ScaleFunction",
     "ScaleInputs",
+    "SelectiveCopying",
     "Shift",
     "Shifted",
+    "Solvable",
     "SparseLinear",
+    "SparseParity",
     "System",
     "TanhMap",
     "VanDerPol",

@@ -14,12 +14,26 @@ from icljax.core.limits import Positive
 from icljax.core.shapes import Domain, Function, Index, Inputs, Key, Outputs, Queries
 from icljax.core.targets import Target, Values
 from icljax.core.task import target_of
+from icljax.core.tokens import has_tokens
 from icljax.tasks.classification.synthetic import Amortized, PairWise, Prototype
 from icljax.tasks.wrappers import OWN_PRIOR, Composite, given_function, overridden, resized
+
+# These ask one task for its rule, which a mixture does not have.
+_OWN_RULES = ("solver", "ngram", "version_space")
 
 
 def _pick(index: Index, options: list[Any]) -> Any:
     return jax.tree.map(lambda *leaves: jnp.stack(leaves)[index], *options)
+
+
+def _require_like_sequences(tasks: tuple[Task, ...]) -> None:
+    samples = (jax.eval_shape(task.sample, jax.random.key(0))[:2] for task in tasks)
+    if len({tuple(own.shape for own in jax.tree.leaves(sample)) for sample in samples}) > 1:
+        raise FieldError(
+            "tasks",
+            "must all be token tasks with a mask, or all without, and with true distributions of "
+            "one size. Mix tasks of one kind.",
+        )
 
 
 @register("mixture")
@@ -51,6 +65,8 @@ class Mixture(Composite):
         for name in ("dim", "points", "outputs"):
             if len(values := {getattr(task, name) for task in tasks}) > 1:
                 raise FieldError("tasks", f"differ in {name}: {sorted(values)}. Give them one.")
+        if any(map(has_tokens, tasks)):
+            _require_like_sequences(tasks)
         derived = {"dim": tasks[0].dim, "points": tasks[0].points, "noise": tasks[0].noise}
         for name, value in (derived | {"tasks": tasks}).items():
             object.__setattr__(self, name, value)
@@ -108,7 +124,12 @@ class Mixture(Composite):
     def references(self) -> tuple[str, ...]:
         kinds = dict.fromkeys(kind for task in self.tasks for kind in task.references)
         exact = all("bayes_classifier" in task.references for task in self.tasks)
-        return ("bayes_classifier",) * exact + tuple(k for k in kinds if k not in OWN_PRIOR)
+        own = (*OWN_PRIOR, *_OWN_RULES)
+        return ("bayes_classifier",) * exact + tuple(kind for kind in kinds if kind not in own)
+
+    @property
+    def most_scored(self) -> int | None:
+        return max(task.most_scored or 0 for task in self.tasks) or None
 
     @property
     def solved_by(self) -> tuple[str, ...]:

@@ -18,6 +18,7 @@ from icljax.core import FieldError, Task, kind_of
 from icljax.core.fingerprints import is_built_in
 from icljax.core.nodes import contents
 from icljax.core.shapes import Function
+from icljax.core.tokens import has_tokens
 
 AnyTask = TypeVar("AnyTask", bound=Task)
 Steps = Mapping[str, Callable[..., Any]]
@@ -193,6 +194,8 @@ def resized(task: Task, **sizes: int) -> Task:
     """`task` with another `dim`, `points` or `classes`. A size of 0 changes nothing."""
     if sizes.get("classes") and not task.categorical:
         raise FieldError("classes", f"{kind_of(type(task))!r} has none. Set it to 0.")
+    if has_tokens(task) and (sizes.get("classes") or sizes.get("dim", 0) > 1):
+        raise FieldError("dim or classes", "a token task has neither. Set its vocabulary.")
     own = {"dim": task.dim, "points": task.points, "classes": task.outputs}
     changes = {name: size for name, size in sizes.items() if size not in (0, own[name])}
     return change_root(task, lambda root: root.replace(**changes)) if changes else task

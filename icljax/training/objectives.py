@@ -142,9 +142,8 @@ class Plain(Staged):
         prompt = self.sample(task, prompt_key, step)
         if self.scored == "last" or self.emphasis:
             rows = jnp.arange(1, len(prompt.x) + 1)
-            weights = (
-                rows == prompt.n if self.scored == "last" else (rows / prompt.n) ** self.emphasis
-            )
+            last = prompt.n if task.most_scored is None else jnp.max(rows * (prompt.weights > 0))
+            weights = rows == last if self.scored == "last" else (rows / prompt.n) ** self.emphasis
             prompt = prompt._replace(scored=weights * prompt.weights)
             _require_weighing(learner, params, prompt, loss_key)
         return learner.loss(params, prompt, loss_key), {}

@@ -14,6 +14,7 @@ from jaxtyping import Array, Float
 from icljax.core import FieldError, Learner, numbered
 from icljax.core.fingerprints import is_built_in
 from icljax.core.shapes import Index, Key, Params, Scalar
+from icljax.core.tokens import has_tokens
 from icljax.kernels.rows import is_wide
 from icljax.learners import InContext
 from icljax.learners.sizing import is_brief, weight_shapes
@@ -110,7 +111,11 @@ class Trainer:
             return self.train.microbatch
         if jax.default_backend() != "cpu":
             return self.train.batch_size
-        return _CPU_MICROBATCH_ROWS // (self.objective.prompts * self.learner.task.points)
+        # Each microbatch also adds up the gradient of a whole vocabulary's embeddings.
+        rows = max(
+            _CPU_MICROBATCH_ROWS, self.learner.task.outputs // 2 * has_tokens(self.learner.task)
+        )
+        return rows // (self.objective.prompts * self.learner.task.points)
 
     def init(self, params: Params) -> State:
         """The state before the first step."""

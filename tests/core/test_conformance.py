@@ -19,11 +19,15 @@ TASK_FIELDS = {
     "pooled": {"base": TASK},
     "shifted": {"base": TASK, "shift": "input_noise"},
 }
+TOKEN_RULES = icljax.registered(icljax.learners.TokenRule)
 LEARNER_FIELDS = {
     "icl": SMALL,
     "gaussian_process": {"task": GaussianKernel(dim=2, points=6)},
     "similarity_icl": {"task": EPISODES, "width": 4, "layers": 1, "rank": 2},
     "discrete_bayes": {"task": Pooled(base=TASK, size=4)},
+    "version_space": {"task": icljax.tasks.Majority(dim=3, points=6)},
+    "elimination": {"task": icljax.tasks.Conjunction(dim=3, points=6)},
+    **dict.fromkeys(TOKEN_RULES, {"task": icljax.tasks.Recall(vocabulary=6, points=10)}),
     "lasso": {"steps": 50},
     "network": {"hidden": 4, "steps": 10},
     "bayes_classifier": {
@@ -53,7 +57,7 @@ def test_every_task(kind):
     icljax.check(icljax.registered(Task)[kind](**TASK_FIELDS.get(kind, {})))
 
 
-SLOW = ("bayes_classifier", "similarity_icl", "selector")
+SLOW = ("bayes_classifier", "similarity_icl", "selector", *TOKEN_RULES.keys() - {"backoff_trigram"})
 
 
 @pytest.mark.parametrize(

@@ -18,7 +18,7 @@ KEY = jax.random.key(0)
 FAMILIES = {  # Episodes are rows of a user's features, and have no `dim` or `points` to set.
     kind: cls
     for kind, cls in icljax.registered(icljax.Task).items()
-    if not issubclass(cls, Wrapper) and kind != "episodes"
+    if not issubclass(cls, Wrapper | icljax.TokenTask) and kind != "episodes"
 }
 SYSTEMS = icljax.registered(tasks.Dynamics)
 
@@ -32,7 +32,10 @@ def draw(task, count, **options):
 @pytest.mark.parametrize("dim", [1, 10, 50, 100])
 def test_every_sampler_is_finite_over_10000_tasks(dim):
     def largest(key):
-        prompts = (cls(dim=dim, points=21).sample(key).prompt for cls in FAMILIES.values())
+        prompts = (
+            cls(dim=max(dim, getattr(cls, "size", 1)), points=21).sample(key).prompt
+            for cls in FAMILIES.values()
+        )
         return jnp.array([jnp.abs(prompt.x).max() + jnp.abs(prompt.y).max() for prompt in prompts])
 
     found = Program(lambda keys: jax.lax.map(largest, keys, batch_size=50))(numbered(KEY, 10_000))

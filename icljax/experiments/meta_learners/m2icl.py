@@ -6,7 +6,9 @@ import jax
 
 from icljax.core import FieldError, Learner, Task, kind_of, register
 from icljax.core.limits import Positive, SampleSize, Size
-from icljax.evaluation import Adaptation, Domains, GivenTasks, score, seed_keys
+from icljax.core.task import blank_prompt
+from icljax.evaluation import Adaptation, Domains, GivenTasks, references, score, seed_keys
+from icljax.evaluation.conditions import context_sizes
 from icljax.evaluation.metrics import default_metric
 from icljax.evaluation.predictors import Model, untrained
 from icljax.experiments.experiment import Experiment, Models, models_table
@@ -58,8 +60,8 @@ class M2ICL(Experiment):
             raise FieldError(
                 "task.kind",
                 f"this experiment needs domains and an error to lower, which "
-                f"{kind_of(type(self.task))!r} lacks. Use 'linear_domains', or a regression task "
-                "that defines sample_domain.",
+                f"{kind_of(type(self.task))!r} lacks. Use 'linear_domains', 'markov_chain' "
+                "with a domain_share, or a task that defines sample_domain.",
             )
         matched(self.maml, self.train, self.pretrain)
 
@@ -79,14 +81,14 @@ class M2ICL(Experiment):
         task, most = self.task, self.adaptation.tasks[-1]
         devices = jax.local_device_count() if jax.default_backend() == "cpu" else 1
         step = gradient_bytes(self.model, min(self.adaptation.batch_size, most))
-        prompts = 4 * most * task.points * (task.dim + task.outputs)
+        prompts = 4 * most * task.points * sum(own.size for own in blank_prompt(task, 1)[:2])
         require_memory(
             devices * (step + prompts), "adapting", "adaptation.batch_size or adaptation.tasks"
         )
 
         kept = 4 * 8 * self.seeds * len(self.adaptation.tasks) * self.test_domains * task.points
         require_memory(kept, "keeping the scores", "test_domains, task.points or seeds")
-        require_scoring(LeastSquares(task=task), self.prompts)
+        require_scoring(self.model if task.categorical else LeastSquares(task=task), self.prompts)
         if isinstance(task, LinearDomains):  # Before its prior is made, which may not fit either.
             require_scoring(Bayes(task=task), self.prompts)
 
@@ -111,12 +113,15 @@ class M2ICL(Experiment):
                 for tasks in self.adaptation.tasks
             }
             scores |= score(pooled, test, keys).by_predictor()
-        found = report(scores, tuning, default_metric(self.task), self._method(models), self.margin)
+        metric, method = default_metric(self.task), self._method(models)
+        found = report(scores, tuning, metric, method, self.margin, context_sizes(self.task))
         return found._replace(tables=found.tables | {"models": models_table(models)})
 
     @functools.cached_property
     def _rules(self) -> dict[str, Model]:
         """The reference learners. One of them is told the true domain."""
+        if self.task.categorical:
+            return {kind: Model(*rule) for kind, rule in references(self.task).items()}
         rules = {"least_squares": Model(LeastSquares(task=self.task), {})}
         if isinstance(self.task, LinearDomains):
             bayes = Bayes(task=self.task)
@@ -135,12 +140,14 @@ class M2ICL(Experiment):
             f"{kind_of(type(self.adapter))!r} adapter.",
             f"On {self.validation_domains} validation domains, each learner took "
             f"{tuning_sentence(self.adaptation)}, for each number of tasks.",
-            "Empirical Bayes is ridge regression whose centre, covariance and noise are fitted to "
-            "the same adaptation tasks.",
             f"Scores come from {self.test_domains} other domains, each with {self.prompts:,} tasks "
             "apart from its adaptation tasks. Every learner sees the same prompts.",
+            "Claims average the score over all context lengths, unless they name one.",
+        ] + (not self.task.categorical) * [
             "Error is against the noiseless target, and relative error is divided by that of "
-            "predicting zero. Claims average it over all context lengths, unless they name one.",
+            "predicting zero.",
+            "Empirical Bayes is ridge regression whose centre, covariance and noise are fitted to "
+            "the same adaptation tasks.",
             "With label noise, least squares has infinite expected error near n = d. Its means and "
             "intervals there are erratic.",
         ]

@@ -1,6 +1,6 @@
 """The claims, tables and figure of the M²-ICL experiment."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 from jaxtyping import Float
@@ -8,6 +8,7 @@ from jaxtyping import Float
 from icljax.evaluation import Claim, Match, estimate
 from icljax.experiments.experiment import interval_note
 from icljax.experiments.meta_learners.adapting import Tuning, tuning_tables
+from icljax.experiments.rows import lines as drawn
 from icljax.reporting import Findings, Line, Plot, Table
 from icljax.reporting.findings import curve_rows, interval_columns
 
@@ -66,18 +67,27 @@ def claims(scores: Scores, margin: float = 0.01) -> Iterator[Claim | Match]:
 
 
 def report(
-    scores: Scores, tuning: list[Tuning], metric: str, method: list[str], margin: float = 0.01
+    scores: Scores,
+    tuning: list[Tuning],
+    metric: str,
+    method: list[str],
+    margin: float = 0.01,
+    sizes: Sequence[int] | None = None,
 ) -> Findings:
     """Everything that the experiment shows, from its scores."""
     budgets = sorted({tasks for _, tasks in scores})
     seeds, domains, _ = scores["icl", budgets[0]].shape
     note = interval_note(seeds, domains, "domains")
     lines = [line for line in _LINES if (line.learner, budgets[0]) in scores]
+    named = {line.learner for line in lines}
+    lines += drawn([], dict.fromkeys(name for name, _ in scores if name not in named))
     results = [
         row | {"tasks": tasks}
         for tasks in budgets
         for name, *_ in lines
-        for row in curve_rows(name, f"{tasks} tasks", metric, scores[name, tasks], "domains")
+        for row in curve_rows(
+            name, f"{tasks} tasks", metric, scores[name, tasks], "domains", sizes=sizes
+        )
     ]
     summary = [
         {"learner": name, "tasks": tasks if name in _GIVEN_TASKS else 0, "metric": metric}

@@ -1,13 +1,14 @@
 """The in-context learner: a sequence model that reads the examples as tokens."""
 
 import functools
+import itertools
 from collections.abc import Callable
 from typing import Annotated, Any, Literal
 
 import jax
 import jax.numpy as jnp
 import optax
-from jaxtyping import Array, Float
+from jaxtyping import Array, Float, Int
 
 from icljax.core import FieldError, InputError, Learner, Prompt, Range, build, kind_of, register
 from icljax.core.fingerprints import is_built_in
@@ -15,9 +16,10 @@ from icljax.core.learner import RowLosses
 from icljax.core.limits import Size
 from icljax.core.shapes import Answers, Index, Key, Outputs, Params, Queries
 from icljax.core.task import blank_prompt
+from icljax.core.tokens import has_tokens
 from icljax.learners.neural.episodic import split_losses
 from icljax.models import Architecture, Attention, Backbone, Mixer
-from icljax.models.encodings import Encoding, Tokens
+from icljax.models.encodings import Encoding, Ids, Tokens
 from icljax.models.taps import ACTIVATIONS, PATCHES
 
 _QUERIES_WORTH_A_STATE = 8  # For fewer, a parallel pass each beats reading token by token.
@@ -31,12 +33,16 @@ class InContext(Learner):
       mixers: Cycled over the layers.
       encoding: "interleaved" and "packed" are causal. Under "set", examples attend to each other
         and a query to them and itself, with no positions. It may also be an `Encoding` of yours.
+        On a token task, the default becomes "ids".
       positions: The most rows of a prompt, the query included; by default, the task's `points`.
         It limits prompts only if positions are learned, or if a mixer needs a limit.
       initializer: "fan_in", or GPT-2's deviation of 0.02, which suits wide models.
       dtype: The precision of matrix products.
       layer_norm: Without it, a layer of linear attention is just what the theory analyses.
+      tied_embeddings: On a token task, whether the embeddings also give the logits.
     """
+
+    _reads_tokens = True
 
     width: Size = 64
     heads: Size = 4
@@ -48,8 +54,11 @@ class InContext(Learner):
     initializer: Literal["fan_in", "gpt2"] = "fan_in"
     dtype: Literal["float32", "bfloat16"] = "float32"
     layer_norm: bool = True
+    tied_embeddings: bool = False
 
     def check(self) -> None:
+        if (tokens := has_tokens(self.task)) and self.encoding == "packed":
+            object.__setattr__(self, "encoding", "ids")
         try:
             encoding = self.tokenizer
         except FieldError as error:
@@ -57,11 +66,18 @@ class InContext(Learner):
         # The built-in encodings stay plain text, which is how configs and stored runs have them.
         plain = is_built_in(type(encoding))
         object.__setattr__(self, "encoding", kind_of(type(encoding)) if plain else encoding)
+        if plain and tokens != isinstance(encoding, Ids):
+            fix = "'ids'" if tokens else "'packed', 'interleaved' or 'set'"
+            raise FieldError("encoding", f"{self.encoding!r} does not suit the task. Use {fix}.")
+        if self.tied_embeddings and not tokens:
+            raise FieldError(
+                "tied_embeddings", "only a token task has embeddings. Set it to false."
+            )
         if self._as_set and (others := [m for m in self.mixers if not m.reads_sets]):
             raise FieldError(
                 "encoding",
                 f"{kind_of(type(encoding))!r} has no order, and {kind_of(type(others[0]))!r} reads "
-                "tokens in order. Use attention with no taps, or the 'packed' encoding.",
+                "tokens in order. Use plain attention, or the 'packed' encoding.",
             )
         if self.max_context is not None and self.task.points > self._rows:
             raise FieldError(
@@ -118,7 +134,21 @@ class InContext(Learner):
             layer_norm=self.layer_norm,
         )
         positions = self.learned_positions and not self._as_set
-        return Backbone(self.mixers, architecture, self.task.outputs, positions, parent=None)
+        backbone = Backbone(self.mixers, architecture, self.task.outputs, positions, parent=None)
+        embedding = "tied" if self.tied_embeddings else "untied"
+        return backbone.clone(embedding=embedding) if has_tokens(self.task) else backbone
+
+    def state_size(self, rows: int | None = None) -> int:
+        """How many numbers all layers keep to read a prompt a token at a time.
+
+        `rows` is its length; by default, the task's `points`.
+        """
+        arch, tokens = (
+            self.backbone.architecture,
+            (rows or self.task.points) * self.tokenizer.stride,
+        )
+        mixers = itertools.islice(itertools.cycle(self.mixers), self.layers)
+        return sum(mixer.state_size(arch, tokens) for mixer in mixers)
 
     def _inputs(self, prompt: Prompt) -> tuple[Tokens, Index | None]:
         """The tokens and, for a set, how many of them are the examples'."""
@@ -134,10 +164,12 @@ class InContext(Learner):
     def init(self, key: Key) -> Params:
         return self.backbone.init(key, *self._inputs(blank_prompt(self.task, 1)._replace(n=0)))
 
-    def _read(self, params: Params, prompt: Prompt) -> Outputs:
-        """The answer at every row: from the rows before it or, for a set, from the first n."""
+    def _read(self, params: Params, prompt: Prompt, rows: Int[Array, "Q"] | None = None) -> Outputs:
+        """The answer at each row: from the rows before it or, for a set, from the first n."""
         backbone = self.backbone.clone(stride=self.tokenizer.stride)
-        return jnp.asarray(backbone.apply(params, *self._inputs(prompt)))
+        if rows is not None and PATCHES in params:  # A patch of the output has every row.
+            return self._read(params, prompt)[rows]
+        return jnp.asarray(backbone.apply(params, *self._inputs(prompt), rows=rows))
 
     def activations(self, params: Params, prompt: Prompt) -> dict[str, Array]:
         """Every tapped value of one pass over a prompt. See `icljax.analysis.activations`."""
@@ -151,6 +183,12 @@ class InContext(Learner):
         if self._as_set:
             return super().prequential(params, prompt)
         return self._read(params, prompt.zero_padded())
+
+    def prequential_at(self, params: Params, prompt: Prompt, rows: Int[Array, "Q"]) -> Answers:
+        self._check_shapes(prompt, prompt.x)
+        if self._as_set:
+            return super().prequential_at(params, prompt, rows)
+        return self._read(params, prompt.zero_padded(), rows)
 
     def row_losses(self, params: Params, prompt: Prompt, key: Key) -> RowLosses:
         if self._as_set and prompt.scored is None:
@@ -169,7 +207,7 @@ class InContext(Learner):
         x, y = (jnp.pad(part, ((0, 1), (0, 0)))[:rows] for part in (x, y))
 
         def answer(query: Float[Array, "D"]) -> Float[Array, "E"]:
-            return self._read(params, Prompt(x.at[n].set(query), y, n + 1))[n]
+            return self._read(params, Prompt(x.at[n].set(query), y, n + 1), jnp.reshape(n, 1))[0]
 
         if (
             self.shares_context
@@ -198,7 +236,8 @@ class InContext(Learner):
         return answer
 
     def _check_shapes(self, prompt: Prompt, x_query: Queries) -> None:
-        dim, outputs, rows = self.task.dim, self.task.outputs, len(prompt.x)
+        dim, rows = self.task.dim, len(prompt.x)
+        outputs = 1 if has_tokens(self.task) else self.task.outputs
         shapes = (prompt.x.shape, prompt.y.shape, x_query.shape)
         if shapes != ((rows, dim), (rows, outputs), (len(x_query), dim)):
             raise InputError(

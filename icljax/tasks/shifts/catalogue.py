@@ -67,6 +67,10 @@ class LabelNoise(Shift):
 
     deviation: Deviation = 0.25
 
+    @property
+    def suits_tokens(self) -> bool:
+        return False
+
     def prepare(self, task: Task) -> Task:
         return task.replace(noise=(task.noise**2 + self.deviation**2) ** 0.5)
 

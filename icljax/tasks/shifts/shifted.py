@@ -9,6 +9,7 @@ from jaxtyping import Array, Float
 from icljax.core import FieldError, Node, Task, kind_of, register
 from icljax.core.nodes import contents
 from icljax.core.shapes import Function, Inputs, Key, Outputs, Queries
+from icljax.core.tokens import has_tokens
 from icljax.tasks.classification.synthetic import LinearScores
 from icljax.tasks.wrappers import Steps, Wrapper, change_root, nested, require_steps, with_steps
 
@@ -26,6 +27,11 @@ class Shift(Node):
     def label(self) -> str:
         """What reports call it."""
         return " ".join([kind_of(type(self)).replace("_", " "), *map(str, vars(self).values())])
+
+    @property
+    def suits_tokens(self) -> bool:
+        """Whether it only changes a task's fields, and ones that a token task has."""
+        return not any(map(self.overrides, ("inputs", "queries", "truth", "observe_inputs")))
 
     def overrides(self, step: str) -> bool:
         """Whether this shift changes the method named `step`."""
@@ -60,6 +66,8 @@ class Shifted(Wrapper):
 
     def check(self) -> None:
         shift, label = self.shift, self.shift.label
+        if has_tokens(self.base) and not shift.suits_tokens:
+            raise FieldError("shift", f"{label!r} does not apply to tokens. Score on another task.")
         if not self.base.independent_inputs and any(map(shift.overrides, ("inputs", "queries"))):
             raise FieldError(
                 "shift", f"{label!r} would break up a trajectory. Give the task inputs='uniform'."

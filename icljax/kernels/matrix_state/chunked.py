@@ -1,0 +1,112 @@
+"""The chunked form in XLA: Yang, Wang, Zhang, Shen and Kim 2024.
+
+Within a chunk of C tokens everything is a product of matrices, and only the state passes from one
+chunk to the next. The delta rule is linear attention on the corrections u = β (v − Sᵀk) in place
+of the values, and a chunk's corrections solve one triangular system.
+"""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float
+
+from icljax.kernels.arrays import blocks_in
+
+_CPU_CHUNK, _ACCELERATOR_CHUNK = 16, 64
+_CHANNEL_CHUNK = 8  # With a decay for each channel, a chunk holds C × C × K factors.
+
+
+class _Decays(NamedTuple):
+    """What is left of the state, in each of 1 or K channels. None stands for no decay.
+
+    Attributes:
+      between: At token i, of what token j wrote.
+      so_far: At token i, of the state before the chunk.
+      to_end: After the chunk, of what token j wrote.
+    """
+
+    between: Float[Array, "... C C channels"] | None = None
+    so_far: Float[Array, "... C channels"] | None = None
+    to_end: Float[Array, "... C channels"] | None = None
+
+    @classmethod
+    def of(cls, logs: Float[Array, "... C channels"]) -> "_Decays":
+        # A difference of running sums would lose a slow decay that follows a very fast one.
+        i, j, t = np.ogrid[(slice(logs.shape[-2]),) * 3]
+        spans = np.concatenate([(j < t) & (t <= i), t <= i], axis=1).astype(logs.dtype)
+        left = jnp.exp(jnp.einsum("ijt,...tc->...ijc", spans, logs, precision="highest"))
+        return cls(left[..., :-1, :], left[..., -1, :], left[..., -1, :-1, :])
+
+
+def _times(x: Array, factor: Array | None) -> Array:
+    return x if factor is None else x * factor
+
+
+def _overlaps(a: Array, k: Array, between: Array | None) -> Float[Array, "... C C"]:
+    """⟨aᵢ, kⱼ⟩ after the decay from j to i."""
+    if between is not None and between.shape[-1] > 1:
+        return (a[..., :, None, :] * k[..., None, :, :] * between).sum(axis=-1)
+    return _times(a @ k.mT, None if between is None else between[..., 0])
+
+
+@jax.custom_jvp
+def _inverse(lower: Float[Array, "... C C"]) -> Float[Array, "... C C"]:
+    """(I + L)⁻¹ for a strictly lower L, by joining pairs of ever larger diagonal blocks.
+
+    It avoids LAPACK, whose batched calls can deadlock CPU devices, and the powers of L, which grow.
+    """
+    size = lower.shape[-1]
+    i, j = np.ogrid[:size, :size]
+    inverse = jnp.eye(size, dtype=lower.dtype) - jnp.where(i ^ j == 1, lower, 0)
+    for level in range(1, (size - 1).bit_length()):
+        inverse -= inverse @ jnp.where((i ^ j) >> level == 1, lower, 0) @ inverse
+    return inverse
+
+
+@_inverse.defjvp
+def _inverse_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
+    inverse = _inverse(*primals)
+    return inverse, -inverse @ tangents[0] @ inverse
+
+
+def chunked(
+    q: Float[Array, "batch time heads K"],
+    k: Float[Array, "batch time heads K"],
+    v: Float[Array, "batch time heads V"],
+    beta: Float[Array, "batch time heads"] | None,
+    log_decay: Float[Array, "batch time heads ..."] | None,
+) -> Float[Array, "batch time heads V"]:
+    """Sᵀq after each token, for finite arrays of one type."""
+    batch, time, heads, _ = q.shape
+    most = _CPU_CHUNK if jax.default_backend() == "cpu" else _ACCELERATOR_CHUNK
+    chunks = blocks_in(
+        time, _CHANNEL_CHUNK if log_decay is not None and log_decay.ndim > 3 else most
+    )
+    size = blocks_in(time, chunks)
+
+    def split(a: Array) -> Float[Array, "chunks batch heads C features"]:
+        a = a.reshape(batch, time, heads, -1)
+        a = jnp.pad(a, ((0, 0), (0, chunks * size - time), (0, 0), (0, 0)))
+        return a.reshape(batch, chunks, size, heads, -1).transpose(1, 0, 3, 2, 4)
+
+    q, k, written = split(q), split(k), split(v)
+    between, so_far, to_end = _Decays() if log_decay is None else _Decays.of(split(log_decay))
+    erased = None  # The corrections are `written − erased S`, for the S before their chunk.
+    if beta is not None:
+        beta = split(beta)
+        solve = _inverse(jnp.tril(beta * _overlaps(k, k, between), -1)) * beta.mT
+        written, erased = solve @ written, solve @ _times(k, so_far)
+
+    def advance(state: Array, chunk: tuple[Array, ...]) -> tuple[Array, tuple[Array, Array]]:
+        reads, keys, values, erased, kept = chunk
+        values = values if erased is None else values - erased @ state
+        return _times(state, kept) + keys.mT @ values, (reads @ state, values)
+
+    kept = None if so_far is None else so_far[..., -1, :, None]
+    empty = jnp.zeros((batch, heads, k.shape[-1], v.shape[-1]), v.dtype)
+    each = (_times(q, so_far), _times(k, to_end), written, erased, kept)
+    earlier, values = (0, written) if chunks == 1 else jax.lax.scan(advance, empty, each)[1]
+    out = earlier + jnp.tril(_overlaps(q, k, between)) @ values
+    return out.transpose(1, 0, 3, 2, 4).reshape(batch, -1, heads, v.shape[-1])[:, :time]

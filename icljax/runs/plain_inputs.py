@@ -1,0 +1,89 @@
+"""A user's plain arrays, checked and padded into prompts."""
+
+from typing import Any
+
+import numpy as np
+from jaxtyping import Int
+from numpy.typing import ArrayLike
+
+from icljax.core import InputError, Learner, Prompt, Tokens
+from icljax.core.tokens import has_tokens
+
+_LARGEST = 1e15  # Its square, summed over a layer, still fits float32.
+
+
+def padded(array: Any, rows: int) -> Any:
+    """The array cut to `rows` rows, or filled out with zeros."""
+    return np.pad(array[:rows], ((0, max(0, rows - len(array))), (0, 0)))
+
+
+def numbers(name: str, values: ArrayLike, shape: tuple[int | str, ...]) -> np.ndarray:
+    """`values` as finite float32 of `shape`, in which a name stands for any size."""
+    wanted = f"[{', '.join(map(str, shape))}]"
+    try:
+        masked = np.ma.asarray(values).astype(float, casting="same_kind")
+        array = np.asarray(np.ma.filled(masked, np.nan))  # Not a subclass, such as np.matrix.
+    except (TypeError, ValueError) as error:
+        raise InputError(f"{name} must be numbers of shape {wanted} ({error}).") from None
+    if array.shape == (0,) and isinstance(shape[0], str):
+        array = array.reshape(0, *map(int, shape[1:]))
+    sizes = zip(array.shape, shape, strict=False)
+    if array.ndim != len(shape) or any(isinstance(b, int) and a != b for a, b in sizes):
+        raise InputError(f"{name} must have shape {wanted}, not {list(array.shape)}.")
+    if not np.isfinite(array).all():
+        raise InputError(f"{name} holds NaN, infinity or masked values. Drop or fill those rows.")
+    if np.abs(array).max(initial=0) > _LARGEST:
+        raise InputError(f"{name} holds values above {_LARGEST:g}, which would overflow. Scale it.")
+    return array.astype(np.float32)
+
+
+def token_ids(
+    learner: Learner, name: str, values: ArrayLike, more: int = 0
+) -> Int[np.ndarray, "n 1"]:
+    """A list of ids, which leaves the model room for `more`."""
+    ids, limit = (
+        Tokens(learner.task.outputs).ids(name, numbers(name, values, ("n",))),
+        learner.max_context,
+    )
+    if not len(ids):
+        raise InputError(f"{name} is empty. Pass at least one id.")
+    if limit is not None and len(ids) + more > limit + 1:
+        raise InputError(
+            f"{len(ids) + more} tokens do not fit the model's {limit + 1} positions. Pass fewer, "
+            "or train with more positions or with learned_positions=False."
+        )
+    return ids[:, None]
+
+
+def examples(
+    learner: Learner, x: ArrayLike, y: ArrayLike | None, x_name: str, y_name: str, spare: int
+) -> Prompt:
+    """Checked examples, padded. `spare` positions stay free for a query.
+
+    On a token task, x is a list of ids. y holds their targets, or −1 where nothing is scored, and
+    by default each next id.
+    """
+    task, limit, scored = learner.task, learner.max_context, None
+    if has_tokens(task):
+        x = token_ids(learner, x_name, x, spare)
+        y = np.append(x[1:], -1) if y is None else numbers(y_name, y, (len(x),))
+        y, scored = task.encode(np.where(y == -1, 0, y)), (y != -1).astype(np.float32)
+    elif y is None:
+        raise InputError(f"{y_name} is missing. Pass the labels of {x_name}.")
+    else:
+        x = numbers(x_name, x, ("n", task.dim))
+        y = task.encode(numbers(y_name, y, (len(x), *task.label_shape)))
+    n = len(x)
+    if limit is not None and n + spare > limit + 1:
+        raise InputError(
+            f"{x_name} has {n} examples, but the model's {limit + 1} positions hold at most "
+            f"{limit} and a query. Pass fewer, or train with a larger task.points."
+        )
+    rows = max(task.points, 1 << n.bit_length()) if limit is None else limit + 1 - spare
+    return resized(Prompt(x, y, n, scored), rows)
+
+
+def resized(prompt: Prompt, rows: int) -> Prompt:
+    """The prompt in arrays of `rows` rows."""
+    scored = None if prompt.scored is None else padded(prompt.scored[:, None], rows)[:, 0]
+    return Prompt(padded(prompt.x, rows), padded(prompt.y, rows), prompt.n, scored)
