@@ -39,11 +39,11 @@ def _smoke() -> dict[str, object]:
 def _small() -> dict[str, object]:
     return {
         "seeds": 3,
-        "task": node(BurstyClasses, dim=31, classes=16),
-        "model": _model(48, 2),
-        "bursts": (0, 1, 4),
+        "task": node(BurstyClasses, dim=8, classes=8),
+        "model": _model(32, 2),
+        "bursts": (0, 1, 2),
         "item_classes": (64, 16_384),
-        "train": node(Train, steps=2000, batch_size=64, learning_rate=0.007),
+        "train": node(Train, steps=2500, batch_size=64, learning_rate=0.007),
     }
 
 
