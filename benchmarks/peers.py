@@ -3,6 +3,7 @@
 Each samples linear prompts, interleaves them, and takes one step of Adam in float32.
 """
 
+import functools
 import importlib.util
 import math
 from collections.abc import Callable, Iterator
@@ -11,7 +12,7 @@ import torch
 from torch import Tensor, nn
 
 from icljax.learners import InContext
-from icljax.models import Hyena, Mamba
+from icljax.models import DeltaNet, Hyena, Mamba
 from icljax.runs import ModelSpec
 from icljax.training import MetaMAML
 
@@ -20,6 +21,11 @@ Steps = Callable[[int], float]  # Takes that many steps, and gives the last loss
 
 # JAX multiplies float32 as TF32 on a GPU, so the peer may too.
 torch.backends.cuda.matmul.allow_tf32 = True
+
+
+def _mlp(width: int) -> nn.Module:
+    expand, contract = nn.Linear(width, 4 * width), nn.Linear(4 * width, width)
+    return nn.Sequential(nn.LayerNorm(width), expand, nn.GELU("tanh"), contract)
 
 
 class _Sine(nn.Module):
@@ -50,12 +56,7 @@ class _HyenaBlock(nn.Module):
         self.project = nn.Sequential(nn.LayerNorm(width), nn.Linear(width, 3 * width))
         self.short = nn.Conv1d(3 * width, 3 * width, hyena.taps, 1, hyena.taps - 1, 1, 3 * width)
         self.skip, self.out = nn.Parameter(torch.randn(width, 1)), nn.Linear(width, width)
-        self.mlp = nn.Sequential(
-            nn.LayerNorm(width),
-            nn.Linear(width, 4 * width),
-            nn.GELU("tanh"),
-            nn.Linear(4 * width, width),
-        )
+        self.mlp = _mlp(width)
 
     def forward(self, x: Tensor) -> Tensor:
         time = x.shape[1]
@@ -64,6 +65,32 @@ class _HyenaBlock(nn.Module):
         spectrum = torch.fft.rfft(value, 2 * time) * torch.fft.rfft(h, 2 * time)
         mixed = torch.fft.irfft(spectrum)[..., :time] + self.skip * value
         x = x + self.out((mixed * last_gate).mT)
+        return x + self.mlp(x)
+
+
+class _DeltaNetBlock(nn.Module):
+    """DeltaNet around transformers' chunked delta rule, and then a feed-forward network."""
+
+    def __init__(self, width: int, heads: int, taps: int, chunk: int) -> None:
+        from transformers.models.qwen3_next.modeling_qwen3_next import torch_chunk_gated_delta_rule
+
+        super().__init__()
+        self.heads, self.rule = (
+            heads,
+            functools.partial(torch_chunk_gated_delta_rule, chunk_size=chunk),
+        )
+        self.norm, self.head_norm = nn.LayerNorm(width), nn.RMSNorm(width // heads)
+        self.project, self.beta = nn.Linear(width, 3 * width, False), nn.Linear(width, heads, False)
+        self.short = nn.Conv1d(3 * width, 3 * width, taps, 1, taps - 1, 1, 3 * width)
+        self.out, self.mlp = nn.Linear(width, width, False), _mlp(width)
+
+    def forward(self, x: Tensor) -> Tensor:
+        normed = self.norm(x)
+        qkv = nn.functional.silu(self.short(self.project(normed).mT)[..., : x.shape[1]].mT)
+        q, k, v = qkv.unflatten(2, (3, self.heads, -1)).unbind(2)
+        beta = self.beta(normed).sigmoid()
+        mixed, _ = self.rule(q, k, v, torch.zeros_like(beta), beta, use_qk_l2norm_in_kernel=True)
+        x = x + self.out(self.head_norm(mixed).flatten(2))
         return x + self.mlp(x)
 
 
@@ -101,6 +128,14 @@ def _backbones(spec: ModelSpec) -> Iterator[tuple[str, nn.Module]]:
         for name, parallel in (("parallel", True), ("sequential", False)):
             layers = mamba.Mamba(mamba.MambaConfig(model.width, model.layers, pscan=parallel))
             yield f"mambapy, {name} scan", nn.Sequential(layers, nn.LayerNorm(model.width))
+    elif isinstance(mixer, DeltaNet) and importlib.util.find_spec("transformers"):
+        for chunk in (64, 32, 16):  # Its default is 64.
+            sizes = (model.width, model.heads, mixer.taps, chunk)
+            blocks = [_DeltaNetBlock(*sizes) for _ in range(model.layers)]
+            yield (
+                f"transformers, chunks of {chunk}",
+                nn.Sequential(*blocks, nn.LayerNorm(model.width)),
+            )
     elif not isinstance(mixer, Mamba) and importlib.util.find_spec("transformers"):
         if isinstance(spec.objective, MetaMAML):
             # Neither fused attention nor torch.compile has a second derivative.

@@ -38,7 +38,7 @@ def case(name: str) -> ModelSpec:
     sizes = {"width": 64, "layers": 3, "heads": 2}
     if name == "gpt2_paper":
         sizes = {"width": 256, "layers": 12, "heads": 8}
-    if name in ("mamba", "hyena"):
+    if name in ("mamba", "hyena", "deltanet"):
         sizes = {"width": 64, "layers": 4, "mixers": (name,), "learned_positions": False}
     spec = ModelSpec(
         task=task,
@@ -50,7 +50,7 @@ def case(name: str) -> ModelSpec:
     return spec
 
 
-CASES = ("gpt2_small", "gpt2_paper", "mamba", "hyena", "maml")
+CASES = ("gpt2_small", "gpt2_paper", "mamba", "hyena", "deltanet", "maml")
 
 
 def seconds(work: Callable[..., Any], *args: Any) -> float:

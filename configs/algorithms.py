@@ -52,8 +52,16 @@ def _small() -> dict[str, object]:
         "seeds": 3,
         "questions": (
             node(OneStep, architectures=one_layer, parameters=5000, batch_size=128, prompts=16_384),
-            node(NearestRidge, architectures=_rivals(3, heads=2), parameters=22_000, dim=3),
-            node(Iterations, architectures=_rivals(6, heads=2), parameters=44_000, dim=4),
+            node(
+                NearestRidge,
+                architectures=_rivals(2, heads=2),
+                parameters=15_000,
+                dim=2,
+                steps=1000,
+            ),
+            node(
+                Iterations, architectures=_rivals(6, heads=2), parameters=44_000, dim=4, steps=1500
+            ),
         ),
         "train": node(Train, steps=2000, batch_size=48, learning_rate=0.01),
     }

@@ -1,10 +1,11 @@
-"""GPT-2, Hyena, Mamba and a hybrid: "Probing In-Context Learning", Figures 6 and 7."""
+"""GPT-2, Hyena and Mamba, as in "Probing In-Context Learning"; a hybrid, and Gated DeltaNet."""
 
 from ml_collections import ConfigDict
 
 from icljax import node
 from icljax.configs._study import study, with_ladder
-from icljax.experiments import Architectures
+from icljax.experiments import Architectures, Design
+from icljax.models import GatedDeltaNet
 
 SOURCE = "Probing In-Context Learning"
 PLACE = 7  # In the report of all.py.
@@ -12,4 +13,10 @@ PLACE = 7  # In the report of all.py.
 
 def get_config(preset: str = "small") -> ConfigDict:
     """`python -m icljax.main --list` describes the presets."""
-    return with_ladder(node(Architectures, **study(preset)), preset)
+    fields = study(preset)
+    if preset in ("small", "paper"):  # `medium` replicates the paper, and nothing more.
+        like = fields["architectures"][0]
+        shared = {name: like[name] for name in ("layers", "heads", "encoding", "initializer")}
+        ours = {"mixers": (node(GatedDeltaNet),), "learned_positions": False, "beyond_paper": True}
+        fields["architectures"] += (node(Design, name="gated_deltanet", **ours, **shared),)
+    return with_ladder(node(Architectures, **fields), preset)

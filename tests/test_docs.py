@@ -56,7 +56,7 @@ def with_examples():
 @pytest.mark.parametrize("module", with_examples())
 def test_the_docstring_examples_give_what_they_show(module, tmp_path, monkeypatch, own_registry):
     monkeypatch.chdir(tmp_path)
-    names = {"icljax": icljax, "jax": jax, "np": np}
+    names = {"icljax": icljax, "jax": jax, "jnp": jax.numpy, "np": np}
     failed, tried = doctest.testmod(importlib.import_module(module), extraglobs=names)
     assert tried and not failed
 

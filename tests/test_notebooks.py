@@ -134,6 +134,15 @@ def test_a_failed_install_shows_pips_error_and_removes_nothing(runtime):
 
 
 @each_notebook
+def test_it_ships_with_its_outputs(path):
+    code = [cell for cell in json.loads(path.read_bytes())["cells"] if cell["cell_type"] == "code"]
+    assert all(cell["execution_count"] for cell in code[1:])
+    outputs = [output for cell in code for output in cell["outputs"]]
+    assert "error" not in {output["output_type"] for output in outputs}
+    assert "image/png" in json.dumps(outputs)
+
+
+@each_notebook
 def test_only_public_names_are_imported(path):
     statements = [statement for cell in cells(path) for statement in ast.walk(cell)]
     imports = [s for s in statements if isinstance(s, ast.ImportFrom) and "icljax" in s.module]

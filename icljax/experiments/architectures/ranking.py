@@ -47,7 +47,9 @@ class Architectures(Study):
 
     @property
     def _rivals(self) -> list[str]:
-        return [design.name for design in self.architectures]
+        """Those that the paper's claims rank. If all are beyond it, all."""
+        own = [design for design in self.architectures if not design.beyond_paper]
+        return [design.name for design in own or self.architectures]
 
     def claims(self, test: ByCase, validation: ByCase) -> Iterator[Claim | Match]:
         """The paper's claims, from errors by problem."""
@@ -227,7 +229,13 @@ class Architectures(Study):
                 Plot(f"problem{i}", caption, lines(self.names, rules), Y_LABEL, where=where)
             )
         caption = f"Each architecture, and the best reference learner. Bands are {note}"
-        drawn = lines(self.names, ["best_reference"])
+        ours = {design.name for design in self.architectures if design.beyond_paper}
+        drawn = [
+            line._replace(label=f"{readable(line.label)}, beyond the paper")
+            if line.learner in ours
+            else line
+            for line in lines(self.names, ["best_reference"])
+        ]
         tables = {
             "results": Table(results),
             "overview": Table(overview),

@@ -17,6 +17,7 @@ from icljax.experiments.thresholds import LearningThresholds
 from icljax.kernels.backends import Backend, pallas_runs
 from icljax.learners import InContext, LeastSquares, sized
 from icljax.models import Attention, Encoding, Mixer
+from icljax.reporting.names import readable
 from icljax.runs import ModelSpec
 from icljax.runtime.limits import require_memory
 from icljax.training import Objective, Plain, Train
@@ -30,6 +31,7 @@ class Design(Node):
 
     Attributes:
       fused: Also runs it on the fused attention kernel, as NAME_fused.
+      beyond_paper: The paper does not have it. The report says so, and no claim is about it.
     """
 
     name: str
@@ -41,6 +43,7 @@ class Design(Node):
     initializer: Literal["fan_in", "gpt2"] = "fan_in"
     fused: bool = False
     layer_norm: bool = True
+    beyond_paper: bool = False
 
     def check(self) -> None:
         if self.layers < len(self.mixers):
@@ -50,7 +53,7 @@ class Design(Node):
 
     def model(self, task: Task, parameters: int) -> InContext:
         """The learner, with positions for twice the task's context."""
-        fields = {k: v for k, v in vars(self).items() if k not in ("name", "fused")}
+        fields = {k: v for k, v in vars(self).items() if k not in ("name", "fused", "beyond_paper")}
         model = InContext(task=task, width=self.heads, positions=2 * task.points - 1, **fields)
         return sized(_on(model, "xla") if self.fused else model, parameters)
 
@@ -219,6 +222,11 @@ class Study(Experiment):
             "predicting zero on the same prompts. Late error is its mean over the longer half of "
             "the contexts.",
             "The penalties of the reference learners are tuned on validation prompts.",
+        ]
+        sentences += [
+            f"{readable(design.name)} is beyond the paper, and none of its claims covers it."
+            for design in self.architectures
+            if design.beyond_paper
         ]
         if not any(design.fused for design in self.architectures):
             return sentences
