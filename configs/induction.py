@@ -24,7 +24,7 @@ def get_config(preset: str = "small") -> ConfigDict:
         paper=({"seeds": 10}, 100, {"steps": 4000, "learning_rate": 5e-4, "schedule": "constant"}),
     )
     mixer = node(Attention, positions="relative", mlp=False)
-    shared = {"steps": 1200, "optimizer": "adam", "learning_rate": 0.003, "keep": 20}
+    shared = {"steps": 1200, "optimizer": "adam", "learning_rate": 0.01, "keep": 20}
     return node(
         Induction,
         task=node(MarkovChain, points=points),
