@@ -17,7 +17,8 @@ from icljax.main import _overrides
 
 ROOT = Path(__file__).parents[1]
 PAGES = {path: path.read_text() for path in sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")])}
-TRAINING = ("README", "api", "evaluation", "extending", "figures")
+SPEEDS = dict.fromkeys(("README", "api", "evaluation", "extending", "figures"), pytest.mark.slow)
+SPEEDS |= dict.fromkeys(("inside", "tokens"), pytest.mark.long)
 
 
 def blocks(path, language):
@@ -27,7 +28,7 @@ def blocks(path, language):
 @pytest.mark.parametrize(
     "path",
     [
-        pytest.param(path, id=path.stem, marks=[pytest.mark.slow] * (path.stem in TRAINING))
+        pytest.param(path, id=path.stem, marks=SPEEDS.get(path.stem, ()))
         for path in PAGES
         if blocks(path, "python")
     ],

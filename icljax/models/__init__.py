@@ -1,5 +1,6 @@
 """Flax sequence models."""
 
+from icljax.kernels.matrix_state.operation import Write
 from icljax.models.attention import Attention
 from icljax.models.backbone import Backbone
 from icljax.models.encodings import AsSet, Encoding, Ids, Interleaved, Packed
@@ -26,4 +27,5 @@ __all__ = [
     "MixerLayer",
     "Packed",
     "Recurrent",
+    "Write",
 ]

@@ -32,6 +32,7 @@ from icljax.experiments import Training
 from icljax.reporting import Report, render
 from icljax.runs import store
 from icljax.runs.checkpoints import Checkpoints
+from icljax.runs.history import kept_checkpoints, watched_rows
 
 PHASES = ("training", "saving", "scoring", "reporting")
 FIELDS = {
@@ -44,6 +45,8 @@ FIELDS = {
     "train.optimizer": "adam",
     "train.log_every": 7,
     "train.checkpoint_every": 30,
+    "train.keep": 40,
+    "watch": "[{'at': 45, 'prompts': 16}]",
     "train.patience": 9,
     "train.validate_every": 20,
     "train.validation_size": 4,
@@ -135,6 +138,10 @@ def contents(workdir):
     for folder in workdir.glob("models/*/seed*"):
         arrays = jax.tree.leaves_with_path(Checkpoints(folder).newest().arrays)
         found |= {f"{folder.name} {path}": array.tobytes() for path, array in arrays}
+        for step in (kept := kept_checkpoints(folder)).steps():
+            arrays = jax.tree.leaves_with_path(kept.at(step).arrays)
+            found |= {f"{folder.name} {step} {path}": array.tobytes() for path, array in arrays}
+        found[f"{folder.name} history"] = repr(list(watched_rows(folder))).encode()
         (events,) = (folder / "tensorboard").iterdir()
         found[f"{folder.name} events"] = b"%d" % events.stat().st_size
     (report,) = workdir.glob("train-*")
@@ -181,7 +188,7 @@ def kill_repeatedly(kills, seed, models, root):
     render(next(root.glob("cold/train-*")))  # Loads the fonts once for all runs.
     stretches = (warm := Run(root / "warm")).timed()
     assert warm.finish() == expected
-    assert {"results.csv", "claims.json"} <= {Path(name).name for name in expected}
+    assert {"results.csv", "claims.json", "history.csv"} <= {Path(name).name for name in expected}
     draw, counts = random.Random(seed), collections.Counter()
     for attempt in range(4 * kills):  # A run may move on or end before its kill.
         phase = min(PHASES, key=counts.__getitem__)
