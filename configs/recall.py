@@ -27,7 +27,7 @@ def get_config(preset: str = "small") -> ConfigDict:
 def _contenders(key_sizes: tuple[int, ...], windows: tuple[int, ...]) -> tuple[ConfigDict, ...]:
     """All have a short convolution and no MLP. At one key size, recurrent states are alike."""
     bare: dict[str, Any] = {"mlp": False, "taps": 4}
-    family = {"gla": GLA, "deltanet": DeltaNet, "gated_deltanet": GatedDeltaNet}
+    family: dict[str, Any] = {"gla": GLA, "deltanet": DeltaNet, "gated_deltanet": GatedDeltaNet}
     mixers = [
         ("attention", node(Attention, **bare)),
         *(("sliding_window", node(Attention, window=size, **bare)) for size in windows),
@@ -39,12 +39,23 @@ def _contenders(key_sizes: tuple[int, ...], windows: tuple[int, ...]) -> tuple[C
     return tuple(node(Contender, name=name, mixer=mixer) for name, mixer in mixers)
 
 
-def _published(**settings: Any) -> ConfigDict:
-    """Zoology's figure 2: a vocabulary of 8,192, 4 pairs in 64 tokens, and a width of 64."""
+def _published() -> ConfigDict:
+    """Zoology's figure 2: a vocabulary of 8,192, 4 pairs in 64 tokens, and a width of 64.
+
+    The two are not rivals here, so each has the steps that it needs.
+    """
+    settings: dict[str, Any] = {"batch_size": 64, "learning_rate": 0.004}
     attention = node(Attention, mlp=False)
     contenders = (
-        node(Contender, name="attention", mixer=attention, learned_positions=True, **settings),
-        node(Contender, name="deltanet", mixer=node(DeltaNet, mlp=False), **settings),
+        node(
+            Contender,
+            name="attention",
+            mixer=attention,
+            learned_positions=True,
+            steps=1500,
+            **settings,
+        ),
+        node(Contender, name="deltanet", mixer=node(DeltaNet, mlp=False), steps=600, **settings),
     )
     return node(RecallSetting, task=node(AssociativeRecall), contenders=contenders)
 
@@ -68,6 +79,7 @@ def _study(key_sizes: tuple[int, ...], windows: tuple[int, ...]) -> ConfigDict:
         task=node(AssociativeRecall, vocabulary=128, points=48),
         contenders=_contenders(key_sizes, windows),
         width=32,
+        layers=1,  # The convolution does the work of a first layer: it puts a value beside its key.
         pairs=(3, 6, 12),
         longer=(2,),
     )
@@ -76,16 +88,16 @@ def _study(key_sizes: tuple[int, ...], windows: tuple[int, ...]) -> ConfigDict:
 def _small() -> dict[str, Any]:
     return {
         "seeds": 3,
-        "rate_search": node(RateSearch, most_rates=5, validation_prompts=1024),
+        "rate_search": node(RateSearch, rates=4, most_rates=6, validation_prompts=1024),
         "study": _study((4, 16), (16,)),
-        "published": _published(steps=1500, batch_size=64, learning_rate=0.003),
+        "published": _published(),
         "order": _ORDER,
-        "train": node(Train, steps=1000, batch_size=32, learning_rate=0.01),
+        "train": node(Train, steps=1200, batch_size=32, learning_rate=0.02),
     }
 
 
 def _medium() -> dict[str, Any]:
-    train = node(Train, steps=4000, batch_size=32, learning_rate=0.01)
+    train = node(Train, steps=4000, batch_size=32, learning_rate=0.02)
     return _small() | {"seeds": 5, "study": _study((2, 4, 8, 16), (8, 16, 32)), "train": train}
 
 

@@ -21,6 +21,8 @@ Heads = Float[Array, "T heads size"]
 Expansion = Annotated[int, Range(1, 64)]
 State = tuple[Float[Array, "taps-1 features"], Float[Array, "heads K V"]]
 
+_TAPS = ("keys", "values", "step_sizes", "log_decay")
+
 
 class Recurrent(Mixer):
     """Projects tokens to queries, keys and values, runs a recurrence, and projects back.
@@ -85,21 +87,17 @@ class Recurrent(Mixer):
             qkv = ShortConvolution(self.taps, name="short")(qkv)
         q, k, v = self._split(layer.architecture, qkv)
         q, write = self.write(layer, x, q, k, v)
-        names = ("keys", "values", "step_sizes", "log_decay")
         q = layer.tap("queries", q)
-        write = Write(
-            *(a if a is None else layer.tap(n, a) for n, a in zip(names, write, strict=True))
-        )  # type: ignore[arg-type]
+        write = Write._make(
+            a if a is None else layer.tap(name, a) for name, a in zip(_TAPS, write, strict=True)
+        )
         if layer.wants("state"):
             start = jnp.zeros((*q.shape[1:], v.shape[2]), jnp.result_type(x, q))
             out = jnp.einsum(
                 "thkv,thk->thv", layer.tap_recurrence("state", next_state, start, write), q
             )
         else:
-            batch = jax.tree.map(lambda a: a[None], (q, *write))
-            out = (
-                linear_attention(*batch[:3], batch[4]) if write.beta is None else delta_rule(*batch)
-            )[0]
+            out = _in_chunks(*jax.tree.map(lambda a: a[None], (q, write)))[0]
         return self._output(layer, x, layer.tap("heads", out), v)
 
     def init_state(self, architecture: Architecture, tokens: int) -> State:
@@ -115,6 +113,13 @@ class Recurrent(Mixer):
         q, write = self.write(layer, x, q, k, v)
         memory = next_state(memory, jax.tree.map(lambda a: a[0], write))
         return (recent, memory), self._output(layer, x, jnp.einsum("hkv,thk->thv", memory, q), v)
+
+
+def _in_chunks(q: Array, write: Write) -> Array:
+    k, v, beta, log_decay = write
+    if beta is None:
+        return linear_attention(q, k, v, log_decay)
+    return delta_rule(q, k, v, beta, log_decay)
 
 
 def _gate(layer: MixerLayer, x: Hidden, out: Heads) -> Heads:

@@ -145,7 +145,7 @@ def plot_implied_weights(
     ax, handles = _axes(ax), []
     ax.axline((0, 0), slope=1, color="0.6", linewidth=1)
     for i, name in enumerate(name for name in weights if name not in (against, TRUTH)):
-        look = {"color": PALETTE[i % len(PALETTE)], "markersize": 3, "alpha": 0.6}
+        look: dict[str, Any] = {"color": PALETTE[i % len(PALETTE)], "markersize": 3, "alpha": 0.6}
         points = (weights[against].ravel(), weights[name].ravel(), MARKERS[i % len(MARKERS)])
         handles += ax.plot(*points, label=readable(name), markeredgewidth=0, **look)
     ax.set_xlabel(f"Implied weights of {readable(against)}", **as_typed(against))

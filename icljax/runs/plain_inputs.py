@@ -12,7 +12,7 @@ from icljax.core.tokens import has_tokens
 _LARGEST = 1e15  # Its square, summed over a layer, still fits float32.
 
 
-def padded(array: Any, rows: int) -> Any:
+def padded(array: Any, rows: Any) -> Any:
     """The array cut to `rows` rows, or filled out with zeros."""
     return np.pad(array[:rows], ((0, max(0, rows - len(array))), (0, 0)))
 
@@ -80,7 +80,7 @@ def examples(
             f"{limit} and a query. Pass fewer, or train with a larger task.points."
         )
     rows = max(task.points, 1 << n.bit_length()) if limit is None else limit + 1 - spare
-    return resized(Prompt(x, y, n, scored), rows)
+    return resized(Prompt(x, y, n, scored), rows)  # type: ignore[arg-type]
 
 
 def resized(prompt: Prompt, rows: int) -> Prompt:

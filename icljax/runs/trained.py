@@ -183,7 +183,7 @@ class Trained:
                 "x_query", x_query, ("q" if model.order_invariant else 1, model.task.dim)
             )
             labels = padded(prompt.y, prompt.n + len(x_query))
-            prompt = Prompt(np.vstack([prompt.x[: prompt.n], x_query]), labels, prompt.n)
+            prompt = Prompt(np.vstack([prompt.x[: prompt.n], x_query]), labels, prompt.n)  # type: ignore[arg-type]
         if not len(prompt.x):
             raise InputError("x has no rows. Pass an example, or an x_query.")
         found = _activations(model, params, prompt)

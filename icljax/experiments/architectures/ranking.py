@@ -166,7 +166,7 @@ class Architectures(Study):
                     f"In the first quarter of training on linear regression, {words} than the "
                     "transformer's."
                 )
-                yield Claim(id, statement, estimate(-np.diff(early, axis=0), "seeds"))
+                yield Claim(id, statement, estimate(-np.diff(np.array(early), axis=0), "seeds"))
         labels = [f"{name} on {own.dynamics}" for name in (own.mamba, own.transformer)]
         if {*labels} <= {*models}:
             mamba_work, gpt2_work = (sum(work_of(models[label][0].learner)) for label in labels)

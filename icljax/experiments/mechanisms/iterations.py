@@ -115,7 +115,8 @@ class Iterations(Question):
         bars = LearningThresholds({_CASE: errors}, self.tasks, list(own))
         claims: list[Claim] = []
         cells: dict[str, list[Row]] = {solver: [] for solver in _SOLVERS}
-        summary, results = [], []
+        summary: list[Row] = []
+        results: list[Row] = []
         for name, trained in own.items():
             cosines = self._cosines(trained, solvers)
             claims += [bars.gate(claim, [name], [_CASE]) for claim in self.claims(name, cosines)]

@@ -50,8 +50,8 @@ class NearestRidge(Question):
 
     @property
     def tasks(self) -> dict[str, Task]:
-        sizes = {"dim": self.dim, "points": 2 * self.dim + 1}
-        return {f"σ² = {v:.4g}": Linear(noise=v**0.5, **sizes) for v in self.variances}
+        task = Linear(dim=self.dim, points=2 * self.dim + 1)
+        return {f"σ² = {v:.4g}": task.replace(noise=v**0.5) for v in self.variances}
 
     def _distances(
         self, task: Task, models: ByName

@@ -193,7 +193,7 @@ class RecallStudy(Experiment):
             Plot("pairs", "Each mixer at its largest state.", drawn, "accuracy", *by_count),
         ]
         method = [
-            f"Models have {study.layers} layers of width {study.width} and tied embeddings, and "
+            f"Models have depth {study.layers}, width {study.width} and tied embeddings, and "
             f"differ only in their mixer. They train on {', '.join(seen)}, in equal shares, with a "
             f"vocabulary of {study.task.vocabulary:,}.",
             "The state counts every number that all layers keep to read a training sequence a "

@@ -5,7 +5,7 @@ chunk to the next. The delta rule is linear attention on the corrections u = β 
 of the values, and a chunk's corrections solve one triangular system.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -15,40 +15,59 @@ from jaxtyping import Array, Float
 from icljax.kernels.arrays import blocks_in
 
 _CPU_CHUNK, _ACCELERATOR_CHUNK = 16, 64
-_CHANNEL_CHUNK = 8  # With a decay for each channel, a chunk holds C × C × K factors.
 
 
 class _Decays(NamedTuple):
     """What is left of the state, in each of 1 or K channels. None stands for no decay.
 
+    Each span of tokens is summed on its own. A difference of running sums would lose a slow decay
+    that follows a very fast one.
+
     Attributes:
-      between: At token i, of what token j wrote.
       so_far: At token i, of the state before the chunk.
       to_end: After the chunk, of what token j wrote.
+      between: With one channel: at token i, of what token j wrote.
+      to_middle: With K channels, for blocks of 2, 4, … tokens: between each token and the middle of
+        its block. Two of these multiply to the decay across that middle, and neither can overflow.
     """
 
-    between: Float[Array, "... C C channels"] | None = None
     so_far: Float[Array, "... C channels"] | None = None
     to_end: Float[Array, "... C channels"] | None = None
+    between: Float[Array, "... C C"] | None = None
+    to_middle: Float[Array, "... levels C K"] | None = None
 
     @classmethod
     def of(cls, logs: Float[Array, "... C channels"]) -> "_Decays":
-        # A difference of running sums would lose a slow decay that follows a very fast one.
-        i, j, t = np.ogrid[(slice(logs.shape[-2]),) * 3]
-        spans = np.concatenate([(j < t) & (t <= i), t <= i], axis=1).astype(logs.dtype)
-        left = jnp.exp(jnp.einsum("ijt,...tc->...ijc", spans, logs, precision="highest"))
-        return cls(left[..., :-1, :], left[..., -1, :], left[..., -1, :-1, :])
+        size, channels = logs.shape[-2:]
+
+        def across(first: Any, second: Any) -> Float[Array, "... spans C channels"]:
+            """Between two tokens, in either order."""
+            places = np.arange(size)
+            spans = (first[..., None] < places) != (second[..., None] < places)
+            sums = jnp.einsum(
+                "sit,...tc->...sic", spans.astype(logs.dtype), logs, precision="highest"
+            )
+            return jnp.exp(sums)
+
+        i, halves = np.arange(size)[None], 1 << np.arange((size - 1).bit_length())[:, None]
+        others = i.T + 0 * i if channels == 1 else (i & -2 * halves) + halves - 1
+        left = across(np.vstack([0 * i - 1, 0 * i + size, others]), i)
+        ends, rest = (left[..., 0, :, :], left[..., 1, :, :]), left[..., 2:, :, :]
+        return cls(*ends, between=rest[..., 0]) if channels == 1 else cls(*ends, to_middle=rest)
+
+    def overlaps(self, a: Array, k: Array) -> Float[Array, "... C C"]:
+        """⟨aᵢ, kⱼ⟩ after the decay from j to i, for j ≤ i."""
+        if self.to_middle is None:
+            return jnp.tril(_times(a @ k.mT, self.between))
+        levels, (i, j) = self.to_middle.shape[-3], np.ogrid[: a.shape[-2], : a.shape[-2]]
+        parted = ((i ^ j) >> np.arange(levels)[:, None, None] == 1) & (j < i)
+        each = (a[..., None, :, :] * self.to_middle) @ (k[..., None, :, :] * self.to_middle).mT
+        own = jnp.where(i == j, (a * k).sum(axis=-1, keepdims=True), 0)
+        return own + jnp.where(parted, each, 0).sum(axis=-3)
 
 
 def _times(x: Array, factor: Array | None) -> Array:
     return x if factor is None else x * factor
-
-
-def _overlaps(a: Array, k: Array, between: Array | None) -> Float[Array, "... C C"]:
-    """⟨aᵢ, kⱼ⟩ after the decay from j to i."""
-    if between is not None and between.shape[-1] > 1:
-        return (a[..., :, None, :] * k[..., None, :, :] * between).sum(axis=-1)
-    return _times(a @ k.mT, None if between is None else between[..., 0])
 
 
 @jax.custom_jvp
@@ -81,9 +100,7 @@ def chunked(
     """Sᵀq after each token, for finite arrays of one type."""
     batch, time, heads, _ = q.shape
     most = _CPU_CHUNK if jax.default_backend() == "cpu" else _ACCELERATOR_CHUNK
-    chunks = blocks_in(
-        time, _CHANNEL_CHUNK if log_decay is not None and log_decay.ndim > 3 else most
-    )
+    chunks = blocks_in(time, most)
     size = blocks_in(time, chunks)
 
     def split(a: Array) -> Float[Array, "chunks batch heads C features"]:
@@ -92,14 +109,15 @@ def chunked(
         return a.reshape(batch, chunks, size, heads, -1).transpose(1, 0, 3, 2, 4)
 
     q, k, written = split(q), split(k), split(v)
-    between, so_far, to_end = _Decays() if log_decay is None else _Decays.of(split(log_decay))
+    decays = _Decays() if log_decay is None else _Decays.of(split(log_decay))
+    so_far, to_end = decays[:2]
     erased = None  # The corrections are `written − erased S`, for the S before their chunk.
     if beta is not None:
         beta = split(beta)
-        solve = _inverse(jnp.tril(beta * _overlaps(k, k, between), -1)) * beta.mT
+        solve = _inverse(jnp.tril(beta * decays.overlaps(k, k), -1)) * beta.mT
         written, erased = solve @ written, solve @ _times(k, so_far)
 
-    def advance(state: Array, chunk: tuple[Array, ...]) -> tuple[Array, tuple[Array, Array]]:
+    def advance(state: Array, chunk: Any) -> tuple[Array, tuple[Array, Array]]:
         reads, keys, values, erased, kept = chunk
         values = values if erased is None else values - erased @ state
         return _times(state, kept) + keys.mT @ values, (reads @ state, values)
@@ -108,5 +126,5 @@ def chunked(
     empty = jnp.zeros((batch, heads, k.shape[-1], v.shape[-1]), v.dtype)
     each = (_times(q, so_far), _times(k, to_end), written, erased, kept)
     earlier, values = (0, written) if chunks == 1 else jax.lax.scan(advance, empty, each)[1]
-    out = earlier + jnp.tril(_overlaps(q, k, between)) @ values
+    out = earlier + decays.overlaps(q, k) @ values
     return out.transpose(1, 0, 3, 2, 4).reshape(batch, -1, heads, v.shape[-1])[:, :time]

@@ -34,7 +34,8 @@ class VersionSpace(Learner):
     def predict(self, params: Params, prompt: Prompt, x_query: Queries) -> Answers:
         family = nested(self.task)[-1]
         assert isinstance(family, Enumerable)
-        (functions, prior), values = family.hypotheses(), jax.vmap(family.holds, (0, None))
+        functions, prior = map(jnp.asarray, family.hypotheses())
+        values = jax.vmap(family.holds, (0, None))
         mistakes = ((values(functions, prompt.x) != (prompt.y[:, 1] > 0)) & prompt.mask).sum(axis=1)
         # Under a shift no function may fit, and then the closest ones answer.
         weights = prior * (mistakes == mistakes.min(where=prior > 0, initial=len(prompt.x)))
