@@ -29,7 +29,8 @@ def _linear_attention() -> ConfigDict:
     """The model of the theory: one head, and no MLP, positions or normalisation."""
     mixer = node(Attention, normaliser="linear", mlp=False)
     bare = {"layers": 1, "heads": 1, "learned_positions": False, "layer_norm": False}
-    return node(Design, name="linear_attention", mixers=(mixer,), **bare)
+    # From larger weights, some seeds shrink to the saddle at zero and stay there.
+    return node(Design, name="linear_attention", mixers=(mixer,), initializer="gpt2", **bare)
 
 
 def _smoke() -> dict[str, object]:
@@ -60,7 +61,7 @@ def _small() -> dict[str, object]:
                 steps=1000,
             ),
             node(
-                Iterations, architectures=_rivals(6, heads=2), parameters=44_000, dim=4, steps=1500
+                Iterations, architectures=_rivals(6, heads=2), parameters=44_000, dim=3, steps=1800
             ),
         ),
         "train": node(Train, steps=2000, batch_size=48, learning_rate=0.01),

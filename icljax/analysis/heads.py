@@ -57,8 +57,9 @@ def head_scores(
     }
 
 
-def _evened(causal: bool, heads: Array, weights: Float[Array, "heads T T"]) -> Array:
-    seen = jnp.tril(jnp.ones(weights.shape[1:])) if causal else weights != 0
+def _evened(causal: bool, heads: Array, window: int, weights: Float[Array, "heads T T"]) -> Array:
+    distances = (places := jnp.arange(weights.shape[1]))[:, None] - places
+    seen = (distances >= 0) & (distances < window) if causal else weights != 0
     even = seen * weights.sum(axis=-1, keepdims=True) / seen.sum(axis=-1, keepdims=True).clip(1)
     return jnp.where(heads[:, None, None], even, weights)
 
@@ -77,8 +78,9 @@ def ablated(model: Any, heads: Iterable[Head]) -> tuple[InContext, Params]:
         place = checked_count("a block", block, 0, learner.layers - 1)
         chosen[place, checked_count("a head", head, 0, learner.heads - 1)] = True
     even = _EVENERS[learner.tokenizer.causal]
+    windows = [getattr(mixer, "window", None) or 2**30 for mixer in learner.mixers]
     patches = {
-        f"block{block}.attention": jax.tree_util.Partial(even, own)
+        f"block{block}.attention": jax.tree_util.Partial(even, own, windows[block % len(windows)])
         for block, own in enumerate(chosen)
         if own.any()
     }

@@ -1,6 +1,7 @@
 """What can be read linearly from each layer of a model."""
 
 import dataclasses
+import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -15,6 +16,7 @@ from icljax.core import InputError, Sample, Task, stream
 from icljax.core.errors import unknown
 from icljax.core.limits import checked_count
 from icljax.core.shapes import Params
+from icljax.core.tokens import has_tokens
 from icljax.evaluation import Estimate, estimate
 from icljax.learners import InContext
 from icljax.runtime.programs import Program
@@ -24,6 +26,7 @@ Values = Float[np.ndarray, "prompts K"]
 
 _PENALTY = 1e-6  # A share of the features' mean variance.
 _POOLING_ROUNDS = 8
+_MOST_TOKENS = 1024
 _TARGETS: dict[str, Callable[[Sample], Array]] = {
     "label": lambda sample: sample.truth[-1],
     "function": lambda sample: ravel_pytree(sample.function)[0],
@@ -35,6 +38,15 @@ class Probes(NamedTuple):
 
     model: list[Estimate]
     control: list[Estimate]
+
+
+def _last_scored(sample: Sample) -> Array:
+    return jnp.max(jnp.arange(len(sample.truth)) * (sample.prompt.weights > 0))
+
+
+def _last_distribution(vocabulary: int, sample: Sample) -> Float[Array, "vocabulary"]:
+    ids, probabilities = jnp.split(sample.truth[_last_scored(sample)], 2)
+    return jnp.zeros(vocabulary).at[ids.astype(jnp.int32)].add(probabilities)
 
 
 def _standardised(x: Array) -> Array:
@@ -85,9 +97,11 @@ class _Probing:
 
     def __call__(self, learner: InContext, sample: Sample, found: dict[str, Array]) -> Any:
         # Any token after the last query's holds its label.
-        query = learner.tokenizer.stride * (len(sample.prompt.x) - 1)
-        tokens = slice(0 if self.pooled else query, query + 1)
-        return [own[tokens] for own in _streams(learner, found)], jnp.ravel(self.target(sample))
+        stride, rows = learner.tokenizer.stride, len(sample.prompt.x)
+        query = stride * (_last_scored(sample) if learner.task.most_scored else rows - 1)
+        tokens = query - jnp.arange(stride * (rows - 1) + 1 if self.pooled else 1)[::-1]
+        layers = [own[tokens] * (tokens >= 0)[:, None] for own in _streams(learner, found)]
+        return layers, jnp.ravel(self.target(sample))
 
 
 def probe(
@@ -105,7 +119,8 @@ def probe(
     Args:
       model: What `icljax.train` gave, or `(learner, params)`.
       target: "label" is the last row's noiseless label, and "function" the task's latent function,
-        such as the weights w. It may also be a JAX function of a `Sample`.
+        such as the weights w. It may also be a JAX function of a `Sample`. On tokens, the last
+        query is the last scored position, and its label is its true distribution.
       task: By default, the model's own.
       control: Another model, such as one trained on a single function. By default, this one's
         architecture before any training.
@@ -118,6 +133,13 @@ def probe(
         raise InputError(unknown("target", target, _TARGETS))
     learner, _ = opened(model)
     prompts, task = checked_count("prompts", prompts, 8), task or learner.task
+    if isinstance(target, str) and target == "label" and has_tokens(task):
+        target = functools.partial(_last_distribution, task.outputs)
+        if task.outputs > _MOST_TOKENS:
+            raise InputError(
+                f"a probe of the label fits each of at most {_MOST_TOKENS:,} tokens. Pass a "
+                "function of the sample as the target."
+            )
     if control is None:
         control = learner, Program(learner.init, learner)(stream(seed, "control"))
     # A new function each time, since a user's may have been edited.
@@ -156,6 +178,8 @@ def read_outs(
     cut = {f"layer {n}": learner.replace(layers=n) for n in range(1, learner.layers + 1)}
     if not fit:
         return {name: (own, params) for name, own in cut.items()}
+    if has_tokens(learner.task):
+        raise InputError("least squares cannot fit a read-out of tokens. Pass fit=False.")
     key, prompts = stream(seed, "read-out"), checked_count("prompts", prompts, 8)
     layers, y, scored = record(model, task, _at_queries, key, prompts)
     plain_norm = {"scale": jnp.ones(learner.width), "bias": jnp.zeros(learner.width)}

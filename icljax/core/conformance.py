@@ -97,7 +97,7 @@ def _check_task(task: Task, rules: _Rules) -> None:
     except InputError as error:
         raise ConformanceError(f"{rules.name} breaks its contract: {error}") from None
     if has_tokens(task):
-        return _check_distributions(batch, rules)
+        return _check_distributions(task, batch, rules)
     # Noisy inputs are not the ones that were labelled.
     clean = np.array_equal(task.observe_inputs(keys[0], x, jnp.ones(task.dim)), x)
     truth = sample.truth if clean else task.truth(sample.function, x)
@@ -108,9 +108,12 @@ def _check_task(task: Task, rules: _Rules) -> None:
     rules.hold(np.isfinite(narrow.prompt.y).all(), "one active dimension gives finite labels")
 
 
-def _check_distributions(batch: Sample, rules: _Rules) -> None:
+def _check_distributions(task: Task, batch: Sample, rules: _Rules) -> None:
     scored = np.asarray(jax.vmap(lambda prompt: prompt.weights)(batch.prompt)) > 0
     ids, probabilities = np.split(np.asarray(batch.truth)[scored], 2, axis=-1)
+    rules.hold(
+        0 <= ids.min() <= ids.max() < task.outputs, "probabilities are of ids in the vocabulary"
+    )
     rules.agree(probabilities.sum(axis=1), np.ones(len(ids)), "true probabilities sum to 1")
     own = (probabilities * (ids == np.asarray(batch.prompt.y)[scored])).sum(axis=1)
     rules.hold((own > 0).all(), "each scored target has a true probability above 0")

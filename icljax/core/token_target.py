@@ -32,7 +32,7 @@ def _at(values: Logits, truth: Distribution) -> tuple[Float[Array, "N K"], Float
 def _chosen(logits: Logits, truth: Distribution) -> tuple[Array, Array]:
     """The chance that each id is picked as the likeliest, with ties broken at random."""
     (own, probabilities), best = _at(logits, truth), logits.max(axis=-1, keepdims=True)
-    return (own == best) / (logits == best).sum(axis=-1, keepdims=True).clip(1), probabilities
+    return (own == best) / (logits == best).sum(axis=-1, keepdims=True), probabilities
 
 
 def accuracy(logits: Logits, truth: Distribution) -> Float[Array, "N"]:
@@ -75,7 +75,8 @@ class Tokens(Target):
     higher_is_better = ("accuracy", "legal")
 
     def loss(self, prediction: Outputs, y: Outputs) -> Float[Array, "N"]:
-        own = jnp.take_along_axis(prediction, y, axis=-1)[:, 0]
+        # An id out of range gives NaN, also a negative one.
+        own = jnp.take_along_axis(prediction, jnp.where(y < 0, self.outputs, y), axis=-1)[:, 0]
         return jax.nn.logsumexp(prediction, axis=-1) - own
 
     def blank(self, rows: int, dim: int) -> tuple[Array, Array]:

@@ -10,11 +10,13 @@ from jaxtyping import Float
 from icljax.core import InputError, Task
 from icljax.core.errors import unknown
 from icljax.core.shapes import Key
+from icljax.core.tokens import has_tokens
 from icljax.evaluation.conditions import Prompts
 from icljax.evaluation.evaluator import score
 from icljax.evaluation.likeness import LIKENESSES, Answers, Queries, fitted_weights
 from icljax.evaluation.metrics import Measure, same_class
 from icljax.runtime.limits import require_memory
+from icljax.tasks.wrappers import resized
 
 TRUTH = "truth"
 SAME_CLASS = "same_class"
@@ -77,7 +79,17 @@ def agreement(
       measure: For classes, "same_class". For regression, "prediction_distance", which is the
         default, "weight_distance" or "residual_cosine".
     """
+    if has_tokens(task):
+        raise InputError(
+            "agreement asks queries of its own, which tokens lack. Use evaluate(keep=True)."
+        )
     condition = Prompts(task=task, count=prompts, sizes=tuple(sizes), queries=queries)
+    if measure == "residual_cosine":  # It follows a prompt's own next inputs, from no examples up.
+        along = Prompts(task=resized(task, points=max(*sizes, 1) + 1), count=prompts)
+        found = agreement_by_seed(learners, along, [key], measure)
+        return dataclasses.replace(
+            found, sizes=tuple(sizes), shares=found.shares[0][:, list(sizes)]
+        )
     found = agreement_by_seed(learners, condition, [key], measure)
     return dataclasses.replace(found, shares=found.shares[0])
 

@@ -52,7 +52,10 @@ class Watch(Node):
         measures = {}
         for metric in self.metrics or [default_metric(task)]:
             if callable(metric):
-                measures[getattr(metric, "__name__", "metric")] = Measure(metric)
+                name = getattr(metric, "__name__", "metric")
+                measures[f"{name} {len(measures) + 1}" if name in measures else name] = Measure(
+                    metric
+                )
             else:
                 measures[metric] = measure_named(task, metric)
         return measures

@@ -24,6 +24,7 @@ from icljax.runs.user_code import user_classes
 from icljax.runtime.hosts import from_leader, is_leader, max_over_hosts, progress_bar
 from icljax.training import DivergenceError
 from icljax.training.loop import Progress, Run, Snapshot, advance
+from icljax.training.objectives import Staged
 from icljax.training.trainer import Trainer
 
 _log = logging.getLogger("icljax")
@@ -60,6 +61,12 @@ def _run(trainer: Trainer, model: Unfinished, inherited: Callable[[Job], Params]
     else:
         if user_classes(spec.task):
             validate_prompts(spec.task)
+        if (
+            spec.task.most_scored
+            and isinstance(spec.objective, Staged)
+            and spec.objective.curriculum
+        ):
+            spec.objective.curriculum.require_scored_rows(spec.task)
         state = trainer.first_state(stream(seed, "init"), spec.start and inherited(model.job))
         if user_classes(spec.model) and sees_ahead(spec.learner, state.params):
             _log.warning(

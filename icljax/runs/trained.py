@@ -9,7 +9,7 @@ import shutil
 import textwrap
 import uuid
 from collections import OrderedDict
-from collections.abc import Iterable, Mapping, Sequence, Sized
+from collections.abc import Callable, Iterable, Mapping, Sequence, Sized
 from pathlib import Path
 from typing import Any, Literal
 
@@ -22,6 +22,7 @@ from numpy.typing import ArrayLike
 
 from icljax.core import InputError, Learner, Node, Prompt, StorageError, stream
 from icljax.core.keys import checked_seed
+from icljax.core.learner import RowLosses
 from icljax.core.limits import NonNegative, Positive, Size, StepsOrZero, checked_count
 from icljax.core.shapes import Params, Queries
 from icljax.core.tokens import has_tokens
@@ -230,8 +231,14 @@ class Trained:
         rows = max(len(task.x) for task in tasks)
         alike = [resized(task, rows) for task in tasks]
         prompts = jax.tree.map(lambda *arrays: np.stack(arrays), *alike)
+        # Your own masks may score more rows than those of the training task do.
+        learner = (
+            self.learner
+            if prompts.scored is None
+            else _EveryRow(task=self.spec.task, base=self.learner)
+        )
         params = _adapt(
-            self.learner, recipe.optimizer, self.params, prompts, recipe.steps, recipe.learning_rate
+            learner, recipe.optimizer, self.params, prompts, recipe.steps, recipe.learning_rate
         )
         weights = np.asarray(ravel_pytree(params)[0])
         if not np.isfinite(weights).all():
@@ -264,6 +271,23 @@ class Trained:
 def _refuse_labels(*arguments: ArrayLike | None) -> None:
     if any(argument is not None for argument in arguments):
         raise InputError("a model of tokens reads one list of ids. Leave out y and x_query.")
+
+
+class _EveryRow(Learner):
+    """A learner whose loss is over every row that a prompt scores, whatever the task's bound."""
+
+    _reads_tokens = True
+
+    base: Learner
+
+    def predict(self, params: Params, prompt: Prompt, x_query: Queries) -> jax.Array:
+        return self.base.predict(params, prompt, x_query)
+
+    def row_losses(self, params: Params, prompt: Prompt, key: jax.Array) -> RowLosses:
+        return self.task.loss(self.base.prequential(params, prompt), prompt.y), prompt.weights
+
+    def partition(self, params: Params) -> tuple[Params, Callable[[Params], Params]]:
+        return self.base.partition(params)
 
 
 class _Writing(Node):

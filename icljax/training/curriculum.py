@@ -2,9 +2,11 @@
 
 from typing import Annotated
 
+import jax
 import jax.numpy as jnp
+import numpy as np
 
-from icljax.core import Node, Prompt, Range, Task
+from icljax.core import FieldError, Node, Prompt, Range, Task, numbered, stream
 from icljax.core.limits import Size, Steps
 from icljax.core.shapes import Domain, Index, Key
 
@@ -64,6 +66,16 @@ class Curriculum(Node):
         """One prompt of the size for `step`."""
         dims, points = self.size(task, step)
         return task.sample(key, domain, n=points, dims=dims).prompt.cut(self._rows(task))
+
+    def require_scored_rows(self, task: Task) -> None:
+        """Raises `FieldError` if the first stage ends before the rows that the task scores."""
+        prompts = jax.jit(jax.vmap(task.sample))(numbered(stream(0, "check"), 64)).prompt
+        needed = 1 + int(np.argmax(np.asarray(prompts.scored) > 0, axis=1).min())
+        if self.size(task, 0)[1] < needed:
+            raise FieldError(
+                "objective.curriculum.first_points",
+                f"the task scores nothing in so few tokens. Raise it to at least {needed}.",
+            )
 
     def bucket(self, task: Task, step: int) -> tuple["Curriculum", int | None]:
         """The same curriculum from `step` on with shorter arrays, and the step where that ends."""

@@ -139,6 +139,28 @@ def test_the_audit_finds_targets_that_were_not_shifted_and_a_short_bound():
     assert icljax.audit(Short(points=6), 64).flags == ["scored_rows"]
 
 
+def test_a_curriculum_that_would_score_nothing_is_refused():
+    with pytest.raises(InputError, match="first_points: .* at least 9"):
+        Curriculum(first_points=8).require_scored_rows(AssociativeRecall())
+
+
+@pytest.mark.long
+def test_adapting_learns_from_more_rows_than_the_task_scores(tmp_path):
+    task, ids = AssociativeRecall(vocabulary=16, points=12, pairs=2), list(range(1, 11))
+    model = icljax.train(
+        task, {"width": 16, "layers": 1}, steps=1, optimizer="adam", workdir=tmp_path
+    )
+    assert model.adapt([ids], steps=60, learning_rate=0.02).predict(ids[:8]).argmax() == 9
+
+
+@pytest.mark.long
+def test_probes_and_read_outs(model):
+    found = icljax.analysis.probe(model, pooled=False, prompts=256)
+    assert found.model[0].mean < 0.1 < 0.8 < found.model[1].mean
+    with pytest.raises(InputError, match="fit=False"):
+        icljax.analysis.read_outs(model)
+
+
 @pytest.mark.long
 def test_curricula_pools_shifts_and_adapting(model, tmp_path):
     stages = Curriculum(first_points=3, stage_steps=20)

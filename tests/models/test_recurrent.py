@@ -69,11 +69,16 @@ def test_state_sizes():
 
 def test_a_window_shows_just_its_tokens():
     learner = model(Attention(window=3))
-    read = jax.jit(lambda: learner.activations(learner.init(KEY), TASK.sample(KEY).prompt))
+
+    @jax.jit
+    def patterns():
+        own = learner, learner.init(KEY)
+        both, prompt = (own, icljax.analysis.ablated(own, [(0, 0)])), TASK.sample(KEY).prompt
+        return [icljax.analysis.activations(*pair, prompt)["block0.attention"][0] for pair in both]
+
     distance = np.subtract.outer(np.arange(19), np.arange(19))
-    np.testing.assert_array_equal(
-        read()["block0.attention"][0] > 0, (distance >= 0) & (distance < 3)
-    )
+    for pattern in patterns():
+        np.testing.assert_array_equal(pattern > 0, (distance >= 0) & (distance < 3))
 
 
 def test_positions_follow_their_definitions():

@@ -50,3 +50,13 @@ def test_the_induction_pattern_scores_a_perfect_head_1_and_an_even_one_0():
     pattern, labels = TASK.induction_pattern(prompt), np.asarray(prompt.y).argmax(axis=1)
     assert pattern[16, 1 + 2 * np.argmax(labels == labels[-1])] == 1 and len(set(labels)) == 2
     assert pattern.sum() == pytest.approx(0, abs=1e-6)
+
+
+def test_a_shorter_prompt_still_holds_the_label_of_its_query():
+    task, keys = BurstyClasses(dim=2), jax.random.split(jax.random.key(0), 200)
+    draw = jax.jit(
+        jax.vmap(lambda key, n: task.sample(key, n=n).prompt.y.argmax(axis=1), (0, None))
+    )
+    whole, short = np.asarray(draw(keys, 9)), np.asarray(draw(keys, 3))
+    np.testing.assert_array_equal(short[:, 2], whole[:, 8])
+    assert (short[:, :2] == short[:, 2:3]).any(axis=1).all()

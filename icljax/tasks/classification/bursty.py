@@ -108,6 +108,13 @@ class BurstyClasses(Classification):
         self, key: Key, domain: Domain = None, *, n: Index | None = None, dims: Index | None = None
     ) -> Sample:
         sample = super().sample(key, domain, n=n, dims=dims)
+        if n is not None:  # A shorter prompt keeps the query, and an example of its label.
+            earlier = sample.function.labels[:-1] == sample.function.labels[-1]
+            places, first = jnp.arange(self.points), jnp.argmax(earlier)
+            order = jnp.roll(places, jnp.where(earlier.any(), jnp.minimum(n - 2 - first, 0), 0))
+            order = jnp.where(places == n - 1, self.points - 1, order)
+            x, y, truth = (rows[order] for rows in (*sample.prompt[:2], sample.truth))
+            sample = sample._replace(prompt=sample.prompt._replace(x=x, y=y), truth=truth)
         query = jnp.arange(self.points) == sample.prompt.n - 1
         return sample._replace(prompt=sample.prompt._replace(scored=query.astype(float)))
 
