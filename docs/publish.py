@@ -1,8 +1,8 @@
-"""Copies the results of `medium` into docs/medium, and rewrites the docs' tables from them.
+"""Copies reports' claims and summaries into docs/measured, and rewrites the docs' tables.
 
     python docs/publish.py [NAME=FOLDER ...]
 
-NAME is a config, and FOLDER holds its report. `all=FOLDER` takes each experiment of that run.
+NAME is CONFIG.PRESET, and FOLDER holds its report. `all.PRESET` takes each experiment of that run.
 A page marks a table's place with `<!-- NAME -->` and `<!-- end -->`, each on a line of its own.
 """
 
@@ -20,19 +20,26 @@ from icljax.reporting.findings import read_claims, read_table
 from icljax.reporting.names import heading
 
 DOCS = Path(__file__).parent
-RESULTS = DOCS / "medium"
+RESULTS = DOCS / "measured"
 PAGES = (DOCS / "results.md", DOCS.parent / "README.md")
-_KEPT = ("claims.json", "summary.csv", "classes.csv", "learning.csv", "learning_rates.csv")
+_KEPT = (
+    "claims.json",
+    "summary.csv",
+    "classes.csv",
+    "learning.csv",
+    "learning_rates.csv",
+    "stages.csv",
+)
 
 Row = Mapping[str, Any]
 
 
 def copy(name: str, folder: Path) -> None:
     """Keeps one report's claims and summary tables."""
-    if name == "all":
+    if name.startswith("all."):
         for row in read_table(folder, "summary"):
             if row["report"].startswith("../"):
-                copy(row["config"], (folder / row["report"]).parent)
+                copy(row["config"] + name.removeprefix("all"), (folder / row["report"]).parent)
         return
     read_claims(folder)  # Refuses a wrong folder before anything is deleted.
     shutil.rmtree(RESULTS / name, ignore_errors=True)
@@ -74,17 +81,16 @@ def _pivot(name: str, across: str) -> list[Row]:
     """The summary's means, with a column for each value of `across`."""
     rows: dict[tuple[str, ...], dict[str, str]] = {}
     for row in read_table(RESULTS / name, "summary"):
-        labels = {
-            k: row[k] for k in list(row)[: list(row).index("mean")] if k not in (across, "metric")
-        }
+        named = list(row)[: list(row).index("mean")]
+        labels = {k: row[k] for k in named if k not in (across, "metric", "n")}
         rows.setdefault(tuple(labels.values()), labels)[row[across]] = _number(row["mean"])
     return list(rows.values())
 
 
 def table(request: str) -> str:
-    """`ledger`, a config's claims, `CONFIG by COLUMN` of its summary, or `CONFIG/TABLE` whole."""
+    """`ledger`, a report's claims, `NAME by COLUMN` of its summary, or `NAME/TABLE` whole."""
     if request == "ledger":
-        found = ledger({own.name: read_claims(own) for own in RESULTS.iterdir()}).rows
+        found = ledger({own.stem: read_claims(own) for own in RESULTS.glob("*.medium")}).rows
         return _markdown([{**row, "test": row["test"] and f"`{row['test']}`"} for row in found])
     if "/" in request:
         name, own = request.split("/")

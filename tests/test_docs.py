@@ -3,6 +3,7 @@
 import doctest
 import importlib
 import re
+import runpy
 from pathlib import Path
 
 import jax
@@ -79,3 +80,11 @@ def test_every_link_leads_somewhere():
             titles = re.findall(r"^#+ (.*)", PAGES.get(target, ""), re.MULTILINE)
             anchors = [re.sub(r"[^\w -]", "", title).lower().replace(" ", "-") for title in titles]
             assert not anchor or anchor in anchors, (path.name, file, anchor)
+
+
+def test_the_published_tables_are_those_of_the_committed_reports():
+    publish = runpy.run_path(str(ROOT / "docs" / "publish.py"))
+    for path in publish["PAGES"]:
+        assert publish["rewritten"](PAGES[path]) == PAGES[path]
+    edited = PAGES[ROOT / "docs" / "results.md"].replace("supported: ", "supported: 1", 1)
+    assert publish["rewritten"](edited) != edited

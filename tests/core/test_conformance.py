@@ -42,6 +42,7 @@ LEARNER_FIELDS = {
             "constructed",
             "standardised",
             "logistic_regression",
+            "whitened_logistic",
         ),
         {"task": CLASSES},
     ),

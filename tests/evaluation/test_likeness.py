@@ -3,9 +3,10 @@
 import jax
 import numpy as np
 import pytest
+from scipy.spatial import distance
 
 from icljax import InputError
-from icljax.evaluation import agreement, implied_weights
+from icljax.evaluation import Prompts, agreement, implied_weights, score
 from icljax.reporting import plot_agreement, plot_attention, plot_implied_weights
 from icljax.tasks import Linear
 
@@ -31,9 +32,12 @@ def test_distances():
     assert shown[0, 1] == pytest.approx(9 / 2)
 
 
-def test_opposite_errors_have_a_cosine_of_minus_one():
+def test_a_cosine_follows_the_errors_at_a_prompts_next_inputs():
     cosines = measured("residual_cosine")
-    np.testing.assert_allclose(cosines.overall("zero", "double"), -1, 1e-4)
+    asked = score({"": LEARNERS["zero"]}, Prompts(task=TASK, count=32), [KEY], keep=True).kept[""]
+    x, y = asked.questions.prompt.x[0], asked.questions.prompt.y[0, ..., 0]
+    want = [1 - distance.cosine(-b, 3 * a[:, 0] - b) for a, b in zip(x, y, strict=True)]
+    np.testing.assert_allclose(cosines.overall("zero", "first"), want, atol=1e-4)
     np.testing.assert_allclose(cosines.overall("first", "first"), 1)
     assert plot_agreement(cosines).images[0].get_array().shape == (4, 4)
 

@@ -21,7 +21,7 @@ def experiment(name, preset="small", **overrides):
 def errors(scale=1.0, **levels):
     """Curves that fall from 1 to each level by n = 3, with a little noise."""
     rng, falling = np.random.default_rng(0), np.arange(11) >= 3
-    levels = {"zero": 1, "mean": 0.9, "copy_last": 2} | levels
+    levels = {"zero": 1, "mean": 0.9, "copy_last": 2, "gated_deltanet": 0.95} | levels
     curves = {name: np.where(falling, level, 1) for name, level in levels.items()}
     return Errors({n: scale * c * rng.uniform(0.99, 1.01, (3, 20, 11)) for n, c in curves.items()})
 
@@ -298,7 +298,10 @@ def test_a_problem_overrides_only_the_settings_that_it_sets():
     assert study.problems[1].training(study.train) == study.train.replace(steps=7)
 
 
-@pytest.mark.parametrize("preset", ["small", pytest.param("paper", marks=pytest.mark.slow)])
+@pytest.mark.parametrize(
+    "preset",
+    [pytest.param("small", marks=pytest.mark.slow), pytest.param("paper", marks=pytest.mark.long)],
+)
 def test_the_experiments_share_models_of_one_size(preset):
     def names(config, **fewer):
         study = build(Experiment, read_config(f"configs/{config}.py:{preset}"))
@@ -308,7 +311,7 @@ def test_the_experiments_share_models_of_one_size(preset):
         return {spec.name for spec in specs}
 
     architectures = names("architectures")
-    assert names("shifts") == architectures
+    assert names("shifts") < architectures and len(architectures - names("shifts")) == 1
     assert len(names("function_families", dims=1) & architectures) == 1
 
 
@@ -335,7 +338,8 @@ def test_bad_configs(name, overrides, message):
 def test_a_kernel_that_fails_costs_a_study_only_its_fused_model(monkeypatch):
     study = experiment("architectures")
     monkeypatch.setattr("icljax.experiments.architectures.study.pallas_runs", lambda *_: False)
-    assert study.names == ["gpt2", "hyena", "mamba", "hybrid"]
+    assert study.names == ["gpt2", "hyena", "mamba", "hybrid", "gated_deltanet"]
+    assert "Gated DeltaNet is beyond the paper" in study.method()[-2]
     assert "its model is left out" in study.method()[-1]
     test = dict.fromkeys(study.cases, errors(**dict.fromkeys(study.names, 0.05)))
     found = verdicts(study.claims(test, test))

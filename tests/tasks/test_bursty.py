@@ -2,6 +2,7 @@ import jax
 import numpy as np
 import pytest
 
+from icljax import Prompt
 from icljax.core import numbered
 from icljax.tasks import BurstyClasses
 
@@ -46,14 +47,14 @@ def test_zipf_weights():
 
 
 def test_the_induction_pattern_scores_a_perfect_head_1_and_an_even_one_0():
-    prompt = TASK.sample(jax.random.key(3)).prompt
-    pattern, labels = TASK.induction_pattern(prompt), np.asarray(prompt.y).argmax(axis=1)
-    assert pattern[16, 1 + 2 * np.argmax(labels == labels[-1])] == 1 and len(set(labels)) == 2
+    labels = np.eye(3)[[0, 2, 1, 2, 0, 1, 0, 1, 2]]
+    pattern = np.asarray(TASK.induction_pattern(Prompt(np.zeros((9, 2)), labels, 9)))
+    assert np.argwhere(pattern == 1).tolist() == [[16, 3], [16, 7]]
     assert pattern.sum() == pytest.approx(0, abs=1e-6)
 
 
 def test_a_shorter_prompt_still_holds_the_label_of_its_query():
-    task, keys = BurstyClasses(dim=2), jax.random.split(jax.random.key(0), 200)
+    task, keys = BurstyClasses(), jax.random.split(jax.random.key(0), 200)
     draw = jax.jit(
         jax.vmap(lambda key, n: task.sample(key, n=n).prompt.y.argmax(axis=1), (0, None))
     )

@@ -77,7 +77,8 @@ class InContext(Learner):
             raise FieldError(
                 "encoding",
                 f"{kind_of(type(encoding))!r} has no order, and {kind_of(type(others[0]))!r} reads "
-                "tokens in order. Use plain attention, or the 'packed' encoding.",
+                "tokens in order. Use attention with no taps, window or positions, or the "
+                "'packed' encoding.",
             )
         if self.max_context is not None and self.task.points > self._rows:
             raise FieldError(
