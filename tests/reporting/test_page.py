@@ -38,8 +38,8 @@ def test_a_page_is_self_contained_and_keeps_text_as_text(tmp_path, value):
 def test_names_stay_as_typed_on_the_page_in_print_and_in_frames(folder, names):
     page = render(folder).read_text(encoding="utf-8")
     cells = [html.unescape(cell) for cell in re.findall("<td>(.*?)</td>", page)]
-    assert cells[2::3] == names
-    assert cells[3:5] == ["1,234", "0.123"]
+    assert cells[3::3] == names
+    assert cells[4:6] == ["1,234", "0.123"]
     assert "<th>a_b</th>" in page
     report = Report(folder)
     assert [line.split()[0] for line in repr(report).splitlines()[2:-2]] == names

@@ -2,7 +2,8 @@
 
 import functools
 import itertools
-from collections.abc import Iterator, Mapping
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Annotated, Any
 
 import numpy as np
@@ -17,7 +18,8 @@ from icljax.experiments.rows import summary_row
 from icljax.learners import InContext
 from icljax.models import Attention
 from icljax.reporting import Findings, Line, Plot, Table
-from icljax.runs import ModelSpec
+from icljax.reporting.findings import Row
+from icljax.runs import ModelSpec, Trained
 from icljax.tasks import BurstyClasses
 from icljax.training import Train
 from icljax.training.chosen_steps import ChosenSteps, checked_choice
@@ -41,6 +43,18 @@ def _token_names(prompt: Prompt) -> list[str]:
     labels = np.asarray(prompt.y).argmax(axis=1)
     names = [name for i, y in enumerate(labels, 1) for name in (f"x{i}", f"y{i} = {y}")]
     return [*names[:-2], f"query ({labels[-1]})"]
+
+
+def _course(label: str, seeds: Sequence[Trained]) -> Iterator[Row]:
+    """Each test's mean and range over the seeds. Near a sudden change they are not normal."""
+    scores = defaultdict(list)
+    for model in seeds:
+        for watch, _, step, value in model.history.itertuples(index=False):
+            scores[watch, int(step)].append(value)
+    for (watch, step), own in scores.items():
+        if watch in _TESTS:
+            spread = {"mean": float(np.mean(own)), "low": min(own), "high": max(own)}
+            yield {"learner": watch, "condition": label, "step": step} | spread
 
 
 @register("emergence")
@@ -183,19 +197,20 @@ class Emergence(Experiment):
         tables = {
             "results": Table(summary),
             "summary": Table(summary, f"Accuracy at the query after training, by test. {note}"),
-            "induction": Table(list(found.rows("strength", _label(rich)))),
+            "course": Table([row for label in models for row in _course(label, models[label])]),
+            "induction": Table(list(found.rows(_label(rich)))),
             "attention": Table(list(found.pattern_rows(_token_names))),
             "models": models_table(models),
         }
         by_step = ("step", "Step", False)
-        caption = "In-context and in-weights accuracy over training. Bands are over the seeds."
+        caption = "In-context and in-weights accuracy over training. Bands span the seeds."
         strength = "The query's attention to the right label, less that to as many wrong ones."
         plots: list[Any] = [
-            Plot("emergence", caption, _LINES, "accuracy", "history", *by_step),
+            Plot("emergence", caption, _LINES, "accuracy", "course", *by_step),
             Plot(
                 "induction",
                 strength,
-                [Line("strength", "Strongest head", 0)],
+                found.lines,
                 "Induction strength",
                 "induction",
                 *by_step,

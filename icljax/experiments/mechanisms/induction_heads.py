@@ -10,8 +10,7 @@ from jaxtyping import Float
 from icljax.analysis import ablated, activations, head_scores
 from icljax.analysis.heads import Head, Pattern
 from icljax.core import Task, stream
-from icljax.experiments.rows import summary_row
-from icljax.reporting import Matrix
+from icljax.reporting import Line, Matrix
 from icljax.reporting.findings import Row
 from icljax.reporting.pictures import matrix_rows
 from icljax.runs import Trained
@@ -53,10 +52,21 @@ class InductionHeads(NamedTuple):
         """Each seed with its induction heads attending evenly."""
         return [ablated(*own) for own in zip(self.models, self.heads, strict=True)]
 
-    def rows(self, learner: str, condition: str) -> Iterator[Row]:
-        """The strength by step."""
-        for step, own in zip(self.steps, self.strengths.T, strict=True):
-            yield summary_row(own[None], "seeds", learner=learner, condition=condition, step=step)
+    @property
+    def lines(self) -> list[Line]:
+        """One for each of the first seeds, whose heads form at different steps."""
+        return [Line(f"seed {i}", f"Seed {i}", i) for i in range(len(self.models))][:6]
+
+    def rows(self, condition: str) -> Iterator[Row]:
+        """Each seed's strength by step."""
+        for seed, own in enumerate(self.strengths.tolist()):
+            for step, mean in zip(self.steps, own, strict=True):
+                yield {
+                    "learner": f"seed {seed}",
+                    "condition": condition,
+                    "step": step,
+                    "mean": mean,
+                }
 
     def pattern_rows(self, names: Callable[[Any], Sequence[str]]) -> Iterator[Row]:
         """The first seed's strongest head on one prompt, before it formed and at the end.

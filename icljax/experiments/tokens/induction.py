@@ -15,7 +15,7 @@ from icljax.experiments.mechanisms.induction_heads import InductionHeads, patter
 from icljax.experiments.rows import lines, summary_row, task_rows
 from icljax.learners import InContext
 from icljax.models import Attention
-from icljax.reporting import Findings, Line, Plot, Table
+from icljax.reporting import Findings, Plot, Table
 from icljax.runs import ModelSpec
 from icljax.tasks import MarkovChain
 from icljax.training import Train
@@ -128,13 +128,11 @@ class Induction(Experiment):
             ),
         ]
 
-        seeds = [Line(f"seed {i}", f"Seed {i}", i) for i in range(self.seeds)][:6]
-        by_step, strengths = [], []
-        for place, step in enumerate(steps):
+        seeds, by_step = heads.lines, []
+        for step in steps:
             at = {"condition": "markov_chain", "step": step}
             for i, line in enumerate(seeds):
                 by_step.append(summary_row(course[step][i : i + 1], learner=line.learner, **at))
-                strengths.append({"learner": line.learner, **at, "mean": heads.strengths[i, place]})
             by_step += [summary_row(last[name], learner=name, **at) for name in rules]
         note, n = interval_note(self.seeds, self.test_prompts, "prompts"), self.task.points - 1
         tables = {
@@ -161,7 +159,7 @@ class Induction(Experiment):
                 f"and falls below {self.goal:g}. A stage that is never reached has the last step.",
             ),
             "course": Table(by_step),
-            "induction": Table(strengths),
+            "induction": Table(list(heads.rows("markov_chain"))),
             "attention": Table(list(heads.pattern_rows(_token_names))),
             "models": models_table(models),
         }
