@@ -161,3 +161,17 @@ def test_boolean_functions_and_their_rules(task, rule, truth):
 def test_what_makes_no_sense_is_refused(make, message):
     with pytest.raises(icljax.InputError, match=message):
         make()
+
+
+def test_the_induction_pattern_rewards_only_attention_to_what_followed():
+    task = tasks.MarkovChain(points=40)
+    ids = np.random.default_rng(0).integers(0, 2, 40)
+    pattern = jax.jit(task.induction_pattern)(icljax.Prompt(ids[:, None], ids[:, None], 40))
+
+    def strength(weights):
+        weights = np.tril(weights + np.full((40, 40), 1e-9))
+        return float((pattern * weights / weights.sum(axis=1, keepdims=True)).sum())
+
+    assert strength(ids[:, None] == np.roll(ids, 1)) > 0.3
+    for other in (1, ids[:, None] == ids, np.eye(40, k=-1)):
+        assert strength(other) == pytest.approx(0, abs=1e-5)

@@ -81,12 +81,15 @@ class MarkovChain(TokenTask):
     def induction_pattern(self, prompt: Prompt) -> Float[Array, "N N"]:
         """For `analysis.head_scores`: attention to tokens that followed the present context.
 
-        It counts only what is beyond even attention, as a mean over the later half of the queries.
+        It is a mean over the later half of the queries. Attending by token alone scores 0. So does
+        attending to neighbours, since the nearest tenth of the sequence is left out.
         """
         ids, places = prompt.x[:, 0], jnp.arange(len(prompt.x))
-        seen = places <= places[:, None]
-        follows = seen & (places >= self.order)
+        far = (places >= self.order) & (places < places[:, None] - len(ids) // 10)
+        follows = far
         for lag in range(self.order):
             follows &= jnp.roll(ids, lag)[:, None] == jnp.roll(ids, lag + 1)
+        same_token = (ids[:, None] == ids).astype(float)
+        expected = (follows @ same_token) / (far @ same_token).clip(1)
         late = places[:, None] >= len(ids) // 2
-        return late * seen * (follows - follows.mean(1, where=seen, keepdims=True)) / late.sum()
+        return late * far * (follows - expected) / late.sum()
