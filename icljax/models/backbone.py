@@ -16,7 +16,6 @@ from icljax.models.taps import Tapped
 
 Similarity: TypeAlias = Float[Array, "T N"] | None
 
-_SMALL = nn.initializers.normal(0.02)
 _MOST_UNROLLED_LAYERS = 12  # A loop over layers compiles sooner, and copies more at each step.
 
 
@@ -79,14 +78,17 @@ class Backbone(Tapped):
         Given `rows`, it computes only those outputs.
         """
         arch = self.architecture
+        # Small vectors drown in the first block's output, but tied ones must give small logits.
+        unit = self.embedding == "untied" and arch.init == "fan_in"
+        init = nn.initializers.normal(1.0 if unit else 0.02)
         if self.embedding:
-            vectors = jnp.asarray(self.param("vocabulary", _SMALL, (self.outputs, arch.width)))
+            vectors = jnp.asarray(self.param("vocabulary", init, (self.outputs, arch.width)))
             # An id out of range gives NaN, and not another token's vector.
             x = vectors.at[tokens].get(mode="fill", wrap_negative_indices=False).sum(axis=1)
         else:
             x = nn.Dense(arch.width, kernel_init=TORCH_UNIFORM, name="read_in")(tokens)
         if self.learned_positions:
-            table = self.param("positions", _SMALL, (arch.tokens, arch.width))
+            table = self.param("positions", init, (arch.tokens, arch.width))
             position: Index | None = self.get_variable("state", "position")
             x = x + (table[: len(x)] if position is None else jnp.asarray(table)[position])
         x = self.tap("embedding", x)
