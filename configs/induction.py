@@ -15,22 +15,30 @@ PLACE = 17  # In the report of all.py.
 
 
 def get_config(preset: str = "small") -> ConfigDict:
-    """`medium` is `small` with 8 seeds, and `paper` has the published learning rate."""
-    fields, points, train = choose_preset(
+    """`medium` is `small` with 8 seeds, and `paper` has the published model and learning rate."""
+    tuned = {"rate_search": node(RateSearch, rates=4, validation_prompts=1024), "test_prompts": 512}
+    published = {"steps": 4000, "batch_size": 64, "learning_rate": 5e-4, "schedule": "constant"}
+    # With one head, a few seeds stay on the plateau for longer than `small` can wait.
+    fields, points, heads, train = choose_preset(
         preset,
-        smoke=({"seeds": 2, "test_prompts": 32}, 12, {"steps": 20, "batch_size": 8, "keep": 10}),
-        small=({"seeds": 3, "rate_search": node(RateSearch)}, 100, {}),
-        medium=({"seeds": 8, "rate_search": node(RateSearch)}, 100, {}),
-        paper=({"seeds": 10}, 100, {"steps": 4000, "learning_rate": 5e-4, "schedule": "constant"}),
+        smoke=({"seeds": 2, "test_prompts": 32}, 12, 1, {"steps": 20, "batch_size": 8}),
+        small=({"seeds": 3} | tuned, 100, 2, {}),
+        medium=({"seeds": 8} | tuned, 100, 2, {}),
+        paper=({"seeds": 10}, 100, 1, published | {"keep": 50}),
     )
     mixer = node(Attention, positions="relative", mlp=False)
-    shared = {"steps": 1200, "optimizer": "adam", "learning_rate": 0.01, "keep": 20}
+    sizes = {"width": 16, "heads": heads, "layers": 2}
+    shared = {
+        "steps": 600,
+        "batch_size": 32,
+        "optimizer": "adam",
+        "learning_rate": 0.02,
+        "keep": 10,
+    }
     return node(
         Induction,
         task=node(MarkovChain, points=points),
-        model=node(
-            InContext, width=16, heads=1, layers=2, mixers=(mixer,), learned_positions=False
-        ),
+        model=node(InContext, mixers=(mixer,), learned_positions=False, **sizes),
         train=node(Train, **shared | train),
         **fields,
     )

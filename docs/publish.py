@@ -51,7 +51,8 @@ def copy(name: str, folder: Path) -> None:
 
 def _markdown(rows: Sequence[Row]) -> str:
     columns = list(dict.fromkeys(column for row in rows for column in row))
-    lines = [[own[0].upper() + own[1:] for own in map(heading, columns)], ["---"] * len(columns)]
+    headings = (heading(column).replace("_", " ") for column in columns)
+    lines = [[own[0].upper() + own[1:] for own in headings], ["---"] * len(columns)]
     lines += [[str(row.get(column, "")) for column in columns] for row in rows]
     return "\n".join(f"| {' | '.join(line)} |" for line in lines)
 
