@@ -45,13 +45,12 @@ FIELDS = {
     "train.optimizer": "adam",
     "train.log_every": 7,
     "train.checkpoint_every": 30,
-    "train.keep": 40,
-    "watch": "[{'at': 45, 'prompts': 16}]",
     "train.patience": 9,
     "train.validate_every": 20,
     "train.validation_size": 4,
 }
 FLAGS = ["--config=train:smoke", *(f"--config.{path}={value}" for path, value in FIELDS.items())]
+HISTORY = ["--config.train.keep=40", "--config.watch=[{'at': 45, 'prompts': 16}]"]
 # These hold the time that training took, so they must exist but may differ.
 TIMED = ("models.csv", "models.tex", "report.json", "report.html", "provenance.json")
 FORK = multiprocessing.get_context("fork")
@@ -175,12 +174,12 @@ def trial(workdir, stretch, delay, expected):
     return run.stretches[-1]
 
 
-def kill_repeatedly(kills, seed, models, root):
+def kill_repeatedly(kills, seed, models, history, root):
     """Spreads the kills evenly over the phases, and gives the count for each."""
     jax.config.update("jax_compilation_cache_dir", str(root / "compiled"))
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
     jax.config.update("jax_num_cpu_devices", min(models, 2))
-    FLAGS.append(f"--config.seeds={models}")
+    FLAGS.extend([f"--config.seeds={models}", *HISTORY * history])
     for module in ("orbax.checkpoint", "pandas", "matplotlib.backends.backend_pdf"):
         importlib.import_module(module)
     gc.freeze()  # A fork then need not copy what was imported.
@@ -188,7 +187,8 @@ def kill_repeatedly(kills, seed, models, root):
     render(next(root.glob("cold/train-*")))  # Loads the fonts once for all runs.
     stretches = (warm := Run(root / "warm")).timed()
     assert warm.finish() == expected
-    assert {"results.csv", "claims.json", "history.csv"} <= {Path(name).name for name in expected}
+    files = {Path(name).name for name in expected}
+    assert {"results.csv", "claims.json"} <= files and ("history.csv" in files) == history
     draw, counts = random.Random(seed), collections.Counter()
     for attempt in range(4 * kills):  # A run may move on or end before its kill.
         phase = min(PHASES, key=counts.__getitem__)
@@ -209,6 +209,7 @@ if __name__ == "__main__":
     parser.add_argument("--kills", type=int, default=100)
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--models", type=int, default=1, help="Three take turns on two devices.")
+    parser.add_argument("--history", action="store_true", help="Keeps and watches some steps.")
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
         print(json.dumps(kill_repeatedly(**vars(arguments), root=Path(scratch))))

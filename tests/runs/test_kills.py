@@ -6,12 +6,15 @@ from pathlib import Path
 import pytest
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize("kills", [4])
-def test_a_kill_in_any_phase_ends_in_the_same_bits(kills):
-    script = Path(__file__).with_name("kills.py")
+@pytest.mark.parametrize(
+    "flags",
+    [pytest.param([], marks=pytest.mark.slow), pytest.param(["--history"], marks=pytest.mark.long)],
+    ids=["plain", "history"],
+)
+def test_a_kill_in_any_phase_ends_in_the_same_bits(flags):
+    kills, script = 4, Path(__file__).with_name("kills.py")
     done = subprocess.run(
-        [sys.executable, script, f"--kills={kills}", "--models=3"],
+        [sys.executable, script, f"--kills={kills}", "--models=3", *flags],
         capture_output=True,
         text=True,
         check=False,
