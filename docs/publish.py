@@ -83,7 +83,9 @@ def _pivot(name: str, across: str) -> list[Row]:
     rows: dict[tuple[str, ...], dict[str, str]] = {}
     for row in read_table(RESULTS / name, "summary"):
         named = list(row)[: list(row).index("mean")]
-        labels = {k: row[k] for k in named if k not in (across, "metric", "n")}
+        labels = {k: row[k] for k in named if k not in (across, "n")}
+        if len(labels) > 1:
+            labels.pop("metric", None)
         rows.setdefault(tuple(labels.values()), labels)[row[across]] = _number(row["mean"])
     return list(rows.values())
 
