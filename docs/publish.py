@@ -17,7 +17,7 @@ from icljax.experiments.launching.sweeps import AT
 from icljax.experiments.ledger import ledger
 from icljax.reporting import text
 from icljax.reporting.findings import read_claims, read_table
-from icljax.reporting.names import heading
+from icljax.reporting.names import heading, readable
 
 DOCS = Path(__file__).parent
 RESULTS = DOCS / "measured"
@@ -51,7 +51,7 @@ def copy(name: str, folder: Path) -> None:
 
 def _markdown(rows: Sequence[Row]) -> str:
     columns = list(dict.fromkeys(column for row in rows for column in row))
-    headings = (heading(column).replace("_", " ") for column in columns)
+    headings = (heading(readable(column)).replace("_", " ") for column in columns)
     lines = [[own[0].upper() + own[1:] for own in headings], ["---"] * len(columns)]
     lines += [[str(row.get(column, "")) for column in columns] for row in rows]
     return "\n".join(f"| {' | '.join(line)} |" for line in lines)

@@ -27,6 +27,7 @@ main.main()
 """
 
 
+@pytest.mark.long
 def test_a_wrong_result_fails_the_command_after_every_row(command):
     out, err = command("--check_device", python=("-c", WITH_FAULTS)).finish(1)
     crash, wrong, sound = (line.split() for line in out.splitlines()[-3:])

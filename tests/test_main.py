@@ -56,7 +56,7 @@ def test_the_model_learns_in_context(clean):
     assert json.loads((folder / "claims.json").read_text())[0]["verdict"] == "supported"
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_stops_of_every_kind_end_in_the_same_results(command, clean, tmp_path):
     flags = (*TRAIN, f"--workdir={tmp_path}")
     command(*flags, python=("-c", KILLED_IN_A_SAVE)).finish(-signal.SIGKILL)
@@ -71,7 +71,7 @@ def test_stops_of_every_kind_end_in_the_same_results(command, clean, tmp_path):
     assert_same_results(tmp_path, clean)
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_two_commands_share_one_workdir(command, clean, tmp_path):
     for process in [command(*TRAIN, f"--workdir={tmp_path}") for _ in range(2)]:
         process.finish()

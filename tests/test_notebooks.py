@@ -16,7 +16,7 @@ import matplotlib.pyplot as plt
 import pytest
 
 NOTEBOOKS = sorted(Path(__file__).parents[1].glob("notebooks/*.ipynb"))
-SHORT = ("quick_start", "your_own_task")  # The others each run whole experiments.
+SHORT = ("quick_start",)
 each_notebook = pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda path: path.stem)
 
 

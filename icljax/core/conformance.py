@@ -100,6 +100,7 @@ def _check_task(task: Task, rules: _Rules) -> None:
         return _check_distributions(task, batch, rules)
     # Noisy inputs are not the ones that were labelled.
     clean = np.array_equal(task.observe_inputs(keys[0], x, jnp.ones(task.dim)), x)
+    clean &= not (task.noise and np.array_equal(sample.truth, y))  # It is scored on noisy labels.
     truth = sample.truth if clean else task.truth(sample.function, x)
     rules.agree(task.truth(sample.function, x[-1:]), truth[-1:], "truth acts row by row")
     for score in (task.loss(y, y), task.metric(y, sample.truth)):

@@ -37,6 +37,7 @@ def with_patches(model, patches, prompt=PROMPT):
     return read(*patched(*model, patches), prompt)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("fields", "own"),
     [
@@ -92,6 +93,7 @@ def test_a_change_to_a_recurrent_state_reaches_later_tokens():
     chex.assert_trees_all_close(after["block0.state"] - before["block0.state"], want, atol=1e-5)
 
 
+@pytest.mark.long
 def test_the_pure_form_maps_over_prompts_and_sees_through_adapters():
     learner, params = fitted(layers=13, width=2, heads=1)  # So deep that training loops its blocks.
     lora = LoRA(rank=1)
@@ -130,6 +132,7 @@ def test_a_learner_without_blocks_is_refused():
         activations(LeastSquares(task=TASK), {}, PROMPT)
 
 
+@pytest.mark.slow
 def test_an_ablated_head_attends_evenly():
     def first_token(prompt):
         return jnp.zeros((5, 5)).at[-1, 0].set(1)

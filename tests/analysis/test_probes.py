@@ -18,6 +18,7 @@ def fitted(**fields):
     return learner, jax.jit(learner.init)(jax.random.key(0))
 
 
+@pytest.mark.long
 def test_a_probe_finds_what_the_tokens_hold_and_nothing_else():
     def embedding(target, **options):
         return probe(fitted(layer_norm=False), target, prompts=256, **options).model[0].mean
@@ -31,6 +32,7 @@ def test_a_probe_finds_what_the_tokens_hold_and_nothing_else():
     assert embedding("label") < 0.05
 
 
+@pytest.mark.slow
 def test_the_control_is_scored_on_the_same_prompts():
     found = probe(model := fitted(), "function", control=model, prompts=32)
     assert found.model == found.control and len(found.model) == 3

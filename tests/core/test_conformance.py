@@ -58,19 +58,21 @@ def test_every_task(kind):
     icljax.check(icljax.registered(Task)[kind](**TASK_FIELDS.get(kind, {})))
 
 
-SLOW = ("bayes_classifier", "similarity_icl", "selector", *TOKEN_RULES.keys() - {"backoff_trigram"})
+QUICK = ("icl", "bayes", "least_squares", "ridge", "protonet", "maml", "backoff_trigram")
+LONG = ("bayes_classifier", "similarity_icl", "selector", "unigram", "trigram", "backoff_bigram")
+SPEEDS = dict.fromkeys(QUICK, ()) | dict.fromkeys(LONG, pytest.mark.long)
 
 
 @pytest.mark.parametrize(
     "kind",
-    [pytest.param(k, marks=[pytest.mark.slow] * (k in SLOW)) for k in icljax.registered(Learner)],
+    [pytest.param(k, marks=SPEEDS.get(k, pytest.mark.slow)) for k in icljax.registered(Learner)],
 )
 def test_every_learner(kind):
     icljax.check(icljax.registered(Learner)[kind](**{"task": TASK} | LEARNER_FIELDS.get(kind, {})))
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("kind", sorted(icljax.registered(Adapter).keys() - {"full"}))
-@pytest.mark.slow
 def test_every_adapter_on_the_interleaved_encoding(kind):
     model = InContext(task=TASK, encoding="interleaved", **SMALL)
     learner = icljax.registered(Adapter)[kind]().attach(model)
@@ -79,7 +81,7 @@ def test_every_adapter_on_the_interleaved_encoding(kind):
     icljax.check(learner, params)
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_the_bayes_rule_on_a_mixture_prior():
     icljax.check(Bayes(task=TASK.replace(covariance="wishart")))
 

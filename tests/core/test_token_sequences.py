@@ -112,6 +112,7 @@ def test_bad_ids_are_refused(model, ids):
             use(ids)
 
 
+@pytest.mark.slow
 def test_a_task_with_ids_out_of_range_is_refused_everywhere(tmp_path):
     task, message = TASK.replace(slip=1), "holds 5, but ids are whole numbers from 0 to 4"
     with pytest.raises(InputError, match=message):

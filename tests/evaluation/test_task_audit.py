@@ -19,7 +19,7 @@ FAULTS = {
 }
 
 
-@pytest.mark.slow
+@pytest.mark.long
 @pytest.mark.parametrize("name", literal_tasks())
 def test_the_papers_literal_tasks_are_flagged(name):
     assert FAULTS[name] in icljax.audit(literal_tasks()[name], prompts=256).flags

@@ -61,6 +61,7 @@ def test_a_mistake_is_refused_before_training(fields, message):
         Comparison(**FIELDS | fields)
 
 
+@pytest.mark.slow
 def test_a_sweep_compares_its_settings_on_the_same_prompts(tmp_path):
     entries = ({"name": "rule", "model": {"kind": "zero"}},)
     config = node(Comparison, task=node(Linear, dim=2, points=5), entries=entries, seeds=3)

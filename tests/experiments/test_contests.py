@@ -47,6 +47,7 @@ def test_one_algorithm_is_judged_against_two_seeds_of_one(twins_agree, verdict):
     assert (claim.verdict, claim.effect.mean) == (verdict, pytest.approx(twins_agree - 0.9))
 
 
+@pytest.mark.long
 def test_rivals_can_be_given_the_models_size():
     study = build(Experiment, read_config("configs/single_type.py:medium"))
     sizes = [spec.parameters for spec in list(study.models().values())[:4]]

@@ -35,7 +35,7 @@ def test_one_step_tells_the_best_rate_from_another(factor, verdict):
     assert verdicts(found.claims) == [verdict]
 
 
-@pytest.mark.slow
+@pytest.mark.long
 @pytest.mark.parametrize(
     ("penalties", "want"),
     [((0.12, 1.2), ["supported"] * 2), ((0.5, 0.3), ["contradicted"] * 2)],

@@ -197,7 +197,7 @@ def test_the_bare_kernel_is_compared_with_the_readout(bare, verdict):
     assert {found[id] for id in [*ids, "readout_is_harder", "readout_varies_more"]} == {verdict}
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_claims_find_their_subjects_in_the_config():
     names = {"architectures[0].name": "mine", "problems[2].name": "orbits"}
     levels = {"mine": 0.3, "mine_fused": 0.3, "hyena": 0.3, "mamba": 0.1, "hybrid": 0.3}

@@ -30,11 +30,11 @@ def mask(name, time):
         (1, 6, "causal", None),
         (22, 24, "set", None),
         (22, 6, "none", None),
-        (82, 64, "causal", None),
+        pytest.param(82, 64, "causal", None, marks=pytest.mark.slow),
         (129, 6, "causal", AttentionTiles(16, 64)),
-        (129, 128, "set", AttentionTiles(64, 16)),
-        (202, 24, "causal", AttentionTiles(64, 64)),
-        (202, 64, "set", None),
+        pytest.param(129, 128, "set", AttentionTiles(64, 16), marks=pytest.mark.slow),
+        pytest.param(202, 24, "causal", AttentionTiles(64, 64), marks=pytest.mark.long),
+        pytest.param(202, 64, "set", None, marks=pytest.mark.long),
     ],
 )
 def test_values_and_two_derivatives_match_float64(oracles, time, size, name, tiles):

@@ -110,6 +110,7 @@ def test_auto_logs_its_choice_once(caplog):
     assert caplog.text.count("attention uses XLA") == 1
 
 
+@pytest.mark.long
 def test_a_model_trained_on_pallas_loads_without_a_gpu(spec, tmp_path):
     model = Store(tmp_path).get(spec)
     path = model.folder / "spec.json"
@@ -138,7 +139,7 @@ def hybrid(backend="auto"):
 MAML = MetaMAML(inner_steps=2, inner_rate=0.1, support_tasks=2, query_tasks=2)
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_m2icl_trains_through_both_kernels(float64):
     rng, shapes = np.random.default_rng(0), jax.eval_shape(hybrid().init, KEY)
     params = jax.tree.map(lambda shape: rng.normal(0, 0.2, shape.shape), shapes)

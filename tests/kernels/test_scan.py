@@ -18,9 +18,9 @@ SMALL = ScanTiles(channels=16, steps=4)
     ("time", "channels", "states", "tiles"),
     [
         (1, 6, 1, None),
-        (22, 40, 16, None),
+        pytest.param(22, 40, 16, None, marks=pytest.mark.slow),
         (82, 24, 3, SMALL),
-        (129, 64, 8, SMALL),
+        pytest.param(129, 64, 8, SMALL, marks=pytest.mark.long),
         pytest.param(202, 6, 5, SMALL, marks=pytest.mark.slow),
     ],
 )
@@ -34,6 +34,7 @@ def test_xla_matches_float64(oracles, time):
     oracles.compare([xla], oracles.scan, oracles.sequence(2, time, 6, 3))
 
 
+@pytest.mark.long
 def test_bfloat16(oracles):
     inputs = [x.astype(jnp.bfloat16) for x in oracles.sequence(2, 22, 6, 3)]
     oracles.compare([partial(fused, tiles=SMALL)], oracles.scan, inputs, tolerance=0.04)

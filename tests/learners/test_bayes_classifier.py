@@ -56,6 +56,7 @@ def normalised(table):
     return table / np.sum(table, axis=-1, keepdims=True)
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     ("kind", "task", "tolerance"),
     [

@@ -139,6 +139,7 @@ def posterior_on_a_grid(labels, log_prior, log_densities, truth, n, classes):
     return np.einsum("gq,gqc->qc", special.softmax(log_joint, axis=0), votes)
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("kind", ["pair_wise", "radial", "amortized", "narrow", "wide"])
 def test_the_bayes_classifier_against_a_fine_grid(kind):
     """These tasks' labels depend on one latent number, so a grid gives the exact posterior."""

@@ -55,6 +55,7 @@ def test_an_encoding_of_the_wrong_length_or_name_is_refused():
         InContext(task=TASK, encoding="packd")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("mixer", ["attention", "mamba"])
 def test_a_model_with_no_learned_positions_takes_any_length(mixer):
     model = InContext(task=TASK, mixers=mixer, learned_positions=False, **SMALL)

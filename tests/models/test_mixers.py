@@ -111,10 +111,10 @@ def test_no_prediction_depends_on_its_own_label_or_on_later_tokens(mixers):
     assert np.abs(padding).max() < 1e-5
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     "mixers", [*MIXERS.values(), (Attention(backend="interpret"),)], ids=[*MIXERS, "fused"]
 )
-@pytest.mark.slow
 def test_the_meta_gradient_matches_finite_differences(mixers, float64):
     task = LinearDomains(dim=2, points=4)
     model = InContext(task=task, width=4, heads=2, layers=len(mixers), mixers=mixers)
@@ -131,6 +131,7 @@ def test_the_meta_gradient_matches_finite_differences(mixers, float64):
     chex.assert_trees_all_close(along(0.0)[1], (along(1e-6)[0] - along(-1e-6)[0]) / 2e-6, rtol=1e-5)
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     ("name", "budget"), [("hyena", 20_000), ("mamba", 9_500_000), ("hybrid", 60_000)]
 )

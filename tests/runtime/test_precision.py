@@ -58,6 +58,7 @@ def lowered(tmp_path):
     jax.config.update("jax_dump_ir_to", "")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("objective", "precision"),
     [

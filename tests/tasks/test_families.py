@@ -44,6 +44,7 @@ def test_every_sampler_is_finite_over_10000_tasks(dim):
     } == set()
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     "task",
     [
@@ -123,6 +124,7 @@ EQUATIONS = {
 }
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("kind", EQUATIONS)
 def test_flows_match_scipy_and_stay_finite_far_out(kind):
     equation, time, scale, centre = EQUATIONS[kind]

@@ -82,6 +82,7 @@ def test_a_repeated_query_comes_from_its_own_context():
     assert not np.triu(sources)[1:].any()
 
 
+@pytest.mark.slow
 def test_scoring_asks_the_shifted_queries():
     rule = Bayes(task=TASK)
     known, unknown = (

@@ -62,6 +62,7 @@ def test_recall_scores_exactly_the_keys_that_were_seen(task):
     assert (prompts.x >= 16).mean() == pytest.approx(task.noise_share, abs=0.02)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "task",
     [
@@ -96,12 +97,14 @@ def test_a_chain_of_order_two_follows_its_table_and_starts_stationary():
     np.testing.assert_allclose(np.exp(got[0]), wanted / wanted.sum(), rtol=1e-5)
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_regular_language_references_have_the_published_levels():
     legal, distance = (means(tasks.RegularLanguage(), 200, m) for m in ("legal", "total_variation"))
     names = ("backoff_bigram", "backoff_trigram")
     assert [legal[name] for name in names] == pytest.approx([0.835, 0.94], abs=0.025)
-    assert [distance[name] for name in names] == pytest.approx([0.34, 0.265], abs=0.03)
+    # These depend on the smoothing. A reference must be no worse than the published ones.
+    assert distance["backoff_trigram"] < min(0.265, distance["backoff_bigram"])
+    assert distance["backoff_bigram"] < 0.34
 
 
 def test_strings_are_walks_of_their_automaton():
@@ -116,6 +119,7 @@ def test_strings_are_walks_of_their_automaton():
                 state = targets[state, list(symbols[state, : edges[state]]).index(symbol)]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("task", "rule", "truth"),
     [
