@@ -31,6 +31,7 @@ class Hyena(Mixer):
       fastest: Likewise for the last channel.
       taps: The length of the short convolution.
       convolution: See `icljax.kernels.long_convolution`.
+      mlp: Whether a feed-forward network follows.
     """
 
     order: Annotated[int, Range(2, 64)] = 2
@@ -41,6 +42,11 @@ class Hyena(Mixer):
     fastest: Positive = 0.3
     taps: Taps = 3
     convolution: Method = "auto"
+    mlp: bool = True
+
+    @property
+    def followed_by_mlp(self) -> bool:
+        return self.mlp
 
     @property
     def _incidental(self) -> tuple[str, ...]:
