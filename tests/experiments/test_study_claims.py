@@ -21,7 +21,7 @@ def experiment(name, preset="small", **overrides):
 def errors(scale=1.0, **levels):
     """Curves that fall from 1 to each level by n = 3, with a little noise."""
     rng, falling = np.random.default_rng(0), np.arange(11) >= 3
-    levels = {"zero": 1, "mean": 0.9, "copy_last": 2, "gated_deltanet": 0.95} | levels
+    levels = {"zero": 1, "mean": 0.9, "copy_last": 2} | levels | {"gated_deltanet": 0.95}
     curves = {name: np.where(falling, level, 1) for name, level in levels.items()}
     return Errors({n: scale * c * rng.uniform(0.99, 1.01, (3, 20, 11)) for n, c in curves.items()})
 

@@ -42,7 +42,8 @@ def test_names_stay_as_typed_on_the_page_in_print_and_in_frames(folder, names):
     assert cells[4:6] == ["1,234", "0.123"]
     assert "<th>a_b</th>" in page
     report = Report(folder)
-    assert [line.split()[0] for line in repr(report).splitlines()[2:-2]] == names
+    table = repr(report).split("\n\n")[0]
+    assert [line.split()[0] for line in table.splitlines()[2:]] == names
     assert report.to_frame("summary")["learner"].tolist() == names
     assert set(report.to_frame()["condition"]) == {"007"}
     assert (folder / "summary.tex").read_text(encoding="utf-8") == report.to_latex("summary")

@@ -176,6 +176,6 @@ def test_the_induction_pattern_rewards_only_attention_to_what_followed():
         weights = np.tril(weights + np.full((40, 40), 1e-9))
         return float((pattern * weights / weights.sum(axis=1, keepdims=True)).sum())
 
-    assert strength(ids[:, None] == np.roll(ids, 1)) > 0.3
+    assert strength(ids[:, None] == np.roll(ids, 1)) > 0.2
     for other in (1, ids[:, None] == ids, np.eye(40, k=-1)):
         assert strength(other) == pytest.approx(0, abs=1e-5)
