@@ -78,12 +78,14 @@ def _claims(name: str) -> list[Row]:
     return list(rows.values())
 
 
-def _pivot(name: str, across: str) -> list[Row]:
-    """The summary's means, with a column for each value of `across`."""
+def _pivot(name: str, across: str, learners: Sequence[str]) -> list[Row]:
+    """The summary's means, with a column for each value of `across`; for some learners, or all."""
     rows: dict[tuple[str, ...], dict[str, str]] = {}
     for row in read_table(RESULTS / name, "summary"):
+        if learners and row["learner"] not in learners:
+            continue
         named = list(row)[: list(row).index("mean")]
-        labels = {k: row[k] for k in named if k not in (across, "n")}
+        labels = {k: readable(row[k]) for k in named if k not in (across, "n")}
         if len(labels) > 1:
             labels.pop("metric", None)
         rows.setdefault(tuple(labels.values()), labels)[row[across]] = _number(row["mean"])
@@ -91,15 +93,16 @@ def _pivot(name: str, across: str) -> list[Row]:
 
 
 def table(request: str) -> str:
-    """`ledger`, a report's claims, `NAME by COLUMN` of its summary, or `NAME/TABLE` whole."""
+    """`ledger`, a report's claims, `NAME by COLUMN[: LEARNERS]` of its summary, or `NAME/TABLE`."""
     if request == "ledger":
         found = ledger({own.stem: read_claims(own) for own in RESULTS.glob("*.medium")}).rows
         return _markdown([{**row, "test": row["test"] and f"`{row['test']}`"} for row in found])
     if "/" in request:
         name, own = request.split("/")
         return _markdown(read_table(RESULTS / name, own))
-    name, _, across = request.partition(" by ")
-    return _markdown(_pivot(name, across) if across else _claims(name))
+    name, _, rest = request.partition(" by ")
+    across, _, learners = rest.partition(": ")
+    return _markdown(_pivot(name, across, learners.split()) if across else _claims(name))
 
 
 def rewritten(page: str) -> str:

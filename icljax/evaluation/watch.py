@@ -49,7 +49,7 @@ class Watch(Node):
         return Prompts(task=self.shift.apply(task) if self.shift else task, count=self.prompts)
 
     def _measures(self, task: Task) -> dict[str, Measure]:
-        measures = {}
+        measures: dict[str, Measure] = {}
         for metric in self.metrics or [default_metric(task)]:
             if callable(metric):
                 name = getattr(metric, "__name__", "metric")
