@@ -52,10 +52,10 @@ def _published() -> ConfigDict:
             name="attention",
             mixer=attention,
             learned_positions=True,
-            steps=1500,
+            steps=2500,
             **settings,
         ),
-        node(Contender, name="deltanet", mixer=node(DeltaNet, mlp=False), steps=600, **settings),
+        node(Contender, name="deltanet", mixer=node(DeltaNet, mlp=False), steps=900, **settings),
     )
     return node(RecallSetting, task=node(AssociativeRecall), contenders=contenders)
 
