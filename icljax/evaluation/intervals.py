@@ -75,16 +75,19 @@ def estimate(
         centre, count = float(_STATISTICS[statistic](values)), len(values)
         if count < 2 or not np.isfinite(centre):
             return Estimate(centre, np.nan, np.nan, over, count)
+        student = _student(values, scores if several else values)
         if statistic == "mean" and interval != "bootstrap":
-            return Estimate(centre, *_student(values), over, count)
-        ends = _bootstrap(values, statistic, seed) + (_student(values) if several else ())
+            return Estimate(centre, *student, over, count)
+        ends = _bootstrap(values, statistic, seed) + (student if several else ())
         return Estimate(centre, min(ends), max(ends), over, count)
 
 
-def _student(values: Float[np.ndarray, "count"]) -> tuple[float, float]:
+def _student(values: Float[np.ndarray, "count"], units: np.ndarray) -> tuple[float, float]:
+    """Seeds can tie by chance on a count, such as of errors. Their units then give the spread."""
     from scipy.special import stdtrit  # The t quantile, without the slow import of scipy.stats.
 
-    half = stdtrit(len(values) - 1, 0.975) * values.std(ddof=1) / np.sqrt(len(values))
+    spread = values if np.ptp(values) else units
+    half = stdtrit(len(values) - 1, 0.975) * spread.std(ddof=1) / np.sqrt(spread.size)
     return float(values.mean() - half), float(values.mean() + half)
 
 

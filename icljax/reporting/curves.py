@@ -142,6 +142,8 @@ class Curves:
             return handle
 
         low, high = _column(rows, "low"), _column(rows, "high")
+        if self.plot.y_label == "accuracy" and not ((y < 0) | (y > 1)).any():
+            low, high = low.clip(0), high.clip(max=1)  # A t interval knows no bounds.
         if self.log:
             # Such an interval would fill a log axis to its bottom, so only its upper half is drawn.
             is_open = low < y / 5
@@ -169,7 +171,7 @@ class Curves:
         ticks = {float(row[self.plot.x]): _tick(self.plot, row) for row in self.rows}
         places = np.array(sorted(ticks))
         positive = places[places > 0]
-        if places[0] >= 0 and len(positive) and positive[-1] >= 16 * positive[0]:
+        if places[0] >= 0 and len(positive) and positive[-1] >= 10 * positive[0]:
             if places[0] == 0:
                 axes.set_xscale("symlog", linthresh=positive[0], linscale=0.6)
             else:

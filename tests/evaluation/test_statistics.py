@@ -90,3 +90,10 @@ def test_equal_scores_have_an_interval_of_no_width(statistic):
 def test_bad_options_are_named(options, message):
     with pytest.raises(InputError, match=message):
         estimate(np.ones((1, 3)), "prompts", **options)
+
+
+def test_seeds_that_tie_on_a_count_keep_the_uncertainty_of_their_units():
+    right = np.tile([1.0] * 9 + [0.0], (3, 1))
+    found = estimate(right, "prompts")
+    assert found.high - found.mean == pytest.approx(4.3027 * (0.09 / 29) ** 0.5, rel=1e-4)
+    assert estimate(np.ones((3, 10)), "prompts")[:3] == (1, 1, 1)

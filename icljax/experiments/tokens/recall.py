@@ -164,7 +164,8 @@ class RecallStudy(Experiment):
             row = functools.partial(summary_row, **sized, **_ACCURACY)
             summary.append(row(found[label, _TRAINED], condition=_TRAINED))
             for test, task in study.tests.items():
-                results.append(row(found[label, test], condition=test, n=task.points - 1))
+                where = {"condition": test, "n": task.points - 1, "tick": sized["state_size"]}
+                results.append(row(found[label, test], **where))
                 at = {"condition": f"{task.points} tokens", "pairs": task.pairs}
                 by_pairs[own.name, test] = row(found[label, test], **at)
         claims = list(self.claims(by_name))
