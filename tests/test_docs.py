@@ -19,7 +19,7 @@ from icljax.main import _overrides
 ROOT = Path(__file__).parents[1]
 PAGES = {path: path.read_text() for path in sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")])}
 SPEEDS = dict.fromkeys(("README", "evaluation", "figures", "kernels", "tasks"), pytest.mark.slow)
-SPEEDS |= dict.fromkeys(("api", "extending", "inside", "tokens"), pytest.mark.long)
+SPEEDS |= dict.fromkeys(("api", "extending", "inside", "tables", "tokens"), pytest.mark.long)
 
 
 def blocks(path, language):

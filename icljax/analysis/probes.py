@@ -187,5 +187,5 @@ def read_outs(
     for (name, own), x in zip(cut.items(), layers, strict=True):
         kernel, bias = map(jnp.asarray, _ridge(x[scored], y[scored]))
         head = {"final_norm": plain_norm, "read_out": {"kernel": kernel, "bias": bias}}
-        fitted[name] = own, {**params, "params": {**params["params"], **head}}
+        fitted[name] = own.replace(components=0), {**params, "params": {**params["params"], **head}}
     return fitted

@@ -2,6 +2,7 @@
 
 from icljax.core.conformance import ConformanceError, check
 from icljax.core.datasets import Dataset
+from icljax.core.densities import Density
 from icljax.core.errors import FieldError, IcljaxError, InputError, StorageError
 from icljax.core.keys import numbered, stream
 from icljax.core.learner import Learner
@@ -9,6 +10,7 @@ from icljax.core.limits import Range
 from icljax.core.nodes import Node, build, choose_preset, node, to_plain
 from icljax.core.prompt import Prompt
 from icljax.core.registry import kind_of, register, registered
+from icljax.core.tables import TableTask
 from icljax.core.targets import Classes, Target, Values
 from icljax.core.task import Sample, Task
 from icljax.core.token_target import Tokens
@@ -18,6 +20,7 @@ __all__ = [
     "Classes",
     "ConformanceError",
     "Dataset",
+    "Density",
     "FieldError",
     "IcljaxError",
     "InputError",
@@ -27,6 +30,7 @@ __all__ = [
     "Range",
     "Sample",
     "StorageError",
+    "TableTask",
     "Target",
     "Task",
     "TokenSequence",

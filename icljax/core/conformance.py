@@ -8,7 +8,8 @@ from icljax.core.errors import InputError
 from icljax.core.keys import numbered, stream
 from icljax.core.learner import Learner
 from icljax.core.prompt import Prompt
-from icljax.core.shapes import Params
+from icljax.core.shapes import Key, Params
+from icljax.core.tables import TableTask
 from icljax.core.task import Sample, Task, target_of
 from icljax.core.tokens import has_tokens
 
@@ -73,13 +74,19 @@ class _Rules:
 
     def agree(self, got: object, want: object, rule: str) -> None:
         for a, b in zip(jax.tree.leaves(got), jax.tree.leaves(want), strict=True):
-            same = np.shape(a) == np.shape(b) and np.allclose(a, b, self.tolerance, self.tolerance)
-            self.hold(same, rule)
+            self.hold(np.shape(a) == np.shape(b), rule)
+            self.hold(np.allclose(a, b, self.tolerance, self.tolerance), rule)
 
 
 def _check_task(task: Task, rules: _Rules) -> None:
     keys = numbered(stream(0, "check"), 64)
-    sample = task.sample(keys[0])
+
+    def draw(key: Key) -> Sample:
+        own = task.sample(key)
+        x = jnp.where(jnp.isnan(own.prompt.x), 0, own.prompt.x) if task.missing_cells else None
+        return own if x is None else own._replace(prompt=own.prompt._replace(x=x))
+
+    sample = draw(keys[0])
     (x, y, _), rows = sample.prompt, task.points
     rules.hold(x.shape == (rows, task.dim), f"inputs are [points, dim], not {x.shape}")
     for labels in () if has_tokens(task) else (sample.truth, y):
@@ -87,8 +94,8 @@ def _check_task(task: Task, rules: _Rules) -> None:
             labels.shape == (rows, task.outputs),
             f"targets are [points, outputs], not {labels.shape}",
         )
-    rules.agree(task.sample(keys[0]), sample, "the same key gives the same sample")
-    batch = jax.jit(jax.vmap(task.sample))(keys)
+    rules.agree(draw(keys[0]), sample, "the same key gives the same sample")
+    batch = jax.jit(jax.vmap(draw))(keys)
     rules.hold(all(np.isfinite(a).all() for a in jax.tree.leaves(batch)), "samples are finite")
     rules.agree(jax.tree.map(lambda a: a[0], batch), sample, "jit and vmap change nothing")
     rules.hold(np.ptp(batch.prompt.x, axis=0).any(), "other keys give other prompts")
@@ -98,6 +105,8 @@ def _check_task(task: Task, rules: _Rules) -> None:
         raise ConformanceError(f"{rules.name} breaks its contract: {error}") from None
     if has_tokens(task):
         return _check_distributions(task, batch, rules)
+    if isinstance(task, TableTask):
+        return None
     # Noisy inputs are not the ones that were labelled.
     clean = np.array_equal(task.observe_inputs(keys[0], x, jnp.ones(task.dim)), x)
     clean &= not (task.noise and np.array_equal(sample.truth, y))  # It is scored on noisy labels.

@@ -8,7 +8,8 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
-from icljax.core.errors import FieldError
+from icljax.core.densities import Density
+from icljax.core.errors import FieldError, InputError
 from icljax.core.fingerprints import is_built_in
 from icljax.core.nodes import Node
 from icljax.core.prompt import Prompt
@@ -32,6 +33,7 @@ class Learner(Node, abc.ABC):
     given: ClassVar[tuple[str, ...]] = ("task",)
 
     _reads_tokens: ClassVar[bool] = False
+    _reads_missing: ClassVar[bool] = False
 
     task: Task
 
@@ -41,6 +43,11 @@ class Learner(Node, abc.ABC):
             name = kind_of(type(self))
             raise FieldError(
                 "kind", f"{name!r} cannot read tokens. Use one such as 'icl' or 'bigram'."
+            )
+        if self.task.missing_cells and is_built_in(type(self)) and not self._reads_missing:
+            name = kind_of(type(self))
+            raise FieldError(
+                "kind", f"{name!r} cannot read missing cells. Use 'tabular', or task.missing=0."
             )
 
     @property
@@ -63,6 +70,11 @@ class Learner(Node, abc.ABC):
         """Whether one more query adds little to the cost of `predict`, so callers may pass many."""
         return False
 
+    @property
+    def any_table(self) -> bool:
+        """Whether `predict` takes any number of columns and classes, and NaN for a missing cell."""
+        return False
+
     def init(self, key: Key) -> Params:
         """Parameters before any training."""
         return {}
@@ -70,6 +82,13 @@ class Learner(Node, abc.ABC):
     @abc.abstractmethod
     def predict(self, params: Params, prompt: Prompt, x_query: Queries) -> Answers:
         """g at each query, given the first `prompt.n` examples."""
+
+    def distribution(self, params: Params, prompt: Prompt, x_query: Queries) -> Density:
+        """That of each query's label, noise included. `predict` gives its mean."""
+        raise InputError(
+            f"this {kind_of(type(self))!r} predicts no distribution over a real label. For "
+            "regression, train an 'icl' with components=4, or a 'tabular'."
+        )
 
     def prequential(self, params: Params, prompt: Prompt) -> Outputs:
         """Row i predicts `y[i]` from `x[i]` and the first i examples, for i below `prompt.n`."""

@@ -88,6 +88,11 @@ class Task(Node, abc.ABC):
         """
         return None
 
+    @property
+    def missing_cells(self) -> bool:
+        """Whether inputs may hold NaN, which stands for a missing value."""
+        return False
+
     def with_parts(self, change: Callable[["Task"], "Task"]) -> "Task | None":
         """This task around `change` of each task that it is made from; None if there are none."""
         return None

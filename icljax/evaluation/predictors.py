@@ -65,6 +65,8 @@ def require_suited(name: object, learner: Learner, task: Task) -> None:
         raise InputError(
             f"only one of {name} and the task is for tokens. Score it on one like its own."
         )
+    if learner.any_table and own.categorical == task.categorical:
+        return
     if (own.dim, own.outputs) != (task.dim, task.outputs):
         raise InputError(
             f"{name} is for dim {own.dim} and {own.outputs} outputs, and the task has "

@@ -6,7 +6,7 @@ import jax
 import numpy as np
 from jaxtyping import Array, Float
 
-from icljax.core import Task, numbered, stream
+from icljax.core import InputError, TableTask, Task, numbered, stream
 from icljax.core.limits import checked_count
 from icljax.core.shapes import Function, Inputs, Key, Outputs
 from icljax.core.tokens import has_tokens
@@ -83,6 +83,11 @@ def audit(task: Task, prompts: int = 1024, seed: int = 0) -> Audit:
 
     If any are not finite, the other checks are left out.
     """
+    if isinstance(task, TableTask):
+        raise InputError(
+            "the audit needs labels that are a function of the inputs, and a table's are not. "
+            "Score it with icljax.evaluate."
+        )
     row = 8 if has_tokens(task) else task.dim + task.outputs
     prompts = checked_count(
         "prompts, at this size,", prompts, 32, _MOST_NUMBERS // (task.points * row)

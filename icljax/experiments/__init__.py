@@ -24,6 +24,8 @@ from icljax.experiments.meta_learners.m2icl import M2ICL
 from icljax.experiments.meta_learners.mixed_types import MixedTypes
 from icljax.experiments.meta_learners.single_type import SingleType
 from icljax.experiments.meta_learners.task_diversity import TaskDiversity
+from icljax.experiments.tables.ablation import PriorAblation
+from icljax.experiments.tables.benchmark import RealTables, Stage
 from icljax.experiments.tokens.induction import Induction
 from icljax.experiments.tokens.recall import Contender, RecallSetting, RecallStudy
 from icljax.experiments.train import Training
@@ -50,12 +52,15 @@ __all__ = [
     "MixedTypes",
     "NearestRidge",
     "OneStep",
+    "PriorAblation",
     "Problem",
+    "RealTables",
     "RecallSetting",
     "RecallStudy",
     "Scenario",
     "Shifts",
     "SingleType",
+    "Stage",
     "Subject",
     "Suite",
     "Sweep",

@@ -51,6 +51,7 @@ from icljax.learners.neural.in_context import InContext
 from icljax.learners.neural.metric_based import FixedMatchNet, FixedProtoNet, MatchNet, ProtoNet
 from icljax.learners.neural.network import Network
 from icljax.learners.neural.similarity import SimilarityInContext, Standardised
+from icljax.learners.neural.tabular import Tabular
 from icljax.learners.sizing import count_parameters, sized
 
 __all__ = [
@@ -100,6 +101,7 @@ __all__ = [
     "SimilarityInContext",
     "Solver",
     "Standardised",
+    "Tabular",
     "TokenRule",
     "Trigram",
     "Uniform",

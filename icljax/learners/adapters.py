@@ -7,7 +7,7 @@ from typing import Annotated, Any, ClassVar
 import jax
 import jax.numpy as jnp
 
-from icljax.core import FieldError, Learner, Node, Prompt, Range, kind_of, register
+from icljax.core import Density, FieldError, Learner, Node, Prompt, Range, kind_of, register
 from icljax.core.learner import RowLosses
 from icljax.core.limits import Positive
 from icljax.core.shapes import Answers, Key, Outputs, Params, Queries, Scalar
@@ -115,7 +115,7 @@ class Prefix(Adapter):
 
 
 class _WithAdapter(Learner):
-    _reads_tokens = True
+    _reads_tokens = _reads_missing = True
 
     base: Learner
     adapter: Adapter
@@ -135,6 +135,10 @@ class _WithAdapter(Learner):
     def shares_context(self) -> bool:
         return self.base.shares_context and isinstance(self.adapter, LoRA)
 
+    @property
+    def any_table(self) -> bool:
+        return self.base.any_table
+
     def _merged(self, params: Params) -> Params:
         return self.adapter.merge(params["base"], params["adapter"])
 
@@ -147,6 +151,9 @@ class _WithAdapter(Learner):
 
     def predict(self, params: Params, prompt: Prompt, x_query: Queries) -> Answers:
         return self.base.predict(self._merged(params), prompt, x_query)
+
+    def distribution(self, params: Params, prompt: Prompt, x_query: Queries) -> Density:
+        return self.base.distribution(self._merged(params), prompt, x_query)
 
     def prequential(self, params: Params, prompt: Prompt) -> Outputs:
         return self.base.prequential(self._merged(params), prompt)

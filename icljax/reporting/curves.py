@@ -142,7 +142,7 @@ class Curves:
             return handle
 
         low, high = _column(rows, "low"), _column(rows, "high")
-        if self.plot.y_label == "accuracy" and not ((y < 0) | (y > 1)).any():
+        if self.plot.y_label in ("accuracy", "auc") and not ((y < 0) | (y > 1)).any():
             low, high = low.clip(0), high.clip(max=1)  # A t interval knows no bounds.
         if self.log:
             # Such an interval would fill a log axis to its bottom, so only its upper half is drawn.

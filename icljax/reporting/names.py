@@ -8,7 +8,8 @@ _PLAIN_WORDS = """
     gaussian_process greedy_tree lasso least_squares logistic_regression mean mean_rule
     nearest_neighbours nearest_prototype network polynomial_ridge ridge selector sign_tree
     specialist standardised truth zero gradient_descent online_gradient_descent newton
-    uniform unigram bigram trigram solver elimination version_space
+    uniform unigram bigram trigram solver elimination version_space random_forest
+    gradient_boosting
 
     attention hybrid hyena mamba sliding_window
 
@@ -16,13 +17,15 @@ _PLAIN_WORDS = """
     logistic_map lorenz mixture noisy_linear polynomial_map pooled prototype radial shifted
     sparse_linear tanh_map bursty_classes associative_recall recall noisy_recall fuzzy_recall
     selective_copying markov_chain regular_language conjunction majority sparse_parity
+    table_prior real_table
 
     absolute_error accuracy cross_entropy normalised_error relative_error squared_error
-    prediction_distance residual_cosine weight_distance total_variation
+    prediction_distance residual_cosine weight_distance total_variation coverage rank
 """
 _LABELS = {name: name.replace("_", " ").capitalize() for name in _PLAIN_WORDS.split()} | {
     "backoff_bigram": "2-gram with back-off",
     "backoff_trigram": "3-gram with back-off",
+    "auc": "AUC",
     "deltanet": "DeltaNet",
     "gated_deltanet": "Gated DeltaNet",
     "gla": "GLA",
@@ -50,6 +53,7 @@ _LABELS = {name: name.replace("_", " ").capitalize() for name in _PLAIN_WORDS.sp
     "protonet": "ProtoNet",
     "relu_network": "ReLU network",
     "similarity_icl": "Similarity ICL",
+    "untrained": "The untrained network",
     "van_der_pol": "Van der Pol",
 }
 _COLUMNS = """

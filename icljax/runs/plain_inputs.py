@@ -10,6 +10,10 @@ from icljax.core import InputError, Learner, Prompt, Tokens
 from icljax.core.tokens import has_tokens
 
 _LARGEST = 1e15  # Its square, summed over a layer, still fits float32.
+_QUERIES_AT_ONCE = 32
+_CHEAP_QUERIES_AT_ONCE = 1024
+# A table is padded to one of these sizes, so that few shapes are ever compiled.
+TABLE_ROWS, TABLE_COLUMNS = (128, 512, 1024, 2048), (8, 32, 128)
 
 
 def padded(array: Any, rows: Any) -> Any:
@@ -17,22 +21,24 @@ def padded(array: Any, rows: Any) -> Any:
     return np.pad(array[:rows], ((0, max(0, rows - len(array))), (0, 0)))
 
 
-def numbers(name: str, values: ArrayLike, shape: tuple[int | str, ...]) -> np.ndarray:
-    """`values` as finite float32 of `shape`, in which a name stands for any size."""
+def numbers(
+    name: str, values: ArrayLike, shape: tuple[int | str, ...], holes: bool = False
+) -> np.ndarray:
+    """`values` as float32 of `shape`, in which a name stands for any size. `holes` allows NaN."""
     wanted = f"[{', '.join(map(str, shape))}]"
     try:
         masked = np.ma.asarray(values).astype(float, casting="same_kind")
         array = np.asarray(np.ma.filled(masked, np.nan))  # Not a subclass, such as np.matrix.
     except (TypeError, ValueError) as error:
         raise InputError(f"{name} must be numbers of shape {wanted} ({error}).") from None
-    if array.shape == (0,) and isinstance(shape[0], str):
+    if array.shape == (0,) and isinstance(shape[0], str) and str not in map(type, shape[1:]):
         array = array.reshape(0, *map(int, shape[1:]))
     sizes = zip(array.shape, shape, strict=False)
     if array.ndim != len(shape) or any(isinstance(b, int) and a != b for a, b in sizes):
         raise InputError(f"{name} must have shape {wanted}, not {list(array.shape)}.")
-    if not np.isfinite(array).all():
+    if not (holes or np.isfinite(array).all()):
         raise InputError(f"{name} holds NaN, infinity or masked values. Drop or fill those rows.")
-    if np.abs(array).max(initial=0) > _LARGEST:
+    if (np.abs(array) > _LARGEST).any():
         raise InputError(f"{name} holds values above {_LARGEST:g}, which would overflow. Scale it.")
     return array.astype(np.float32)
 
@@ -81,6 +87,52 @@ def examples(
         )
     rows = max(task.points, 1 << n.bit_length()) if limit is None else limit + 1 - spare
     return resized(Prompt(x, y, n, scored), rows)  # type: ignore[arg-type]
+
+
+def require_table_fits(rows: int, columns: int) -> None:
+    """Raises `InputError` for a table that is past the limits."""
+    if rows > TABLE_ROWS[-1]:
+        raise InputError(
+            f"the table has {rows:,} training rows, and the limit is {TABLE_ROWS[-1]:,}. "
+            "Pass a random sample of them."
+        )
+    if columns > TABLE_COLUMNS[-1]:
+        raise InputError(
+            f"the table has {columns:,} columns, and the limit is {TABLE_COLUMNS[-1]}. "
+            "Select some, or reduce them with PCA."
+        )
+
+
+def questions(
+    learner: Learner, x: ArrayLike, y: ArrayLike | None, x_query: ArrayLike | None
+) -> tuple[Prompt, list[np.ndarray], int]:
+    """Checked examples, the queries in padded batches of one size, and the number of queries."""
+    if x_query is None:
+        raise InputError("x_query is missing. Call predict(x, y, x_query).")
+    if learner.any_table:
+        prompt, x_query = _table(learner, x, y, x_query)
+        size = max(256, len(prompt.x))  # Each batch fits the examples again.
+    else:
+        x_query = numbers("x_query", x_query, ("q", learner.task.dim))
+        prompt = examples(learner, x, y, "x", "y", spare=1)
+        size = _CHEAP_QUERIES_AT_ONCE if learner.shares_context else _QUERIES_AT_ONCE
+    starts = range(0, max(len(x_query), 1), size)
+    return prompt, [padded(x_query[i:], size) for i in starts], len(x_query)
+
+
+def _table(
+    learner: Learner, x: ArrayLike, y: ArrayLike | None, x_query: ArrayLike
+) -> tuple[Prompt, np.ndarray]:
+    if y is None:
+        raise InputError("y is missing. Pass the labels of x.")
+    x = numbers("x", x, ("n", "columns"), holes=True)
+    n, dim = x.shape
+    require_table_fits(n, dim)
+    x_query = numbers("x_query", x_query, ("q", dim), holes=True)
+    y = learner.task.encode(numbers("y", y, (n, *learner.task.label_shape)))
+    more = ((0, 0), (0, min(size for size in TABLE_COLUMNS if size >= dim) - dim))
+    prompt = Prompt(np.pad(x, more), y, n)  # type: ignore[arg-type]
+    return resized(prompt, min(size for size in TABLE_ROWS if size >= n)), np.pad(x_query, more)
 
 
 def resized(prompt: Prompt, rows: int) -> Prompt:

@@ -20,7 +20,7 @@ from jax.flatten_util import ravel_pytree
 from jaxtyping import Float, Int
 from numpy.typing import ArrayLike
 
-from icljax.core import InputError, Learner, Node, Prompt, StorageError, stream
+from icljax.core import Density, InputError, Learner, Node, Prompt, StorageError, stream
 from icljax.core.keys import checked_seed
 from icljax.core.learner import RowLosses
 from icljax.core.limits import NonNegative, Positive, Size, StepsOrZero, checked_count
@@ -36,7 +36,7 @@ from icljax.runs.checkpoints import Checkpoint, Checkpoints
 from icljax.runs.files import DISK_FIX, local_folder
 from icljax.runs.garg import checkpoint_of, read_run
 from icljax.runs.history import kept_checkpoints, log_name, watched_rows
-from icljax.runs.plain_inputs import examples, numbers, padded, resized, token_ids
+from icljax.runs.plain_inputs import examples, numbers, padded, questions, resized, token_ids
 from icljax.runs.spec import ModelSpec, read_spec, write_spec
 from icljax.runs.user_code import CodeRecord
 from icljax.runtime.numerics import full_precision
@@ -44,9 +44,6 @@ from icljax.training import DivergenceError, adapt
 from icljax.training.loop import Progress, Snapshot
 from icljax.training.optimizers import clipped
 from icljax.training.trainer import State
-
-_QUERIES_AT_ONCE = 32
-_CHEAP_QUERIES_AT_ONCE = 1024
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -113,7 +110,8 @@ class Trained:
     ) -> Float[np.ndarray, "Q ..."]:
         """Predicts at `x_query[q, d]` from the examples `x[n, d]` and `y[n]`.
 
-        Arrays are padded to fixed sizes, so other values of n and q do not compile again.
+        Arrays are padded to fixed sizes, so other values of n and q do not compile again. A
+        `tabular` model takes any number of columns, with NaN for a missing cell.
 
         A model of tokens takes just a list of ids, and gives the probability of each token at its
         end, `[vocabulary]`.
@@ -123,16 +121,16 @@ class Trained:
             prompt = examples(self.learner, x, None, "x", "y", spare=0)
             context, query = prompt._replace(n=prompt.n - 1), prompt.x[prompt.n - 1][None]
             return np.asarray(_predict(self.learner, self.params, context, query)[0])
-        if x_query is None:
-            raise InputError("x_query is missing. Call predict(x, y, x_query).")
-        x_query = numbers("x_query", x_query, ("q", self.spec.task.dim))
-        prompt, q = examples(self.learner, x, y, "x", "y", spare=1), len(x_query)
-        size = _CHEAP_QUERIES_AT_ONCE if self.learner.shares_context else _QUERIES_AT_ONCE
-        answers = [
-            _predict(self.learner, self.params, prompt, padded(x_query[i:], size))
-            for i in range(0, max(q, 1), size)
-        ]
-        return np.concatenate(answers)[:q]
+        return self._answers(_predict, x, y, x_query)
+
+    def predict_distribution(self, x: ArrayLike, y: ArrayLike, x_query: ArrayLike) -> Density:
+        """The distribution of each query's label, with `mean`, `quantile` and `log_density`."""
+        return self._answers(_distribution, x, y, x_query)
+
+    def _answers(self, answer: Callable[..., Any], *arrays: Any) -> Any:
+        prompt, batches, count = questions(self.learner, *arrays)
+        answers = [jax.device_get(answer(self.learner, self.params, prompt, q)) for q in batches]
+        return jax.tree.map(lambda *parts: np.concatenate(parts)[:count], *answers)
 
     def generate(
         self, ids: ArrayLike, count: int, *, temperature: float = 0.0, seed: int = 0
@@ -320,6 +318,12 @@ def _adapt(
 @full_precision
 def _predict(learner: Learner, params: Params, prompt: Prompt, x_query: Queries) -> jax.Array:
     return learner.task.decode(learner.predict(params, prompt, x_query))
+
+
+@functools.partial(jax.jit, static_argnums=0)
+@full_precision
+def _distribution(learner: Learner, params: Params, prompt: Prompt, x_query: Queries) -> Density:
+    return learner.distribution(params, prompt, x_query)
 
 
 @functools.partial(jax.jit, static_argnums=0)

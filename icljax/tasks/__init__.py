@@ -32,6 +32,8 @@ from icljax.tasks.shifts.catalogue import (
     standard_shifts,
 )
 from icljax.tasks.shifts.shifted import Shift, Shifted
+from icljax.tasks.tables.prior import TablePrior
+from icljax.tasks.tables.real import RealTable
 from icljax.tasks.tokens.markov import MarkovChain
 from icljax.tasks.tokens.recall import (
     AssociativeRecall,
@@ -78,6 +80,7 @@ __all__ = [
     "Pooled",
     "Prototype",
     "Radial",
+    "RealTable",
     "Recall",
     "Regression",
     "RegularLanguage",
@@ -92,6 +95,7 @@ __all__ = [
     "SparseLinear",
     "SparseParity",
     "System",
+    "TablePrior",
     "TanhMap",
     "VanDerPol",
     "standard_shifts",

@@ -1,5 +1,6 @@
 import jax
 import jax.numpy as jnp
+import numpy as np
 import pytest
 
 import icljax
@@ -14,9 +15,12 @@ SMALL = {"width": 8, "heads": 2, "layers": 2}
 
 
 EPISODES = Episodes(classes=2, shots=2, queries=1, flip_signs=True).over({"a": made_up(0)})
+ROWS = icljax.Dataset.of({"x": np.arange(20.0).reshape(10, 2), "y": np.arange(10.0)})
 TASK_FIELDS = {
     "episodes": {name: value for name, value in vars(EPISODES).items() if name != "points"},
     "pooled": {"base": TASK},
+    "real_table": {"rows": ROWS, "dim": 2, "points": 6},
+    "table_prior": {"dim": 2, "points": 6, "classes": 3},
     "shifted": {"base": TASK, "shift": "input_noise"},
 }
 TOKEN_RULES = icljax.registered(icljax.learners.TokenRule)
@@ -28,6 +32,7 @@ LEARNER_FIELDS = {
     "version_space": {"task": icljax.tasks.Majority(dim=3, points=6)},
     "elimination": {"task": icljax.tasks.Conjunction(dim=3, points=6)},
     **dict.fromkeys(TOKEN_RULES, {"task": icljax.tasks.Recall(vocabulary=6, points=10)}),
+    "tabular": {"width": 4, "heads": 2, "rounds": 1},
     "lasso": {"steps": 50},
     "network": {"hidden": 4, "steps": 10},
     "bayes_classifier": {
@@ -53,13 +58,27 @@ LEARNER_FIELDS = {
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("kind", icljax.registered(Task))
+@pytest.mark.parametrize(
+    "kind",
+    [
+        pytest.param(k, marks=[pytest.mark.long] * (k == "table_prior"))
+        for k in icljax.registered(Task)
+    ],
+)
 def test_every_task(kind):
     icljax.check(icljax.registered(Task)[kind](**TASK_FIELDS.get(kind, {})))
 
 
 QUICK = ("icl", "bayes", "least_squares", "ridge", "protonet", "maml", "backoff_trigram")
-LONG = ("bayes_classifier", "similarity_icl", "selector", "unigram", "trigram", "backoff_bigram")
+LONG = (
+    "tabular",
+    "bayes_classifier",
+    "similarity_icl",
+    "selector",
+    "unigram",
+    "trigram",
+    "backoff_bigram",
+)
 SPEEDS = dict.fromkeys(QUICK, ()) | dict.fromkeys(LONG, pytest.mark.long)
 
 

@@ -18,7 +18,7 @@ KEY = jax.random.key(0)
 FAMILIES = {  # Episodes are rows of a user's features, and have no `dim` or `points` to set.
     kind: cls
     for kind, cls in icljax.registered(icljax.Task).items()
-    if not issubclass(cls, Wrapper | icljax.TokenTask) and kind != "episodes"
+    if not issubclass(cls, Wrapper | icljax.TokenTask | icljax.TableTask) and kind != "episodes"
 }
 SYSTEMS = icljax.registered(tasks.Dynamics)
 

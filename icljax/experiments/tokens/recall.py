@@ -164,8 +164,8 @@ class RecallStudy(Experiment):
             row = functools.partial(summary_row, **sized, **_ACCURACY)
             summary.append(row(found[label, _TRAINED], condition=_TRAINED))
             for test, task in study.tests.items():
-                where = {"condition": test, "n": task.points - 1, "tick": sized["state_size"]}
-                results.append(row(found[label, test], **where))
+                point = {"condition": test, "n": task.points - 1, "tick": sized["state_size"]}
+                results.append(row(found[label, test], **point))
                 at = {"condition": f"{task.points} tokens", "pairs": task.pairs}
                 by_pairs[own.name, test] = row(found[label, test], **at)
         claims = list(self.claims(by_name))

@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from icljax.core import FieldError, Prompt, kind_of, register
+from icljax.core import Density, FieldError, Prompt, kind_of, register
 from icljax.core.shapes import Answers, Domain, Key, Outputs, Params, Queries
 from icljax.learners.bayes.kalman import Fits, running_fits
 from icljax.learners.classical.estimators import Estimator
@@ -50,8 +50,28 @@ class Bayes(Estimator):
         x = prompt.zero_padded().x
         return jnp.sum(x * self._means(params, prompt)[:-1], axis=-1, keepdims=True)
 
+    def distribution(self, params: Params, prompt: Prompt, x_query: Queries) -> Density:
+        x, y, _ = prompt.zero_padded()
+
+        def at(query: Float[Array, "D"]) -> Density:
+            asked = Prompt(jnp.vstack([x, query]), jnp.pad(y, ((0, 1), (0, 0))), len(x) + 1)
+            logs, means, variances = self._components(params, asked)
+            mean, deviation = jnp.sum(means[:, -2] * query, axis=-1), jnp.sqrt(variances[:, -1])
+            return Density(jax.nn.log_softmax(logs[:, -2]), mean, deviation)
+
+        return jax.vmap(at)(x_query)
+
     def _means(self, prior: Gaussian, prompt: Prompt) -> Float[Array, "N+1 D"]:
         """E[w | the first i examples] for every i: each component's fit, by its evidence."""
+        logs, means, _ = self._components(prior, prompt)
+        if len(means) == 1:
+            return means[0]
+        return jnp.sum(jax.nn.softmax(logs, axis=0)[..., None] * means, axis=0)
+
+    def _components(
+        self, prior: Gaussian, prompt: Prompt
+    ) -> tuple[Float[Array, "C N+1"], Float[Array, "C N+1 D"], Float[Array, "C N"]]:
+        """Each one's log evidence and fit after every example, and its next label's variance."""
         x, y, _ = prompt.zero_padded()
 
         def fit(component: Gaussian) -> Fits:
@@ -60,11 +80,9 @@ class Bayes(Estimator):
 
         changes, variances = jax.vmap(fit)(prior)
         means = prior.mean[:, None] + changes[..., 0]
-        if len(means) == 1:
-            return means[0]
         terms, limits = x * means[:, :-1], jnp.finfo(means.dtype)
         sizes = jnp.abs(y[:, 0]) + jnp.abs(terms).sum(axis=-1).max(axis=0)
         variances += (_ROUNDINGS * limits.eps * sizes) ** 2 + limits.tiny
         evidence = -((y[:, 0] - terms.sum(axis=-1)) ** 2 / variances + jnp.log(variances)) / 2
         so_far = jnp.pad(jnp.cumsum(evidence - evidence.max(axis=0), axis=1), ((0, 0), (1, 0)))
-        return jnp.sum(jax.nn.softmax(so_far, axis=0)[..., None] * means, axis=0)
+        return so_far, means, variances

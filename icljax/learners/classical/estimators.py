@@ -29,6 +29,8 @@ class Estimator(Learner):
 class Zero(Estimator):
     """Always zero. Relative errors are relative to this."""
 
+    _reads_missing = True
+
     def predict(self, params: Params, prompt: Prompt, x_query: Queries) -> Answers:
         return jnp.zeros((len(x_query), self.task.outputs))
 
@@ -36,6 +38,8 @@ class Zero(Estimator):
 @register("mean")
 class Mean(Estimator):
     """The mean of the labels so far."""
+
+    _reads_missing = True
 
     def predict(self, params: Params, prompt: Prompt, x_query: Queries) -> Answers:
         mean = prompt.zero_padded().y.sum(axis=0) / jnp.maximum(prompt.n, 1)

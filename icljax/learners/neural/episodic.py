@@ -7,20 +7,25 @@ import jax.numpy as jnp
 from icljax.core import Learner, Prompt, Task
 from icljax.core.learner import RowLosses
 from icljax.core.shapes import Key, Outputs, Params
+from icljax.core.targets import Metric
 
 
 def split_losses(
-    task: Task, answer: Callable[[Prompt], Outputs], prompt: Prompt, key: Key
+    task: Task,
+    answer: Callable[[Prompt], Outputs],
+    prompt: Prompt,
+    key: Key,
+    loss: Metric | None = None,
 ) -> RowLosses:
     """Draws a context size n, and scores the other rows as queries. Unbiased for equation 13.
 
     `answer` predicts at every row of a prompt, from its first n. Later rows of a trajectory are
-    not like the next one, so there only the next is scored.
+    not like the next one, so there only the next is scored. `loss` replaces the task's.
     """
     prompt = prompt.zero_padded()
     n, rows = task.sample_context_size(key, prompt.n), jnp.arange(len(prompt.x))
     scored = prompt.mask & (rows >= n if task.independent_inputs else rows == n)
-    return task.loss(answer(prompt.first(n)), prompt.y), scored.astype(float)
+    return (loss or task.loss)(answer(prompt.first(n)), prompt.y), scored.astype(float)
 
 
 class Episodic(Learner):

@@ -10,7 +10,17 @@ import jax.numpy as jnp
 import optax
 from jaxtyping import Array, Float, Int
 
-from icljax.core import FieldError, InputError, Learner, Prompt, Range, build, kind_of, register
+from icljax.core import (
+    Density,
+    FieldError,
+    InputError,
+    Learner,
+    Prompt,
+    Range,
+    build,
+    kind_of,
+    register,
+)
 from icljax.core.fingerprints import is_built_in
 from icljax.core.learner import RowLosses
 from icljax.core.limits import Size
@@ -23,6 +33,10 @@ from icljax.models.encodings import Encoding, Ids, Tokens
 from icljax.models.taps import ACTIVATIONS, PATCHES
 
 _QUERIES_WORTH_A_STATE = 8  # For fewer, a parallel pass each beats reading token by token.
+
+
+def _surprise(outputs: Outputs, y: Outputs) -> Float[Array, "N"]:
+    return -Density.from_outputs(outputs).log_density(y[:, 0])
 
 
 @register("icl")
@@ -40,6 +54,8 @@ class InContext(Learner):
       dtype: The precision of matrix products.
       layer_norm: Without it, a layer of linear attention is just what the theory analyses.
       tied_embeddings: On a token task, whether the embeddings also give the logits.
+      components: For regression, predicts a mixture of this many Gaussians, and trains on its log
+        density. With 0 it predicts a number, and trains on the task's loss.
     """
 
     _reads_tokens = True
@@ -55,6 +71,7 @@ class InContext(Learner):
     dtype: Literal["float32", "bfloat16"] = "float32"
     layer_norm: bool = True
     tied_embeddings: bool = False
+    components: Annotated[int, Range(0, 1024)] = 0
 
     def check(self) -> None:
         if (tokens := has_tokens(self.task)) and self.encoding == "packed":
@@ -73,6 +90,8 @@ class InContext(Learner):
             raise FieldError(
                 "tied_embeddings", "only a token task has embeddings. Set it to false."
             )
+        if self.components and (self.task.categorical or self.task.outputs != 1):
+            raise FieldError("components", "a mixture needs one real label a row. Set it to 0.")
         if self._as_set and (others := [m for m in self.mixers if not m.reads_sets]):
             raise FieldError(
                 "encoding",
@@ -135,7 +154,8 @@ class InContext(Learner):
             layer_norm=self.layer_norm,
         )
         positions = self.learned_positions and not self._as_set
-        backbone = Backbone(self.mixers, architecture, self.task.outputs, positions, parent=None)
+        outputs = 3 * self.components or self.task.outputs
+        backbone = Backbone(self.mixers, architecture, outputs, positions, parent=None)
         embedding = "tied" if self.tied_embeddings else "untied"
         return backbone.clone(embedding=embedding) if has_tokens(self.task) else backbone
 
@@ -166,11 +186,14 @@ class InContext(Learner):
         return self.backbone.init(key, *self._inputs(blank_prompt(self.task, 1)._replace(n=0)))
 
     def _read(self, params: Params, prompt: Prompt, rows: Int[Array, "Q"] | None = None) -> Outputs:
-        """The answer at each row: from the rows before it or, for a set, from the first n."""
+        """The output at each row: from the rows before it or, for a set, from the first n."""
         backbone = self.backbone.clone(stride=self.tokenizer.stride)
         if rows is not None and PATCHES in params:  # A patch of the output has every row.
             return self._read(params, prompt)[rows]
         return jnp.asarray(backbone.apply(params, *self._inputs(prompt), rows=rows))
+
+    def _answers(self, outputs: Outputs) -> Answers:
+        return Density.from_outputs(outputs).mean[:, None] if self.components else outputs
 
     def activations(self, params: Params, prompt: Prompt) -> dict[str, Array]:
         """Every tapped value of one pass over a prompt. See `icljax.analysis.activations`."""
@@ -183,20 +206,37 @@ class InContext(Learner):
         self._check_shapes(prompt, prompt.x)
         if self._as_set:
             return super().prequential(params, prompt)
-        return self._read(params, prompt.zero_padded())
+        return self._answers(self._read(params, prompt.zero_padded()))
 
     def prequential_at(self, params: Params, prompt: Prompt, rows: Int[Array, "Q"]) -> Answers:
         self._check_shapes(prompt, prompt.x)
         if self._as_set:
             return super().prequential_at(params, prompt, rows)
-        return self._read(params, prompt.zero_padded(), rows)
+        return self._answers(self._read(params, prompt.zero_padded(), rows))
 
     def row_losses(self, params: Params, prompt: Prompt, key: Key) -> RowLosses:
+        read, loss = functools.partial(self._read, params), _surprise if self.components else None
         if self._as_set and prompt.scored is None:
-            return split_losses(self.task, functools.partial(self._read, params), prompt, key)
-        return super().row_losses(params, prompt, key)
+            return split_losses(self.task, read, prompt, key, loss)
+        if not self.components:
+            return super().row_losses(params, prompt, key)
+        prompt = prompt.zero_padded()
+
+        def row(i: Array) -> Float[Array, "E"]:
+            return self._outputs(params, prompt.first(i), prompt.x[i][None])[0]
+
+        outputs = jax.vmap(row)(jnp.arange(len(prompt.x))) if self._as_set else read(prompt)
+        return _surprise(outputs, prompt.y), prompt.weights
 
     def predict(self, params: Params, prompt: Prompt, x_query: Queries) -> Answers:
+        return self._answers(self._outputs(params, prompt, x_query))
+
+    def distribution(self, params: Params, prompt: Prompt, x_query: Queries) -> Density:
+        if not self.components:
+            return super().distribution(params, prompt, x_query)
+        return Density.from_outputs(self._outputs(params, prompt, x_query))
+
+    def _outputs(self, params: Params, prompt: Prompt, x_query: Queries) -> Outputs:
         self._check_shapes(prompt, x_query)
         (x, y, n), limit = prompt.zero_padded(), self.max_context
         if self._as_set:

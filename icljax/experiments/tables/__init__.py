@@ -1,0 +1,1 @@
+"""Training on synthetic tables, and testing on real ones."""

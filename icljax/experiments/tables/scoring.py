@@ -1,0 +1,89 @@
+"""Estimators on the same random splits of a real table."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float
+
+from icljax import tables
+from icljax.core.shapes import Outputs
+from icljax.core.targets import accuracy, squared_error
+from icljax.evaluation import Prompts, score, seed_keys
+from icljax.runs import Trained
+from icljax.tasks import RealTable
+
+MOST_QUERIES = 1024
+
+
+def auc(logits: Outputs, y: Outputs) -> Float[Array, "N"]:
+    """Each row's part in the area under the ROC curve: the mean of these is that area.
+
+    It is each class against the rest, averaged over the classes that the rows have.
+    """
+    others = jnp.where(jnp.eye(y.shape[1]) > 0, -jnp.inf, logits[:, None])
+    odds, counts = logits - jax.nn.logsumexp(others, axis=-1), y.sum(axis=0)
+    lead = (odds * y).sum(axis=1, keepdims=True) - odds[:, y.argmax(axis=1)].T
+    wins = jnp.where(jnp.abs(lead) < 1e-5, 0.5, lead > 0)  # Rounding must not break a tie.
+    share = jnp.nan_to_num(wins.mean(axis=1, where=y @ y.T == 0), nan=0.5)
+    return share * len(y) / (y @ counts * (counts > 0).sum())
+
+
+def _covered(ends: Outputs, y: Outputs) -> Float[Array, "N"]:
+    return 1.0 * (y <= ends)[:, 0]
+
+
+def estimator(model: Trained) -> Any:
+    """A trained model, as a practitioner would use it."""
+    return (tables.Classifier if model.spec.task.categorical else tables.Regressor)(model)
+
+
+def baselines(task: RealTable) -> dict[str, Any]:
+    """At scikit-learn's defaults, on imputed and standardised numbers and one-hot text."""
+    from sklearn import compose, ensemble, impute, linear_model, neighbors, preprocessing
+    from sklearn.pipeline import make_pipeline
+
+    kind = "Classifier" if task.categorical else "Regressor"
+    # More iterations only let the same fit converge.
+    logistic = {"logistic_regression": linear_model.LogisticRegression(max_iter=1000)}
+    learners = (logistic if task.categorical else {"ridge": linear_model.Ridge()}) | {
+        "nearest_neighbours": getattr(neighbors, f"KNeighbors{kind}")(),
+        "random_forest": getattr(ensemble, f"RandomForest{kind}")(random_state=0),
+        "gradient_boosting": getattr(ensemble, f"GradientBoosting{kind}")(random_state=0),
+    }
+    filled = impute.SimpleImputer(strategy="median", keep_empty_features=True)
+    columns = compose.make_column_transformer(
+        (preprocessing.OneHotEncoder(handle_unknown="ignore"), list(task.text or ())),
+        remainder=make_pipeline(filled, preprocessing.StandardScaler()),
+        sparse_threshold=0,
+    )
+    return {name: make_pipeline(columns, learner) for name, learner in learners.items()}
+
+
+def splits(task: RealTable, rows: int, count: int) -> Prompts:
+    """Random splits into `rows` training rows, and the rest as queries."""
+    queries = min(task.points - rows, MOST_QUERIES)
+    return Prompts(task=task, count=count, sizes=(rows,), queries=queries)
+
+
+def table_scores(learners: Mapping[Any, Any], on: Prompts) -> dict[tuple[Any, str], float]:
+    """By learner and metric, the mean over the splits, which are the same on every call."""
+    metrics: dict[str, Any] = {"auc": auc, "accuracy": accuracy}
+    if not on.task.categorical:
+        metrics = {"relative_error": squared_error}  # A table's labels have variance 1.
+    found = score(learners, on, seed_keys(1), metrics).values
+    return {(name, metric): float(own.mean()) for (name, _, metric), own in found.items()}
+
+
+def coverage(model: Trained, on: Prompts, level: float) -> float:
+    """The share of the labels that fall in the model's central intervals."""
+    ends = {
+        side: lambda x, y, q, side=side: (
+            estimator(model).fit(x, y).predict_interval(q, level)[:, side]
+        )
+        for side in (0, 1)
+    }
+    below = score(ends, on, seed_keys(1), {"covered": _covered})
+    return float(np.mean(below.of(1) - below.of(0)))

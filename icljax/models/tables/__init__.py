@@ -1,0 +1,1 @@
+"""The network that learns a table in context."""

@@ -1,0 +1,148 @@
+"""Trained in-context learners as scikit-learn estimators. `fit` only stores the table."""
+
+import functools
+import os
+from pathlib import Path
+from typing import Any, ClassVar, Self
+
+import numpy as np
+import pandas
+from jaxtyping import Float
+from numpy.typing import ArrayLike
+from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
+from sklearn.utils import Tags
+from sklearn.utils.multiclass import check_classification_targets
+from sklearn.utils.validation import check_is_fitted, check_X_y, validate_data
+
+from icljax.core import Density, InputError
+from icljax.runs import Trained, load
+from icljax.runs.plain_inputs import require_table_fits
+from icljax.tables.columns import Columns, Scale
+
+_ANY_CELLS: dict[str, Any] = {"dtype": None, "ensure_all_finite": False}
+
+
+@functools.cache
+def shipped(name: str) -> Trained:
+    """The "classifier" or the "regressor" that comes with icljax."""
+    return load(Path(__file__).with_name("weights") / name)
+
+
+class _InContext(BaseEstimator):
+    _role: ClassVar[str]
+    labels_: np.ndarray
+
+    def __init__(self, model: Trained | str | os.PathLike[str] | None = None) -> None:
+        self.model = model
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = tags.input_tags.string = True
+        return tags
+
+    def _trained(self) -> Trained:
+        model = shipped(self._role) if self.model is None else self.model
+        model = load(model) if isinstance(model, str | os.PathLike) else model
+        if not isinstance(model, Trained):
+            raise InputError("model must be what icljax.train gives, or the folder of one.")
+        if model.spec.task.categorical != (self._role == "classifier"):
+            raise InputError(f"the model is not a {self._role}. Pass one, or leave model out.")
+        return model
+
+    def _frame(self, X: Any, reset: bool) -> pandas.DataFrame:
+        """A frame keeps each column's own type. Any other X passes scikit-learn's checks."""
+        if isinstance(X, pandas.DataFrame) and not X.empty:
+            return validate_data(self, X, reset=reset, skip_check_array=True)
+        X = np.array(X, object) if isinstance(X, list) else X  # NumPy would turn NaN into text.
+        return pandas.DataFrame(validate_data(self, X, reset=reset, **_ANY_CELLS))
+
+    def _store(self, X: Any, y: Any) -> np.ndarray:
+        """Keeps the cells, and gives the checked labels."""
+        self.__dict__.pop("labels_", None)  # A refused table must not leave it half fitted.
+        frame = self._frame(X, reset=True)
+        require_table_fits(*frame.shape)
+        if y is not None and pandas.isna(np.asarray(y)).any():
+            raise InputError("y holds NaN or other missing labels. Drop those rows.")
+        self.model_, self.columns_ = self._trained(), Columns(frame)
+        self.cells_, y = check_X_y(self.columns_.encode(frame), y, estimator=self, **_ANY_CELLS)
+        return y
+
+    def _asked(self, X: Any) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        check_is_fitted(self, "labels_")
+        return self.cells_, self.labels_, self.columns_.encode(self._frame(X, reset=False))
+
+
+class Classifier(ClassifierMixin, _InContext):
+    """Classifies from up to 2,048 training rows, 128 columns and 10 classes.
+
+    Cells may be numbers, text, dates or missing, and need no scaling.
+
+    Args:
+      model: A trained model or its folder. By default, the one that comes with icljax.
+    """
+
+    _role = "classifier"
+
+    def fit(self, X: Any, y: ArrayLike) -> Self:
+        """Stores the training rows, which `predict` reads in context."""
+        check_classification_targets(y := self._store(X, y))
+        classes, labels = np.unique(y, return_inverse=True)
+        if len(classes) > (most := self.model_.spec.task.outputs):
+            raise InputError(
+                f"y has {len(classes):,} classes, and the limit is {most}. Merge the rare ones, "
+                "or wrap this in OneVsRestClassifier."
+            )
+        self.classes_, self.labels_ = classes, labels
+        return self
+
+    def predict_proba(self, X: Any) -> Float[np.ndarray, "Q classes"]:
+        """The probability of each of `classes_`."""
+        asked = self._asked(X)
+        shares = self.model_.predict(*asked)[:, : len(self.classes_)].astype(float)
+        return shares / shares.sum(axis=1, keepdims=True)
+
+    def predict(self, X: Any) -> np.ndarray:
+        """The likeliest class."""
+        likeliest = self.predict_proba(X).argmax(axis=1)
+        return self.classes_[likeliest]
+
+
+class Regressor(RegressorMixin, _InContext):
+    """Predicts a label's distribution from up to 2,048 training rows and 128 columns.
+
+    Cells may be numbers, text, dates or missing, and need no scaling.
+
+    Args:
+      model: A trained model or its folder. By default, the one that comes with icljax.
+    """
+
+    _role = "regressor"
+
+    def fit(self, X: Any, y: ArrayLike) -> Self:
+        """Stores the training rows, which `predict` reads in context."""
+        labels = self._store(X, y)
+        try:
+            labels = labels.astype(float)
+        except ValueError:
+            raise InputError("y holds text. Pass numbers, or use Classifier.") from None
+        self.scale_ = Scale.of(labels)
+        self.labels_ = self.scale_(labels)
+        return self
+
+    def predict(self, X: Any) -> Float[np.ndarray, "Q"]:
+        """The mean."""
+        asked = self._asked(X)
+        size = self.scale_.size * self.labels_.any()  # Equal labels predict themselves.
+        return self.model_.predict(*asked).astype(float) * size + self.scale_.centre
+
+    def predict_distribution(self, X: Any) -> Density:
+        """Each label's distribution, with `mean`, `variance`, `quantile` and `log_density`."""
+        asked = self._asked(X)
+        found = Density(*(own.astype(float) for own in self.model_.predict_distribution(*asked)))
+        return found.scaled(self.scale_.size, self.scale_.centre)
+
+    def predict_interval(self, X: Any, coverage: float = 0.9) -> Float[np.ndarray, "Q 2"]:
+        """The ends of the central interval that should hold this share of the labels."""
+        if not 0 < coverage < 1:
+            raise InputError(f"coverage must lie between 0 and 1, as 0.9 does, not {coverage}.")
+        return self.predict_distribution(X).quantile([(1 - coverage) / 2, (1 + coverage) / 2])

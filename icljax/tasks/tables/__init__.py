@@ -1,0 +1,1 @@
+"""Synthetic tables, and splits of real ones."""

@@ -1,0 +1,110 @@
+"""CSV files as people save them, and the folders that hold them."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from icljax import InputError
+from icljax.experiments import read_config
+from icljax.experiments.launching.sweeps import build_experiment
+from icljax.tables import read_csv
+
+CLEAN = "size,colour,kind\n1.5,red,a\n,blue,b\n-2,,a\n30.25,red,b\n"
+SEMICOLONS = CLEAN.replace(",", ";").replace(".", ",")
+
+
+def read(tmp_path, text, target=None):
+    (tmp_path / "t.csv").write_bytes(text if isinstance(text, bytes) else text.encode())
+    return read_csv(tmp_path / "t.csv", target)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        CLEAN,
+        SEMICOLONS,
+        CLEAN.replace(",", "\t"),
+        CLEAN.replace("\n", "\r\n"),
+        CLEAN.replace(",", " , "),
+        CLEAN.replace("\n", ",\n"),
+        CLEAN.replace("\n", "\n\n,,\n"),
+        CLEAN.replace("\n,blue", "\nNA,blue").replace(",,", ",?,"),
+        CLEAN.replace("1.5", '"1,5"').replace("30.25", '"30,25"'),
+        CLEAN + "4,red,\n",
+        CLEAN.replace("kind\n", "kind\ncm,name,\n"),
+        "\ufeff" + CLEAN,
+        "Harvest, 2024\n\n" + CLEAN,
+        "Harvest;;\n;;\n" + SEMICOLONS,
+        "".join(f"{i or ''},{line}\n" for i, line in enumerate(CLEAN.splitlines())),
+    ],
+)
+def test_every_way_of_saving_gives_the_clean_table(tmp_path, text):
+    features, labels = read(tmp_path, text)
+    assert list(features) == ["size", "colour"] and labels.name == "kind"
+    np.testing.assert_array_equal(features["size"], [1.5, np.nan, -2, 30.25])
+    assert list(features["colour"].fillna("-")) == ["red", "blue", "-", "red"]
+    assert list(labels) == list("abab")
+
+
+@given(
+    st.lists(st.floats(allow_nan=False, allow_infinity=False), min_size=2, max_size=8),
+    st.sampled_from([(",", "."), (";", ","), ("\t", ","), (";", ".")]),
+)
+def test_what_pandas_writes_comes_back_exactly(tmp_path_factory, values, marks):
+    frame = pd.DataFrame({"x": values, "note": 'a, "b"; c', "y": values[::-1]})
+    text = frame.to_csv(sep=marks[0], decimal=marks[1])
+    features, labels = read(tmp_path_factory.getbasetemp(), text)
+    assert features.assign(y=labels).to_dict() == frame.to_dict()
+
+
+def test_a_target_is_named_in_any_case(tmp_path):
+    features, labels = read(tmp_path, CLEAN, "SIZE")
+    assert list(features) == ["colour", "kind"] and list(labels) == [1.5, -2, 30.25]
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("", "no text of a table"),
+        (CLEAN.encode("utf-16"), "Save it as CSV UTF-8"),
+        ("a\n1\n2\n", "one column"),
+        ("a,b\n", "needs a header, some rows"),
+        ("1,2,a\n3,4,b\n", "row 1 holds numbers"),
+        (CLEAN + "1,red\n", "row 6 has 2 cells"),
+        (CLEAN + "1,5,red,a\n", "row 6 has 4 cells"),
+        (CLEAN + "12%,red,a\n", "'size' holds numbers, but row 6 has '12%'"),
+        (CLEAN + "#DIV/0!,red,a\n", "row 6 has '#DIV/0!'"),
+        ('x,y\n"1,234",a\n5,b\n', "thousands separators"),
+        (CLEAN + "1,red,A\n", "'a' and 'A'"),
+        (CLEAN + '1,"red,a\n', "quotes"),
+    ],
+)
+def test_a_doubtful_file_is_refused_with_its_cause(tmp_path, text, message):
+    with pytest.raises(InputError, match=f"t.csv.*{message}"):
+        read(tmp_path, text)
+
+
+def prepared(folder, **fields):
+    experiment = build_experiment(read_config("configs/tables.py:smoke", {}))
+    return experiment.replace(data=str(folder), **fields).prepared(folder, True)
+
+
+def test_a_folder_gives_each_table_its_kind_and_skips_stray_files(tmp_path):
+    frame = pd.DataFrame({"x": np.arange(80) / 3, "t": list("uv") * 40, "y": np.arange(80) % 3})
+    for folder in ("Regression", "mine"):
+        (tmp_path / folder).mkdir()
+        frame.to_csv(tmp_path / folder / "grades.CSV", index=False)
+    for stray in ("._grades.csv", "~$grades.csv", "notes.txt"):
+        (tmp_path / "mine" / stray).write_bytes(b"\xff")
+    found = {own.name: own.task for own in prepared(tmp_path / "*").tables}
+    assert {name: (task.classes, task.text) for name, task in found.items()} == {
+        "Regression/grades.CSV": (0, (1,)),
+        "mine/grades.CSV": (3, (1,)),
+    }
+    assert prepared(tmp_path / "mine", target="x").tables[0].task.classes == 0
+    with pytest.raises(InputError, match="grades has 80 rows, and needs 64"):
+        prepared(tmp_path / "mine", rows=(64,))
+    with pytest.raises(InputError, match=r"holds no \.csv file"):
+        prepared(tmp_path)

@@ -1,0 +1,139 @@
+"""The models that come with icljax, as a practitioner meets them."""
+
+import subprocess
+import sys
+
+import numpy as np
+import pandas as pd
+import pytest
+from sklearn.datasets import load_iris
+from sklearn.exceptions import NotFittedError
+from sklearn.model_selection import cross_val_score
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+from sklearn.utils.estimator_checks import check_estimator
+
+from icljax import InputError
+from icljax.runs import trained
+from icljax.tables import Classifier, Regressor
+from icljax.tables.columns import Columns
+from icljax.tables.estimators import shipped
+
+X, Y = (own[np.random.default_rng(0).permutation(150)] for own in load_iris(return_X_y=True))
+
+
+def shares(x, y, queries):
+    return Classifier().fit(x, y).predict_proba(queries)
+
+
+def test_the_classifier_learns_any_table_in_any_order_with_one_program():
+    assert cross_val_score(make_pipeline(StandardScaler(), Classifier()), X, Y).mean() > 0.93
+    compiled = trained._predict._cache_size()
+    x, y, queries = X[:60], Y[:60], X[60:]
+    usual = shares(x, y, queries)
+    for other in (
+        shares(x[::-1, ::-1], y[::-1], queries[:, ::-1]),
+        shares(x, 2 - y, queries)[:, ::-1],
+        shares(1e9 + x, y, 1e9 + queries),
+        shares(1e-200 * x, y, 1e-200 * queries),
+        shares(np.c_[x, np.ones(60)], y, np.c_[queries, np.arange(90)]),
+    ):
+        np.testing.assert_allclose(other, usual, atol=5e-3)
+    among_others = np.vstack([np.full((300, 4), 1e30), queries[:1], np.full((3, 4), np.nan)])
+    np.testing.assert_allclose(shares(x, y, among_others)[300], usual[0], atol=1e-6)
+
+    rng = np.random.default_rng(1)
+    town = rng.choice(["Ayr", "Bath", "Cork", "Derry"], 200)
+    frame = pd.DataFrame({"town": town, "noise": rng.normal(size=200)}).mask(
+        rng.random((200, 2)) < 0.1
+    )
+    label = np.where(np.isin(town, ["Ayr", "Cork"]), "yes", "no")
+    assert Classifier().fit(frame[:100], label[:100]).score(frame[100:], label[100:]) > 0.9
+    assert trained._predict._cache_size() == compiled
+
+
+def test_columns_take_their_scales_and_levels_from_the_training_rows():
+    size = pd.CategoricalDtype(["small", "large"], ordered=True)
+    frame = pd.DataFrame(
+        {
+            "count": pd.array([1, None, 3, 9], "Int64"),
+            "town": ["b", "a", None, "new"],
+            "size": pd.Series(["large", "small", "small", None], dtype=size),
+            "day": pd.to_datetime(["2020-01-01", "2020-01-03", None, "2020-01-04"], utc=True),
+            "flag": [True, False, True, False],
+        }
+    )
+    columns, nan = Columns(frame[:3]), np.nan
+    wanted = [[-1, 1, 1, -1, 0], [nan, 0, 0, 1, -1], [1, nan, 0, nan, 0], [7, nan, nan, 2, -1]]
+    np.testing.assert_array_equal(columns.encode(frame), wanted)
+    with pytest.raises(InputError, match="'count' held numbers in fit"):
+        columns.encode(frame.assign(count="many"))
+
+
+@pytest.mark.parametrize(
+    ("x", "y", "message"),
+    [
+        (np.zeros((2049, 1)), np.arange(2049) % 2, "2,049 training rows, and the limit is 2,048"),
+        (np.zeros((4, 129)), [0, 1, 0, 1], "129 columns, and the limit is 128"),
+        (np.zeros((44, 1)), np.arange(44) % 11, "11 classes, and the limit is 10"),
+        ([[np.inf], [0]], [0, 1], "infinity"),
+        ([[1], [0]], ["a", None], "missing labels"),
+    ],
+)
+def test_a_table_past_the_limits_is_refused_and_leaves_nothing_fitted(x, y, message):
+    model = Classifier().fit(X, Y)
+    with pytest.raises(InputError, match=message):
+        model.fit(x, y)
+    with pytest.raises(NotFittedError):
+        model.predict(X)
+
+
+def test_a_users_own_model_is_opened_and_must_be_of_the_right_kind(tmp_path):
+    folder = shipped("regressor").save(tmp_path / "mine")
+    assert Regressor(folder).fit(X, Y).model_.folder == folder
+    with pytest.raises(InputError, match="not a classifier"):
+        Classifier(folder).fit(X, Y)
+
+
+@pytest.mark.parametrize("name", ["classifier", "regressor"])
+def test_a_shipped_model_is_under_2_mb(name):
+    files = [own for own in shipped(name).folder.rglob("*") if own.is_file()]
+    assert 0 < sum(own.stat().st_size for own in files) < 2e6
+
+
+@pytest.mark.slow
+def test_the_regressor_is_close_to_the_exact_posterior_of_a_linear_model():
+    rng, noise, gaps, inside = np.random.default_rng(0), 0.5, [], []
+    for _ in range(20):
+        x = rng.normal(size=(200, 3))
+        y = x @ rng.normal(size=3) + noise * rng.normal(size=200)
+        covariance = np.linalg.inv(x[:100].T @ x[:100] / noise**2 + np.eye(3))
+        mean = x[100:] @ covariance @ x[:100].T @ y[:100] / noise**2
+        variance = noise**2 + np.einsum("qi,ij,qj->q", x[100:], covariance, x[100:])
+        exact = -((y[100:] - mean) ** 2 / variance + np.log(2 * np.pi * variance)) / 2
+        model = Regressor().fit(x[:100], 1e6 + 10 * y[:100])
+        found = model.predict_distribution(x[100:]).log_density(1e6 + 10 * y[100:]) + np.log(10)
+        low, high = (model.predict_interval(x[100:]).T - 1e6) / 10
+        gaps.append(np.mean(exact - found))
+        inside.append(np.mean((low < y[100:]) & (y[100:] < high)))
+    assert 0 < np.mean(gaps) < 0.08 and 0.87 < np.mean(inside) < 0.93
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.SkipTestWarning")
+@pytest.mark.parametrize("estimator", [Classifier, Regressor])
+def test_scikit_learns_own_checks_pass(estimator):
+    check_estimator(estimator())
+
+
+@pytest.mark.long
+def test_a_thousand_rows_and_queries_stay_under_2_gb():
+    script = (
+        "import resource, numpy as np, icljax\n"
+        "x = np.random.default_rng(0).normal(size=(2000, 20))\n"
+        "y = x[:, :10].argmax(axis=1)\n"
+        "for model, y in (icljax.tables.Classifier(), y), (icljax.tables.Regressor(), x[:, 0]):\n"
+        "    assert model.fit(x[:1000], y[:1000]).score(x[1000:], y[1000:]) > 0.7\n"
+        "print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss)"
+    )
+    assert int(subprocess.check_output([sys.executable, "-c", script])) < 2e6
