@@ -6,6 +6,7 @@ import numpy as np
 from jaxtyping import Float
 
 from icljax.core import InputError
+from icljax.tables.cell_types import MISSING
 
 
 class Scale(NamedTuple):
@@ -29,16 +30,27 @@ def _numbers(column: Any) -> Float[np.ndarray, "N"] | None:
     """None if the column holds text."""
     import pandas
 
-    if column.dtype.kind in "mM":
-        origin = column.dtype.kind == "M" and pandas.Timestamp(0, tz=column.dt.tz)
-        return (column - origin if origin else column).dt.total_seconds().to_numpy(float)
+    cells = column.astype(object).where(column.notna(), np.nan)
+    held = pandas.api.types.infer_dtype(cells.dropna())
+    if held in ("date", "datetime", "datetime64", "period"):
+        dates = pandas.to_datetime(cells.map(str, na_action="ignore"), utc=True, format="mixed")
+        return (dates - pandas.Timestamp(0, tz="UTC")).dt.total_seconds().to_numpy(float)
+    if held in ("timedelta", "timedelta64"):
+        return pandas.to_timedelta(cells).dt.total_seconds().to_numpy(float)
+    if column.dtype.kind not in "fiub":
+        cells = cells.mask(cells.map(lambda cell: str(cell).strip().casefold() in MISSING))
     try:
-        values = column.astype(object).where(column.notna(), np.nan).to_numpy(float)
+        values = cells.to_numpy(float)
     except (TypeError, ValueError):
         return None
     if np.isinf(values).any():
         raise InputError(f"column {column.name!r} holds infinity. Use NaN for a missing value.")
     return values
+
+
+def _level(cell: Any) -> str:
+    """pandas turns 1 into 1.0 beside a missing cell, and it must stay the same category."""
+    return str(int(cell) if isinstance(cell, float) and cell.is_integer() else cell)
 
 
 class Columns:
@@ -56,8 +68,8 @@ class Columns:
         if (values := _numbers(column)) is not None:
             return Scale.of(values)
         ordered = getattr(column.dtype, "ordered", False)
-        levels = column.cat.categories if ordered else sorted(set(map(str, column.dropna())))
-        return {str(level): i for i, level in enumerate(levels)}
+        levels = column.cat.categories if ordered else sorted(set(map(_level, column.dropna())))
+        return {_level(level): i for i, level in enumerate(levels)}
 
     @property
     def text(self) -> tuple[int, ...]:
@@ -69,7 +81,7 @@ class Columns:
         cells = np.empty(frame.shape, np.float32)
         for i, (coding, (name, column)) in enumerate(zip(self.codings, frame.items(), strict=True)):
             if isinstance(coding, dict):
-                codes = [coding.get(str(value), np.nan) for value in column]
+                codes = [coding.get(_level(value), np.nan) for value in column]
                 cells[:, i] = np.where(column.notna(), codes, np.nan)
             elif (values := _numbers(column)) is not None:
                 cells[:, i] = coding(values)

@@ -5,6 +5,7 @@ import os
 from pathlib import Path
 from typing import Any, ClassVar, Self
 
+import jax
 import numpy as np
 import pandas
 from jaxtyping import Float
@@ -18,6 +19,7 @@ from icljax.core import Density, InputError
 from icljax.runs import Trained, load
 from icljax.runs.plain_inputs import require_table_fits
 from icljax.tables.columns import Columns, Scale
+from icljax.tables.holes import completions
 
 _ANY_CELLS: dict[str, Any] = {"dtype": None, "ensure_all_finite": False}
 
@@ -61,15 +63,20 @@ class _InContext(BaseEstimator):
         self.__dict__.pop("labels_", None)  # A refused table must not leave it half fitted.
         frame = self._frame(X, reset=True)
         require_table_fits(*frame.shape)
-        if y is not None and pandas.isna(np.asarray(y)).any():
+        if y is not None and pandas.isna(np.asarray(y, object)).any():
             raise InputError("y holds NaN or other missing labels. Drop those rows.")
         self.model_, self.columns_ = self._trained(), Columns(frame)
         self.cells_, y = check_X_y(self.columns_.encode(frame), y, estimator=self, **_ANY_CELLS)
         return y
 
-    def _asked(self, X: Any) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    def _answers(self, X: Any, method: str) -> Any:
+        """The model's, with an axis after the queries' for the ways to fill their missing cells."""
         check_is_fitted(self, "labels_")
-        return self.cells_, self.labels_, self.columns_.encode(self._frame(X, reset=False))
+        queries, labels = self.columns_.encode(self._frame(X, reset=False)), self.labels_[:, None]
+        coded = labels == np.unique(labels) if self._role == "classifier" else labels
+        rows, chosen = completions(self.cells_, coded, queries)
+        found = getattr(self.model_, method)(self.cells_, self.labels_, rows)
+        return jax.tree.map(lambda part: part[chosen].astype(float), found)
 
 
 class Classifier(ClassifierMixin, _InContext):
@@ -97,8 +104,7 @@ class Classifier(ClassifierMixin, _InContext):
 
     def predict_proba(self, X: Any) -> Float[np.ndarray, "Q classes"]:
         """The probability of each of `classes_`."""
-        asked = self._asked(X)
-        shares = self.model_.predict(*asked)[:, : len(self.classes_)].astype(float)
+        shares = self._answers(X, "predict").mean(axis=1)[:, : len(self.classes_)]
         return shares / shares.sum(axis=1, keepdims=True)
 
     def predict(self, X: Any) -> np.ndarray:
@@ -131,14 +137,15 @@ class Regressor(RegressorMixin, _InContext):
 
     def predict(self, X: Any) -> Float[np.ndarray, "Q"]:
         """The mean."""
-        asked = self._asked(X)
+        means = self._answers(X, "predict").mean(axis=1)
         size = self.scale_.size * self.labels_.any()  # Equal labels predict themselves.
-        return self.model_.predict(*asked).astype(float) * size + self.scale_.centre
+        return means * size + self.scale_.centre
 
     def predict_distribution(self, X: Any) -> Density:
         """Each label's distribution, with `mean`, `variance`, `quantile` and `log_density`."""
-        asked = self._asked(X)
-        found = Density(*(own.astype(float) for own in self.model_.predict_distribution(*asked)))
+        logs, *others = self._answers(X, "predict_distribution")
+        parts = (logs - np.log(logs.shape[1]), *others)
+        found = Density(*(part.reshape(len(part), -1) for part in parts))
         return found.scaled(self.scale_.size, self.scale_.centre)
 
     def predict_interval(self, X: Any, coverage: float = 0.9) -> Float[np.ndarray, "Q 2"]:

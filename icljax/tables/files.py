@@ -10,13 +10,11 @@ from typing import Any
 
 from icljax.core import InputError
 from icljax.core.errors import unknown
+from icljax.tables.cell_types import MISSING, NUMBER, typed_columns
 
 MOST_BYTES = 50 * 2**20
 
 _SEPARATORS = ";\t|,"  # Commas come last, since they may be decimal ones.
-_MISSING = ("", "na", "n/a", "#n/a", "nan", "null", "?")
-_NUMBER = r"[+-]?(?:\d+\.?\d*|\.\d+)(?:[eE][+-]?\d+)?"
-_DRESSED_NUMBER = r"[-+−$€£\s]*\d[\d.,'\s]*(?:[eE][+-]?\d+)?[%$€£]?"
 
 
 def read_csv(path: str | os.PathLike[str], target: str | None = None) -> tuple[Any, Any]:
@@ -36,8 +34,8 @@ def read_csv(path: str | os.PathLike[str], target: str | None = None) -> tuple[A
             raise InputError(f"it is over {MOST_BYTES >> 20} MB. Save a sample of its rows.")
         cells, separator = _cells(Path(path).read_text("utf-8-sig"))
         at = _target(list(cells.columns), target)
-        labelled = cells[~cells.iloc[:, at].str.casefold().isin(_MISSING)]
-        columns = [_typed(column, separator) for _, column in labelled.items()]
+        labelled = cells[~cells.iloc[:, at].str.casefold().isin(MISSING)]
+        columns = typed_columns(labelled, separator)
         labels = _checked(columns.pop(at))
     except OSError as error:
         raise InputError(f"cannot read {path} ({error.strerror}). Check the path.") from None
@@ -83,7 +81,7 @@ def _cells(text: str) -> tuple[Any, str]:
     if not len(headers):
         raise InputError("it has one column. Separate cells with commas, semicolons or tabs.")
     names, rows = cells.loc[headers[0]], cells[(filled > 0) & (cells.index > headers[0])]
-    if names[names != ""].str.replace(",", ".").str.fullmatch(_NUMBER).mean() >= 0.5:
+    if names[names != ""].str.replace(",", ".").str.fullmatch(NUMBER).mean() >= 0.5:
         raise InputError(f"row {headers[0]} holds numbers. Start with a row of names in words.")
     for row in (headers[0], *rows.index):
         if not whole[row]:
@@ -91,30 +89,14 @@ def _cells(text: str) -> tuple[Any, str]:
                 f"row {row} has {widths[row - 1]} cells, and most have {usual}. Mend or delete it."
             )
     kept = [i for i in rows if names[i] or (i > 0 and (rows[i] != "").any())]
+    if unnamed := [i + 1 for i in kept if not names[i]]:
+        raise InputError(
+            f"row {headers[0]} gives column {unnamed[0]} no name. Name it, or delete the row if "
+            "it is a title."
+        )
     if rows.empty or len(kept) < 2:
         raise InputError("it needs a header, some rows, a feature and a target. Add what it lacks.")
-    return rows[kept].set_axis([names[i] or f"column {i + 1}" for i in kept], axis=1), separator
-
-
-def _typed(column: Any, separator: str) -> Any:
-    """Numbers, or else text. A column of numbers that holds something else is refused."""
-    known = column[~column.str.casefold().isin(_MISSING)]
-    with_commas = known[known.str.contains(",")]
-    # Between commas, "1,234" may well be a thousand.
-    thousands = separator == "," and with_commas.str.fullmatch(r"-?[1-9]\d{0,2},\d{3}").all()
-    decimal = not (thousands or known.str.contains(".", regex=False).any())
-    plain = (known.str.replace(",", ".") if decimal else known).str.normalize("NFKC")
-    if (parsed := plain.str.fullmatch(_NUMBER)).all():
-        return plain.astype(float).reindex(column.index)
-    # A word that recurs among numbers is a level, as in 2, 4 and "more". A lone one is a slip.
-    words = known[~known.str.fullmatch(_DRESSED_NUMBER)]
-    if len(words) >= len(known) * (0.1 if words.duplicated().any() else 0.5):
-        return known.reindex(column.index)
-    row = parsed.idxmin()
-    raise InputError(
-        f"column {column.name!r} holds numbers, but row {row} has {known[row]!r:.40}. Write plain "
-        "numbers with no units or thousands separators, and leave a missing cell empty."
-    )
+    return rows[kept].set_axis(list(names[kept]), axis=1), separator
 
 
 def _target(names: list[str], target: str | None) -> int:

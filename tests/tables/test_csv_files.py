@@ -53,10 +53,17 @@ def test_every_way_of_saving_gives_the_clean_table(tmp_path, text):
     st.sampled_from([(",", "."), (";", ","), ("\t", ","), (";", ".")]),
 )
 def test_what_pandas_writes_comes_back_exactly(tmp_path_factory, values, marks):
-    frame = pd.DataFrame({"x": values, "note": 'a, "b"; c', "y": values[::-1]})
+    frame = pd.DataFrame({"x": values, "note": 'a, "b"; c', "half": 0.5, "y": values[::-1]})
     text = frame.to_csv(sep=marks[0], decimal=marks[1])
     features, labels = read(tmp_path_factory.getbasetemp(), text)
     assert features.assign(y=labels).to_dict() == frame.to_dict()
+
+
+def test_levels_and_dates_are_not_taken_for_faulty_numbers(tmp_path):
+    rows = [f"{doors};01.03.2024;2024-03-0{i + 1};a" for i, doors in enumerate("234mm")]
+    features, _ = read(tmp_path, "\n".join(["doors;seen;made;y", *rows]))
+    assert list(features.doors) == list("234mm") and set(features.seen) == {"01.03.2024"}
+    assert list(features.made.dt.day) == [1, 2, 3, 4, 5]
 
 
 def test_a_target_is_named_in_any_case(tmp_path):
@@ -76,6 +83,11 @@ def test_a_target_is_named_in_any_case(tmp_path):
         (CLEAN + "1,5,red,a\n", "row 6 has 4 cells"),
         (CLEAN + "12%,red,a\n", "'size' holds numbers, but row 6 has '12%'"),
         (CLEAN + "#DIV/0!,red,a\n", "row 6 has '#DIV/0!'"),
+        ("x;z;y\n950;0,5;a\n1.200;1,5;b\n", "row 3 has '1.200'"),
+        ("x\tz\ty\n950\t0.5\ta\n1,200\t1.5\tb\n", "row 3 has '1,200'"),
+        ("x,y\n" + "".join(f"{i} kg,a\n" for i in range(12)), "row 2 has '0 kg'"),
+        ("x,y\n" + "".join(f"{i},a\n" for i in [*range(12), "-", "-"]), "row 14 has '-'"),
+        ("Saved by:,Anna,\n" + CLEAN, "row 1 gives column 3 no name"),
         ('x,y\n"1,234",a\n5,b\n', "thousands separators"),
         (CLEAN + "1,red,A\n", "'a' and 'A'"),
         (CLEAN + '1,"red,a\n', "quotes"),

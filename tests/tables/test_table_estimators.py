@@ -14,6 +14,8 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import check_estimator
 
 from icljax import InputError
+from icljax.experiments.tables import scoring
+from icljax.experiments.tables.collection import _table
 from icljax.runs import trained
 from icljax.tables import Classifier, Regressor
 from icljax.tables.columns import Columns
@@ -66,6 +68,13 @@ def test_columns_take_their_scales_and_levels_from_the_training_rows():
     columns, nan = Columns(frame[:3]), np.nan
     wanted = [[-1, 1, 1, -1, 0], [nan, 0, 0, 1, -1], [1, nan, 0, nan, 0], [7, nan, nan, 2, -1]]
     np.testing.assert_array_equal(columns.encode(frame), wanted)
+    for same in (
+        frame.assign(day=frame.day.dt.date, count=["1", " ? ", "3", "9"]),
+        frame.assign(day=frame.day.dt.tz_localize(None).dt.to_period("D")),
+    ):
+        np.testing.assert_array_equal(Columns(same[:3]).encode(same), wanted)
+    doors = Columns(pd.DataFrame(["1", "2", "more"]))
+    np.testing.assert_array_equal(doors.encode(pd.DataFrame([2, None])), [[1], [nan]])
     with pytest.raises(InputError, match="'count' held numbers in fit"):
         columns.encode(frame.assign(count="many"))
 
@@ -77,7 +86,7 @@ def test_columns_take_their_scales_and_levels_from_the_training_rows():
         (np.zeros((4, 129)), [0, 1, 0, 1], "129 columns, and the limit is 128"),
         (np.zeros((44, 1)), np.arange(44) % 11, "11 classes, and the limit is 10"),
         ([[np.inf], [0]], [0, 1], "infinity"),
-        ([[1], [0]], ["a", None], "missing labels"),
+        ([[1], [0]], ["a", np.nan], "missing labels"),
     ],
 )
 def test_a_table_past_the_limits_is_refused_and_leaves_nothing_fitted(x, y, message):
@@ -117,6 +126,26 @@ def test_the_regressor_is_close_to_the_exact_posterior_of_a_linear_model():
         gaps.append(np.mean(exact - found))
         inside.append(np.mean((low < y[100:]) & (y[100:] < high)))
     assert 0 < np.mean(gaps) < 0.08 and 0.87 < np.mean(inside) < 0.93
+
+
+@pytest.mark.slow
+def test_a_missing_cell_widens_an_interval_unless_it_tells_the_label():
+    x = np.random.default_rng(0).normal(size=(296, 3))
+    y, holes = 10 * x[:, 0] + x[:, 1], np.arange(296) >= 86
+    x[holes, 0] = np.nan
+    low, high = Regressor().fit(x[:96], y[:96]).predict_interval(x[96:]).T
+    assert 0.75 < np.mean((low < y[96:]) & (y[96:] < high)) < 0.97
+    assert Classifier().fit(x[:96], holes[:96]).predict(x[96:]).mean() > 0.9
+
+
+@pytest.mark.slow
+def test_the_order_of_unseen_levels_does_not_leak_into_a_score():
+    frame = pd.DataFrame({"id": [f"P{i:03}" for i in range(126)]})
+    task = _table("sorted", frame, pd.Series(np.arange(126) // 63), True).task
+    own = {"icl": scoring.estimator(shipped("classifier"), task)}
+    assert scoring.table_scores(own, scoring.splits(task, 64, 2))["icl", "auc"] == pytest.approx(
+        0.5, abs=0.1
+    )
 
 
 @pytest.mark.slow

@@ -90,9 +90,14 @@ class PriorAblation(OnRealTables):
             label: [dataclasses.replace(whole, params=model.params) for model in seeds]
             for label, seeds in models.items()
         }
-        each = {(k, i): scoring.estimator(m) for k, own in alike.items() for i, m in enumerate(own)}
-        splits = (scoring.splits(task, self.rows, self.splits) for task in self._real)
-        found = [scoring.table_scores(each, on) for on in splits]
+        each = {(k, seed): m for k, own in alike.items() for seed, m in enumerate(own)}
+        found = [
+            scoring.table_scores(
+                {label: scoring.estimator(model, task) for label, model in each.items()},
+                scoring.splits(task, self.rows, self.splits),
+            )
+            for task in self._real
+        ]
         aucs = {
             label: np.array(
                 [[t[(label, seed), "auc"] for t in found] for seed in range(self.seeds)]

@@ -3,7 +3,8 @@
 import dataclasses
 from collections import defaultdict
 from collections.abc import Iterator
-from typing import Annotated, Any
+from pathlib import Path
+from typing import Annotated, Any, Self
 
 import jax
 import numpy as np
@@ -57,7 +58,7 @@ class RealTables(OnRealTables):
     Attributes:
       task: The prior. Each stage sets its sizes.
       stages: Each starts from the weights of the one before.
-      pretrained: Scores the models that come with icljax, and trains nothing.
+      pretrained: Scores the models that come with icljax, which are one seed, and trains nothing.
       rows: The numbers of training rows. The claims are about the first.
     """
 
@@ -70,8 +71,6 @@ class RealTables(OnRealTables):
     splits: Size = 5
 
     def check(self) -> None:
-        if self.pretrained and self.seeds > 1:
-            raise FieldError("seeds", "the pretrained models are one seed. Set it to 1.")
         most = max((own.task.outputs for own in self.tables or ()), default=0)
         if not self.pretrained and most > self.stages[-1].classes:
             raise FieldError("stages", f"a table has {most} classes. Give the last stage as many.")
@@ -82,6 +81,10 @@ class RealTables(OnRealTables):
                     f"{own.name} has {own.task.points} rows, and needs {min(self.rows)} to train "
                     f"and {LEAST_QUERIES} to test. Take it out, or lower rows.",
                 )
+
+    def prepared(self, workdir: Path, dry_run: bool) -> Self:
+        loaded = super().prepared(workdir, dry_run)
+        return loaded.replace(seeds=1) if self.pretrained else loaded
 
     def models(self) -> dict[str, ModelSpec]:
         found = {}
@@ -101,13 +104,14 @@ class RealTables(OnRealTables):
         tables = self.large_enough(rows, seeds[0].spec.task.categorical)
         each: dict[tuple[str, str], list[list[float]]] = defaultdict(list)
         own = {
-            (name, seed): scoring.estimator(version)
+            (name, seed): version
             for seed, model in enumerate(seeds)
             for name, version in zip(_OWN, (model, _before_training(model, seed)), strict=True)
         }
         for task in tables.values():
             on, rivals = scoring.splits(task, rows, self.splits), scoring.baselines(task)
-            scores = scoring.table_scores({**own, **rivals}, on)
+            ours = {label: scoring.estimator(model, task) for label, model in own.items()}
+            scores = scoring.table_scores({**ours, **rivals}, on)
             for metric in dict.fromkeys(metric for _, metric in scores):
                 for name in _OWN:
                     each[name, metric].append(
@@ -116,7 +120,9 @@ class RealTables(OnRealTables):
                 for name in rivals:
                     each[name, metric].append([scores[name, metric]] * len(seeds))
             if not task.categorical:
-                each["icl", "coverage"].append([scoring.coverage(m, on, _LEVEL) for m in seeds])
+                each["icl", "coverage"].append(
+                    [scoring.coverage(m, task, on, _LEVEL) for m in seeds]
+                )
         found = {labels: np.transpose(values) for labels, values in each.items()}
         for metric, sign in (("auc", -1), ("relative_error", 1)):
             if names := [name for name, of in found if of == metric and name != "untrained"]:

@@ -60,7 +60,7 @@ class OnRealTables(Experiment):
         stems, root = [file.stem for file in files], os.path.commonpath(files)
         for file in files:
             name = file.stem if stems.count(file.stem) == 1 else str(file.relative_to(root))
-            said = [_FOLDERS[own] for own in map(str.lower, file.parts) if own in _FOLDERS]
+            said = [_FOLDERS[own] for own in map(str.lower, file.parts[-3:-1]) if own in _FOLDERS]
             features, labels = read_csv(file, self.target)
             try:
                 found.append(_table(name, features, labels, said[-1] if said else None))
@@ -90,7 +90,7 @@ def _files(data: str) -> list[Path]:
     places = map(Path, [data] if os.path.exists(data) else glob.glob(data))
     every = [file for own in places for file in (own.iterdir() if own.is_dir() else [own])]
     tables = [own for own in every if own.suffix.lower() == ".csv" and own.is_file()]
-    if files := sorted(own.absolute() for own in tables if not own.name.startswith((".", "~$"))):
+    if files := sorted(own for own in tables if not own.name.startswith((".", "~$"))):
         return files
     raise FieldError("data", f"{data} holds no .csv file. Pass the folder that they are in.")
 

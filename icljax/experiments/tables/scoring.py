@@ -1,5 +1,6 @@
 """Estimators on the same random splits of a real table."""
 
+import functools
 from collections.abc import Mapping
 from typing import Any
 
@@ -21,7 +22,8 @@ MOST_QUERIES = 1024
 def auc(logits: Outputs, y: Outputs) -> Float[Array, "N"]:
     """Each row's part in the area under the ROC curve: the mean of these is that area.
 
-    It is each class against the rest, averaged over the classes that the rows have.
+    It is each class against the rest, averaged over the classes that the rows have. Rows of one
+    class give a half.
     """
     others = jnp.where(jnp.eye(y.shape[1]) > 0, -jnp.inf, logits[:, None])
     odds, counts = logits - jax.nn.logsumexp(others, axis=-1), y.sum(axis=0)
@@ -35,9 +37,22 @@ def _covered(ends: Outputs, y: Outputs) -> Float[Array, "N"]:
     return 1.0 * (y <= ends)[:, 0]
 
 
-def estimator(model: Trained) -> Any:
-    """A trained model, as a practitioner would use it."""
-    return (tables.Classifier if model.spec.task.categorical else tables.Regressor)(model)
+def _with_text(x: np.ndarray, text: tuple[int, ...]) -> Any:
+    import pandas
+
+    frame = pandas.DataFrame(x)
+    for i in text:
+        frame[i] = frame[i].map("level {:09.0f}".format, na_action="ignore")
+    return frame
+
+
+def estimator(model: Trained, task: RealTable) -> Any:
+    """A trained model, which meets text as text. So it knows only its training rows' levels."""
+    from sklearn.pipeline import make_pipeline
+    from sklearn.preprocessing import FunctionTransformer
+
+    own = (tables.Classifier if task.categorical else tables.Regressor)(model)
+    return make_pipeline(FunctionTransformer(_with_text, kw_args={"text": task.text or ()}), own)
 
 
 def baselines(task: RealTable) -> dict[str, Any]:
@@ -77,13 +92,13 @@ def table_scores(learners: Mapping[Any, Any], on: Prompts) -> dict[tuple[Any, st
     return {(name, metric): float(own.mean()) for (name, _, metric), own in found.items()}
 
 
-def coverage(model: Trained, on: Prompts, level: float) -> float:
+def coverage(model: Trained, task: RealTable, on: Prompts, level: float) -> float:
     """The share of the labels that fall in the model's central intervals."""
-    ends = {
-        side: lambda x, y, q, side=side: (
-            estimator(model).fit(x, y).predict_interval(q, level)[:, side]
-        )
-        for side in (0, 1)
-    }
+
+    def end(side: int, x: np.ndarray, y: np.ndarray, queries: np.ndarray) -> np.ndarray:
+        fitted = estimator(model, task).fit(x, y)
+        return fitted[-1].predict_interval(fitted[0].transform(queries), level)[:, side]
+
+    ends = {side: functools.partial(end, side) for side in (0, 1)}
     below = score(ends, on, seed_keys(1), {"covered": _covered})
     return float(np.mean(below.of(1) - below.of(0)))
