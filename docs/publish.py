@@ -78,14 +78,16 @@ def _claims(name: str) -> list[Row]:
     return list(rows.values())
 
 
-def _pivot(name: str, across: str, learners: Sequence[str]) -> list[Row]:
+def _pivot(name: str, across: str, learners: Sequence[str], metric: str) -> list[Row]:
     """The summary's means, with a column for each value of `across`; for some learners, or all."""
     rows: dict[tuple[str, ...], dict[str, str]] = {}
     for row in read_table(RESULTS / name, "summary"):
-        if learners and row["learner"] not in learners:
+        if (learners and row["learner"] not in learners) or (metric and row["metric"] != metric):
             continue
         named = list(row)[: list(row).index("mean")]
         labels = {k: readable(row[k]) for k in named if k not in (across, "n")}
+        if metric:
+            labels.pop("condition")
         if len(labels) > 1:
             labels.pop("metric", None)
         rows.setdefault(tuple(labels.values()), labels)[row[across]] = _number(row["mean"])
@@ -93,7 +95,7 @@ def _pivot(name: str, across: str, learners: Sequence[str]) -> list[Row]:
 
 
 def table(request: str) -> str:
-    """`ledger`, a report's claims, `NAME by COLUMN[: LEARNERS]` of its summary, or `NAME/TABLE`."""
+    """`ledger`, `NAME` for claims, `[METRIC of ]NAME by COLUMN[: LEARNERS]`, or `NAME/TABLE`."""
     if request == "ledger":
         found = ledger({own.stem: read_claims(own) for own in RESULTS.glob("*.medium")}).rows
         return _markdown([{**row, "test": row["test"] and f"`{row['test']}`"} for row in found])
@@ -102,7 +104,8 @@ def table(request: str) -> str:
         return _markdown(read_table(RESULTS / name, own))
     name, _, rest = request.partition(" by ")
     across, _, learners = rest.partition(": ")
-    return _markdown(_pivot(name, across, learners.split()) if across else _claims(name))
+    metric, _, name = name.rpartition(" of ")
+    return _markdown(_pivot(name, across, learners.split(), metric) if across else _claims(name))
 
 
 def rewritten(page: str) -> str:
