@@ -12,7 +12,7 @@ from jaxtyping import Float
 
 from icljax.core import FieldError, Range, register, stream
 from icljax.core.limits import Size
-from icljax.evaluation import Claim, Match
+from icljax.evaluation import Claim, Match, judge
 from icljax.evaluation.intervals import crossed_estimate
 from icljax.experiments.experiment import Models, models_table
 from icljax.experiments.rows import lines
@@ -203,4 +203,5 @@ class RealTables(OnRealTables):
             "The rivals have scikit-learn's defaults. Their numbers are imputed by the median and "
             "standardised, and their text is one-hot.",
         ]
-        return Findings("From synthetic tables to real ones", method, claims, tables, plots)
+        judged = judge(claims)  # Pretrained models have a seed too, though no run here made them.
+        return Findings("From synthetic tables to real ones", method, judged, tables, plots)
