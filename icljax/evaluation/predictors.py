@@ -51,9 +51,9 @@ def answer(learner: Learner, params: Params, questions: Questions) -> Float[Arra
     return jax.vmap(after, (0, 0 if queries.ndim == 3 else None))(sizes, queries)
 
 
-def untrained(learner: Learner) -> Fitted:
+def untrained(learner: Learner, seed: int = 0) -> Fitted:
     """A learner with its initial parameters."""
-    key = stream(0, "init")
+    key = stream(seed, "init")
     shapes = jax.eval_shape(learner.init, key)
     return learner, Program(learner.init, learner)(key) if jax.tree.leaves(shapes) else shapes
 

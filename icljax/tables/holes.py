@@ -31,11 +31,12 @@ def completions(
     rows, chosen = [queries], np.arange(len(queries))[:, None]
     if not gaps.any():
         return queries, chosen
-    chosen, known = chosen.repeat(DONORS, axis=1), ~np.isnan(cells)
     spread = np.ma.masked_invalid(cells).std(axis=0).filled(0) + 1e-12
+    cells = cells[np.lexsort(cells.T)]  # Ties then go by content, and not by position.
+    chosen, known = chosen.repeat(DONORS, axis=1), ~np.isnan(cells)
     for i in np.flatnonzero(gaps.any(axis=1)):
         apart = np.nan_to_num(np.abs(cells - queries[i]) / spread, nan=1).sum(axis=1)
-        nearest = np.lexsort((*cells.T, apart))  # Ties go by content, and not by position.
+        nearest = np.argsort(apart, kind="stable")
         filled = np.tile(queries[i], (DONORS, 1))
         for column in np.flatnonzero(gaps[i]):
             donors = nearest[known[nearest, column]]

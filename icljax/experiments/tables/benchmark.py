@@ -6,14 +6,14 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated, Any, Self
 
-import jax
 import numpy as np
 from jaxtyping import Float
 
-from icljax.core import FieldError, Range, register, stream
+from icljax.core import FieldError, Range, register
 from icljax.core.limits import Size
 from icljax.evaluation import Claim, Match, judge
 from icljax.evaluation.intervals import crossed_estimate
+from icljax.evaluation.predictors import untrained
 from icljax.experiments.experiment import Models, models_table
 from icljax.experiments.rows import lines
 from icljax.experiments.tables import scoring
@@ -37,10 +37,7 @@ Found = dict[tuple[str, str], Float[np.ndarray, "seeds tables"]]  # By learner a
 
 def _before_training(model: Trained, seed: int) -> Trained:
     """The control for how much of a score the network's design gives with no learning."""
-    return dataclasses.replace(model, params=_initial(model.learner, stream(seed, "init")))
-
-
-_initial = jax.jit(lambda learner, key: learner.init(key), static_argnums=0)
+    return dataclasses.replace(model, params=untrained(model.learner, seed)[1])
 
 
 class Stage(OwnSettings):
@@ -176,7 +173,8 @@ class RealTables(OnRealTables):
             "by_table": Table(by_table),
             "tables": self.contents(),
         } | ({} if self.pretrained else {"models": models_table(models)})
-        drawn = lines(list(dict.fromkeys(str(row["learner"]) for row in summary)))
+        learners = dict.fromkeys(str(row["learner"]) for row in summary)
+        drawn = lines([name for name in learners if name != "untrained"], ["untrained"])
         axes = ("results", "n", "Training rows", False)
         plots = [
             Plot(
