@@ -33,6 +33,7 @@ SYSTEMS: dict[str, type[Task]] = {
 # At the authors' settings, a filter forgets within a few tokens of these short prompts.
 SHORT_HYENA = {"filter_width": 16, "frequency": 1.0, "slowest": 10.0, "fastest": 1.0}
 _LADDER = (6100, 26_000, 98_000)  # The weights of `medium`'s models.
+_MEDIUM_POINTS = 16  # The same for all its tasks, whose errors are compared.
 
 
 def study(preset: str) -> Fields:
@@ -48,12 +49,16 @@ def with_ladder(config: ConfigDict, preset: str) -> ConfigDict:
 def nonlinear(preset: str, name: str, task: type[Task], **fields: Any) -> ConfigDict:
     """A kernel or dynamics problem, at a preset's size."""
     # Doubled inputs shrink the kernel task's targets, as in the paper, only from d = 10.
-    medium = (10 if issubclass(task, GaussianKernel) else 3, 21)
+    kernel = issubclass(task, GaussianKernel)
+    medium = (10 if kernel else 3, _MEDIUM_POINTS)
     dim, points = choose_preset(preset, smoke=(2, 6), small=(6, 21), medium=medium, paper=(20, 101))
     problem = node(Problem, name=name, task=node(task, dim=dim, points=points, **fields))
+    if preset == "medium" and kernel:  # Without this, GPT-2 only learns the examples' mean label.
+        growth = node(Curriculum, first_dims=2, first_points=None, stage_steps=150)
+        problem.objective = node(Plain, curriculum=growth)
     if preset == "paper":
         problem.objective = _paper_objective(first_points=26, points_a_stage=5)
-        if not issubclass(task, GaussianKernel):
+        if not kernel:
             problem.update(steps=100_000, warmup=0.03, patience=10)
     return problem
 
@@ -105,8 +110,9 @@ def _small() -> Fields:
 
 
 def _medium() -> Fields:
-    linear = node(Problem, name="linear", task=node(Linear, dim=4, points=13, weights="unit"))
-    rivals = designs((4, 4, 4, 4), SHORT_HYENA, {"state": 8}, heads=2, encoding="interleaved")
+    task = node(Linear, dim=3, points=_MEDIUM_POINTS, weights="unit")
+    linear = node(Problem, name="linear", task=task)
+    rivals = designs((3, 3, 3, 4), SHORT_HYENA, {"state": 8}, heads=2, encoding="interleaved")
     rivals[0].fused = False  # Without a GPU it would only repeat the baseline.
     return {
         "seeds": 4,
@@ -114,7 +120,7 @@ def _medium() -> Fields:
         "architectures": rivals[:3],
         "problems": _problems("medium", linear),
         "parameters": _LADDER[1],
-        "train": node(Train, steps=4000, batch_size=32, learning_rate=0.007, checkpoint_every=2000),
+        "train": node(Train, steps=4000, batch_size=32, learning_rate=0.015, checkpoint_every=2000),
     }
 
 

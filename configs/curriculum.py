@@ -62,10 +62,10 @@ def _medium() -> dict[str, object]:
     return {
         "seeds": 5,
         "rate_search": node(RateSearch),
-        "task": node(Linear, dim=10, points=21),
-        "model": node(InContext, width=48, heads=2, layers=3, encoding="interleaved"),
+        "task": node(Linear, dim=9, points=19),  # At d = 8 the plateau is short.
+        "model": node(InContext, width=40, heads=2, layers=3, encoding="interleaved"),
         "arms": _arms(3, 200, 40),
-        "train": node(Train, steps=5000, learning_rate=0.007, checkpoint_every=2500, **sizes),
+        "train": node(Train, steps=6000, learning_rate=0.007, checkpoint_every=3000, **sizes),
     }
 
 

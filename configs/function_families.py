@@ -26,7 +26,7 @@ def get_config(preset: str = "small") -> ConfigDict:
         "architectures": (gpt2,),
         "problems": tuple(problems),
         "dims": choose_preset(
-            preset, smoke=(2,), small=(1, 12), medium=(10,), paper=(1, 10, 50, 100)
+            preset, smoke=(2,), small=(1, 12), medium=(6,), paper=(1, 10, 50, 100)
         ),
         "seeds": 1 if preset == "small" else fields.get("seeds", 1),
     }
