@@ -123,3 +123,22 @@ def test_a_flag_for_one_seed_reaches_the_experiments_of_the_suite(tmp_path):
 def test_a_flag_that_the_experiment_overrules_is_named(caplog):
     build_experiment(read_config("cross_domain:smoke", {"maml.support_tasks": 5}))
     assert "maml.support_tasks follows adaptation.tasks" in caplog.text
+
+
+@pytest.mark.slow
+def test_a_sweep_says_whether_each_verdict_holds_at_every_setting(tmp_path):
+    claims = [{"winner": "ols", "loser": "lazy", "n": 11}, {"winner": "lazy", "loser": "bayes"}]
+    fields = FIELDS | {"task": node(Linear, dim=2, points=12), "conditions": None, "seeds": 5}
+    config = icljax.sweep(node(Comparison, claims=claims, **fields), {"task.noise": [0.1, 5.0]})
+    table = icljax.run(config, {"test_prompts": 2048}, workdir=tmp_path).to_frame("verdicts")
+    # Least squares has error σ²d / (n − d − 1), which passes the zero predictor's d at σ² = 8.
+    assert list(table.at_every_setting) == ["varies", "contradicted"]
+    assert table["where"][0] == "supported at task.noise = 0.1; contradicted at task.noise = 5.0"
+
+
+def test_a_budget_gives_trained_entries_the_same_size():
+    rivals = [{"name": m, "model": {"kind": "icl", "mixers": [m]}} for m in ("attention", "mamba")]
+    fields = FIELDS | {"entries": [*rivals, *FIELDS["entries"]]}
+    own, equal = (Comparison(parameters=n, **fields).models().values() for n in (None, 30_000))
+    assert not any(spec.parameters == pytest.approx(30_000, rel=0.05) for spec in own)
+    assert [spec.parameters for spec in equal] == pytest.approx([30_000] * 2, rel=0.05)

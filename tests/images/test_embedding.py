@@ -14,6 +14,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from icljax import InputError
+from icljax.experiments import read_config
 from icljax.images import Embedder, Roles, embed, resnet
 from icljax.images.domains import load_domains
 from icljax.images.pixels import open_image, square
@@ -521,3 +522,15 @@ def test_resnet18_matches_timm(reference, tmp_path):
             files[f"all/{i:02}.png"] = file.read(member)
     got = embed(folder(tmp_path, files), 224, cache=None)
     np.testing.assert_allclose(got.features, want["features"], atol=1e-3, rtol=0)
+
+
+def test_the_frames_of_one_sign_are_a_group(tmp_path, batches):
+    pattern = read_config("cross_domain:medium").images.groups
+    names = ["a/3_1", "a/3_2", "a/4_1", "a/other", "a/yet another", "b/3_1", "b/3_2"]
+    files = {f"{n}.png": encoded(Image.fromarray(g)) for n, g in zip(names, GREYS, strict=True)}
+    signs = embed(archive(tmp_path / "traffic_signs.zip", files), 32, cache=None, groups=pattern)
+    assert signs.groups.tolist() == [0, 0, 1, 2, 3, 4, 4]
+    birds = embed(archive(tmp_path / "birds.zip", files), 32, cache=None, groups=pattern)
+    assert getattr(birds, "groups", None) is None
+    with pytest.raises(InputError, match="groups: is not a regular expression"):
+        Embedder(groups="(")
