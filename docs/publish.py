@@ -21,7 +21,7 @@ from icljax.reporting.names import heading, readable
 
 DOCS = Path(__file__).parent
 RESULTS = DOCS / "measured"
-PAGES = (DOCS / "results.md", DOCS.parent / "README.md")
+PAGES = (DOCS / "results.md", DOCS / "beyond.md", DOCS.parent / "README.md")
 _KEPT = (
     "claims.json",
     "summary.csv",
