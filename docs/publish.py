@@ -18,6 +18,7 @@ from icljax.experiments.ledger import ledger
 from icljax.reporting import text
 from icljax.reporting.findings import read_claims, read_table
 from icljax.reporting.names import heading, readable
+from icljax.reporting.tables import read_rows
 
 DOCS = Path(__file__).parent
 RESULTS = DOCS / "measured"
@@ -61,6 +62,10 @@ def _number(value: Any) -> str:
     return "n/a" if value is None else text.cell(float(value)).replace("-", "−")
 
 
+def _cell(value: Any) -> str:
+    return readable(value) if isinstance(value, str) else text.cell(value).replace("-", "−")
+
+
 def _verdict(claim: Row) -> str:
     if None in claim["interval"]:
         return "not judged"
@@ -94,14 +99,27 @@ def _pivot(name: str, across: str, learners: Sequence[str], metric: str) -> list
     return list(rows.values())
 
 
+def _columns(name: str, table: str, columns: Sequence[str]) -> list[Row]:
+    """Some columns of a stored table, or all."""
+    return [
+        {column: _cell(row[column]) for column in columns or row}
+        for row in read_rows(RESULTS / name, table)
+    ]
+
+
 def table(request: str) -> str:
-    """`ledger`, `NAME` for claims, `[METRIC of ]NAME by COLUMN[: LEARNERS]`, or `NAME/TABLE`."""
+    """The table that a marker asks for.
+
+    That is `ledger`, `NAME` for claims, `[METRIC of ]NAME by COLUMN[: LEARNERS]`, or
+    `NAME/TABLE[: COLUMNS]`.
+    """
     if request == "ledger":
         found = ledger({own.stem: read_claims(own) for own in RESULTS.glob("*.medium")}).rows
         return _markdown([{**row, "test": row["test"] and f"`{row['test']}`"} for row in found])
     if "/" in request:
-        name, own = request.split("/")
-        return _markdown(read_table(RESULTS / name, own))
+        name, _, rest = request.partition("/")
+        own, _, columns = rest.partition(": ")
+        return _markdown(_columns(name, own, columns.split()))
     name, _, rest = request.partition(" by ")
     across, _, learners = rest.partition(": ")
     metric, _, name = name.rpartition(" of ")

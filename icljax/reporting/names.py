@@ -17,7 +17,7 @@ _PLAIN_WORDS = """
     logistic_map lorenz mixture noisy_linear polynomial_map pooled prototype radial shifted
     sparse_linear tanh_map bursty_classes associative_recall recall noisy_recall fuzzy_recall
     selective_copying markov_chain regular_language conjunction majority sparse_parity
-    table_prior real_table
+    table_prior real_table dynamics kernel logistic polynomial tanh
 
     absolute_error accuracy cross_entropy normalised_error relative_error squared_error
     prediction_distance residual_cosine weight_distance total_variation coverage rank
@@ -38,6 +38,7 @@ _LABELS = {name: name.replace("_", " ").capitalize() for name in _PLAIN_WORDS.sp
     "m2icl_adapted": "M²-ICL, adapted",
     "cnp": "CNP",
     "discrete_bayes": "Discrete Bayes",
+    "dynamics_independent": "Dynamics, independent inputs",
     "empirical_bayes": "Empirical Bayes",
     "fixed_matchnet": "Fixed MatchNet",
     "fixed_protonet": "Fixed ProtoNet",
