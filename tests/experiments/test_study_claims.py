@@ -18,12 +18,13 @@ def experiment(name, preset="small", **overrides):
     return build(Experiment, read_config(f"configs/{name}.py:{preset}", overrides))
 
 
-def errors(scale=1.0, **levels):
+def errors(scale=1.0, points=11, **levels):
     """Curves that fall from 1 to each level by n = 3, with a little noise."""
-    rng, falling = np.random.default_rng(0), np.arange(11) >= 3
+    rng, falling = np.random.default_rng(0), np.arange(points) >= 3
     levels = {"zero": 1, "mean": 0.9, "copy_last": 2} | levels | {"gated_deltanet": 0.95}
     curves = {name: np.where(falling, level, 1) for name, level in levels.items()}
-    return Errors({n: scale * c * rng.uniform(0.99, 1.01, (3, 20, 11)) for n, c in curves.items()})
+    shape = (3, 20, points)
+    return Errors({n: scale * c * rng.uniform(0.99, 1.01, shape) for n, c in curves.items()})
 
 
 def verdicts(claims):
@@ -191,7 +192,10 @@ def test_family_claims():
 )
 def test_the_bare_kernel_is_compared_with_the_readout(bare, verdict):
     families = experiment("function_families", preset="medium")
-    test = {case: errors(**bare if "bare" in case else {"gpt2": 0.3}) for case in families.cases}
+    test = {
+        case: errors(points=problem.task.points, **bare if "bare" in case else {"gpt2": 0.3})
+        for case, problem in families.cases.items()
+    }
     found = verdicts(families.claims(test, test))
     ids = ["smoothing_solves_bare_kernel", "bare_kernel_needs_no_training"]
     assert {found[id] for id in [*ids, "readout_is_harder", "readout_varies_more"]} == {verdict}
