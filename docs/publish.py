@@ -61,7 +61,7 @@ def _markdown(rows: Sequence[Row]) -> str:
 
 
 def _number(value: Any) -> str:
-    return "n/a" if value is None else text.cell(float(value)).replace("-", "−")
+    return "n/a" if value is None else _cell(float(value))
 
 
 def _cell(value: Any) -> str:
