@@ -52,9 +52,8 @@ def copy(name: str, folder: Path) -> None:
 
 def _markdown(rows: Sequence[Row]) -> str:
     columns = list(dict.fromkeys(column for row in rows for column in row))
-    headings = (
-        heading(readable(column.removeprefix("task."))).replace("_", " ") for column in columns
-    )
+    fields = (re.sub(r"^(task|model)\.", "", column) for column in columns)
+    headings = (heading(readable(field)).replace("_", " ") for field in fields)
     lines = [[own[0].upper() + own[1:] for own in headings], ["---"] * len(columns)]
     lines += [[str(row.get(column, "")) for column in columns] for row in rows]
     return "\n".join(f"| {' | '.join(line)} |" for line in lines)
