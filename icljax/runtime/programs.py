@@ -16,12 +16,13 @@ from icljax.core.nodes import contents
 from icljax.runtime.devices import BATCH, fills_the_cores
 from icljax.runtime.numerics import full_precision
 
+# The vector width is left alone. At 512 bits on one thread, compiling some small matrix products
+# takes all of the machine's memory (jax 0.10.2 with AVX-512).
 _CPU_OPTIONS: dict[str, Any] = {
     # Higher levels triple the time to compile a sampler, and the steps run no faster.
     "xla_backend_optimization_level": 1,
     # YNNPACK sums faster than XLA's own loops, but its small products are slower than Eigen's.
     "xla_cpu_experimental_ynn_fusion_type": "LIBRARY_FUSION_TYPE_REDUCE",
-    "xla_cpu_prefer_vector_width": 512,
     # By default XLA aborts when one CPU device waits 40 s for another, as after Ctrl-Z.
     "xla_cpu_collective_call_terminate_timeout_seconds": 10**7,
 }
