@@ -47,6 +47,7 @@ _LABELS = {name: name.replace("_", " ").capitalize() for name in _PLAIN_WORDS.sp
     "gpt2_fused": "GPT-2, fused",
     "icl": "ICL",
     "icl_as_published": "ICL as published",
+    "lora": "LoRA",
     "m2icl": "M²-ICL",
     "maml": "MAML",
     "matchnet": "MatchNet",
