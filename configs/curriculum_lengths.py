@@ -5,6 +5,7 @@ from ml_collections import ConfigDict
 from icljax import choose_preset, node
 from icljax.configs.curriculum import fields
 from icljax.experiments import Arm, Curricula
+from icljax.runs import RateSearch
 from icljax.tasks import ReluNetwork
 from icljax.training import Curriculum
 
@@ -23,10 +24,12 @@ def get_config(preset: str = "small") -> ConfigDict:
         own = node(Curriculum, first_dims=first, stage_steps=stage_steps, **growth)
         return node(Arm, name=name, curriculum=own)
 
-    own = {
+    own: dict[str, object] = {
         "task": node(ReluNetwork, dim=dim, points=5 * dim + 1),
         "arms": (arm("two_a_dimension", 2), arm("five_a_dimension", 5)),
     }
+    if preset == "medium":  # These prompts are longer, so there are fewer and shorter runs.
+        own |= {"seeds": 4, "rate_search": node(RateSearch, share=0.5)}
     return node(
         Curricula, better="five_a_dimension", worse="two_a_dimension", **fields(preset) | own
     )
