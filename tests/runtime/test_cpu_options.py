@@ -1,8 +1,5 @@
 """The options that icljax gives the CPU compiler are safe to compile with."""
 
-import subprocess
-import sys
-
 import pytest
 
 # It has a process of its own, which ends itself before it can take the machine's memory.
@@ -28,6 +25,5 @@ np.testing.assert_allclose(product, a @ b, atol=1e-4)
 
 
 @pytest.mark.slow
-def test_a_small_product_compiles_on_one_thread_in_little_memory(monkeypatch):
-    monkeypatch.setenv("JAX_PLATFORMS", "cpu")
-    assert subprocess.run([sys.executable, "-c", SMALL_PRODUCT], check=False).returncode == 0
+def test_a_small_product_compiles_on_one_thread_in_little_memory(command):
+    command(python=("-c", SMALL_PRODUCT)).finish(status=0)
