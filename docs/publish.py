@@ -31,6 +31,7 @@ _KEPT = (
     "learning_rates.csv",
     "stages.csv",
 )
+_DATA_SETS = {"cifar10": "CIFAR-10", "cifar100": "CIFAR-100", "mnist": "MNIST"}
 
 Row = Mapping[str, Any]
 
@@ -52,8 +53,12 @@ def copy(name: str, folder: Path) -> None:
 
 def _markdown(rows: Sequence[Row]) -> str:
     columns = list(dict.fromkeys(column for row in rows for column in row))
-    fields = (re.sub(r"^(task|model)\.", "", column) for column in columns)
-    headings = (heading(readable(field)).replace("_", " ") for field in fields)
+    fields = (re.sub(r"^(task|model)\.|\.kind\b", "", column) for column in columns)
+    headings = (
+        re.sub(r"(?<== )\w+$", lambda value: readable(value[0]), _DATA_SETS.get(field, field))
+        for field in fields
+    )
+    headings = (heading(readable(field)).replace("_", " ") for field in headings)
     lines = [[own[0].upper() + own[1:] for own in headings], ["---"] * len(columns)]
     lines += [[str(row.get(column, "")) for column in columns] for row in rows]
     return "\n".join(f"| {' | '.join(line)} |" for line in lines)

@@ -19,6 +19,8 @@ if TYPE_CHECKING:
 
 OPEN_INTERVAL = "open interval"  # The `gid` of the arrowheads under intervals that reach too low.
 _DASHES = {"long dashes": (0, (9, 2))}
+# Points that no line joins show their line's dashes by how their markers are filled.
+_FILLS = {"--": "none", ":": "left", "-.": "right", "long dashes": "bottom"}
 
 
 def _float(value: Any) -> float:
@@ -58,7 +60,7 @@ def _looks(lines: Sequence[Line]) -> list[dict[str, Any]]:
         else:
             marker = MARKERS[(number + number // len(PALETTE)) % len(MARKERS)]
             look |= {"color": PALETTE[number % len(PALETTE)], "linewidth": 1.4, "zorder": 3}
-            looks.append(look | {"marker": marker})
+            looks.append(look | {"marker": marker, "fillstyle": _FILLS.get(line.style, "full")})
     return looks
 
 

@@ -119,6 +119,14 @@ def test_only_numbers_are_joined_by_a_line(ticks, places, joined):
     assert texts(figure.axes[0].get_xticklabels()) == ticks
 
 
+def test_points_differ_where_only_dashes_would_tell_their_lines_apart():
+    styles = ["-", "--", ":", "-.", "long dashes"]
+    lines = [Line(f"learner {i}", f"learner {i}", 0, style) for i, style in enumerate(styles)]
+    rows = [row | {"tick": "lora"} for line in lines for row in rows_of(line.learner, [1])]
+    points = draw(PLOT._replace(lines=lines), rows).axes[0].lines
+    assert len({(own.get_marker(), own.get_fillstyle()) for own in points}) == len(styles)
+
+
 def test_names_stay_as_typed_on_axes_that_are_drawn_later(folder, names):
     axes = Report(folder).plot(ax=Figure(figsize=(8, 6)).subplots())
     axes.figure.savefig(io.BytesIO(), dpi=30)
