@@ -1,3 +1,4 @@
+import gc
 import os
 import subprocess
 import sys
@@ -14,6 +15,7 @@ from icljax.runs import ModelSpec
 from icljax.tasks import Linear
 from icljax.training import Train
 
+gc.set_threshold(50_000)  # By default, collecting garbage is a tenth of the time of tracing.
 jax.config.update("jax_num_cpu_devices", 2)
 hypothesis.settings.register_profile(
     "seeded", derandomize=True, deadline=None, max_examples=25, database=None
@@ -100,13 +102,13 @@ class Command(subprocess.Popen):
 
 @pytest.fixture(scope="session")
 def command(tmp_path_factory):
-    """Starts the real command line, in an empty folder."""
+    """Starts the real command line, by default in an empty folder."""
     folder = tmp_path_factory.mktemp("empty")
 
-    def start(*flags, python=("-m", "icljax.main"), **env):
+    def start(*flags, python=("-m", "icljax.main"), cwd=folder, **env):
         return Command(
             [sys.executable, *python, *map(str, flags)],
-            cwd=folder,
+            cwd=cwd,
             env=os.environ | env,
             text=True,
             stdout=subprocess.PIPE,

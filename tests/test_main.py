@@ -3,6 +3,7 @@
 import json
 import shutil
 import signal
+from pathlib import Path
 
 import chex
 import pytest
@@ -100,3 +101,12 @@ def test_one_more_seed_trains_one_more_model(command, clean, tmp_path):
 def test_bad_flags_get_one_line(command, flags, message):
     (line,) = command(*flags).finish(2)[1].splitlines()
     assert message in line
+
+
+def test_a_clone_runs_from_its_own_source_and_configs(command, tmp_path):
+    for folder in ("icljax", "configs"):
+        shutil.copytree(Path(__file__).parents[1] / folder, tmp_path / folder)
+    # Only the copy has this file, so an installed icljax cannot stand in for it.
+    (tmp_path / "configs/mine.py").write_text("from icljax.configs.train import get_config\n")
+    out, _ = command("--config=mine:smoke", "--dry_run", cwd=tmp_path).finish()
+    assert "icl" in out

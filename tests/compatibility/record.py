@@ -5,7 +5,7 @@ hold every later commit to every recorded release. Never record a release a seco
 test pass. For a new kind of model or task, add a case here before the next release is recorded.
 """
 
-import importlib.resources
+import importlib
 import json
 import shutil
 import tarfile
@@ -179,7 +179,7 @@ def write(path, entries):
 def main(workdir):
     folder = Path(__file__).parent / "releases" / icljax.__version__
     folder.mkdir(parents=True)  # A recorded release is never overwritten.
-    files = importlib.resources.files("icljax.configs").iterdir()
+    files = Path(importlib.import_module("icljax.configs").__path__[0]).iterdir()
     configs = sorted(file.name.removesuffix(".py") for file in files if file.name[0] != "_")
     names = interface.public_names()
     write(folder / "names.json", interface.describe(names))

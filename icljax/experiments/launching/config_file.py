@@ -1,7 +1,6 @@
 """From `--config=FILE:PRESET` and `--config.a.b=v` to a config."""
 
 import ast
-import importlib.resources
 import importlib.util
 import inspect
 import linecache
@@ -16,6 +15,7 @@ from typing import Any
 
 from ml_collections import ConfigDict
 
+from icljax import configs
 from icljax.core import IcljaxError, InputError
 from icljax.core.errors import unknown
 from icljax.experiments.launching.overrides import apply_overrides, as_flags
@@ -36,7 +36,7 @@ def read_config(
 
 def shipped_configs() -> dict[str, Path]:
     """The installed configs, by name."""
-    folder = Path(str(importlib.resources.files("icljax.configs")))
+    folder = Path(configs.__path__[0])
     return {file.stem: file for file in sorted(folder.glob("[!_]*.py"))}
 
 
