@@ -1,7 +1,6 @@
 """What an earlier release stored is still found, opened and resumed."""
 
 import json
-import re
 
 import pytest
 
@@ -20,9 +19,13 @@ UNFINISHED = [
     if run not in FINISHED
 ]
 # These configs search for the widths that give their models equal sizes, which takes seconds.
-SIZED = re.compile("(architectures|curriculum|function_families|shifts):(small|paper)")
+SIZED = {
+    f"{config}:{preset}": mark
+    for config in ("architectures", "curriculum", "function_families", "shifts")
+    for preset, mark in (("small", pytest.mark.slow), ("paper", pytest.mark.long))
+} | {"architectures:paper": pytest.mark.slow}
 PRESETS = [
-    pytest.param(release, preset, marks=pytest.mark.slow if SIZED.match(preset) else ())
+    pytest.param(release, preset, marks=SIZED.get(preset, ()))
     for release, preset in entries("models")
 ]
 
