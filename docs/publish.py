@@ -29,6 +29,7 @@ _KEPT = (
     "classes.csv",
     "learning.csv",
     "learning_rates.csv",
+    "shift.csv",
     "stages.csv",
 )
 _DATA_SETS = {"cifar10": "CIFAR-10", "cifar100": "CIFAR-100", "mnist": "MNIST"}
