@@ -24,7 +24,7 @@ def fields(preset: str) -> dict[str, object]:
     return choose_preset(preset, smoke=_smoke, small=_small, medium=_medium, paper=_paper)()
 
 
-def _arms(dims: int, slow: int, fast: int) -> tuple[ConfigDict, ...]:
+def arms(dims: int, slow: int, fast: int) -> tuple[ConfigDict, ...]:
     """Wu et al. grow the dimension alone. "Probing In-Context Learning" grows the prompt too."""
     alone = node(Curriculum, first_dims=dims, first_points=None, stage_steps=slow)
     both = node(Curriculum, first_dims=dims, first_points=2 * dims + 1, stage_steps=fast)
@@ -40,7 +40,7 @@ def _smoke() -> dict[str, object]:
         "seeds": 2,
         "task": node(Linear, dim=3, points=7),
         "model": node(InContext, width=16, heads=2, layers=1),
-        "arms": _arms(1, 5, 5)[:1],
+        "arms": arms(1, 5, 5)[:1],
         "train": node(Train, steps=20, optimizer="adam", **sizes),
         "test_prompts": 32,
     }
@@ -52,7 +52,7 @@ def _small() -> dict[str, object]:
         "seeds": 3,
         "task": node(Linear, dim=10, points=21),
         "model": node(InContext, width=48, heads=2, layers=3),
-        "arms": _arms(3, 200, 40),
+        "arms": arms(3, 200, 40),
         "train": node(Train, steps=5000, learning_rate=0.007, checkpoint_every=2500, **sizes),
     }
 
@@ -64,7 +64,7 @@ def _medium() -> dict[str, object]:
         "rate_search": node(RateSearch),
         "task": node(Linear, dim=9, points=19),  # At d = 8 the plateau is short.
         "model": node(InContext, width=40, heads=2, layers=3, encoding="interleaved"),
-        "arms": _arms(3, 200, 40),
+        "arms": arms(3, 200, 40),
         "train": node(Train, steps=6000, learning_rate=0.007, checkpoint_every=3000, **sizes),
     }
 
@@ -78,7 +78,7 @@ def _paper() -> dict[str, object]:
         "model": node(
             InContext, width=256, heads=8, layers=12, encoding="interleaved", initializer="gpt2"
         ),
-        "arms": _arms(5, 10_000, 2000),
+        "arms": arms(5, 10_000, 2000),
         "train": node(Train, steps=500_000, **adam, **every),
         "test_prompts": 10_000,
     }
