@@ -22,5 +22,5 @@ def get_config(preset: str = "small") -> ConfigDict:
         config.train.learning_rate = 0.00233
     if preset == "medium":
         config.seeds = 4
-        config.model.width = 48  # It grows with the dimension, so that the task can be learned.
+        config.model.width = 48  # It grows with the dimension.
     return config
