@@ -13,8 +13,9 @@ def get_config(preset: str = "small") -> ConfigDict:
     """The settings of m2icl.py, with the fewest adaptation tasks only."""
     config = one_setting(preset)
     config.adaptation.tasks = config.adaptation.tasks[:1]
-    # So few weights adapt that they need larger steps than the whole model does.
-    config.maml.inner_rate *= 10
-    config.adaptation.sgd_rates = tuple(10 * rate for rate in config.adaptation.sgd_rates)
-    config.adaptation.adam_rates = tuple(10 * rate for rate in config.adaptation.adam_rates)
+    config.main_claims = ("m2icl_beats_icl_adapted_64",)
+    if not config.rate_search:  # So few weights adapt that they need larger steps than all do.
+        config.maml.inner_rate *= 10
+        config.adaptation.sgd_rates = tuple(10 * rate for rate in config.adaptation.sgd_rates)
+        config.adaptation.adam_rates = tuple(10 * rate for rate in config.adaptation.adam_rates)
     return sweep(config, {"adapter.kind": ["lora", "prefix"]})

@@ -16,7 +16,7 @@ PLACE = 14  # In the report of all.py.
 def get_config(preset: str = "small") -> ConfigDict:
     """`medium` is `small` with 5 seeds and tuned rates, and `paper` has the published sizes."""
     fields = choose_preset(preset, smoke=_smoke, small=_small, medium=_medium, paper=_paper)()
-    return node(Algorithms, **fields)
+    return node(Algorithms, main_claims=(), **fields)
 
 
 def _rivals(layers: int, **shared: object) -> tuple[ConfigDict, ...]:

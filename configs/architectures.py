@@ -19,4 +19,4 @@ def get_config(preset: str = "small") -> ConfigDict:
         shared = {name: like[name] for name in ("layers", "heads", "encoding", "initializer")}
         ours = {"mixers": (node(GatedDeltaNet),), "learned_positions": False, "beyond_paper": True}
         fields["architectures"] += (node(Design, name="gated_deltanet", **ours, **shared),)
-    return with_ladder(node(Architectures, **fields), preset)
+    return with_ladder(node(Architectures, main_claims=(), **fields), preset)

@@ -16,6 +16,5 @@ def get_config(preset: str = "small") -> ConfigDict:
         preset, smoke=(2, 6, 8), small=(3, 33, 1024), medium=(3, 33, 1024), paper=(4, 50, 10_000)
     )
     task = node(Prototype, classes=classes, points=points)
-    return node(
-        Constructions, task=task, test_prompts=prompts, seeds=3 if preset == "medium" else 1
-    )
+    seeds = 3 if preset == "medium" else 1
+    return node(Constructions, task=task, test_prompts=prompts, seeds=seeds, main_claims=())

@@ -21,7 +21,7 @@ _ONE_TRAFFIC_SIGN = r"(?i)(?:traffic.?sign|gtsrb).*/(\d+)_\d+\.\w+$"
 def get_config(preset: str = "small") -> ConfigDict:
     """`python -m icljax.main --list` describes the presets."""
     fields = choose_preset(preset, smoke=_smoke, small=_small, medium=_medium, paper=_paper)()
-    return node(CrossDomain, **fields)
+    return node(CrossDomain, main_claims=(), **fields)
 
 
 def _smoke() -> dict[str, object]:

@@ -21,7 +21,8 @@ def get_config(preset: str = "small") -> ConfigDict:
 
 def fields(preset: str) -> dict[str, object]:
     """The fields of a `Curricula`."""
-    return choose_preset(preset, smoke=_smoke, small=_small, medium=_medium, paper=_paper)()
+    chosen = choose_preset(preset, smoke=_smoke, small=_small, medium=_medium, paper=_paper)()
+    return chosen | {"main_claims": ()}
 
 
 def arms(dims: int, slow: int, fast: int) -> tuple[ConfigDict, ...]:

@@ -16,7 +16,7 @@ PLACE = 15  # In the report of all.py.
 def get_config(preset: str = "small") -> ConfigDict:
     """`medium` is `small` with 5 seeds and tuned rates, and `paper` has Reddy's sizes."""
     fields = choose_preset(preset, smoke=_smoke, small=_small, medium=_medium, paper=_paper)()
-    return node(Emergence, **fields)
+    return node(Emergence, main_claims=(), **fields)
 
 
 def _model(width: int, heads: int) -> ConfigDict:

@@ -30,4 +30,4 @@ def get_config(preset: str = "small") -> ConfigDict:
         ),
         "seeds": 1 if preset == "small" else fields.get("seeds", 1),
     }
-    return node(FunctionFamilies, **fields)
+    return node(FunctionFamilies, main_claims=(), **fields)

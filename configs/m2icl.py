@@ -1,8 +1,11 @@
 """ICL against M²-ICL on unseen linear-regression domains: Wu et al. 2025, Figure 7."""
 
+from typing import Any
+
 from ml_collections import ConfigDict
 
 from icljax import choose_preset, node, sweep
+from icljax.configs._m2icl_tuned import TUNED
 from icljax.evaluation import Adaptation
 from icljax.experiments import M2ICL
 from icljax.learners import InContext
@@ -14,16 +17,21 @@ SOURCE = "Wu et al. 2025"
 PLACE = 4  # In the report of all.py.
 
 
+# M²-ICL beats adapted ICL with 64 tasks, and its lead shrinks from 64 tasks to 1,024.
+MAIN_CLAIMS = ("m2icl_beats_icl_adapted_64", "advantage_shrinks")
+
+
 def get_config(preset: str = "small") -> ConfigDict:
-    """`medium` varies how much of a task its domain explains."""
+    """`search` finds the winners that `small` keeps. `medium` varies what a domain explains."""
     config = one_setting(preset)
     return sweep(config, {"task.domain_share": [0.9, 0.5, 0.1]}) if preset == "medium" else config
 
 
 def one_setting(preset: str) -> ConfigDict:
     """The experiment at the task's default `domain_share`."""
-    fields = choose_preset(preset, smoke=_smoke, small=_small, medium=_medium, paper=_paper)()
-    return node(M2ICL, **{"task": node(LinearDomains)} | fields)
+    presets = {"smoke": _smoke, "search": _search, "small": _small, "medium": _medium}
+    fields = choose_preset(preset, **presets, paper=_paper)()
+    return node(M2ICL, **{"task": node(LinearDomains), "main_claims": MAIN_CLAIMS} | fields)
 
 
 def _smoke() -> dict[str, object]:
@@ -41,34 +49,43 @@ def _smoke() -> dict[str, object]:
     }
 
 
-def _small() -> dict[str, object]:
+def _search() -> dict[str, Any]:
+    """The default setting, at the rates from which its search starts."""
     return {
-        "model": node(InContext, width=32, heads=2, layers=3),
-        "pretrain": node(Train, steps=1500, learning_rate=0.01),
+        "seeds": 5,
+        "task": node(LinearDomains, covariance="wishart"),
+        "model": node(InContext, width=24, heads=2, layers=2),
+        "warm_start_rate": 0.01,
+        "pretrain": node(
+            Train, steps=1000, batch_size=32, learning_rate=0.01, checkpoint_every=3000
+        ),
         "maml": node(
             MetaMAML,
             inner_steps=2,
             inner_rate=0.1,
             inner_clip=1.0,
-            support_tasks=32,
-            query_tasks=32,
+            support_tasks=16,
+            query_tasks=16,
         ),
-        "train": node(Train, steps=500, batch_size=2, learning_rate=0.01, checkpoint_every=250),
-        "adaptation": node(Adaptation, steps=(4, 8, 16, 32, 64, 128), batch_size=32),
+        "train": node(Train, steps=600, batch_size=2, learning_rate=0.01),
+        "adaptation": node(Adaptation, schedules=("constant", "cosine"), batch_size=16),
+        "rate_search": node(RateSearch, factor=2, most_rates=16, validation_prompts=512),
         "validation_domains": 4,
-        "seeds": 3,
+        "test_domains": 8,
         "prompts": 128,
     }
 
 
+def _small() -> dict[str, object]:
+    fields, winners = _search(), TUNED[0]
+    fields["pretrain"].learning_rate = winners["icl_rate"]
+    fields["train"].learning_rate = winners["m2icl_rate"]
+    fields["maml"].inner_rate = winners["inner_rate"]
+    return fields | {"recipes": winners["recipes"], "tuned": TUNED}
+
+
 def _medium() -> dict[str, object]:
-    return _small() | {
-        "seeds": 5,
-        "rate_search": node(RateSearch, share=0.5),
-        "task": node(LinearDomains, covariance="wishart"),
-        "adaptation": node(Adaptation, steps=(4, 8, 16, 32, 64), batch_size=32, growth=3),
-        "test_domains": 16,
-    }
+    return _small() | {"seeds": 10, "test_domains": 16}
 
 
 def _paper() -> dict[str, object]:
@@ -83,6 +100,7 @@ def _paper() -> dict[str, object]:
         "train": node(Train, steps=100_000, batch_size=1, **adam),
         "adaptation": node(
             Adaptation,
+            schedules=("constant", "cosine"),
             sgd_rates=(0.001, 0.003, 0.01, 0.03),
             adam_rates=(1e-5, 3e-5, 1e-4, 3e-4),
             steps=(1, 2, 5, 10, 20, 50, 100, 200, 500),

@@ -19,7 +19,7 @@ def get_config(preset: str = "small") -> ConfigDict:
         medium={"deviations": (1.0, 3.0, 5.0)},
         paper={"shift_prompts": 4096},
     )
-    config = node(MixedTypes, **fields(preset), **own)
+    config = node(MixedTypes, main_claims=(), **fields(preset), **own)
     if preset in ("small", "medium"):  # Telling the types apart takes longer than learning one.
         config.train.steps = 25_000 if preset == "small" else 15_000
     return config

@@ -21,7 +21,7 @@ _ORDER = ("attention", "gated_deltanet", "gla", "mamba", "hyena")
 def get_config(preset: str = "small") -> ConfigDict:
     """`medium` has 5 seeds, more sizes of state and more steps. `paper` has Zoology's sizes."""
     fields = choose_preset(preset, smoke=_smoke, small=_small, medium=_medium, paper=_paper)()
-    return node(RecallStudy, **fields)
+    return node(RecallStudy, main_claims=(), **fields)
 
 
 def _contenders(key_sizes: tuple[int, ...], windows: tuple[int, ...]) -> tuple[ConfigDict, ...]:

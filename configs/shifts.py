@@ -19,4 +19,4 @@ def get_config(preset: str = "small") -> ConfigDict:
         fields["shifts"] = (node(ScaleInputs), node(RepeatedQuery))
     if preset in ("small", "medium"):
         fields["test_prompts"] = 128
-    return with_ladder(node(Shifts, **fields), preset)
+    return with_ladder(node(Shifts, main_claims=(), **fields), preset)

@@ -12,4 +12,4 @@ PLACE = 2  # In the report of all.py.
 
 def get_config(preset: str = "small") -> ConfigDict:
     """`python -m icljax.main --list` describes the presets."""
-    return node(SingleType, **fields(preset))
+    return node(SingleType, main_claims=(), **fields(preset))

@@ -22,7 +22,7 @@ def get_config(preset: str = "small") -> ConfigDict:
         "train": node(Train, batch_size=16, learning_rate=0.004),
     }
     own = choose_preset(preset, smoke=_smoke, small=_small, medium=_medium, paper=_paper)()
-    return node(RealTables, **shared | own)
+    return node(RealTables, main_claims=(), **shared | own)
 
 
 def _smoke() -> dict[str, Any]:

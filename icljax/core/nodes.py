@@ -41,12 +41,16 @@ class Node:
     Attributes:
       family: The registry of this class and its subclasses; empty for plain settings.
       given: Fields that the parent node supplies, and that configs therefore leave out.
+      _default_kind: The kind of a family's node whose config names none.
+      _may_be_empty: Tuple fields for which no values is a choice, and not a mistake.
       _revision: A built-in class raises it when a correction changes the weights that it trains.
         It is part of a model's name, so that no model from before the correction is reused.
     """
 
     family: ClassVar[str] = ""
     given: ClassVar[tuple[str, ...]] = ()
+    _default_kind: ClassVar[str | None] = None
+    _may_be_empty: ClassVar[tuple[str, ...]] = ()
     _revision: ClassVar[int] = 0
 
     def __init_subclass__(cls) -> None:
@@ -61,8 +65,10 @@ class Node:
 
     def __post_init__(self) -> None:
         for name, hint in field_types(type(self)).items():
+            value = getattr(self, name)
+            empty = name in self._may_be_empty and isinstance(value, tuple | list) and not value
             try:
-                object.__setattr__(self, name, _coerce(getattr(self, name), hint, self))
+                object.__setattr__(self, name, () if empty else _coerce(value, hint, self))
             except FieldError as error:
                 raise error.under(name) from None
         self.check()

@@ -104,7 +104,7 @@ def _find(path: str, field: str) -> Any:
 
 def resolve(base: Class, kind: object) -> Class:
     """The subclass of `base` that `kind` names."""
-    known = registered(base)
+    known, kind = registered(base), base._default_kind if kind is None else kind
     if isinstance(kind, str) and kind in known:
         return known[kind]
     noted = _noted_class(kind) if isinstance(kind, str) and ":" in kind else None

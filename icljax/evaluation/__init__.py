@@ -3,7 +3,7 @@
 from icljax.evaluation.agreements import Agreement, agreement, implied_weights
 from icljax.evaluation.audit_checks import Audit
 from icljax.evaluation.baselines import references
-from icljax.evaluation.claims import Claim, Judged, Match, judge
+from icljax.evaluation.claims import Claim, Judged, Match, judge, no_worse, reaches
 from icljax.evaluation.conditions import Domains, Prompts
 from icljax.evaluation.decisions import Regions, regions
 from icljax.evaluation.evaluator import Scores, compare, curves, score, seed_keys
@@ -38,6 +38,8 @@ __all__ = [
     "estimate",
     "implied_weights",
     "judge",
+    "no_worse",
+    "reaches",
     "references",
     "regions",
     "score",

@@ -6,37 +6,77 @@ from typing import Any, Literal, NamedTuple, TypeVar
 
 import numpy as np
 
+from icljax.core import FieldError
 from icljax.evaluation.intervals import Estimate
 
 Verdict = Literal["supported", "contradicted", "inconclusive"]
 Scope = Literal["method", "these models"]
 
-LEVEL = 0.05  # The most that an experiment may risk of giving any wrong verdict.
+LEVEL = 0.05  # The greatest chance that any verdict in one family of claims is wrong.
+MAX_MAIN_CLAIMS = 5
 SEEDS_FOR_A_METHOD = 3
 
 
 class Claim(NamedTuple):
-    """The statement that a paired `effect` is positive."""
+    """The statement that a paired `effect` is above `threshold`, which by default is zero.
+
+    `no_worse` and `reaches` make the claims that have other thresholds.
+
+    Attributes:
+      main: Whether it is one of the claims that its experiment was made to decide.
+    """
 
     id: str
     statement: str
     effect: Estimate
+    threshold: float = 0.0
+    main: bool = True
 
     @property
     def verdict(self) -> Verdict:
-        """Supported if the whole interval is above zero, and contradicted if it is all below."""
-        if self.effect.low > 0:
+        """Supported if the whole interval is above the threshold, and contradicted if below."""
+        if self.effect.low > self.threshold:
             return "supported"
-        return "contradicted" if self.effect.high < 0 else "inconclusive"
+        return "contradicted" if self.effect.high < self.threshold else "inconclusive"
 
     @property
     def p_value(self) -> float:
         """One less the confidence of the widest interval that would decide the claim."""
-        return _p_value(self.effect, 0.0)
+        return _p_value(self.effect, self.threshold)
 
     def record(self) -> dict[str, Any]:
         """An entry of `claims.json`, if this is the experiment's only claim."""
         return judge([self])[0].record()
+
+
+def no_worse(id: str, statement: str, lead: Estimate, margin: float, *, main: bool = True) -> Claim:
+    """Non-inferiority: a learner with this `lead` over a rival trails it by less than `margin`.
+
+    Unlike a `Match`, it is not contradicted by a learner that is much better than its rival.
+
+    >>> lead = Estimate(0.1, -0.01, 0.21, "seeds", 5)
+    >>> no_worse("as_good", "A is no worse than B.", lead, margin=0.02).verdict
+    'supported'
+    """
+    return Claim(id, statement, lead, -_positive("margin", margin), main)
+
+
+def reaches(id: str, statement: str, effect: Estimate, size: float, *, main: bool = True) -> Claim:
+    """The claim that an effect is at least `size`, such as the gain that a paper reports.
+
+    An effect near zero contradicts it, where a claim of any gain at all would stay undecided.
+
+    >>> gain = Estimate(0.003, -0.01, 0.016, "seeds", 5)
+    >>> reaches("gain", "A beats B by 0.05.", gain, size=0.05).verdict
+    'contradicted'
+    """
+    return Claim(id, statement, effect, _positive("size", size), main)
+
+
+def _positive(name: str, value: float) -> float:
+    if not 0 < value < math.inf:
+        raise FieldError(name, f"must be a finite number above 0, not {value!r}.")
+    return float(value)
 
 
 class Match(NamedTuple):
@@ -47,6 +87,7 @@ class Match(NamedTuple):
     effect: Estimate
     margin: float
     apart: bool = False
+    main: bool = True
 
     @property
     def verdict(self) -> Verdict:
@@ -88,6 +129,7 @@ class Judged(NamedTuple):
     Attributes:
       scope: Whether the verdict is about the method, or only about the models that were trained.
       corrected_p: The claim's p-value after Holm's correction for the number of claims.
+      main: Whether it was corrected among the main claims only. If not, it is exploratory.
     """
 
     id: str
@@ -95,6 +137,7 @@ class Judged(NamedTuple):
     claim: Claim | Match
     scope: Scope
     corrected_p: float
+    main: bool = True
 
     @property
     def effect(self) -> Estimate:
@@ -109,9 +152,14 @@ class Judged(NamedTuple):
     def record(self) -> dict[str, Any]:
         """An entry of `claims.json`. Numbers that are not finite become null."""
         mean, low, high = (v if math.isfinite(v) else None for v in self.effect[:3])
+        claim = self.claim
+        bound = (
+            {"margin": claim.margin} if isinstance(claim, Match) else {"threshold": claim.threshold}
+        )
         return {
             "id": self.id,
             "statement": self.statement,
+            "main": self.main,
             "verdict": self.verdict,
             "scope": self.scope,
             "effect": mean,
@@ -120,7 +168,7 @@ class Judged(NamedTuple):
             "count": self.effect.count,
             "p_value": self.claim.p_value,
             "corrected_p": self.corrected_p,
-        } | ({"margin": self.claim.margin} if isinstance(self.claim, Match) else {})
+        } | bound
 
 
 AnyClaim = Claim | Match | Judged
@@ -128,7 +176,10 @@ Kind = TypeVar("Kind", Claim, Match)
 
 
 def judge(claims: Sequence[AnyClaim], *, trained: bool = True) -> list[Judged]:
-    """The verdicts of one experiment, whose chance of holding any wrong one is at most 5%.
+    """The verdicts of one experiment.
+
+    Main claims are corrected among themselves, so that the chance of any wrong verdict on them is
+    at most 5%, however much else is explored. An exploratory claim is corrected for all the claims.
 
     >>> from icljax.evaluation import estimate
     >>> lead = Claim("lead", "A beats B.", estimate(np.array([[0.8], [1.0], [1.4]]), "prompts"))
@@ -136,6 +187,8 @@ def judge(claims: Sequence[AnyClaim], *, trained: bool = True) -> list[Judged]:
     [('supported', 'method')]
     >>> judge([lead] * 10)[0].verdict
     'inconclusive'
+    >>> judge([lead] + [lead._replace(main=False)] * 9)[0].verdict
+    'supported'
 
     Args:
       claims: All that the experiment tests. Those that were judged before keep their scope.
@@ -147,11 +200,16 @@ def judge(claims: Sequence[AnyClaim], *, trained: bool = True) -> list[Judged]:
             return claim
         *_, over, count = claim.effect
         general = not trained or (over.startswith("seeds") and count >= SEEDS_FOR_A_METHOD)
-        return Judged(claim.id, claim.statement, claim, "method" if general else "these models", 1)
+        scope: Scope = "method" if general else "these models"
+        return Judged(claim.id, claim.statement, claim, scope, 1, bool(claim.main))
 
-    each = list(map(scoped, claims))
-    corrected = holm([own.claim.p_value for own in each])
-    return [own._replace(corrected_p=p) for own, p in zip(each, corrected, strict=True)]
+    def corrected(family: list[Judged]) -> list[Judged]:
+        p_values = holm([judged.claim.p_value for judged in family])
+        return [judged._replace(corrected_p=p) for judged, p in zip(family, p_values, strict=True)]
+
+    every = list(map(scoped, claims))
+    main = iter(corrected([judged for judged in every if judged.main]))
+    return [next(main) if judged.main else judged for judged in corrected(every)]
 
 
 def holm(p_values: Sequence[float]) -> list[float]:

@@ -3,7 +3,8 @@
 import dataclasses
 import functools
 import itertools
-from collections.abc import Callable, Sequence
+import math
+from collections.abc import Callable, Iterator, Sequence
 from typing import Annotated, Literal, NamedTuple
 
 import jax
@@ -25,11 +26,17 @@ from icljax.training.optimizers import clipped
 
 
 class Recipe(NamedTuple):
-    """One way to adapt."""
+    """One way to adapt. Under the "cosine" schedule, the rate decays to zero over the steps."""
 
     optimizer: str
     rate: float
     steps: int
+    schedule: str = "constant"
+
+    def __str__(self) -> str:
+        optimizer = {"sgd": "gradient descent", "adam": "Adam"}[self.optimizer]
+        rate = "a constant" if self.schedule == "constant" else "a decaying"
+        return f"{self.steps:,} steps of {optimizer} at {rate} rate of {self.rate:g}"
 
 
 class Adaptation(Node):
@@ -37,6 +44,7 @@ class Adaptation(Node):
 
     Attributes:
       tasks: The numbers of adaptation tasks to compare. A smaller set is part of each larger one.
+      schedules: Whether the rate stays "constant", or decays to zero along a "cosine".
       batch_size: Tasks a step. Steps cycle through the given tasks in order.
       clip: The largest gradient norm; 0 for no limit.
       growth: How many times a learner's grid may grow, by a rate or by twice the steps, while its
@@ -45,6 +53,7 @@ class Adaptation(Node):
 
     tasks: tuple[Size, ...] = (64, 256, 1024)
     optimizers: tuple[Literal["sgd", "adam"], ...] = ("sgd", "adam")
+    schedules: tuple[Literal["constant", "cosine"], ...] = ("constant",)
     sgd_rates: tuple[Positive, ...] = (0.01, 0.03, 0.1)
     adam_rates: tuple[Positive, ...] = (0.001, 0.003, 0.01)
     steps: tuple[Size, ...] = (1, 2, 4, 8, 16, 32, 64)
@@ -58,8 +67,9 @@ class Adaptation(Node):
             if list(values) != sorted(set(values)):
                 raise FieldError(name, f"must increase, as in {tuple(sorted(set(values)))}.")
 
-        if len(set(self.optimizers)) < len(self.optimizers):
-            raise FieldError("optimizers", "names one twice. List each once.")
+        for name in ("optimizers", "schedules"):
+            if len(set(getattr(self, name))) < len(getattr(self, name)):
+                raise FieldError(name, "names one twice. List each once.")
 
     def rates(self, optimizer: str) -> tuple[float, ...]:
         """The rates to try with one of `optimizers`."""
@@ -68,14 +78,40 @@ class Adaptation(Node):
     @property
     def grid(self) -> list[Recipe]:
         """Every recipe to try."""
-        rules = [(name, rate) for name in self.optimizers for rate in self.rates(name)]
-        return [Recipe(*rule, steps) for rule, steps in itertools.product(rules, self.steps)]
+        return [
+            Recipe(optimizer, rate, steps, schedule)
+            for optimizer, schedule in itertools.product(self.optimizers, self.schedules)
+            for rate, steps in itertools.product(self.rates(optimizer), self.steps)
+        ]
 
     def passes(self, validation: int, test: int) -> int:
         """About how many passes over a prompt one model spends on that many domains."""
-        rules = len(self.grid) // len(self.steps)
-        steps = self.steps[-1] * 2 ** (self.growth / 2) * (rules * validation + test)
-        return round(len(self.tasks) * steps * self.batch_size)
+        steps = steps_taken(self.grid) * validation + self.steps[-1] * test
+        return round(len(self.tasks) * steps * 2 ** (self.growth / 2) * self.batch_size)
+
+
+def _runs(recipes: Sequence[Recipe]) -> Iterator[list[Recipe]]:
+    """Groups neighbouring recipes that one run of the optimizer passes through.
+
+    A decaying rate depends on the number of steps, so its run serves no other recipe, apart from
+    one with no steps.
+    """
+    run: list[Recipe] = []
+    for recipe in recipes:
+        if run and (
+            run[-1]._replace(steps=recipe.steps) != recipe
+            or run[-1].steps > recipe.steps
+            or (run[-1].steps and recipe.schedule != "constant")
+        ):
+            yield run
+            run = []
+        run.append(recipe)
+    yield run
+
+
+def steps_taken(recipes: Sequence[Recipe]) -> int:
+    """How many steps it takes to try all the recipes on one domain."""
+    return sum(run[-1].steps for run in _runs(recipes))
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -83,7 +119,7 @@ class FineTuned(Predictor):
     """A learner that adapts to `tasks` tasks of each of the `Domains` before it answers.
 
     Each recipe is a variant, so its scores are `[seeds, recipes, domains, context sizes]`.
-    Neighbouring recipes that differ only by increasing steps share one run.
+    Neighbouring recipes with a constant rate share one run if they differ only by increasing steps.
     """
 
     learner: Learner
@@ -101,30 +137,50 @@ class FineTuned(Predictor):
         settings, runs = self.adaptation, []
         each = settings.steps[-1] * settings.batch_size + condition.prompts_a_unit
         brief = is_brief(self.learner, condition.count * len(settings.grid) * each)
-        for (optimizer, rate), group in itertools.groupby(self.recipes, key=lambda own: own[:2]):
-            steps = [recipe.steps for recipe in group]
-            if steps != sorted(steps):
-                raise InputError(f"recipes of one rate must have increasing steps, not {steps}.")
+        program = _program(self.learner, condition.task, settings, condition.at_once, brief)
+        for run in _runs(self.recipes):
             # One length for every run, so that all share a program.
-            stops = np.full(max(len(settings.steps) + 1, len(steps)), -1, np.int32)
-            stops[: len(steps)] = steps
-            program = _program(
-                self.learner, condition.task, settings, optimizer, condition.at_once, brief
-            )
-            answers = program((questions, domains), self.params, self.tasks, rate, stops)
-            runs.append(answers.swapaxes(0, 1)[: len(steps)])
+            stops = np.full(max(len(settings.steps) + 1, len(run)), -1, np.int32)
+            stops[: len(run)] = [recipe.steps for recipe in run]
+            answers = program((questions, domains), self.params, self.tasks, _rule(run[-1]), stops)
+            runs.append(answers.swapaxes(0, 1)[: len(run)])
         return np.concatenate(runs)
+
+
+class _Rule(NamedTuple):
+    """A recipe as numbers, so that one compiled program serves every recipe."""
+
+    uses_adam: bool
+    rate: float
+    decay_steps: float
+
+    def optimizer(self) -> optax.GradientTransformation:
+        """Gradient descent or Adam, at a rate that reaches zero after `decay_steps`."""
+
+        def rate(step: Index) -> Array:
+            return self.rate * ((1 + jnp.cos(jnp.pi * step / self.decay_steps)) / 2)
+
+        adam = optax.conditionally_transform(optax.scale_by_adam(), lambda _: self.uses_adam)
+        return optax.chain(adam, optax.scale_by_learning_rate(rate))
+
+
+def _rule(recipe: Recipe) -> _Rule:
+    optimizer, rate, steps, schedule = recipe
+    if optimizer not in ("sgd", "adam") or schedule not in ("constant", "cosine"):
+        raise InputError(f"{recipe!r} needs 'sgd' or 'adam', and 'constant' or 'cosine'.")
+    decay_steps = max(steps, 1) if schedule == "cosine" else math.inf
+    return _Rule(optimizer == "adam", float(rate), float(decay_steps))
 
 
 @functools.lru_cache(maxsize=16)
 def _program(
-    learner: Learner, task: Task, settings: Adaptation, name: str, at_once: int, brief: bool
+    learner: Learner, task: Task, settings: Adaptation, at_once: int, brief: bool
 ) -> Callable[..., np.ndarray]:
     def one_domain(
         asked: tuple[Questions, UnseenDomain],
         params: Params,
         tasks: Index,
-        rate: float,
+        rule: _Rule,
         stops: Int[Array, "stops"],
     ) -> Array:
         """The answers after each number of steps in `stops`; negative ones are padding."""
@@ -132,7 +188,7 @@ def _program(
         keys = numbered(support_key, settings.tasks[-1])
         support = jax.vmap(task.sample, (0, None))(keys, seen).prompt
         size = min(settings.batch_size, settings.tasks[-1])
-        optimizer = clipped((optax.sgd if name == "sgd" else optax.adam)(rate), settings.clip)
+        optimizer = clipped(rule.optimizer(), settings.clip)
 
         def batch(step: Index) -> Prompt:
             rows = (step * size + jnp.arange(size)) % tasks

@@ -5,7 +5,8 @@ from icljax.experiments.architectures.ranking import Architectures
 from icljax.experiments.architectures.shifts import Shifts
 from icljax.experiments.architectures.study import Design, Problem
 from icljax.experiments.audits import Audits, Subject
-from icljax.experiments.comparison import Beats, Comparison, Entry, Scenario
+from icljax.experiments.comparison import Comparison, Entry, Scenario
+from icljax.experiments.contrasts import Beats, NoWorse
 from icljax.experiments.experiment import Experiment
 from icljax.experiments.launching.config_file import read_config
 from icljax.experiments.launching.launch import launch
@@ -17,6 +18,7 @@ from icljax.experiments.mechanisms.emergence import Emergence
 from icljax.experiments.mechanisms.iterations import Iterations
 from icljax.experiments.mechanisms.nearest_ridge import NearestRidge
 from icljax.experiments.mechanisms.one_step import OneStep
+from icljax.experiments.meta_learners.arms import Tuned
 from icljax.experiments.meta_learners.constructions import Constructions
 from icljax.experiments.meta_learners.cross_domain import CrossDomain
 from icljax.experiments.meta_learners.curricula import Arm, Curricula
@@ -51,6 +53,7 @@ __all__ = [
     "Iterations",
     "MixedTypes",
     "NearestRidge",
+    "NoWorse",
     "OneStep",
     "PriorAblation",
     "Problem",
@@ -66,6 +69,7 @@ __all__ = [
     "Sweep",
     "TaskDiversity",
     "Training",
+    "Tuned",
     "launch",
     "listing",
     "read_config",

@@ -6,10 +6,11 @@ from typing import Annotated, Any, ClassVar
 
 from icljax.core import FieldError, InputError, Learner, Node, Range, Task, register
 from icljax.core.errors import unknown
-from icljax.core.limits import NonNegative, SampleSize
-from icljax.evaluation import Claim, Prompts, Scores, estimate, references, score, seed_keys
+from icljax.core.limits import SampleSize
+from icljax.evaluation import Prompts, references, score, seed_keys
 from icljax.evaluation.metrics import RELATIVE, default_metric, lower_is_better, measure_named
 from icljax.evaluation.predictors import require_suited
+from icljax.experiments.contrasts import UNSHIFTED, Contrast
 from icljax.experiments.experiment import (
     Experiment,
     Models,
@@ -26,8 +27,6 @@ from icljax.runtime.limits import require_memory
 from icljax.tasks import Shift
 from icljax.training import Objective, Plain, Train
 from icljax.training.settings import OwnSettings
-
-UNSHIFTED = "no shift"
 
 
 class Entry(OwnSettings):
@@ -50,35 +49,6 @@ class Scenario(Node):
     shift: Shift | None = None
 
 
-class Beats(Node):
-    """The claim that one entry or reference learner scores better than another.
-
-    Attributes:
-      condition: The name of a scenario. By default, the training task.
-      n: The number of examples in context. By default, the mean over all.
-      margin: How much better it must be.
-    """
-
-    winner: str
-    loser: str
-    condition: str = UNSHIFTED
-    n: Annotated[int, Range(0)] | None = None
-    margin: NonNegative = 0.0
-
-    def judged(self, scores: Scores, metric: str) -> Claim:
-        """The claim with its paired effect."""
-        gap = scores.of(self.winner, self.condition) - scores.of(self.loser, self.condition)
-        if lower_is_better(scores.conditions[self.condition].task, metric):
-            gap = -gap
-        lead = gap.mean(axis=-1) if self.n is None else gap[..., self.n]
-        when = "averaged over context lengths" if self.n is None else f"with {self.n} examples"
-        by = f" by over {self.margin:g}" if self.margin else ""
-        statement = f"{self.winner} beats {self.loser}{by} under {self.condition}, {when}."
-        parts = [self.winner, "beats", self.loser, self.condition, self.n, self.margin or None]
-        name = "_".join(str(part) for part in parts if part not in (None, UNSHIFTED))
-        return Claim(name, statement, estimate(lead - self.margin, "prompts"))
-
-
 @register("comparison")
 class Comparison(Experiment):
     """Trains each entry on one task, and scores all of them beside the reference learners.
@@ -93,7 +63,7 @@ class Comparison(Experiment):
     task: Task
     entries: tuple[Entry, ...]
     conditions: tuple[Scenario, ...] | None = None
-    claims: tuple[Beats, ...] | None = None
+    claims: tuple[Contrast, ...] | None = None
     title: str = "A comparison of in-context learners"
     train: Train = Train()
     metric: str = ""
@@ -126,8 +96,8 @@ class Comparison(Experiment):
                 raise FieldError(f"claims[{i}].condition", problem)
             task = self._tasks[claim.condition]
             known = {*self._names, *task.references}
-            for role in ("winner", "loser"):
-                if (name := getattr(claim, role)) not in known:
+            for role, name in claim.sides.items():
+                if name not in known:
                     raise FieldError(f"claims[{i}].{role}", unknown("learner", name, known))
             if claim.n is not None and task.most_scored:
                 raise FieldError(f"claims[{i}].n", "the task has one score a prompt. Leave n out.")
@@ -135,6 +105,7 @@ class Comparison(Experiment):
                 raise FieldError(
                     f"claims[{i}].n", f"must be below the task's {task.points} points."
                 )
+        self.require_main_claims([claim.id for claim in self.claims or ()])
 
     def _on_the_task(self, entry: Entry) -> Entry:
         model = entry.model.replace(task=self.task)
@@ -224,9 +195,9 @@ class Comparison(Experiment):
             "prompts.",
         ]
         claims = []
-        for beats in self.claims or ():
-            claim = beats.judged(found[beats.condition], metric)
-            rivals = {n: models[n][0] for n in (beats.winner, beats.loser) if n in models}
+        for contrast in self.claims or ():
+            claim = contrast.judged(found[contrast.condition], metric)
+            rivals = {n: models[n][0] for n in contrast.sides.values() if n in models}
             statement = " ".join([claim.statement, *inequalities(rivals)])
             claims.append(claim._replace(statement=statement))
         headline = {key: values for key, values in means.items() if key[0] in own}

@@ -1,18 +1,29 @@
 """One question: which models it needs, and what it finds from them."""
 
 import abc
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Annotated, ClassVar
+from typing import Annotated, ClassVar, NamedTuple
 
-from icljax.core import Learner, Node, Range, kind_of
-from icljax.evaluation import Claim, Match, Watch
-from icljax.evaluation.claims import AnyClaim
+from icljax.core import FieldError, Learner, Node, Range, kind_of
+from icljax.core.errors import unknown
+from icljax.evaluation import Claim, Judged, Match, Watch
+from icljax.evaluation.claims import MAX_MAIN_CLAIMS, AnyClaim
 from icljax.learners import InContext
 from icljax.reporting import Findings, Table
-from icljax.runs import ModelSpec, RateSearch, Trained
+from icljax.runs import ModelSpec, RateSearch, Store, Trained
+from icljax.runs.rate_search import TRIAL_SEED
+from icljax.runs.stored_training import Job
 
 Models = Mapping[str, Sequence[Trained]]
+
+
+class Searched(NamedTuple):
+    """An experiment with the winners of its own search in its fields, and what to report of it."""
+
+    experiment: "Experiment"
+    method: list[str]
+    tables: dict[str, Table]
 
 
 class Experiment(Node, abc.ABC):
@@ -23,13 +34,37 @@ class Experiment(Node, abc.ABC):
         method needs at least 3.
       rate_search: Gives each model the learning rate that does best on validation prompts.
       watch: What each model is scored on while it trains, for its logs and the report.
+      main_claims: The ids of up to five claims, which makes all the others exploratory. Name them
+        before you run the seeds that you report. By default each claim keeps its own mark.
     """
 
     family: ClassVar[str] = "experiment"
+    _may_be_empty: ClassVar[tuple[str, ...]] = ("main_claims",)
 
     seeds: Annotated[int, Range(1, 1000)] = 1
     rate_search: RateSearch | None = None
     watch: tuple[Watch, ...] | None = None
+    main_claims: tuple[str, ...] | None = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if len(set(self.main_claims or ())) > MAX_MAIN_CLAIMS:
+            problem = (
+                f"names {len(self.main_claims or ())} claims, and the limit is {MAX_MAIN_CLAIMS}"
+            )
+            raise FieldError("main_claims", f"{problem}. Those left out are exploratory.")
+
+    def require_main_claims(self, ids: Collection[str]) -> None:
+        """Raises `FieldError` if `main_claims` names a claim that is not among these."""
+        for name in self.main_claims or ():
+            if name not in ids:
+                raise FieldError("main_claims", unknown("claim", name, ids))
+
+    def marked_claims(self, claims: Sequence[AnyClaim]) -> list[AnyClaim]:
+        """The claims, each marked as main or exploratory."""
+        if self.main_claims is None:
+            return list(claims)
+        return [claim._replace(main=claim.id in self.main_claims) for claim in claims]
 
     def watches(self, label: str) -> tuple[Watch, ...]:
         """Those of one of its `models`."""
@@ -50,13 +85,38 @@ class Experiment(Node, abc.ABC):
     def preflight(self) -> None:
         """Raises `InputError` before any training, if this machine cannot do the rest."""
 
+    def search_jobs(self) -> Iterator[Job]:
+        """The models that its `rate_search` starts with. A grid that grows needs more."""
+        for label, spec in self.models().items() if self.rate_search else ():
+            assert self.rate_search
+            if spec.start:
+                yield Job(f"the start of {label}", spec.start, TRIAL_SEED)
+            for rate, trial in self.rate_search.trials(spec).items():
+                yield Job(f"{label}, trying {rate:g}", trial, TRIAL_SEED)
+
+    def searched(self, store: Store, run: bool) -> Searched | None:
+        """For an experiment that carries out its own `rate_search`, by a score of its own.
+
+        It gives None if the store lacks the result and `run` is false. By default the experiment
+        stays as it is, and each of its models is then tuned by its validation loss.
+        """
+        return Searched(self, [], {})
+
     def adaptation_passes(self) -> dict[str, int]:
-        """By model, the passes over a prompt that `findings` spends on adapting, for a dry run."""
+        """By model, the passes over a prompt that `findings` spends on adapting, for a forecast."""
+        return {}
+
+    def search_passes(self) -> dict[str, int]:
+        """`adaptation_passes` for the `search_jobs`."""
         return {}
 
     @abc.abstractmethod
     def findings(self, models: Models) -> Findings:
         """Evaluates `models[label][seed]`."""
+
+    def report_answer(self, claims: Sequence[Judged]) -> str:
+        """What the report opens with. If it is empty, the report quotes the main verdicts."""
+        return ""
 
     def claims_in(self, sweep: Sequence["Experiment"], found: Findings) -> Sequence[AnyClaim]:
         """Which of this setting's claims the report on a whole sweep shows."""

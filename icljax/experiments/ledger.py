@@ -5,12 +5,11 @@ import importlib.resources
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from fnmatch import fnmatchcase
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from icljax.experiments.launching.sweeps import AT
-from icljax.reporting import Table, text
-
-Record = Mapping[str, Any]  # An entry of `claims.json`.
+from icljax.reporting import Table
+from icljax.reporting.verdicts import VERDICTS, Record, scope
 
 
 class Finding(NamedTuple):
@@ -47,9 +46,9 @@ def _outcome(finding: Finding, claims: Sequence[Record] | None) -> tuple[str, st
     if not own:
         return "not run" if claims is None else "not tested at this preset", ""
     counts = Counter(claim["verdict"] for claim in own)
-    order = [v for v in ("supported", "contradicted", "inconclusive") if v in counts]
+    order = [v for v in VERDICTS if v in counts]
     verdict = order[0] if len(order) == 1 else ", ".join(f"{counts[v]} {v}" for v in order)
-    general = all(text.scope(claim) == "method" for claim in own)
+    general = all(scope(claim) == "method" for claim in own)
     return verdict, "method" if general else "these models"
 
 
@@ -57,11 +56,11 @@ def ledger(claims: Mapping[str, Sequence[Record]]) -> Table:
     """The ledger, from the claims of each config that was run."""
     rows = []
     for own in findings():
-        verdict, scope = _outcome(own, claims.get(own.config))
+        verdict, about = _outcome(own, claims.get(own.config))
         test = own.config and f"{own.config}: {', '.join(own.claims.split())}"
         rows.append(
             {"paper": own.paper, "where": own.where, "finding": own.finding}
-            | {"verdict": verdict, "scope": scope, "test": test}
+            | {"verdict": verdict, "scope": about, "test": test}
         )
     caption = (
         'Every figure, theorem and stated finding of A, Wu et al. 2025, and of B, "Probing '

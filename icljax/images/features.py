@@ -137,7 +137,7 @@ class Embedder(Node):
     def _decoded(self, survey: Survey, cache: Cache) -> Iterator[tuple[bytes, np.ndarray]]:
         missing = [image for image in survey.images if cache.get(image[1]) is None]
         name = os.path.basename(survey.source)
-        for entry, key in tqdm(missing, name, unit="image", disable=not missing, mininterval=1):
+        for entry, key in tqdm(missing, name, unit="image", mininterval=1) if missing else ():
             try:
                 pixels = square(open_image(entry.name, entry.read()), self.size)
             except Exception as error:

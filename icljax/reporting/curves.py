@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from icljax.reporting.findings import Line, Plot
-from icljax.reporting.names import distinct_labels, readable
+from icljax.reporting.names import distinct_labels, line_labels, readable
 from icljax.reporting.scales import REFERENCE, ROUNDING_ERROR, Values, spaced
 from icljax.reporting.style import MARKERS, PALETTE, as_typed
 from icljax.reporting.tables import Row
@@ -80,14 +80,9 @@ class Curves:
 
     @property
     def labels(self) -> list[str]:
-        """Each line's label. One that only repeats a built-in name is made readable."""
-        built_in = distinct_labels(line.learner for line in self.lines)
-        return [
-            built_in[name]
-            if built_in[name] != name and label in (name, name.replace("_", " "))
-            else label
-            for name, label, *_ in self.lines
-        ]
+        """Each line's label."""
+        labels = line_labels({line.learner: line.label for line in self.lines})
+        return [labels[line.learner] for line in self.lines]
 
     def label_y(self, axes: Axes) -> None:
         """Names the metric, and says so if the curves are medians."""

@@ -10,12 +10,14 @@ from typing import TYPE_CHECKING, Any
 
 from icljax.reporting.curves import OPEN_INTERVAL, Curves
 from icljax.reporting.damage import reading
+from icljax.reporting.effects import CAPTION, MAX_DRAWN, draw_effects
 from icljax.reporting.findings import Boundaries, Matrix, Plot
 from icljax.reporting.names import distinct_labels
 from icljax.reporting.pictures import draw_boundaries, draw_matrices
 from icljax.reporting.scales import is_shaded, set_y_scale
 from icljax.reporting.style import STYLE, as_typed
 from icljax.reporting.tables import Row, read_table
+from icljax.reporting.verdicts import Record
 from icljax.runs.files import write_atomically
 
 if TYPE_CHECKING:
@@ -104,7 +106,6 @@ def write_figure(folder: Path, plot: Plot | Matrix | Boundaries) -> tuple[bytes,
     """Writes `figures/NAME.png` and `.pdf`, and gives the PNG and its caption."""
     import matplotlib
 
-    (folder / "figures").mkdir(exist_ok=True)
     with matplotlib.rc_context(STYLE):
         with drawing(folder, plot):
             rows = figure_rows(folder, plot)
@@ -114,8 +115,24 @@ def write_figure(folder: Path, plot: Plot | Matrix | Boundaries) -> tuple[bytes,
                 figure = draw_boundaries(plot, rows)
             else:
                 figure = draw(plot, rows)
-        for suffix, metadata in (("pdf", {"CreationDate": None}), ("png", None)):
-            image = io.BytesIO()
-            figure.savefig(image, format=suffix, dpi=300, metadata=metadata)
-            write_atomically(folder / "figures" / f"{plot.name}.{suffix}", image.getvalue())
-    return image.getvalue(), f"{plot.caption} {axis_notes(figure)}".strip()
+        return _save(figure, folder, plot.name), f"{plot.caption} {axis_notes(figure)}".strip()
+
+
+def write_effects(folder: Path, claims: Sequence[Record]) -> tuple[bytes, str]:
+    """`write_figure` for the effects of the main claims."""
+    import matplotlib
+
+    rest = f" These are the first {MAX_DRAWN} of {len(claims)}." * (len(claims) > MAX_DRAWN)
+    with matplotlib.rc_context(STYLE):
+        with reading(folder / "claims.json"):
+            figure = draw_effects(claims[:MAX_DRAWN])
+        return _save(figure, folder, "main_claims"), CAPTION + rest
+
+
+def _save(figure: Figure, folder: Path, name: str) -> bytes:
+    (folder / "figures").mkdir(exist_ok=True)
+    for suffix, metadata in (("pdf", {"CreationDate": None}), ("png", None)):
+        image = io.BytesIO()
+        figure.savefig(image, format=suffix, dpi=300, metadata=metadata)
+        write_atomically(folder / "figures" / f"{name}.{suffix}", image.getvalue())
+    return image.getvalue()

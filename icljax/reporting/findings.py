@@ -10,8 +10,9 @@ from jaxtyping import Float
 from icljax.evaluation import Estimate, estimate
 from icljax.evaluation.claims import AnyClaim
 from icljax.evaluation.intervals import Statistic
-from icljax.reporting import text
+from icljax.reporting import verdicts
 from icljax.reporting.damage import reading
+from icljax.reporting.names import line_labels
 from icljax.reporting.tables import Row, read_table, write_table
 from icljax.runs.files import read_json, write_json
 from icljax.runs.provenance import environment
@@ -106,9 +107,11 @@ class Findings(NamedTuple):
     """What an experiment's report says.
 
     Attributes:
-      tables: Includes "results", with every curve, and "summary", which is printed.
+      tables: Includes "results", with every curve, and "summary". The terminal shows the summary,
+        or else a smaller table called "overview" if there is one.
       headline: Each (learner, condition)'s one score for each `[seed, test unit]`, by which a sweep
         compares its settings. It is not saved.
+      answer: What the report opens with. By default, it quotes the main claims by their verdicts.
     """
 
     title: str
@@ -117,6 +120,7 @@ class Findings(NamedTuple):
     tables: dict[str, Table]
     plots: Sequence[Plot | Matrix | Boundaries]
     headline: Mapping[tuple[str, str], np.ndarray] | None = None
+    answer: str = ""
 
 
 class Layout(NamedTuple):
@@ -127,6 +131,16 @@ class Layout(NamedTuple):
     tables: dict[str, str]
     plots: list[Plot | Matrix | Boundaries]
     environment: dict[str, Any]
+    answer: str = ""
+
+
+def learner_labels(plots: Sequence[Plot | Matrix | Boundaries]) -> dict[str, str]:
+    """What each learner is called in the first legend that has it."""
+    labels: dict[str, str] = {}
+    for plot in plots:
+        if isinstance(plot, Plot):
+            labels = line_labels({line.learner: line.label for line in plot.lines}) | labels
+    return labels
 
 
 def interval_columns(value: Estimate, statistic: Statistic = "mean") -> Row:
@@ -160,10 +174,12 @@ def curve_rows(
 def save(findings: Findings, folder: Path) -> None:
     """Writes the tables, `claims.json`, and `report.json`, which lays out the page."""
     schemas = {name: write_table(folder, name, rows) for name, (rows, _) in findings.tables.items()}
-    write_json(folder / "claims.json", [claim.record() for claim in findings.claims])
+    main_first = sorted(findings.claims, key=lambda claim: not claim.main)
+    write_json(folder / "claims.json", [claim.record() for claim in main_first])
     layout = {
         "format_version": FORMAT_VERSION,
         "title": findings.title,
+        "answer": findings.answer,
         "method": findings.method,
         "tables": {name: table.caption for name, table in findings.tables.items() if table.caption},
         "plots": [plot._asdict() | {"kind": type(plot).__name__} for plot in findings.plots],
@@ -188,7 +204,7 @@ def read_layout(folder: Path, fix: str = "Run the experiment again.") -> Layout:
         captions = {name: str(caption) for name, caption in saved["tables"].items()}
         plots = [_read_plot(entry) for entry in saved["plots"]]
         method, versions = list(saved["method"]), dict(saved["environment"])
-        return Layout(saved["title"], method, captions, plots, versions)
+        return Layout(saved["title"], method, captions, plots, versions, saved.get("answer", ""))
 
 
 def read_claims(folder: Path) -> list[dict[str, Any]]:
@@ -197,5 +213,7 @@ def read_claims(folder: Path) -> list[dict[str, Any]]:
     with reading(folder / "claims.json"):
         if not isinstance(claims, list):
             raise TypeError("it is not a list")
-        text.verdicts(claims)  # This reads every field that a report shows.
+        for claim in claims:  # These read every field that a report shows.
+            verdicts.for_terminal([claim])
+            verdicts.effect(claim)
     return claims

@@ -5,10 +5,9 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from icljax.reporting import text
-from icljax.reporting.names import distinct_labels, heading
+from icljax.reporting.names import heading, labelled
 from icljax.reporting.tables import is_number
 
-_NAME_COLUMNS = ("learner", "model", "condition", "metric")
 _GREEK = """
     alpha beta gamma delta epsilon zeta eta theta kappa lambda mu nu xi pi rho sigma tau phi chi psi
     omega Gamma Delta Theta Lambda Pi Sigma Phi Psi Omega
@@ -63,14 +62,15 @@ def tabular(grid: Sequence[Sequence[str]], alignment: str, caption: str = "") ->
     return "\n".join(lines) + "\n"
 
 
-def table(rows: Sequence[Mapping[str, Any]], caption: str = "") -> str:
-    """Rows as a table, with text escaped and the built-in names made readable."""
-    columns, alignment = [], ""
+def table(
+    rows: Sequence[Mapping[str, Any]], caption: str = "", learners: Mapping[str, str] | None = None
+) -> str:
+    """Rows as a table, with text escaped and with the names that figures show."""
+    rows, columns, alignment = labelled(rows, learners or {}), [], ""
     for column in rows[0] if rows else ():
         values = [row[column] for row in rows]
         words = dict.fromkeys(text.cell(value) for value in values)
-        labels = distinct_labels(words) if column in _NAME_COLUMNS else {w: w for w in words}
-        cells = [number(v) if is_number(v) else escape(labels[text.cell(v)]) for v in values]
+        cells = [number(v) if is_number(v) else escape(text.cell(v)) for v in values]
         columns.append([escape(heading(column)), *cells])
         words_column = r"p{0.45\linewidth}" if max(map(len, words)) > 45 else "l"
         alignment += "r" if any(map(is_number, values)) else words_column

@@ -1,6 +1,7 @@
 """Readable labels for the built-in names. Any other name is a user's, and stays as typed."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
 
 # These read well once their underscores are spaces and their first letter is a capital.
 _PLAIN_WORDS = """
@@ -9,7 +10,7 @@ _PLAIN_WORDS = """
     nearest_neighbours nearest_prototype network polynomial_ridge ridge selector sign_tree
     specialist standardised truth zero gradient_descent online_gradient_descent newton
     uniform unigram bigram trigram solver elimination version_space random_forest
-    gradient_boosting trained_selector
+    gradient_boosting trained_selector warm_start
 
     attention hybrid hyena mamba sliding_window
 
@@ -60,9 +61,10 @@ _LABELS = {name: name.replace("_", " ").capitalize() for name in _PLAIN_WORDS.sp
 }
 _COLUMNS = """
     at_edge_of_grid at_every_setting fall_in_loss highest_tried inner_rate inner_steps interval_over
-    its_error largest_gap learning_rate lowest_tried ms_a_step raw_zero seed_spread state_size
-    support_tasks validation_error
+    its_error largest_gap learning_rate learning_rates lowest_tried ms_a_step raw_zero seed_spread
+    state_size support_tasks validation_error
 """
+_NAME_COLUMNS = ("learner", "model", "condition", "metric")
 _HEADINGS = {column: column.replace("_", " ") for column in _COLUMNS.split()}
 
 
@@ -75,6 +77,40 @@ def distinct_labels(names: Iterable[str]) -> dict[str, str]:
     """Each name's label. A name stays as typed if its label is another of the names."""
     names = list(names)
     return {name: name if readable(name) in names else readable(name) for name in names}
+
+
+def line_labels(labels: Mapping[str, str]) -> dict[str, str]:
+    """A legend's labels by learner. A label that only repeats a built-in name is made readable."""
+    built_in = distinct_labels(labels)
+    return {
+        name: built_in[name]
+        if built_in[name] != name and label in (name, name.replace("_", " "))
+        else label
+        for name, label in labels.items()
+    }
+
+
+def labelled(
+    rows: Sequence[Mapping[str, Any]], learners: Mapping[str, str]
+) -> list[dict[str, Any]]:
+    """A table's rows with the names that figures show. `learners` holds their legends' labels."""
+    labels = {}
+    for column in rows[0] if rows else ():
+        if column in _NAME_COLUMNS or "." in column:  # A sweep's column is a dotted field.
+            names = dict.fromkeys(row[column] for row in rows if isinstance(row.get(column), str))
+            labels[column] = distinct_labels(names) | dict(learners if column == "learner" else {})
+    # Some tables have a column for each learner.
+    headings = {name: label for name, label in learners.items() if rows and label not in rows[0]}
+    headings.pop("mean", None)
+    return [
+        {
+            headings.get(column, column): labels.get(column, {}).get(value, value)
+            if isinstance(value, str)
+            else value
+            for column, value in row.items()
+        }
+        for row in rows
+    ]
 
 
 def heading(column: str) -> str:

@@ -5,12 +5,16 @@ import json
 import os
 from pathlib import Path
 
-from icljax.reporting import latex, text
-from icljax.reporting.figures import write_figure
-from icljax.reporting.findings import read_claims, read_layout
-from icljax.reporting.names import heading
+from icljax.reporting import latex, text, verdicts
+from icljax.reporting.figures import write_effects, write_figure
+from icljax.reporting.findings import learner_labels, read_claims, read_layout
+from icljax.reporting.names import heading, labelled
 from icljax.reporting.tables import read_rows
 from icljax.runs.files import read_json, write_atomically
+
+
+def _embedded(name: str, image: bytes, caption: str) -> tuple[str, str, str]:
+    return name, caption, base64.b64encode(image).decode()
 
 
 def render(folder: str | os.PathLike[str]) -> Path:
@@ -21,27 +25,29 @@ def render(folder: str | os.PathLike[str]) -> Path:
     layout, claims = read_layout(folder), read_claims(folder)
     config = read_json(folder / "config.json", "Run the experiment again.")
     tables = [(name, caption, read_rows(folder, name)) for name, caption in layout.tables.items()]
-    figures = []
-    for plot in layout.plots:
-        image, caption = write_figure(folder, plot)
-        figures.append((plot.name, caption, base64.b64encode(image).decode()))
+    main, labels = verdicts.main_claims(claims), learner_labels(layout.plots)
+    figures = [_embedded(plot.name, *write_figure(folder, plot)) for plot in layout.plots]
+    effects = _embedded("main_claims", *write_effects(folder, main)) if main else None
     for name, caption, rows in tables:
-        write_atomically(folder / f"{name}.tex", latex.table(rows, caption))
+        write_atomically(folder / f"{name}.tex", latex.table(rows, caption, labels))
     templates = jinja2.Environment(
         loader=jinja2.PackageLoader("icljax.reporting", ""),
         autoescape=True,
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,
     )
-    templates.filters |= {"cell": text.cell, "effect": text.effect, "heading": heading}
-    templates.filters["scope"] = text.scope
+    templates.filters |= {"cell": text.cell, "effect": verdicts.effect, "heading": heading}
+    templates.filters["scope"] = verdicts.scope
     page = templates.get_template("report.html").render(
         layout=layout,
-        claims=claims,
-        few_seeds=text.FEW_SEEDS,
+        answer=layout.answer or verdicts.answer(claims),
+        main=main,
+        exploratory=verdicts.exploratory_claims(claims),
+        effects=effects,
+        few_seeds=verdicts.FEW_SEEDS,
         config=json.dumps(config, indent=2, ensure_ascii=False),
         figures=figures,
-        tables=tables,
+        tables=[(name, caption, labelled(rows, labels)) for name, caption, rows in tables],
     )
     write_atomically(folder / "report.html", page)
     return folder / "report.html"

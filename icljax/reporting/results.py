@@ -19,10 +19,17 @@ from icljax.core import InputError, Prompt, Task, kind_of
 from icljax.core.errors import unknown
 from icljax.evaluation import Estimate, estimate
 from icljax.evaluation.evaluator import Kept
-from icljax.reporting import latex, text
+from icljax.reporting import latex, text, verdicts
 from icljax.reporting.damage import reading
 from icljax.reporting.figures import REFERENCE_STYLES, axis_notes, drawing, figure_rows
-from icljax.reporting.findings import Line, Plot, curve_rows, read_claims, read_layout
+from icljax.reporting.findings import (
+    Line,
+    Plot,
+    curve_rows,
+    learner_labels,
+    read_claims,
+    read_layout,
+)
 from icljax.reporting.names import distinct_labels, is_error, readable
 from icljax.reporting.plots import FIGURE_SIZE, plot_rows
 from icljax.reporting.style import as_typed
@@ -253,8 +260,9 @@ class Report:
         if table == "claims":
             rows = [
                 {
+                    "kind": "main" if claim.get("main") else "exploratory",
                     "verdict": claim["verdict"],
-                    "scope": text.scope(claim),
+                    "scope": verdicts.scope(claim),
                     "claim": claim["statement"],
                     "effect": claim["effect"],
                 }
@@ -262,7 +270,8 @@ class Report:
                 for claim in self.claims
             ]
             return latex.table(rows)
-        return latex.table(self._rows(table), self._layout.tables.get(table, ""))
+        caption, labels = self._layout.tables.get(table, ""), learner_labels(self._layout.plots)
+        return latex.table(self._rows(table), caption, labels)
 
     def plot(
         self, condition: str | None = None, ax: Axes | None = None, *, name: str | None = None
@@ -281,7 +290,7 @@ class Report:
 
     def __repr__(self) -> str:
         summary = text.table(read_rows(self.folder, "summary"))
-        return f"{summary}\n\n{text.verdicts(self.claims)}".rstrip()
+        return f"{summary}\n\n{verdicts.for_terminal(self.claims)}".rstrip()
 
     def _repr_html_(self) -> str:
         path = self.folder / "report.html"

@@ -1,17 +1,11 @@
-"""Tables and verdicts as text, for the terminal and the page."""
+"""Tables and numbers as text, for the terminal and the page."""
 
 import unicodedata
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from icljax.evaluation.claims import SEEDS_FOR_A_METHOD
 from icljax.reporting.names import heading
 from icljax.reporting.tables import is_number
-
-FEW_SEEDS = (
-    "A verdict whose scope is 'these models' says nothing of the method, which needs an interval "
-    f"over at least {SEEDS_FOR_A_METHOD} seeds."
-)
 
 
 def cell(value: Any) -> str:
@@ -44,26 +38,3 @@ def table(rows: Sequence[Mapping[str, Any]]) -> str:
         for row in grid
     )
     return "\n".join("  ".join(row).rstrip() for row in padded)
-
-
-def effect(claim: Mapping[str, Any]) -> str:
-    """The effect and interval of an entry of `claims.json`."""
-    mean, low, high = map(cell, (claim["effect"], *claim["interval"]))
-    margin = f", margin ±{claim['margin']:g}" if "margin" in claim else ""
-    p = f", corrected p = {claim['corrected_p']:.2g}" if "corrected_p" in claim else ""
-    return f"{mean} [{low}, {high}] over {claim['count']:,} {claim['interval_over']}{margin}{p}"
-
-
-def scope(claim: Mapping[str, Any]) -> str:
-    """What an entry's verdict is about. An entry of release 0.1.0 has only its interval to tell."""
-    seeds = claim["count"] if claim["interval_over"] == "seeds" else 1
-    return claim.get("scope", "method" if seeds >= SEEDS_FOR_A_METHOD else "these models")
-
-
-def verdicts(claims: Sequence[Mapping[str, Any]]) -> str:
-    """One line for each entry of `claims.json`."""
-    lines = [
-        f"{c['verdict']:<13} {c['statement']} Effect {effect(c)}. Scope: {scope(c)}."
-        for c in claims
-    ]
-    return "\n".join(lines + [FEW_SEEDS] * any(scope(c) != "method" for c in claims))

@@ -21,8 +21,10 @@ from icljax.runs.scalars import scalar_log
 from icljax.runs.signals import Interrupted, deferred_signals
 from icljax.runs.spec import ModelSpec, write_spec
 from icljax.runs.user_code import user_classes
-from icljax.runtime.hosts import from_leader, is_leader, max_over_hosts, progress_bar
+from icljax.runtime.hosts import from_leader, is_leader, max_over_hosts
+from icljax.runtime.progress import Report, stage
 from icljax.training import DivergenceError
+from icljax.training.forecast import seconds_for, step_work
 from icljax.training.loop import Progress, Run, Snapshot, advance
 from icljax.training.objectives import Staged
 from icljax.training.trainer import Trainer
@@ -85,6 +87,18 @@ def _record(run: Run, history: History) -> None:
             run.failure = error
 
 
+def _training(
+    trainer: Trainer, label: str, total: int, initial: int = 0
+) -> contextlib.AbstractContextManager[Report]:
+    """A stage of `total` steps."""
+
+    def seconds() -> float:
+        step = step_work(trainer.learner, trainer.objective, trainer.train)
+        return seconds_for([step.times(total)])
+
+    return stage(label, seconds, total=total, initial=initial, unit="step")
+
+
 def replay(
     trainer: Trainer, models: Sequence[Unfinished], inherited: Callable[[Job], Params]
 ) -> None:
@@ -95,13 +109,11 @@ def replay(
         run.progress.finished = run.until == 0
         _record(run, model.history)
     total = sum(run.until or 0 for run in runs)
-    with progress_bar(
-        f"{models[0].job.label}, again for earlier steps", "step", total=total
-    ) as bar:
+    with _training(trainer, f"{models[0].job.label}, again for earlier steps", total) as report:
         for records in advance(trainer, list(runs)):
             for run in records:
                 _record(run, runs[run].history)
-            bar.update(sum(run.progress.step for run in runs) - bar.n)
+            report(sum(run.progress.step for run in runs))
     if failed := next((run for run in runs if run.failure), None):
         raise DivergenceError(f"{runs[failed].job.label}, trained again: {failed.failure}.")
 
@@ -131,15 +143,15 @@ def train_to_the_end(
             _record(run, history)
         logs = {run: scalar_log(runs[run].folder, saved[run]) for run in runs if is_leader()}
         total, initial = trainer.train.steps * len(runs), sum(saved.values())
-        bar = stack.enter_context(progress_bar(label, "step", total=total, initial=initial))
+        report, note = stack.enter_context(_training(trainer, label, total, initial)), ""
         for records in advance(trainer, list(runs)):
             stopping = max_over_hosts(max(signals, default=0))
             for run, record in records.items():
                 _record(run, runs[run].history)  # Before a checkpoint, from which a rerun resumes.
                 if record and logs:
                     logs[run](record)
-                    bar.set_postfix(loss=record["loss"], refresh=False)
-            bar.update(sum(run.progress.step for run in runs) - bar.n)
+                    note = f"loss {record['loss']:.3g}"
+            report(sum(run.progress.step for run in runs), note)
             for run in runs:
                 step = run.progress.step
                 due = stopping or run.progress.finished or step % run.train.checkpoint_every == 0

@@ -20,7 +20,6 @@ import jax
 import numpy as np
 import psutil
 from jax.experimental import multihost_utils
-from tqdm.auto import tqdm
 
 from icljax.core import IcljaxError, InputError
 from icljax.runtime.limits import limit_threads
@@ -99,12 +98,6 @@ def _take_own_gpu(entry: Path) -> None:
 def is_leader() -> bool:
     """Whether this process writes files and prints."""
     return jax.process_index() == 0
-
-
-def progress_bar(label: str, unit: str, **options: Any) -> tqdm:
-    """A progress bar that only the leader shows, and only if it has a label."""
-    hidden = not (label and is_leader())
-    return tqdm(desc=label, unit=unit, mininterval=1, disable=hidden, **options)
 
 
 def one_device_each() -> list[jax.Device]:

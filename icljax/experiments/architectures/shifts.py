@@ -19,8 +19,8 @@ from icljax.learners import Zero
 from icljax.reporting import Findings, Plot, Table
 from icljax.reporting.findings import Row
 from icljax.reporting.names import readable
-from icljax.runtime.hosts import progress_bar
 from icljax.runtime.limits import require_memory
+from icljax.runtime.progress import tracked
 from icljax.tasks import (
     InputNoise,
     LabelNoise,
@@ -181,12 +181,10 @@ class Shifts(Study):
             if _DOUBLED in by_shift and not isinstance(self.cases[case].task, Linear):
                 by_shift[_RENORMALISED] = self._renormalised(by_shift[_NONE], by_shift[_DOUBLED])
         errors: dict[str, dict[str, Errors]] = {case: {} for case in tasks}
-        with progress_bar("scoring", "shift", total=sum(map(len, tasks.values()))) as bar:
-            for case, by_shift in tasks.items():
-                learners = self.learners(models, case)
-                for label, task in by_shift.items():
-                    errors[case][label] = measure(learners, task, self.test_prompts)
-                    bar.update()
+        learners = {case: self.learners(models, case) for case in tasks}
+        shifted = [(case, *pair) for case, by_shift in tasks.items() for pair in by_shift.items()]
+        for case, label, task in tracked("scoring", "shift", shifted):
+            errors[case][label] = measure(learners[case], task, self.test_prompts)
         note = interval_note(self.seeds, self.test_prompts, "prompts")
         results: list[Row] = []
         summary, late, plots = [], [], []

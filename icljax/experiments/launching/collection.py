@@ -38,7 +38,7 @@ class Collection(Experiment):
         """The report on all the parts."""
 
     def check(self) -> None:
-        for field in ("rate_search", "watch"):
+        for field in ("rate_search", "watch", "main_claims"):
             if getattr(self, field):
                 raise FieldError(field, "belongs to one experiment. Set it in that config.")
 

@@ -15,12 +15,13 @@ from icljax.core.registry import short_name
 from icljax.evaluation import judge
 from icljax.experiments.experiment import Experiment
 from icljax.experiments.launching.collection import Collection, Outcome, jobs
-from icljax.experiments.launching.plan import plan
+from icljax.experiments.launching.plan import SECONDS_TO_REPORT, plan, seconds_left
 from icljax.experiments.launching.sweeps import Sweep, build_experiment
 from icljax.experiments.launching.tuning import Tuner, trial_jobs, with_rates
 from icljax.experiments.launching.watching import with_history
-from icljax.reporting import Findings, render, text
+from icljax.reporting import Findings, render
 from icljax.reporting.findings import save
+from icljax.reporting.terminal import closing_screen
 from icljax.runs import Store, Trained
 from icljax.runs.files import digest, write_json, writing
 from icljax.runs.history import watched_steps
@@ -31,6 +32,7 @@ from icljax.runs.user_code import forget_compiled, reference_classes, source_has
 from icljax.runtime.hosts import from_leader
 from icljax.runtime.limits import explaining_memory
 from icljax.runtime.numerics import unusual_settings
+from icljax.runtime.progress import advance_run, whole_run
 
 
 def launch(
@@ -72,28 +74,33 @@ def launch(
             if _unfinished(store, [job for job in own if job[1] == spec]):
                 raise
     folder = from_leader(lambda: _folder(experiment, store))
+    if not dry_run:
+        from_leader(store.require_writable)
+    tuned = _tuned(experiment, own, Tuner(store, lambda _: False))
+    untuned = [job for job in own if not tuned[job]]
+    known = (trials if untuned else []) + [job for job in tuned.values() if job]
     if dry_run:
-        tuned = _tuned(experiment, own, Tuner(store, lambda _: False))
-        known = [job for job in tuned.values() if job]
-        untuned = [job for job in own if not tuned[job]]
-        listed = plan(experiment, store, (trials if untuned else []) + known, untuned)
+        listed = plan(experiment, store, known, untuned)
         from_leader(lambda: print(listed, f"Results would go to {folder}", sep="\n\n"))
         return folder
 
-    from_leader(store.require_writable)
-    if shard:
-        names = {job.spec.name for job in own}
-        tuner = Tuner(store, lambda spec: spec.name in names)
-        _train(store, [job for job in _tuned(experiment, own, tuner).values() if job])
-        every = _tuned(experiment, _distinct(jobs(experiment)), tuner).values()
-        if left := _unfinished(store, every):
-            note = f"Other jobs have {left} models left. The last to finish writes {folder}"
-            from_leader(lambda: print(note))
-            return folder
-    findings, folder = _finish(experiment, store)
-    if not quiet:
-        from_leader(lambda: _print(findings, folder))
-    return folder
+    with whole_run(seconds_left(experiment, store, known, untuned)):
+        left = _train_share(experiment, store, own) if shard else 0
+        outcome = None if left else _finish(experiment, store)
+    if not outcome:
+        note = f"Other jobs have {left} models left. The last to finish writes {folder}"
+        from_leader(lambda: print(note))
+    elif not quiet:
+        from_leader(lambda: print(closing_screen(*outcome)))
+    return outcome.folder if outcome else folder
+
+
+def _train_share(experiment: Experiment, store: Store, share: list[Job]) -> int:
+    """Trains one job's models, and gives the number that all jobs together have left."""
+    names = {job.spec.name for job in share}
+    tuner = Tuner(store, lambda spec: spec.name in names)
+    _train(store, [job for job in _tuned(experiment, share, tuner).values() if job])
+    return _unfinished(store, _tuned(experiment, _distinct(jobs(experiment)), tuner).values())
 
 
 def _distinct(some: Iterable[Job]) -> list[Job]:
@@ -138,24 +145,49 @@ def _has_user_code(experiment: Experiment) -> bool:
     return bool(user_classes(experiment) or reference_classes(experiment))
 
 
-def _finish(experiment: Experiment, store: Store, prefix: str = "") -> Outcome:
-    """Trains what is left, evaluates, and writes the report."""
+def _finish(experiment: Experiment, store: Store, prefix: str = "", swept: bool = False) -> Outcome:
+    """Trains what is left, evaluates, and writes the report.
+
+    A setting of a sweep is `swept`. It need not make every main claim, since the sweep may.
+    """
     if isinstance(experiment, Collection):
-        if isinstance(experiment, Sweep) and not any(trial_jobs(experiment)):
-            _train(store, list(jobs(experiment)), prefix)  # Its settings may share a program.
+        swept = isinstance(experiment, Sweep)
+        if swept and not any(trial_jobs(experiment)):  # Its settings may share a program.
+            _train(store, [job for job in Tuner(store).jobs(experiment) if job], prefix)
         parts = experiment.parts.items()
-        findings = experiment.combine({k: _finish(v, store, f"{prefix}{k}: ") for k, v in parts})
+        outcomes = {k: _finish(part, store, f"{prefix}{k}: ", swept) for k, part in parts}
+        findings = experiment.combine(outcomes)
     else:
-        choices, models = Tuner(store).trained(experiment, prefix)
-        with explaining_memory("scoring", "the task's points or the model's size"):
-            findings = experiment.findings(models)
-        findings = findings._replace(claims=judge(findings.claims, trained=bool(models)))
-        findings = with_history(findings, experiment, models)
-        if experiment.rate_search and choices:
-            findings = with_rates(findings, experiment.rate_search, choices, models, store)
+        findings = _findings(experiment, store, prefix)
+        if not swept:
+            experiment.require_main_claims([claim.id for claim in findings.claims])
+    advance_run(f"{prefix}writing the report", SECONDS_TO_REPORT * 0.8)
     folder = from_leader(lambda: _folder(experiment, store))
     from_leader(lambda: _publish(experiment, findings, folder))
+    advance_run(f"{prefix}writing the report", SECONDS_TO_REPORT * 0.2)
     return Outcome(findings, folder)
+
+
+def _findings(experiment: Experiment, store: Store, prefix: str) -> Findings:
+    """Tunes, trains, scores and judges one experiment."""
+    searched = experiment.searched(store, True)
+    assert searched
+    experiment = searched.experiment
+    choices, models = Tuner(store).trained(experiment, prefix)
+    advance_run(f"{prefix}scoring", 0)
+    with explaining_memory("scoring", "the task's points or the model's size"):
+        findings = experiment.findings(models)
+    claims = judge(experiment.marked_claims(findings.claims), trained=bool(models))
+    findings = findings._replace(
+        claims=claims,
+        answer=findings.answer or experiment.report_answer(claims),
+        method=[*findings.method, *searched.method],
+        tables=findings.tables | {k: table for k, table in searched.tables.items() if table.rows},
+    )
+    findings = with_history(findings, experiment, models)
+    if experiment.rate_search and choices:
+        findings = with_rates(findings, experiment.rate_search, choices, models, store)
+    return findings
 
 
 def _publish(experiment: Experiment, findings: Findings, folder: Path) -> None:
@@ -179,13 +211,3 @@ def _keep_other_results(findings: Findings, folder: Path) -> None:
             others = shutil.ignore_patterns(".*", "earlier-*")
             shutil.copytree(folder, Path(scratch, "copy"), ignore=others).rename(aside)
     logging.getLogger("icljax").warning("Other results were here, and are now in %s", aside)
-
-
-def _print(findings: Findings, folder: Path) -> None:
-    summary = findings.tables["summary"]
-    verdicts = text.verdicts([claim.record() for claim in findings.claims])
-    parts = [f"\n{summary.caption}", text.table(summary.rows)]
-    if gaps := findings.tables.get("differences"):
-        parts += [gaps.caption, text.table(gaps.rows)]
-    parts.append(verdicts)
-    print(*filter(None, parts), f"Report: {folder / 'report.html'}", sep="\n\n")

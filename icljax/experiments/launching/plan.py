@@ -1,5 +1,6 @@
-"""What a dry run prints: the models, their arithmetic, and how long the rest would take here."""
+"""What a run has left to do: the models, their arithmetic, and the time that it would take."""
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from icljax.experiments.experiment import Experiment
@@ -9,6 +10,8 @@ from icljax.runs import ModelSpec, Store
 from icljax.runs.checkpoints import Checkpoints
 from icljax.runs.stored_training import Job
 from icljax.training.forecast import SECONDS_TO_COMPILE, Work, seconds_for, step_work, work_of
+
+SECONDS_TO_REPORT = 8.0  # Typical of scoring one experiment and drawing its figures.
 
 
 def _status(store: Store, spec: ModelSpec, seed: int) -> tuple[str, int]:
@@ -21,11 +24,32 @@ def _status(store: Store, spec: ModelSpec, seed: int) -> tuple[str, int]:
     return damaged + words, spec.train.steps - progress.step
 
 
-def _adapting(experiment: Experiment) -> Iterator[Work]:
-    for label, passes in experiment.adaptation_passes().items():
-        yield work_of(experiment.models()[label].learner).times(passes)
+def _experiments(experiment: Experiment) -> Iterator[Experiment]:
+    yield experiment
     for part in experiment.parts.values() if isinstance(experiment, Collection) else ():
-        yield from _adapting(part)
+        yield from _experiments(part)
+
+
+def _adapting(experiment: Experiment, store: Store) -> Iterator[Work]:
+    for part in _experiments(experiment):
+        passes = Counter(part.adaptation_passes())
+        passes.update({} if part.searched(store, False) else part.search_passes())
+        for label, count in passes.items():
+            yield work_of(part.models()[label].learner).times(count)
+
+
+def seconds_left(
+    experiment: Experiment, store: Store, known: Sequence[Job], untuned: Sequence[Job]
+) -> float:
+    """The forecast for a progress bar. Its arguments are those of `plan`.
+
+    It leaves out compiling, which the bar's own pace then covers.
+    """
+    steps = [(job.spec, _status(store, job.spec, job.seed)[1]) for job in known]
+    steps += [(job.spec, job.spec.train.steps) for job in untuned]
+    work = [step_work(s.learner, s.objective, s.train).times(left) for s, left in steps if left]
+    reports = len(list(_experiments(experiment)))
+    return seconds_for([*work, *_adapting(experiment, store)]) + SECONDS_TO_REPORT * reports
 
 
 def _duration(seconds: float) -> str:
@@ -58,7 +82,7 @@ def plan(experiment: Experiment, store: Store, known: Sequence[Job], untuned: Se
         )
     if not rows:
         return "There is nothing to train."
-    adapting = list(_adapting(experiment))
+    adapting = list(_adapting(experiment, store))
     seconds = seconds_for([*left, *adapting]) + SECONDS_TO_COMPILE * len(programs)
     operations = sum(work.products + work.others for work in (*whole, *adapting))
     return (

@@ -31,7 +31,7 @@ from icljax.reporting.names import readable
 
 _MOST_SETTINGS = 1000
 _MOST_PANELS = 24
-_STACKED = ("results", "summary", "learning", "learning_rates", "models")
+_STACKED = ("results", "overview", "summary", "learning", "learning_rates", "recipes", "models")
 
 AT = " at "  # In a claim's id, between its own id and its setting.
 
@@ -176,7 +176,11 @@ class Sweep(Collection):
             for (label, part), own in zip(self.parts.items(), found, strict=True)
             for claim in part.claims_in(experiments, own)
         ]
-        claims = judge([*experiments[0].claims_across(experiments, found), *shown])
+        first = experiments[0]
+        across = first.marked_claims(first.claims_across(experiments, found))
+        made = [*across, *(claim for own in found for claim in own.claims)]
+        first.require_main_claims({claim.id for claim in made})
+        claims = judge([*across, *shown])
 
         cells = [
             {path: _cell(part, path, text) for path, text in chosen.items()}
@@ -207,7 +211,7 @@ class Sweep(Collection):
         method = [text for text in found[0].method if all(text in own.method for own in found)]
         if claims:
             method.append(
-                "Verdicts here are corrected for the claims of all the settings together, so a "
+                "Verdicts here are corrected over all the settings together, so a "
                 "setting's own report may decide more."
             )
         return Findings(title, method, claims, {k: t for k, t in tables.items() if t.rows}, plots)

@@ -6,7 +6,7 @@ import statistics
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 
-from icljax.experiments.experiment import Experiment, Models
+from icljax.experiments.experiment import Experiment, Models, Searched
 from icljax.experiments.launching.collection import Collection
 from icljax.reporting import Findings, Table
 from icljax.runs import ModelSpec, Store
@@ -36,13 +36,20 @@ class Tuner:
             spec = spec.replace(start=start.spec)
         return search.choose(self.store, spec, label) if train else search.stored(self.store, spec)
 
+    def searched(self, experiment: Experiment) -> Searched | None:
+        """The experiment after any search of its own, or None if that is still to be done."""
+        return experiment.searched(self.store, any(map(self.wanted, experiment.models().values())))
+
     def choices(self, experiment: Experiment, prefix: str = "") -> dict[str, Choice | None]:
         """By label. A model that is still to be tuned has None."""
-        if not (search := experiment.rate_search):
-            return {label: Choice(spec, {}) for label, spec in experiment.models().items()}
+        if not (searched := self.searched(experiment)):
+            return dict.fromkeys(experiment.models())
+        specs = searched.experiment.models()
+        if not (search := searched.experiment.rate_search):
+            return {label: Choice(spec, {}) for label, spec in specs.items()}
         return {
             label: self._choice(search, spec, prefix + label, self.wanted(spec))
-            for label, spec in experiment.models().items()
+            for label, spec in specs.items()
         }
 
     def trained(self, experiment: Experiment, prefix: str = "") -> tuple[dict[str, Choice], Models]:
@@ -87,12 +94,7 @@ class Tuner:
 
 def trial_jobs(experiment: Experiment, prefix: str = "") -> Iterator[Job]:
     """The trials that every search starts with. A grid that grows needs more."""
-    for label, spec in experiment.models().items() if experiment.rate_search else ():
-        assert experiment.rate_search
-        if spec.start:
-            yield Job(f"{prefix}the start of {label}", spec.start, TRIAL_SEED)
-        for rate, trial in experiment.rate_search.trials(spec).items():
-            yield Job(f"{prefix}{label}, trying {rate:g}", trial, TRIAL_SEED)
+    yield from (job._replace(label=prefix + job.label) for job in experiment.search_jobs())
     for name, part in experiment.parts.items() if isinstance(experiment, Collection) else ():
         yield from trial_jobs(part, f"{prefix}{name}: ")
 

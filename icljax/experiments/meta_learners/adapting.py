@@ -10,14 +10,17 @@ from jaxtyping import Float
 
 from icljax.core import FieldError, stream, to_plain
 from icljax.evaluation import Adaptation, Domains, FineTuned, Recipe, score
+from icljax.evaluation.fine_tuning import steps_taken
 from icljax.reporting import Table
 from icljax.reporting.findings import Row
 from icljax.runs import Trained
 from icljax.runs.scores import cached_scores
-from icljax.runtime.hosts import progress_bar
+from icljax.runtime.progress import advance_run
 from icljax.training import MetaMAML, Train
+from icljax.training.forecast import seconds_for, work_of
 
 LEARNERS = ("icl", "m2icl")
+VALIDATION = "validation domains"
 
 # `cost` counts matrix products. The rest of MAML's arithmetic adds a few percent.
 _COMPUTE_MARGIN = 1.05
@@ -49,9 +52,12 @@ class Tuning(NamedTuple):
 
     @property
     def _axes(self) -> tuple[list[float], list[int]]:
-        """The rates and the steps that were tried with the best optimizer."""
-        own = [recipe for recipe in self.grid if recipe.optimizer == self.best.optimizer]
-        return sorted({recipe.rate for recipe in own}), sorted({recipe.steps for recipe in own})
+        """The rates and the steps that were tried with the best optimizer and schedule."""
+        best = self.best
+        alike = [
+            r for r in self.grid if (r.optimizer, r.schedule) == (best.optimizer, best.schedule)
+        ]
+        return sorted({recipe.rate for recipe in alike}), sorted({recipe.steps for recipe in alike})
 
     @property
     def edges(self) -> str:
@@ -71,8 +77,9 @@ class Tuning(NamedTuple):
         lower = [float(f"{best.rate / _RATE_FACTOR:.1g}")] * (best.rate == rates[0])
         higher = [float(f"{best.rate * _RATE_FACTOR:.1g}")] * (best.rate == rates[-1])
         longer = [2 * best.steps] * (best.steps == steps[-1])
-        wider = itertools.product([best.optimizer], lower + rates + higher, steps + longer)
-        return [Recipe(*recipe) for recipe in wider if recipe not in self.grid]
+        pairs = itertools.product(lower + rates + higher, steps + longer)
+        wider = (best._replace(rate=rate, steps=count) for rate, count in pairs)
+        return [recipe for recipe in wider if recipe not in self.grid]
 
     def row(self, recipe: Recipe) -> Row:
         """A recipe and its error, for a table."""
@@ -105,10 +112,37 @@ class Tested(NamedTuple):
     after: Float[np.ndarray, "seeds domains S"]
 
 
+def adapted_scores(
+    model: Trained,
+    seed: int,
+    split: str,
+    domains: Domains,
+    adaptation: Adaptation,
+    tasks: int,
+    recipes: list[Recipe],
+    label: str,
+) -> Float[np.ndarray, "recipes domains S"]:
+    """A model's scores after each recipe, on the seed's domains from the random stream `split`.
+
+    `label` is what the progress bar calls this work.
+    """
+    predictors = {label: FineTuned(model.learner, model.params, adaptation, tasks, recipes)}
+    advance_run(label, 0)
+    scores = cached_scores(
+        model,
+        [split, to_plain(domains), to_plain(adaptation), tasks, recipes],
+        lambda: score(predictors, domains, [stream(seed, split)]).of(label)[0],
+    )
+    passes = steps_taken(recipes) * adaptation.batch_size * domains.count
+    advance_run(label, seconds_for([work_of(model.learner).times(passes)]))
+    return scores
+
+
 def adapt_tune_test(
     models: Callable[[str, int], Sequence[Trained]],
     adaptation: Adaptation,
     splits: Mapping[str, Domains],
+    fixed: Mapping[tuple[str, int], Recipe] | None = None,
 ) -> tuple[list[Tuning], dict[str, dict[tuple[str, int], Tested]]]:
     """Picks each model's recipe on the first split, and scores that recipe on the others.
 
@@ -116,41 +150,38 @@ def adapt_tune_test(
       models: Each seed's model, given one of `LEARNERS` and a number of adaptation tasks.
       adaptation: The numbers of tasks, and the grid of recipes that every model gets.
       splits: The validation domains and then the tests, by the name of their random stream.
+      fixed: Recipes that need no tuning, by learner and number of tasks.
 
     Returns:
       Every tuning run, and each test's scores by learner and number of tasks.
     """
     validation, *tests = splits
+    seeds = range(len(models(LEARNERS[0], adaptation.tasks[0])))
+    runs = list(itertools.product(LEARNERS, seeds, adaptation.tasks))
 
     def scores(run: tuple[str, int, int], split: str, recipes: list[Recipe]) -> np.ndarray:
         name, seed, tasks = run
-        model, condition = models(name, tasks)[seed], splits[split]
-        predictors = {name: FineTuned(model.learner, model.params, adaptation, tasks, recipes)}
-        return cached_scores(
-            model,
-            [split, to_plain(condition), to_plain(adaptation), tasks, recipes],
-            lambda: score(predictors, condition, [stream(seed, split)]).of(name)[0],
-        )
+        label = f"{'tuning' if split == validation else 'adapting'} {name} (seed {seed})"
+        model = models(name, tasks)[seed]
+        return adapted_scores(model, seed, split, splits[split], adaptation, tasks, recipes, label)
 
-    seeds = range(len(models(LEARNERS[0], adaptation.tasks[0])))
-    runs = [
-        (name, seed, tasks) for seed in seeds for name in LEARNERS for tasks in adaptation.tasks
-    ]
-    tuning = []
-    for run in progress_bar("tuning on validation domains", "run", iterable=runs):
-        own = Tuning(*run, grid=[], errors=np.zeros(0))  # type: ignore[misc]
+    def tune(run: tuple[str, int, int]) -> Tuning:
+        found = Tuning(*run, grid=[], errors=np.zeros(0))  # type: ignore[misc]
         for _ in range(1 + adaptation.growth):
-            if more := own.beyond if own.grid else adaptation.grid:
+            if more := found.beyond if found.grid else adaptation.grid:
                 means = scores(run, validation, more).mean(axis=(1, 2), dtype=float)
                 errors = means if splits[validation].task.lower_is_better else 1 - means
-                own = own._replace(grid=own.grid + more, errors=np.append(own.errors, errors))
-        tuning.append(own)
+                found = Tuning(*run, found.grid + more, np.append(found.errors, errors))
+        return found
 
+    given = fixed or {}
+    tuning = {run: tune(run) for run in runs if (run[0], run[2]) not in given}
     tested = {}
     for split in tests:
         pairs: dict[tuple[str, int], list[np.ndarray]] = {}
-        for own in progress_bar("scoring on test domains", "run", iterable=tuning):
-            pair = scores(own[:3], split, [own.best._replace(steps=0), own.best])
-            pairs.setdefault((own.learner, own.tasks), []).append(pair)
-        tested[split] = {key: Tested(*np.stack(own, axis=1)) for key, own in pairs.items()}
-    return tuning, tested
+        for name, seed, tasks in runs:
+            recipe = given.get((name, tasks)) or tuning[name, seed, tasks].best
+            pair = scores((name, seed, tasks), split, [recipe._replace(steps=0), recipe])
+            pairs.setdefault((name, tasks), []).append(pair)
+        tested[split] = {key: Tested(*np.stack(pair, axis=1)) for key, pair in pairs.items()}
+    return list(tuning.values()), tested

@@ -23,7 +23,7 @@ from icljax.learners import Selector
 from icljax.reporting import Findings, Plot, Table
 from icljax.reporting.findings import Row, interval_columns
 from icljax.runs import ModelSpec
-from icljax.runtime.hosts import progress_bar
+from icljax.runtime.progress import tracked
 from icljax.tasks import InputDeviation, Radial
 from icljax.tasks.wrappers import resized
 
@@ -82,7 +82,7 @@ class MixedTypes(ClassifierStudy):
         found: dict[str, Agreement] = {}
         boundaries: list[Row] = []
         types = self.types | {kind_of(type(unseen)): unseen}
-        for kind, tested in progress_bar("scoring", "type", iterable=types.items()):
+        for kind, tested in tracked("scoring", "type", types.items()):
             rule = optimal if kind in self.types else bayes(unseen, self.particles)
             entrants = functools.partial(self._entrants, models, rule, kind)
             twins = ("icl", "specialist") if self.named(kind) else ()
@@ -92,7 +92,7 @@ class MixedTypes(ClassifierStudy):
             boundaries += self.boundaries(drawn, kind, tested)
 
         shifted = {}
-        for factor in progress_bar("scoring shifted inputs", "shift", iterable=self.deviations):
+        for factor in tracked("scoring shifted inputs", "shift", self.deviations):
             tested = self._shifted(factor)
             # The same program serves every deviation, which is only the rule's parameters.
             told = bayes(tested, self.particles)

@@ -12,7 +12,7 @@ from icljax.experiments.meta_learners.classifier_study import ClassifierStudy, b
 from icljax.reporting import Findings
 from icljax.reporting.findings import Row
 from icljax.runs import ModelSpec
-from icljax.runtime.hosts import progress_bar
+from icljax.runtime.progress import tracked
 
 
 @register("single_type")
@@ -52,7 +52,7 @@ class SingleType(ClassifierStudy):
     def findings(self, models: Models) -> Findings:
         found: dict[str, Agreement] = {}
         boundaries: list[Row] = []
-        for kind, task in progress_bar("scoring", "type", iterable=self.types.items()):
+        for kind, task in tracked("scoring", "type", self.types.items()):
             entrants = functools.partial(self._entrants, models, kind)
             twins = ("icl", named) if (named := self.named(kind)) else ()
             found[kind] = self.measure(entrants, task, twins=twins)

@@ -1,0 +1,114 @@
+"""The claims that a `Comparison` can make about two of its learners."""
+
+import abc
+from typing import Annotated, ClassVar
+
+from icljax.core import Node, Range, register
+from icljax.core.limits import NonNegative, Positive
+from icljax.evaluation import Claim, Estimate, Scores, estimate, no_worse
+from icljax.evaluation.metrics import lower_is_better
+
+UNSHIFTED = "no shift"
+
+
+class Contrast(Node, abc.ABC):
+    """A claim about one learner's lead over another. Each is an entry or a reference learner.
+
+    Attributes:
+      condition: The name of a scenario. By default, the training task.
+      n: The number of examples in context. By default, the mean over all.
+      main: If false, the claim is exploratory, and does not count against the main ones.
+    """
+
+    family: ClassVar[str] = "claim"
+    _default_kind: ClassVar[str | None] = "beats"
+
+    condition: str = UNSHIFTED
+    n: Annotated[int, Range(0)] | None = None
+    main: bool = True
+
+    @property
+    @abc.abstractmethod
+    def sides(self) -> dict[str, str]:
+        """The learner whose lead is measured and then its rival, by the fields that name them."""
+
+    @property
+    @abc.abstractmethod
+    def id(self) -> str:
+        """Its name in `claims.json` and in `main_claims`."""
+
+    @abc.abstractmethod
+    def claim(self, lead: Estimate) -> Claim:
+        """What it says of that lead."""
+
+    def judged(self, scores: Scores, metric: str) -> Claim:
+        """The claim with its paired effect."""
+        first, second = (scores.of(name, self.condition) for name in self.sides.values())
+        falls = lower_is_better(scores.conditions[self.condition].task, metric)
+        gap = second - first if falls else first - second
+        lead = gap.mean(axis=-1) if self.n is None else gap[..., self.n]
+        return self.claim(estimate(lead, "prompts"))
+
+    def _id(self, verb: str, margin: float) -> str:
+        first, second = self.sides.values()
+        parts = [first, verb, second, self.condition, self.n, margin or None]
+        return "_".join(str(part) for part in parts if part not in (None, UNSHIFTED))
+
+    @property
+    def _circumstances(self) -> str:
+        when = "averaged over context lengths" if self.n is None else f"with {self.n} examples"
+        return f"under {self.condition}, {when}"
+
+
+@register("beats")
+class Beats(Contrast):
+    """The claim that one learner scores better than another.
+
+    Attributes:
+      margin: The size that its lead must reach.
+    """
+
+    winner: str
+    loser: str
+    margin: NonNegative = 0.0
+
+    @property
+    def sides(self) -> dict[str, str]:
+        return {"winner": self.winner, "loser": self.loser}
+
+    @property
+    def id(self) -> str:
+        return self._id("beats", self.margin)
+
+    def claim(self, lead: Estimate) -> Claim:
+        by = f" by over {self.margin:g}" if self.margin else ""
+        statement = f"{self.winner} beats {self.loser}{by} {self._circumstances}."
+        return Claim(self.id, statement, lead, threshold=self.margin, main=self.main)
+
+
+@register("no_worse")
+class NoWorse(Contrast):
+    """The claim that a learner is no worse than a rival, by a margin: non-inferiority.
+
+    Attributes:
+      margin: How far behind the rival it may be.
+    """
+
+    learner: str
+    rival: str
+    margin: Positive
+
+    @property
+    def sides(self) -> dict[str, str]:
+        return {"learner": self.learner, "rival": self.rival}
+
+    @property
+    def id(self) -> str:
+        return self._id("no_worse_than", self.margin)
+
+    def claim(self, lead: Estimate) -> Claim:
+        statement = (
+            f"{self.learner} is no worse than {self.rival}, by a margin of {self.margin:g}, "
+            f"{self._circumstances}."
+        )
+        return no_worse(self.id, statement, lead, self.margin, main=self.main)

@@ -1,0 +1,209 @@
+"""Tuning ICL and M²-ICL with equal budgets, by the error that the experiment reports.
+
+The learners take trials in turn, so both get the same number. A learner whose best rates already
+have neighbours on every side spends its further trials on a finer grid.
+"""
+
+import contextlib
+import functools
+import json
+import logging
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from icljax.core import InputError, build, to_plain
+from icljax.core.version import __version__
+from icljax.experiments.experiment import Searched
+from icljax.experiments.meta_learners.arms import RATE_FIELDS, RATES_OF, Arms, Tuned, by_arm
+from icljax.experiments.meta_learners.grids import Axis, Grid, Values
+from icljax.experiments.meta_learners.recipe_search import GAIN_PER_DOUBLING
+from icljax.experiments.meta_learners.trials import WARM_START, Trials, trial_jobs
+from icljax.reporting import Table
+from icljax.reporting.findings import Row
+from icljax.runs import RateSearch, Store
+from icljax.runs.files import digest, write_json
+from icljax.runs.rate_search import TRIAL_SEED
+from icljax.runs.store import locked
+from icljax.runs.stored_training import Job
+from icljax.runs.user_code import source_hash, user_classes
+from icljax.runtime.hosts import from_leader, is_leader
+
+_log = logging.getLogger("icljax")
+
+# For forecasts: a trial's recipes take about this many times the steps of its best one.
+_RECIPES_PER_TRIAL = 12
+
+
+class FairSearch:
+    """The search of an experiment that has a `rate_search`."""
+
+    def __init__(self, arms: Arms, settings: RateSearch) -> None:
+        self.arms, self.settings = arms, settings
+
+    @property
+    def _kept(self) -> Tuned | None:
+        """The config's winners for this very setting, if it has them."""
+        setting = self.arms.setting
+        return next((tuned for tuned in self.arms.tuned or () if tuned.setting == setting), None)
+
+    def _grid(self, learner: str) -> Grid:
+        rates = {name: self.arms.rates[name] for name in RATES_OF[learner]}
+        return Grid(
+            *(
+                Axis(rate, self.settings.factor, [rate] * self.arms.is_held(name))
+                for name, rate in rates.items()
+            )
+        )
+
+    def _in_turns(self, grids: dict[str, Grid]) -> Iterator[str]:
+        """Whose trial is next, until both learners' best rates have neighbours on every side."""
+        for done in range(self.settings.most_rates):
+            if done >= self.settings.rates and not any(grid.must_grow for grid in grids.values()):
+                return
+            yield from grids
+
+    def first_trials(self) -> list[Job]:
+        """The models that it trains if its first guess is the best. Otherwise it trains more."""
+        if self._kept:
+            return []
+        grids, jobs = {learner: self._grid(learner) for learner in RATES_OF}, []
+
+        def note(learner: str, rates: Values) -> float:
+            jobs.extend(trial_jobs(self.arms, self.settings, learner, rates))
+            return len(jobs)
+
+        for learner in self._in_turns(grids):
+            grids[learner].try_next(functools.partial(note, learner))
+        return list(dict.fromkeys(jobs))
+
+    def passes(self) -> dict[str, int]:
+        """By learner, about how many passes over a prompt `first_trials` spend on adapting."""
+        arms, passes = self.arms, {}
+        trials = [job for job in self.first_trials() if job.label != WARM_START]
+        runs = len(trials) // len(RATES_OF) * arms.validation_domains
+        for learner in RATES_OF:
+            guesses = [arms.nearest_recipe(learner, tasks) for tasks in arms.adaptation.tasks]
+            steps = sum(guess.steps if guess else arms.adaptation.steps[-1] for guess in guesses)
+            passes[learner] = runs * _RECIPES_PER_TRIAL * steps * arms.adaptation.batch_size
+        return passes
+
+    def result(self, store: Store, run: bool) -> Searched | None:
+        """The experiment at the winners: the config's, the store's, or with `run` new ones."""
+        if kept := self._kept:
+            return self._searched(kept, {})
+        folder = from_leader(lambda: self._folder(store))
+        found = from_leader(lambda: _read(folder))
+        if not found and run:
+            # Another command may be at the same search, and both must end with the same winners.
+            with locked(folder) if is_leader() else contextlib.nullcontext():
+                found = from_leader(lambda: _read(folder)) or self._search(store, folder)
+        return found and self._searched(*found)
+
+    def _folder(self, store: Store) -> Path:
+        arms = self.arms
+        models = [store.folder(spec, TRIAL_SEED).parent.name for spec in arms.models().values()]
+        held = [arms.is_held(name) for name in (*RATE_FIELDS, "recipes")]
+        code = source_hash(arms) if user_classes(arms) else ""
+        causes = [__version__, arms.setting, models, arms.recipes, held, code]
+        return store.workdir / "rates" / f"m2icl-{digest(causes)}"
+
+    def _search(self, store: Store, folder: Path) -> tuple[Tuned, dict[str, list[Row]]]:
+        _log.info(
+            "The rates and recipes were not tuned for this task, model and budget, so they are "
+            "searched for first. --config.rate_search=none would use them as they are."
+        )
+        learners = {
+            learner: Trials(self.arms, self.settings, store, learner) for learner in RATES_OF
+        }
+        grids = {learner: self._grid(learner) for learner in RATES_OF}
+        for learner in self._in_turns(grids):
+            grids[learner].try_next(learners[learner].error_at)
+        rates: dict[str, float] = {}
+        recipes, at_edge = [], []
+        for learner, grid in grids.items():
+            rates |= dict(zip(RATES_OF[learner], grid.best, strict=True))
+            at_edge += [RATES_OF[learner][axis] for axis in grid.edges]
+            for tasks, best in learners[learner].final_recipes(grid.best).items():
+                recipes.append((learner, tasks, *best.recipe))
+                at_edge += [_edge_name(learner, tasks, name) for name in best.edges]
+        if at_edge:
+            _log.warning("These winners are at the edge of their grids: %s.", ", ".join(at_edge))
+        trials = max(map(len, grids.values()))
+        fields: dict[str, Any] = rates | {"recipes": recipes, "at_edge": at_edge or None}
+        winners = Tuned(setting=self.arms.setting, trials=trials, **fields)
+        tables = {
+            "rate_trials": [row for search in learners.values() for row in search.trial_rows()],
+            "recipe_trials": [row for search in learners.values() for row in search.recipe_rows],
+        }
+        path = folder / "search.json"
+        from_leader(lambda: write_json(path, {"winners": to_plain(winners), "tables": tables}))
+        _log.info("The winners are in %s. A config keeps them in its field `tuned`.", path)
+        return winners, tables
+
+    def _searched(self, winners: Tuned, tables: dict[str, list[Row]]) -> Searched:
+        arms = self.arms
+        rates = {name: getattr(winners, name) for name in RATE_FIELDS if not arms.is_held(name)}
+        recipes = by_arm(winners.recipes) | (arms.fixed_recipes if arms.is_held("recipes") else {})
+        rows = tuple((*arm, *recipe) for arm, recipe in recipes.items())
+        if arms.is_held("recipes") and not arms.recipes:  # Each model is to tune its own.
+            recipes, rows = {}, ()
+        ready = arms.at_rates(**rates).replace(rate_search=None, recipes=rows or None)
+
+        def edge(*names: str) -> str:
+            return "yes" if {*names} & {*(winners.at_edge or ())} else "no"
+
+        chosen = [
+            {"learner": learner, "field": RATE_FIELDS[name], "value": ready.rates[name]}
+            | {"at_edge_of_grid": edge(name) if name in rates else "set by you"}
+            for learner, names in RATES_OF.items()
+            for name in names
+        ]
+        adapting = [
+            {"learner": f"{learner}_adapted", "tasks": tasks, **recipe._asdict()}
+            | {
+                "at_edge_of_grid": edge(*(_edge_name(learner, tasks, n) for n in ("rate", "steps")))
+                if recipe == by_arm(winners.recipes)[learner, tasks]
+                else "set by you"
+            }
+            for (learner, tasks), recipe in recipes.items()
+        ]
+        found = {
+            "learning_rates": Table(chosen, "The rates that each learner trains at."),
+            "recipes": Table(adapting, "How each learner adapts to each number of tasks."),
+        } | {name: Table(rows) for name, rows in tables.items()}
+        return Searched(ready, self._method(winners, searched=bool(tables)), found)
+
+    def _method(self, winners: Tuned, searched: bool) -> list[str]:
+        arms = self.arms
+        held = [field for name, field in RATE_FIELDS.items() if arms.is_held(name)]
+        held += ["recipes"] * arms.is_held("recipes")
+        held += [f"adaptation.{name}" for name in arms.recipe_space.listed]
+        source = (
+            "This run searched for" if searched else "The config keeps, from an earlier search,"
+        )
+        return [
+            f"{source} the training rates, the inner rate and the recipes. Each learner had "
+            f"{winners.trials} trials, unless its rates were set, scored by the error after "
+            f"adapting on {arms.validation_domains} validation domains for each of "
+            f"{arms.trial_seeds} seeds that are never reported.",
+            f"Grids had steps of {self.settings.factor:g} times, and grew until their best values "
+            "had neighbours on both sides. A recipe with twice the steps had to lower the error by "
+            f"{GAIN_PER_DOUBLING:.0%}.",
+        ] + [
+            f"You set {', '.join(held)}, which the search did not choose."
+            + " The other values were tuned without that change." * (not searched)
+        ] * bool(held)
+
+
+def _edge_name(learner: str, tasks: int, name: str) -> str:
+    return f"{learner} {name} for {tasks} tasks"
+
+
+def _read(folder: Path) -> tuple[Tuned, dict[str, list[Row]]] | None:
+    """What an earlier search found, if its record is whole."""
+    with contextlib.suppress(OSError, ValueError, TypeError, KeyError, AttributeError, InputError):
+        saved = json.loads((folder / "search.json").read_bytes())
+        tables = {name: list(map(dict, rows)) for name, rows in saved["tables"].items()}
+        return build(Tuned, saved["winners"]), tables
+    return None
