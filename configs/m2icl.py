@@ -57,7 +57,12 @@ def _search() -> dict[str, Any]:
         "model": node(InContext, width=24, heads=2, layers=2),
         "warm_start_rate": 0.01,
         "pretrain": node(
-            Train, steps=1000, batch_size=32, learning_rate=0.01, checkpoint_every=3000
+            Train,
+            steps=1000,
+            batch_size=32,
+            learning_rate=0.01,
+            log_every=100,
+            checkpoint_every=10_000,
         ),
         "maml": node(
             MetaMAML,
@@ -71,7 +76,7 @@ def _search() -> dict[str, Any]:
         "adaptation": node(Adaptation, schedules=("constant", "cosine"), batch_size=16),
         "rate_search": node(RateSearch, factor=2, most_rates=16, validation_prompts=512),
         "validation_domains": 4,
-        "test_domains": 8,
+        "test_domains": 4,
         "prompts": 128,
     }
 

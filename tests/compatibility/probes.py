@@ -44,6 +44,11 @@ def preset_models(preset, workdir):
     data = {"made_up": "True"} if preset.startswith("cross_domain:") else {}
     if preset in ("single_type:paper", "mixed_types:paper"):  # Their rivals have since grown.
         data = {"equal_sizes": "False"} if "equal_sizes" in read_config(preset) else {}
+    if preset == "m2icl:small":  # The default run has since become smaller, and tuned.
+        data = {"task.covariance": "isotropic", "model.width": 32, "model.layers": 3}
+        data |= {"pretrain": {"steps": 1500, "learning_rate": 0.01, "checkpoint_every": 1000}}
+        data |= {"train.steps": 500, "train.learning_rate": 0.01, "maml.inner_rate": 0.1}
+        data |= {"maml.support_tasks": 32, "maml.query_tasks": 32}
     swept, models = dict(read_config(preset).get("sweep", ())), {}
     for values in itertools.product(*swept.values()):
         config = read_config(preset, data | dict(zip(swept, values, strict=True))).to_dict()

@@ -2,6 +2,7 @@ import chex
 import jax
 import jax.numpy as jnp
 import numpy as np
+import optax
 import pytest
 
 from icljax import Learner
@@ -45,6 +46,28 @@ def test_references_and_recipes_share_prompts_and_runs():
     chex.assert_trees_all_close(together[0], unadapted.of("a")[0], rtol=1e-5)
     chex.assert_trees_all_equal(together[-1], alone[0])
     assert not np.allclose(together[1], together[2])
+
+
+@pytest.mark.parametrize("optimizer", ["sgd", "adam"])
+def test_a_recipe_takes_the_steps_of_optax_at_its_schedule(optimizer):
+    domains = Domains(task=TASK, count=3, prompts=500)
+    _, questions, domain, _ = next(domains.batches(KEY))
+    questions, domain = jax.tree.map(lambda array: array[0], (questions, domain))
+    keys = numbered(domain.support_key, 256)
+    x, y, _ = jax.vmap(TASK.sample, (0, None))(keys, domain.seen).prompt
+
+    def error(rate, steps):
+        rule = optax.chain(optax.clip_by_global_norm(1), getattr(optax, optimizer)(rate))
+        w, state = START, rule.init(START)
+        for _ in range(steps):
+            update, state = rule.update(2 * np.mean(x * (x @ w[:, None] - y), axis=(0, 1)), state)
+            w += update
+        return np.mean((questions.prompt.x @ w - questions.truth[..., 0, 0]) ** 2)
+
+    recipes = [Recipe(optimizer, 0.1, steps, "cosine") for steps in (0, 3, 6)]
+    found = adapted(3, 256, [*recipes, Recipe(optimizer, 0.1, 6)])[:, 0].mean(axis=-1)
+    decaying = [error(optax.cosine_decay_schedule(0.1, steps), steps) for steps in (3, 6)]
+    assert found == pytest.approx([error(0.1, 0), *decaying, error(0.1, 6)], rel=1e-4)
 
 
 def test_chunks_neither_drop_nor_repeat_prompts():

@@ -6,10 +6,11 @@ import scipy.stats
 from hypothesis import given
 from hypothesis import strategies as st
 
-from icljax.evaluation import Claim, Match, estimate, judge
+from icljax import InputError
+from icljax.evaluation import Claim, Match, estimate, judge, no_worse, reaches
 from icljax.evaluation.claims import holm, undecided
 from icljax.evaluation.intervals import crossed_estimate
-from icljax.reporting import text
+from icljax.reporting import verdicts
 
 EXPERIMENTS = 2000
 # A true rate of 5% would exceed this in one simulation of 1,000.
@@ -44,6 +45,64 @@ def test_a_gap_at_the_margin_is_rarely_called_a_match_or_a_difference():
         tested = [Match("id", "", estimate(own, "prompts"), 10) for own in gaps]
         wrong.append(any(own.verdict != "inconclusive" for own in judge(tested)))
     assert 0.02 < np.mean(wrong) <= MOST
+
+
+@pytest.mark.parametrize(("rule", "truth"), [(no_worse, -10), (reaches, 10)])
+def test_an_effect_at_the_threshold_of_a_one_sided_claim_is_rarely_decided(rule, truth):
+    rng, wrong = np.random.default_rng(4), []
+    for _ in range(EXPERIMENTS):
+        effects = truth + no_effect(rng, 3, 5)
+        tested = [rule("id", "", estimate(effect, "prompts"), 10) for effect in effects]
+        wrong.append(any(own.verdict != "inconclusive" for own in judge(tested)))
+    assert 0.02 < np.mean(wrong) <= MOST
+
+
+def test_main_and_exploratory_claims_are_each_wrong_in_at_most_5_percent_of_experiments():
+    rng, wrong = np.random.default_rng(5), {True: [], False: []}
+    for _ in range(EXPERIMENTS):
+        tested = [claim(own)._replace(main=i < 5) for i, own in enumerate(no_effect(rng, 12, 5))]
+        decided = {own.main for own in judge(tested) if own.verdict != "inconclusive"}
+        for main, record in wrong.items():
+            record.append(main in decided)
+    assert 0.02 < np.mean(wrong[True]) <= MOST
+    assert 0.01 < np.mean(wrong[False]) <= 0.05
+
+
+@given(st.integers(0, 1000), st.lists(st.booleans(), min_size=1, max_size=9))
+def test_exploring_costs_the_main_claims_nothing_and_naming_them_helps_no_other(seed, marks):
+    tested = list(map(claim, 1 + no_effect(np.random.default_rng(seed), len(marks), 4)))
+    found = judge([own._replace(main=main) for own, main in zip(tested, marks, strict=True)])
+    assert [own.record()["main"] for own in found] == marks
+    main_p = holm([own.claim.p_value for own in found if own.main])
+    assert [own.corrected_p for own in found if own.main] == main_p
+    for own, p in zip(found, holm([own.p_value for own in tested]), strict=True):
+        assert own.main or own.corrected_p == p
+
+
+@pytest.mark.parametrize(
+    ("lead", "as_good", "large", "equal"),
+    [
+        (-3, "contradicted", "contradicted", "contradicted"),
+        (0, "supported", "contradicted", "supported"),
+        (1, "supported", "inconclusive", "inconclusive"),
+        (3, "supported", "supported", "contradicted"),
+    ],
+)
+def test_a_large_lead_is_no_worse_and_no_lead_misses_a_size(lead, as_good, large, equal):
+    seeds = lead + np.array([-0.2, -0.1, 0.05, 0.1, 0.2])
+    effect = estimate(seeds[:, None], "prompts")
+    tested = [rule("id", "", effect, 1.0) for rule in (no_worse, reaches, Match)]
+    assert [own.record()["verdict"] for own in tested] == [as_good, large, equal]
+    wanted = [scipy.stats.ttest_1samp(seeds, border).pvalue for border in (-1, 1)]
+    assert [own.p_value for own in tested[:2]] == pytest.approx(wanted)
+    assert [own.record()["threshold"] for own in tested[:2]] == [-1, 1]
+
+
+@pytest.mark.parametrize("rule", [no_worse, reaches])
+@pytest.mark.parametrize("size", [0, -0.1, np.nan, np.inf])
+def test_a_margin_or_a_size_must_be_positive(rule, size):
+    with pytest.raises(InputError, match="above 0"):
+        rule("id", "", estimate(np.ones((3, 2)), "prompts"), size)
 
 
 def test_true_effects_are_still_found():
@@ -88,9 +147,11 @@ def test_a_verdict_on_a_method_needs_three_seeds_or_no_training(seeds, trained, 
     judged = judge([claim(np.random.default_rng(0).normal(size=(seeds, 9)))], trained=trained)
     record = judge(judged)[0].record()
     assert record["scope"] == scope
-    assert ("says nothing of the method" in text.verdicts([record])) == (scope != "method")
+    assert ("says nothing of the method" in " ".join(verdicts.for_terminal([record]).split())) == (
+        scope != "method"
+    )
     del record["scope"], record["corrected_p"]  # As release 0.1.0 wrote it.
-    assert text.scope(record) == ("method" if seeds > 2 else "these models")
+    assert verdicts.scope(record) == ("method" if seeds > 2 else "these models")
 
 
 def test_a_claim_that_is_not_judged_still_counts_against_the_others():

@@ -6,7 +6,8 @@ import scipy.stats
 
 import icljax
 from icljax import InputError, node
-from icljax.experiments import Comparison, Suite, read_config
+from icljax.evaluation import Claim
+from icljax.experiments import Comparison, NoWorse, Suite, Training, read_config
 from icljax.experiments.launching import config_file
 from icljax.experiments.launching.differences import differences
 from icljax.experiments.launching.overrides import apply_overrides
@@ -29,14 +30,22 @@ def test_claims_are_paired_over_seeds_in_their_own_condition(tmp_path):
     claims = [
         {"winner": "ols", "loser": "lazy", "condition": "tripled", "n": 4},
         {"winner": "lazy", "loser": "bayes"},
-        {"winner": "ols", "loser": "lazy", "n": 4, "margin": 9},
+        {"winner": "ols", "loser": "lazy", "n": 4, "margin": 9, "main": False},
+        node(NoWorse, learner="ols", rival="bayes", n=4, margin=0.01),
     ]
     report = icljax.run(Comparison(claims=claims, **FIELDS), workdir=tmp_path)
     assert {claim["id"]: claim["verdict"] for claim in report.claims} == {
         "ols_beats_lazy_tripled_4": "supported",
         "lazy_beats_bayes": "contradicted",
         "ols_beats_lazy_4_9.0": "contradicted",
+        "ols_no_worse_than_bayes_4_0.01": "supported",
     }
+    assert [(claim["main"], claim["threshold"]) for claim in report.claims] == [
+        (True, 0),
+        (True, 0),
+        (True, -0.01),
+        (False, 9),
+    ]
     # Least squares is exact with 4 examples, and predicting zero has a relative error of 1.
     assert report.claims[0]["effect"] == pytest.approx(1, abs=1e-4)
     assert {(c["interval_over"], c["count"]) for c in report.claims} == {("seeds", 3)}
@@ -53,6 +62,13 @@ def test_claims_are_paired_over_seeds_in_their_own_condition(tmp_path):
         ({"claims": [{"winner": "ols", "loser": "lazy", "n": 5}]}, "below the task's 5"),
         ({"entries": [{"name": "a", "model": "zero"}] * 2}, "'a' is taken"),
         ({"conditions": [{"name": "wide", "task": Linear(dim=3)}]}, "under wide: lazy is for dim"),
+        ({"claims": [{"kind": "no_worse", "learner": "ols", "rival": "x", "margin": 1}]}, "rival"),
+        ({"claims": [{"kind": "no_worse", "learner": "ols", "rival": "lazy"}]}, "margin"),
+        ({"main_claims": list("abcdef")}, "main_claims: names 6 claims, and the limit is 5"),
+        (
+            {"claims": [{"winner": "ols", "loser": "lazy"}], "main_claims": ["ols_beats_lzy"]},
+            "main_claims: unknown claim .* Did you mean 'ols_beats_lazy'",
+        ),
         ({"metric": "accuracy"}, "unknown metric"),
     ],
 )
@@ -74,6 +90,16 @@ def test_a_sweep_compares_its_settings_on_the_same_prompts(tmp_path):
     pair = ((found.scores[name] / zero).mean(axis=(1, 2)) for name in "ab")
     wanted = scipy.stats.ttest_rel(*pair).confidence_interval()
     assert (row.low, row.high) == pytest.approx(wanted, rel=1e-4)
+
+
+def test_a_users_claims_are_main_unless_the_config_names_others():
+    claims = [Claim(id, "", None, main=id != "c") for id in "abc"]
+
+    def main(named):
+        experiment = Training(task=TASK, model="zero", main_claims=named)
+        return [claim.id for claim in experiment.marked_claims(claims) if claim.main]
+
+    assert (main(None), main(["c"]), main([])) == (["a", "b"], ["c"], [])
 
 
 def test_only_settings_that_differ_in_one_field_are_paired():

@@ -1,4 +1,5 @@
 import json
+import re
 from types import SimpleNamespace
 
 import jax
@@ -8,13 +9,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from icljax.core import Task, build
-from icljax.evaluation import Adaptation, Domains, Recipe, score, seed_keys
+from icljax.evaluation import Adaptation, Domains, Recipe, judge, score, seed_keys
 from icljax.experiments import M2ICL, Experiment, launch, read_config
 from icljax.experiments.meta_learners import adapting
 from icljax.experiments.meta_learners.adapting import Tuning
-from icljax.experiments.meta_learners.m2icl_report import claims, report
+from icljax.experiments.meta_learners.m2icl_report import answer, claims, report
 from icljax.reporting.findings import read_table
 from icljax.tasks import LinearDomains
+from icljax.training.forecast import Work
 
 
 @given(
@@ -54,6 +56,39 @@ def test_claims_follow_the_scores():
     }
 
 
+@pytest.mark.parametrize(
+    ("leads", "wanted"),
+    [
+        (
+            (0.5, 0.25),
+            "Yes, with 8 adaptation tasks: M²-ICL's error is then 0.5 below .* smaller by 0.25",
+        ),
+        ((-0.5, 0.25), "No, not with 8 .* 0.5 above adapted ICL's. With 64 .* larger by 0.75"),
+        ((0, 0), "This run does not decide .* is not decided"),
+    ],
+)
+def test_the_answer_follows_the_main_verdicts(leads, wanted):
+    luck = np.array([-0.01, 0.0, 0.01])[:, None, None] * np.ones((3, 2, 1))
+    scores = {(name, n): 1 + 0 * luck for name in ("icl", "m2icl_adapted") for n in (8, 64)}
+    scores["icl_adapted", 8], scores["icl_adapted", 64] = 1 + leads[0] + luck, 1 + leads[1] - luck
+    assert re.match(wanted, answer(judge(list(claims(scores))), (8, 64)))
+    one_seed = {key: values[:1] for key, values in scores.items()}
+    assert not answer(judge(list(claims(one_seed))), (8, 64))
+
+
+@pytest.mark.parametrize(
+    ("tasks", "main"),
+    [
+        ("64,1024", ("m2icl_beats_icl_adapted_64", "advantage_shrinks")),
+        ("8,32", ("m2icl_beats_icl_adapted_8", "advantage_shrinks")),
+        ("64", ("m2icl_beats_icl_adapted_64",)),
+    ],
+)
+def test_the_main_claims_follow_the_numbers_of_tasks(tasks, main):
+    config = read_config("m2icl:smoke", {"adaptation.tasks": tasks})
+    assert build(Experiment, config).main_claims == main
+
+
 def test_tuning_passes_over_a_recipe_that_diverged():
     grid = [Recipe("sgd", rate, 1) for rate in (0.1, 0.2, 0.3)]
     run = Tuning("icl", 0, 8, grid, np.array([np.nan, 2.0, 1.0]))
@@ -63,7 +98,7 @@ def test_tuning_passes_over_a_recipe_that_diverged():
 def test_the_grid_grows_until_its_best_recipe_is_inside(monkeypatch):
     def bowl(model, settings, compute):
         errors = [
-            np.log(rate) ** 2 + np.log(steps / 8 or 1) ** 2 for _, rate, steps in settings[-1]
+            np.log(rate) ** 2 + np.log(steps / 8 or 1) ** 2 for _, rate, steps, _ in settings[-1]
         ]
         return np.reshape(errors, (-1, 1, 1))
 
@@ -75,9 +110,10 @@ def test_the_grid_grows_until_its_best_recipe_is_inside(monkeypatch):
         return adapting.adapt_tune_test(lambda *_: [model], grid, splits)[0][0]
 
     monkeypatch.setattr(adapting, "cached_scores", bowl)
+    monkeypatch.setattr(adapting, "work_of", lambda _: Work(0, 0))
     domains = Domains(task=LinearDomains(), count=1)
-    assert (tuned(0).best, tuned(0).edges) == (("sgd", 0.1, 2), "highest rate, most steps")
-    assert (tuned(9).best, tuned(9).edges) == (("sgd", 1.0, 8), "no")
+    assert (tuned(0).best, tuned(0).edges) == (Recipe("sgd", 0.1, 2), "highest rate, most steps")
+    assert (tuned(9).best, tuned(9).edges) == (Recipe("sgd", 1.0, 8), "no")
     assert len(tuned(9).grid) == len(set(tuned(9).grid)) == 5 * 5
 
 
@@ -109,7 +145,7 @@ def test_the_experiment_is_fair_and_complete(tmp_path, monkeypatch, capsys):
             r for r in grid if (r["learner"], r["tasks"]) == (chosen["learner"], chosen["tasks"])
         ]
         best = min(own, key=lambda row: float(row["validation_error"]))
-        assert call[3][-1] == (best["optimizer"], float(best["rate"]), int(best["steps"]))
+        assert call[3][-1] == Recipe(best["optimizer"], float(best["rate"]), int(best["steps"]))
 
     rows = read_table(folder, "results")
     assert list(rows[0])[:7] == ["learner", "condition", "n", "metric", "mean", "low", "high"]
@@ -122,7 +158,10 @@ def test_the_experiment_is_fair_and_complete(tmp_path, monkeypatch, capsys):
     effects = {c["id"]: c["effect"] for c in json.loads((folder / "claims.json").read_text())}
     gap = means["icl_adapted", "64"] - means["m2icl_adapted", "64"]
     assert effects["m2icl_beats_icl_adapted_64"] == pytest.approx(gap, abs=1e-6)
-    assert capsys.readouterr().out.endswith(f"Report: {folder / 'report.html'}\n")
+    screen, bar = capsys.readouterr()
+    assert screen.endswith(f"Report: {folder / 'report.html'}\n")
+    assert len(screen.splitlines()) <= 24 and max(map(len, screen.splitlines()[:-1])) <= 80
+    assert bar.count("\n") == 1 and " left, m2icl, seed 0 (step" in bar and "100%" in bar
 
 
 def test_a_users_domains_get_least_squares_and_no_bayes_rule():

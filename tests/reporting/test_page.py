@@ -6,9 +6,11 @@ import numpy as np
 import pytest
 
 from icljax import InputError
-from icljax.evaluation import Claim, estimate
+from icljax.evaluation import Claim, estimate, judge, no_worse
 from icljax.reporting import Findings, Line, Plot, Report, Table, render
+from icljax.reporting.effects import draw_effects
 from icljax.reporting.findings import curve_rows, read_table, save
+from icljax.reporting.terminal import closing_screen
 
 NAME = "<script>$\\bad{$é"
 
@@ -28,7 +30,7 @@ def test_a_page_is_self_contained_and_keeps_text_as_text(tmp_path, value):
     page = render(tmp_path).read_text()
     assert "<script" not in page
     assert "&lt;script&gt;" in page
-    assert re.findall(r'(?:src|href)="(.{5})', page) == ["data:"]
+    assert re.findall(r'(?:src|href)="(.{5})', page) == ["data:"] * 2
     assert (tmp_path / "figures" / "curves.png").read_bytes().startswith(b"\x89PNG")
     assert b"Type3" not in (tmp_path / "figures" / "curves.pdf").read_bytes()
     assert read_table(tmp_path, "summary") == [{"learner": "=1+1", "mean": "-0.5"}]
@@ -52,6 +54,49 @@ def test_names_stay_as_typed_on_the_page_in_print_and_in_frames(folder, names):
     (folder / "report.html").write_text(page[:1000], encoding="utf-8")
     with pytest.raises(InputError, match=r"report\.html .*cut short.*render"):
         report._repr_html_()
+
+
+def test_a_report_opens_with_its_main_verdicts_and_names_learners_as_its_figure_does(tmp_path):
+    def lead(mean):
+        return estimate(mean + np.array([[-0.1], [0.0], [0.1], [0.0]]), "prompts")
+
+    claims = judge(
+        [
+            Claim("aside", "An aside holds.", lead(1), main=False),
+            Claim("wins", "A beats B.", lead(2)),
+            no_worse("keeps_up", "C keeps up with B.", lead(-3), 0.5),
+        ]
+    )
+    scores = np.ones((1, 2, 3))
+    rows = [r for name in ("bayes", "gpt2") for r in curve_rows(name, "", "error", scores, "units")]
+    summary = [{"learner": name, "metric": "relative_error"} for name in ("bayes", "gpt2")]
+    tables = {"results": Table(rows), "summary": Table(summary, "Errors.")}
+    plot = Plot("curves", "", [Line("bayes", "Bayes, told all"), Line("gpt2", "gpt2", 0)], "error")
+    findings = Findings("Who wins?", [], claims, tables, [plot])
+    save(findings, tmp_path)
+    (tmp_path / "config.json").write_text("{}")
+
+    page = render(tmp_path).read_text(encoding="utf-8")
+    answer = "The results support “A beats B”, and contradict “C keeps up with B”."
+    order = ["</h1>", answer, 'alt="main_claims"', "A beats B.", 'alt="curves"', "An aside holds."]
+    assert [page.index(part) for part in order] == sorted(page.index(part) for part in order)
+    report = Report(tmp_path)
+    assert [(c["id"], c["main"]) for c in report.claims] == [
+        ("wins", True),
+        ("keeps_up", True),
+        ("aside", False),
+    ]
+    _, strip = draw_effects(report.claims[:2]).axes
+    threshold, interval, point = (list(line.get_xdata()) for line in strip.lines)
+    assert (threshold, point) == ([-0.5, -0.5], [pytest.approx(-3)])
+    assert interval == pytest.approx(lead(-3)[1:3])
+
+    screen = closing_screen(findings, tmp_path)
+    assert "Supported: A beats B." in screen and "Contradicted: C keeps up with B." in screen
+    assert "An aside" not in screen and "The one exploratory claim is supported." in screen
+    for shown in (page, screen, report.to_latex()):
+        assert all(name in shown for name in ("Bayes, told all", "GPT-2", "Relative error"))
+    assert report.to_frame("summary")["learner"].tolist() == ["bayes", "gpt2"]
 
 
 DAMAGE = {
