@@ -59,6 +59,7 @@ CASES = {
     "layers3": ("-c", _COMPILE, "3"),
     "layers24": ("-c", _COMPILE, "24"),
     "smoke": (*_MAIN, "--config={root}/configs/m2icl.py:smoke"),
+    "main": (*_MAIN, "--config={root}/configs/m2icl.py"),
     "seeds": (*_MAIN, "--config={root}/configs/train.py", "--config.seeds=4"),
     **{name: ("-c", _STEP, name) for name in _STEPS},
 }

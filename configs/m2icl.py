@@ -59,6 +59,7 @@ def _search() -> dict[str, Any]:
         "pretrain": node(
             Train,
             steps=1000,
+            microbatch=32,
             batch_size=32,
             learning_rate=0.01,
             log_every=100,
@@ -72,7 +73,7 @@ def _search() -> dict[str, Any]:
             support_tasks=16,
             query_tasks=16,
         ),
-        "train": node(Train, steps=600, batch_size=2, learning_rate=0.01),
+        "train": node(Train, steps=600, batch_size=2, microbatch=2, learning_rate=0.01),
         "adaptation": node(Adaptation, schedules=("constant", "cosine"), batch_size=16),
         "rate_search": node(RateSearch, factor=2, most_rates=16, validation_prompts=512),
         "validation_domains": 4,

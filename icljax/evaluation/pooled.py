@@ -13,6 +13,7 @@ from icljax.core.shapes import Params
 from icljax.evaluation.conditions import Batch, Questions, UnseenDomain, in_turns
 from icljax.evaluation.predictors import BatchAnswers, Predictor, answer
 from icljax.learners.classical.pooling import Pooling
+from icljax.learners.sizing import is_brief
 from icljax.runtime.devices import mesh_for
 from icljax.runtime.programs import map_over_devices
 
@@ -29,16 +30,19 @@ class GivenTasks(Predictor):
         condition, questions, domains, _ = batch
         if domains is None:
             raise InputError("a pooling predictor needs a domain's tasks. Use `Domains`.")
-        program = _program(self.learner, condition.task, self.tasks, condition.at_once)
+        brief = is_brief(self.learner, condition.count * (self.tasks + condition.prompts_a_unit))
+        program = _program(self.learner, condition.task, self.tasks, condition.at_once, brief)
         return program((questions, domains), self.params)
 
 
 @functools.lru_cache(maxsize=16)
-def _program(learner: Pooling, task: Task, tasks: int, at_once: int) -> Callable[..., np.ndarray]:
+def _program(
+    learner: Pooling, task: Task, tasks: int, at_once: int, brief: bool
+) -> Callable[..., np.ndarray]:
     def one_domain(asked: tuple[Questions, UnseenDomain], params: Params) -> Array:
         questions, (seen, _, support_key, _) = asked
         support = jax.vmap(task.sample, (0, None))(numbered(support_key, tasks), seen).prompt
         own = functools.partial(answer, learner, learner.pool(params, support))
         return in_turns(own, questions, at_once)
 
-    return map_over_devices(one_domain, mesh_for(learner), (learner, task))
+    return map_over_devices(one_domain, mesh_for(learner), (learner, task), brief)

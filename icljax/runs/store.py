@@ -36,8 +36,8 @@ def _trainer(spec: ModelSpec, models: int, code: str | None) -> Trainer:
     """Models share compiled programs, for as long as the hash of the user's `code` is the same."""
     check_memory(spec)
     trainer = trainer_for(spec.learner, spec.objective, spec.train, models, models_that_fit(spec))
-    # A trainer that takes its rates as arguments also serves models that differ only in those.
-    shared = spec.replace(train=trainer.train)
+    # A trainer that takes its `Rates` as arguments also serves models that differ only in those.
+    shared = spec.replace(train=trainer.train, start=None)
     return trainer if shared == spec else _trainer(shared, models, code)
 
 

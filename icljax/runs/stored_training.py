@@ -142,7 +142,7 @@ def train_to_the_end(
             from_leader(functools.partial(write_spec, folder, spec, seed))
             _record(run, history)
         logs = {run: scalar_log(runs[run].folder, saved[run]) for run in runs if is_leader()}
-        total, initial = trainer.train.steps * len(runs), sum(saved.values())
+        total, initial = sum(run.train.steps for run in runs), sum(saved.values())
         report, note = stack.enter_context(_training(trainer, label, total, initial)), ""
         for records in advance(trainer, list(runs)):
             stopping = max_over_hosts(max(signals, default=0))

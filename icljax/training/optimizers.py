@@ -3,9 +3,10 @@
 from typing import Any, NamedTuple
 
 import jax
+import jax.numpy as jnp
 import optax
 
-from icljax.core.shapes import Params
+from icljax.core.shapes import Index, Params, Scalar
 from icljax.models.stacking import layer_axes
 from icljax.training.settings import Train
 
@@ -16,23 +17,29 @@ class Rates(NamedTuple):
     learning_rate: Any
     weight_decay: Any
     clip: Any
+    steps: Any
+    warmup_steps: Any
 
     @classmethod
     def of(cls, train: Train) -> "Rates":
         """Those of some settings."""
-        return cls(train.learning_rate, train.weight_decay, train.clip)
+        warmup_steps = min(int(train.warmup * train.steps), train.steps - 1)
+        return cls(train.learning_rate, train.weight_decay, train.clip, train.steps, warmup_steps)
 
 
 def schedule(train: Train, rates: Rates | None = None) -> optax.Schedule:
     """The learning rate at each step, counted from 0."""
-    if rates is not None:
-        unit = schedule(train.replace(learning_rate=1))
-        return lambda step: rates.learning_rate * unit(step)
+    peak, _, _, steps, warmup = rates or Rates.of(train)
     if train.schedule == "constant":
-        return optax.constant_schedule(train.learning_rate)
-    warmup = min(int(train.warmup * train.steps), train.steps - 1)
-    peak = train.learning_rate
-    return optax.warmup_cosine_decay_schedule(peak / (warmup + 1), peak, warmup, train.steps)
+        return optax.constant_schedule(peak)
+
+    # optax's own warm-up and cosine take no traced number of steps.
+    def rate(step: Index) -> Scalar:
+        decayed = jnp.minimum((step - warmup) / (steps - warmup), 1)
+        cosine = (1 + jnp.cos(jnp.pi * decayed)) / 2
+        return peak * jnp.where(step < warmup, (step + 1) / (warmup + 1), cosine)
+
+    return rate
 
 
 def optimizer(train: Train, rates: Rates | None = None) -> optax.GradientTransformation:
@@ -40,7 +47,7 @@ def optimizer(train: Train, rates: Rates | None = None) -> optax.GradientTransfo
 
     `rates` replace those of `train`, wherever its own are not zero.
     """
-    rate, (_, decay, clip) = schedule(train, rates), rates or Rates.of(train)
+    rate, (_, decay, clip, *_) = schedule(train, rates), rates or Rates.of(train)
     decay = decay if train.weight_decay else 0.0
     if train.optimizer == "muon":
         # Updates scaled to Adam's typical size let one rate serve both kinds of weight.

@@ -14,6 +14,7 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from jaxtyping import Array
 
 from icljax.core import Learner
+from icljax.learners.sizing import is_brief
 from icljax.runtime.devices import AXES, MODEL, devices_for, most_devices_a_model
 from icljax.runtime.programs import Program
 from icljax.training.objectives import Objective
@@ -21,12 +22,14 @@ from icljax.training.optimizers import Rates
 from icljax.training.settings import Train
 from icljax.training.trainer import Member, Scalars, State, Trainer
 
+_SCALES = ("learning_rate", "weight_decay", "clip")
+_ANY_STEPS = 10**9
 _DEEPEST = 64  # Each model in training holds a lock, and so an open file.
 
 
 def shared_settings(train: Train) -> Train:
     """Equal for two settings if one program can train with both."""
-    unit = {name: float(bool(value)) for name, value in Rates.of(train)._asdict().items()}
+    unit = {name: float(bool(getattr(train, name))) for name in _SCALES}
     return train.replace(**unit)
 
 
@@ -135,4 +138,8 @@ def trainer_for(
     depth = 1 if on_cpu else math.ceil(needed / math.ceil(needed / min(fit, _DEEPEST)))
     if lanes * depth == 1:
         return Trainer(learner, objective, train)
-    return Together(learner, objective, shared_settings(train), lanes, depth)
+    settings = shared_settings(train)
+    brief = is_brief(learner, train.steps * train.batch_size * objective.cost)
+    if not (brief or train.validates):  # Only those two read the length outside `Rates`.
+        settings = settings.replace(steps=_ANY_STEPS, keep=None)
+    return Together(learner, objective, settings, lanes, depth)

@@ -66,6 +66,20 @@ def test_each_model_follows_its_solo_twin(spec, objective, optimizer, lanes, dep
     chex.assert_trees_all_equal(got, finished(trainer, {2: other})[0])
 
 
+def test_one_program_trains_models_of_any_length_as_they_train_alone(spec, monkeypatch):
+    monkeypatch.setattr(together, "is_brief", lambda *_: False)
+    short, long = (spec.train.replace(steps=steps, warmup=0.3) for steps in (7, 20))
+    first, second = (trainer_for(spec.learner, Plain(), train, 2, 2) for train in (short, long))
+    assert first.train == second.train
+    monitored = short.replace(monitor=True)
+    assert trainer_for(spec.learner, Plain(), monitored, 2, 2).train.steps == 7
+    _, got = finished(first, {0: short, 1: long})
+    (alone,) = finished(Trainer(spec.learner, Plain(), long), {1: long})
+    prompt = spec.task.sample(jax.random.key(0)).prompt
+    answer = jax.jit(lambda params: spec.learner.prequential(params, prompt))
+    chex.assert_trees_all_close(answer(got), answer(alone), atol=1e-4)
+
+
 def jobs_of(spec, *rates):
     specs = [spec.replace(train=spec.train.replace(learning_rate=rate)) for rate in rates]
     return [Job(f"model {seed}", own, seed) for seed, own in enumerate(specs)]

@@ -51,6 +51,14 @@ def test_steps_match_a_plain_python_loop(spec, microbatch, sizes):
         params = optax.apply_updates(params, updates)
 
 
+@pytest.mark.parametrize(("steps", "warmup"), [(1, 0.5), (9, 0), (40, 0.2), (5, 1)])
+def test_the_schedule_is_that_of_optax(steps, warmup):
+    rising = min(int(warmup * steps), steps - 1)
+    wanted = optax.warmup_cosine_decay_schedule(3 / (rising + 1), 3, rising, steps)
+    rate, every = schedule(Train(steps=steps, warmup=warmup, learning_rate=3)), np.arange(steps + 2)
+    chex.assert_trees_all_close(rate(every), wanted(every), atol=1e-6)
+
+
 def test_the_cosine_schedule():
     rate = schedule(Train(steps=110, warmup=1 / 11, learning_rate=2.0))
     assert 0 < rate(0) < rate(5) < rate(10)
