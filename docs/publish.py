@@ -29,6 +29,8 @@ _KEPT = (
     "classes.csv",
     "learning.csv",
     "learning_rates.csv",
+    "rate_trials.csv",
+    "recipes.csv",
     "shift.csv",
     "stages.csv",
 )
@@ -86,7 +88,8 @@ def _claims(name: str) -> list[Row]:
     rows: dict[str, dict[str, str]] = {}
     for claim in read_claims(RESULTS / name):
         id, _, setting = claim["id"].partition(AT)
-        rows.setdefault(id, {"claim": f"`{id}`"})[setting or "verdict and effect"] = _verdict(claim)
+        label = f"**`{id}`** (main)" if claim.get("main") else f"`{id}`"
+        rows.setdefault(id, {"claim": label})[setting or "verdict and effect"] = _verdict(claim)
     return list(rows.values())
 
 

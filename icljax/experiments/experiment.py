@@ -48,14 +48,13 @@ class Experiment(Node, abc.ABC):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if len(set(self.main_claims or ())) > MAX_MAIN_CLAIMS:
-            problem = (
-                f"names {len(self.main_claims or ())} claims, and the limit is {MAX_MAIN_CLAIMS}"
-            )
-            raise FieldError("main_claims", f"{problem}. Those left out are exploratory.")
+        self.require_main_claims(self.main_claims or ())
 
     def require_main_claims(self, ids: Collection[str]) -> None:
-        """Raises `FieldError` if `main_claims` names a claim that is not among these."""
+        """Raises `FieldError` if `main_claims` names too many, or one that is not among these."""
+        if (count := len(set(self.main_claims or ()))) > MAX_MAIN_CLAIMS:
+            problem = f"names {count} claims, and the limit is {MAX_MAIN_CLAIMS}"
+            raise FieldError("main_claims", f"{problem}. Those left out are exploratory.")
         for name in self.main_claims or ():
             if name not in ids:
                 raise FieldError("main_claims", unknown("claim", name, ids))

@@ -62,7 +62,7 @@ def test_a_recipe_takes_the_steps_of_optax_at_its_schedule(optimizer):
         for _ in range(steps):
             update, state = rule.update(2 * np.mean(x * (x @ w[:, None] - y), axis=(0, 1)), state)
             w += update
-        return np.mean((questions.prompt.x @ w - questions.truth[..., 0, 0]) ** 2)
+        return float(np.mean((questions.prompt.x @ w - questions.truth[..., 0, 0]) ** 2))
 
     recipes = [Recipe(optimizer, 0.1, steps, "cosine") for steps in (0, 3, 6)]
     found = adapted(3, 256, [*recipes, Recipe(optimizer, 0.1, 6)])[:, 0].mean(axis=-1)

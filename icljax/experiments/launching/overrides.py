@@ -235,7 +235,7 @@ def _assign(config: ConfigDict, name: str, hint: Any, text: str) -> None:
         value = tuple(item.strip() for item in text.split(","))  # A name may look like a number.
     elif several and isinstance(value, str):
         value = tuple(_literal(item.strip()) for item in text.strip("()[]").split(","))
-    elif isinstance(old, tuple | list) and not isinstance(value, tuple | list):
+    elif isinstance(old, tuple | list) and not isinstance(value, tuple | list | None):
         value = (value,)
     if whole and not isinstance(value, int | float):
         # Other fields may be computed from this one, before the node can check it.

@@ -8,7 +8,7 @@ from typing import NamedTuple
 Values = tuple[float, ...]  # One for each axis.
 _Place = tuple[float, ...]  # The same, counted in steps of the grid from the first guess.
 
-_FINEST_STEP = 1 / 16
+_FINEST_STEP = 1 / 128
 
 
 class Axis(NamedTuple):
