@@ -6,7 +6,9 @@ import numpy as np
 from jaxtyping import Float
 
 from icljax.core import InputError
-from icljax.tables.cell_types import MISSING
+from icljax.tables.cell_types import CellType, cell_types, words
+
+_DATES = ("date", "datetime", "datetime64", "period")
 
 
 class Scale(NamedTuple):
@@ -26,65 +28,100 @@ class Scale(NamedTuple):
         return ((values - self.centre) / self.size).clip(-1e12, 1e12)
 
 
-def _numbers(column: Any) -> Float[np.ndarray, "N"] | None:
-    """None if the column holds text."""
+def _as_text(column: Any) -> Any:
+    """pandas turns 1 into 1.0 beside a missing cell, and it must stay the same category."""
+
+    def text(cell: Any) -> str:
+        return str(int(cell) if isinstance(cell, float) and cell.is_integer() else cell).strip()
+
+    return column.astype(object).map(text, na_action="ignore").astype(object)
+
+
+def _held(column: Any) -> str:
+    import pandas
+
+    return pandas.api.types.infer_dtype(column.dropna().astype(object))
+
+
+def _is_text(column: Any) -> bool:
+    """Whether its cells still have to be read, as those of a file do."""
+    return _held(column) in ("string", "bytes", "empty", "mixed", "mixed-integer", "interval")
+
+
+def _numbers(column: Any) -> Float[np.ndarray, "N"]:
+    """A column that is not text. Dates and durations become seconds."""
     import pandas
 
     cells = column.astype(object).where(column.notna(), np.nan)
-    held = pandas.api.types.infer_dtype(cells.dropna())
-    if held in ("date", "datetime", "datetime64", "period"):
-        dates = pandas.to_datetime(cells.map(str, na_action="ignore"), utc=True, format="mixed")
-        return (dates - pandas.Timestamp(0, tz="UTC")).dt.total_seconds().to_numpy(float)
-    if held in ("timedelta", "timedelta64"):
-        return pandas.to_timedelta(cells).dt.total_seconds().to_numpy(float)
-    if column.dtype.kind not in "fiub":
-        cells = cells.mask(cells.map(lambda cell: str(cell).strip().casefold() in MISSING))
+    if (held := _held(column)) in _DATES:
+        starts = cells.map(lambda cell: getattr(cell, "start_time", cell))
+        dates = pandas.to_datetime(starts, utc=True).dt.tz_localize(None).to_numpy("datetime64[us]")
+        return (dates - np.datetime64(0, "us")) / np.timedelta64(1, "s")
+    if held in ("timedelta", "timedelta64", "time"):
+        spans = cells.map(str, na_action="ignore") if held == "time" else cells
+        return pandas.to_timedelta(spans).dt.total_seconds().to_numpy(float)
     try:
         values = cells.to_numpy(float)
     except (TypeError, ValueError):
-        return None
+        raise InputError(
+            f"column {column.name!r} holds {held} values. Convert them to numbers or text."
+        ) from None
     if np.isinf(values).any():
         raise InputError(f"column {column.name!r} holds infinity. Use NaN for a missing value.")
     return values
 
 
-def _level(cell: Any) -> str:
-    """pandas turns 1 into 1.0 beside a missing cell, and it must stay the same category."""
-    return str(int(cell) if isinstance(cell, float) and cell.is_integer() else cell)
+def _levels(column: Any) -> dict[str, int]:
+    """Those of an ordered type in their order. Otherwise numbers by size, and then words."""
+    if getattr(column.dtype, "ordered", False):
+        return {level: i for i, level in enumerate(_as_text(column.cat.categories.to_series()))}
+    levels = words(_as_text(column)).dropna().drop_duplicates()
+    sizes = CellType("numbers").parsed(levels).fillna(np.inf)
+    return {level: i for i, (_, level) in enumerate(sorted(zip(sizes, levels, strict=True)))}
 
 
 class Columns:
-    """Text becomes the number of its level. A level that training never saw counts as missing.
+    """A category becomes the number of its level. One that training never saw counts as missing.
 
     Attributes:
+      types: For each column, how any text in it is read.
       codings: For each column, its scale or its levels.
     """
 
     def __init__(self, frame: Any) -> None:
-        self.codings = [self._coding(column) for _, column in frame.items()]
-
-    @staticmethod
-    def _coding(column: Any) -> Scale | dict[str, int]:
-        if (values := _numbers(column)) is not None:
-            return Scale.of(values)
-        ordered = getattr(column.dtype, "ordered", False)
-        levels = column.cat.categories if ordered else sorted(set(map(_level, column.dropna())))
-        return {_level(level): i for i, level in enumerate(levels)}
+        columns = [column for _, column in frame.reset_index(drop=True).items()]
+        declared = [column.dtype.name == "category" for column in columns]
+        text = {i: _as_text(c) for i, c in enumerate(columns) if not declared[i] and _is_text(c)}
+        found = dict(zip(text, cell_types(list(text.values())), strict=True))
+        self.types = [
+            CellType("categories") if declared[i] else found.get(i, _type_of(column))
+            for i, column in enumerate(columns)
+        ]
+        self.codings = [
+            _levels(column) if kind.kind == "categories" else Scale.of(_values(column, kind))
+            for column, kind in zip(columns, self.types, strict=True)
+        ]
 
     @property
     def text(self) -> tuple[int, ...]:
-        """The positions of the columns of text."""
-        return tuple(i for i, own in enumerate(self.codings) if isinstance(own, dict))
+        """The positions of the columns of categories."""
+        return tuple(i for i, coding in enumerate(self.codings) if isinstance(coding, dict))
 
     def encode(self, frame: Any) -> Float[np.ndarray, "N F"]:
         """With NaN for a missing cell."""
-        cells = np.empty(frame.shape, np.float32)
-        for i, (coding, (name, column)) in enumerate(zip(self.codings, frame.items(), strict=True)):
+        cells, columns = np.empty(frame.shape, np.float32), frame.reset_index(drop=True).items()
+        for i, (coding, (_, column)) in enumerate(zip(self.codings, columns, strict=True)):
             if isinstance(coding, dict):
-                codes = [coding.get(_level(value), np.nan) for value in column]
-                cells[:, i] = np.where(column.notna(), codes, np.nan)
-            elif (values := _numbers(column)) is not None:
-                cells[:, i] = coding(values)
+                cells[:, i] = [coding.get(level, np.nan) for level in _as_text(column)]
             else:
-                raise InputError(f"column {name!r} held numbers in fit, and now text. Convert it.")
+                cells[:, i] = coding(_values(column, self.types[i], fitted=True))
         return cells
+
+
+def _type_of(column: Any) -> CellType:
+    """Of a column that is not text. Later rows may still come as text."""
+    return CellType("dates", "ISO8601") if _held(column) in _DATES else CellType("numbers")
+
+
+def _values(column: Any, kind: CellType, fitted: bool = False) -> Float[np.ndarray, "N"]:
+    return _numbers(kind.read(_as_text(column), fitted) if _is_text(column) else column)

@@ -19,7 +19,8 @@ from icljax.core import Density, InputError
 from icljax.runs import Trained, load
 from icljax.runs.plain_inputs import require_table_fits
 from icljax.tables.columns import Columns, Scale
-from icljax.tables.holes import completions
+from icljax.tables.holes import completions, widening
+from icljax.tables.rows import without_copies
 
 _ANY_CELLS: dict[str, Any] = {"dtype": None, "ensure_all_finite": False}
 
@@ -66,16 +67,23 @@ class _InContext(BaseEstimator):
         if y is not None and pandas.isna(np.asarray(y, object)).any():
             raise InputError("y holds NaN or other missing labels. Drop those rows.")
         self.model_, self.columns_ = self._trained(), Columns(frame)
-        self.cells_, y = check_X_y(self.columns_.encode(frame), y, estimator=self, **_ANY_CELLS)
-        return y
+        cells, y = check_X_y(self.columns_.encode(frame), y, estimator=self, **_ANY_CELLS)
+        kept = without_copies(cells, pandas.factorize(y)[0])
+        self.cells_ = cells[kept]
+        return y[kept]
 
-    def _answers(self, X: Any, method: str) -> Any:
-        """The model's, with an axis after the queries' for the ways to fill their missing cells."""
+    def _queries(self, X: Any) -> np.ndarray:
         check_is_fitted(self, "labels_")
-        queries, labels = self.columns_.encode(self._frame(X, reset=False)), self.labels_[:, None]
-        coded = labels == np.unique(labels) if self._role == "classifier" else labels
-        rows, chosen = completions(self.cells_, coded, queries)
-        found = getattr(self.model_, method)(self.cells_, self.labels_, rows)
+        return self.columns_.encode(self._frame(X, reset=False))
+
+    def _answers(self, queries: np.ndarray, method: str, rows: Any = slice(None)) -> Any:
+        """The model's from some training `rows`, for each way to fill a query's missing cells."""
+        cells, labels = self.cells_[rows], self.labels_[rows]
+        coded = (
+            labels[:, None] == np.unique(labels) if self._role == "classifier" else labels[:, None]
+        )
+        filled, chosen = completions(cells, coded, queries)
+        found = getattr(self.model_, method)(cells, labels, filled)
         return jax.tree.map(lambda part: part[chosen].astype(float), found)
 
 
@@ -104,7 +112,7 @@ class Classifier(ClassifierMixin, _InContext):
 
     def predict_proba(self, X: Any) -> Float[np.ndarray, "Q classes"]:
         """The probability of each of `classes_`."""
-        shares = self._answers(X, "predict").mean(axis=1)[:, : len(self.classes_)]
+        shares = self._answers(self._queries(X), "predict").mean(axis=1)[:, : len(self.classes_)]
         return shares / shares.sum(axis=1, keepdims=True)
 
     def predict(self, X: Any) -> np.ndarray:
@@ -137,16 +145,23 @@ class Regressor(RegressorMixin, _InContext):
 
     def predict(self, X: Any) -> Float[np.ndarray, "Q"]:
         """The mean."""
-        means = self._answers(X, "predict").mean(axis=1)
+        means = self._answers(self._queries(X), "predict").mean(axis=1)
         size = self.scale_.size * self.labels_.any()  # Equal labels predict themselves.
         return means * size + self.scale_.centre
 
     def predict_distribution(self, X: Any) -> Density:
         """Each label's distribution, with `mean`, `variance`, `quantile` and `log_density`."""
-        logs, *others = self._answers(X, "predict_distribution")
+        queries = self._queries(X)
+        logs, means, deviations = found = self._distribution(queries)
+        factors = widening(self.cells_, self.labels_, queries, self._distribution)[:, None]
+        centres = found.mean[:, None]
+        widened = Density(logs, centres + factors * (means - centres), factors * deviations)
+        return widened.scaled(self.scale_.size, self.scale_.centre)
+
+    def _distribution(self, queries: np.ndarray, rows: Any = slice(None)) -> Density:
+        logs, *others = self._answers(queries, "predict_distribution", rows)
         parts = (logs - np.log(logs.shape[1]), *others)
-        found = Density(*(part.reshape(len(part), -1) for part in parts))
-        return found.scaled(self.scale_.size, self.scale_.centre)
+        return Density(*(part.reshape(len(part), -1) for part in parts))
 
     def predict_interval(self, X: Any, coverage: float = 0.9) -> Float[np.ndarray, "Q 2"]:
         """The ends of the central interval that should hold this share of the labels."""

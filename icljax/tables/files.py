@@ -10,11 +10,14 @@ from typing import Any
 
 from icljax.core import InputError
 from icljax.core.errors import unknown
-from icljax.tables.cell_types import MISSING, NUMBER, typed_columns
+from icljax.core.extras import optional
+from icljax.tables.cell_types import NUMBER, CellType, cell_types, words
+from icljax.tables.rows import require_no_totals
 
 MOST_BYTES = 50 * 2**20
 
-_SEPARATORS = ";\t|,"  # Commas come last, since they may be decimal ones.
+_SEPARATORS = ",;\t|"
+_CHARACTERS_TO_SNIFF = 2**15
 
 
 def read_csv(path: str | os.PathLike[str], target: str | None = None) -> tuple[Any, Any]:
@@ -27,16 +30,13 @@ def read_csv(path: str | os.PathLike[str], target: str | None = None) -> tuple[A
       path: UTF-8 text, with a row of column names.
       target: A column's name, in any letter case. By default, the last column.
     """
-    import pandas
-
     try:
         if Path(path).stat().st_size > MOST_BYTES:
             raise InputError(f"it is over {MOST_BYTES >> 20} MB. Save a sample of its rows.")
         cells, separator = _cells(Path(path).read_text("utf-8-sig"))
         at = _target(list(cells.columns), target)
-        labelled = cells[~cells.iloc[:, at].str.casefold().isin(MISSING)]
-        columns = typed_columns(labelled, separator)
-        labels = _checked(columns.pop(at))
+        table = _typed(cells, separator, at)
+        labels = _checked(table.iloc[:, at].dropna())
     except OSError as error:
         raise InputError(f"cannot read {path} ({error.strerror}). Check the path.") from None
     except UnicodeDecodeError:
@@ -47,14 +47,54 @@ def read_csv(path: str | os.PathLike[str], target: str | None = None) -> tuple[A
         raise InputError(f"{path}: {error}") from None
     if dropped := len(cells) - len(labels):
         logging.getLogger("icljax").warning("%s: left out %d rows with no target.", path, dropped)
-    return pandas.concat(columns, axis=1).reset_index(drop=True), labels.reset_index(drop=True)
+    features = table.loc[labels.index].iloc[:, [i for i in range(table.shape[1]) if i != at]]
+    return features.reset_index(drop=True), labels.reset_index(drop=True)
 
 
-def _layout(text: str, separator: str) -> tuple[int, int, list[int]]:
-    """How many rows have the usual number of cells, that number, and each row's own."""
-    widths = list(map(len, csv.reader(io.StringIO(text), delimiter=separator)))
-    usual, rows = max(Counter(n for n in widths if n).items(), key=lambda own: own[::-1])
-    return rows * (usual > 1), usual, widths
+def _typed(cells: Any, separator: str, target: int) -> Any:
+    """A frame of text as numbers, dates and categories."""
+    import pandas
+
+    # A row with no target, such as one of units under the header, has no say in the types.
+    labelled = cells[words(cells.iloc[:, target]).notna()]
+    columns = [column for _, column in labelled.items()]
+    types = cell_types(columns, separator)
+    _require_header(columns, types)
+    if types[target].kind == "categories" and "NA" in {*cells.iloc[:, target]} - {*columns[target]}:
+        raise InputError(
+            f"in the target {cells.columns[target]!r}, 'NA' may be a class or a missing label. "
+            "Rename it, or leave those cells empty."
+        )
+
+    def typed(text: Any, kind: CellType) -> Any:
+        if kind.kind != "categories":
+            return kind.read(text)
+        # Some rows of a column such as 2, 4 and "more" must not later pass for numbers.
+        return (known := words(text)).astype(
+            "category" if known.str.fullmatch(NUMBER).any() else known.dtype
+        )
+
+    table = pandas.concat(map(typed, columns, types), axis=1)
+    require_no_totals(table)
+    return table
+
+
+def _require_header(columns: list[Any], types: list[CellType]) -> None:
+    """Raises `InputError` if the row of names looks like one more example."""
+    import pandas
+
+    def fits(column: Any, kind: CellType) -> bool:
+        if kind.kind == "categories":
+            return column.name in {*column}
+        return bool(kind.parsed(pandas.Series([column.name])).notna().all())
+
+    alike = list(map(fits, columns, types))
+    measured = [fit for fit, kind in zip(alike, types, strict=True) if kind.kind != "categories"]
+    if all(measured) if measured else 2 * sum(alike) >= len(alike):
+        raise InputError(
+            f"its first row, with {columns[alike.index(True)].name!r}, looks like the others. "
+            "Start with a row of names in words."
+        )
 
 
 def _cells(text: str) -> tuple[Any, str]:
@@ -63,9 +103,12 @@ def _cells(text: str) -> tuple[Any, str]:
 
     if not text.strip() or "\0" in text:
         raise InputError("it holds no text of a table. Save one as CSV UTF-8.")
-    layouts = {separator: _layout(text, separator) for separator in _SEPARATORS}
-    separator = max(layouts, key=lambda own: layouts[own][0])
-    _, usual, widths = layouts[separator]
+    dialect = (
+        optional("clevercsv", "tables").Sniffer().sniff(text[:_CHARACTERS_TO_SNIFF], _SEPARATORS)
+    )
+    separator = dialect and dialect.delimiter or ","
+    widths = list(map(len, csv.reader(io.StringIO(text), delimiter=separator)))
+    usual = max(Counter(filter(None, widths)).items(), key=lambda counted: counted[::-1])[0]
     options = {"dtype": str, "na_filter": False, "skip_blank_lines": False, "header": None}
     try:
         cells = pandas.read_csv(
@@ -76,7 +119,8 @@ def _cells(text: str) -> tuple[Any, str]:
     cells = cells.fillna("").apply(lambda column: column.str.strip()).rename(lambda i: i + 1)
     filled = (cells != "").sum(axis=1)
     whole = pandas.Series(widths, cells.index) == usual
-    # A title fills one cell, or two if it holds a comma. A header names most of the columns.
+    # The header is the first row that names most columns. A title has fewer cells, even if a comma
+    # in it makes two.
     headers = cells.index[(filled >= 3 - whole) & (2 * filled > (cells != "").any().sum())]
     if not len(headers):
         raise InputError("it has one column. Separate cells with commas, semicolons or tabs.")

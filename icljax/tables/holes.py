@@ -4,10 +4,16 @@ The network reads a missing cell as its column's centre, and is then too sure of
 is multiple imputation from the nearest training rows: Rubin 1987.
 """
 
+from collections.abc import Callable
+
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
+from icljax.core import Density
+
 DONORS = 16
+_FOLDS = 4
+_MIN_ROWS_TO_CALIBRATE = 5
 
 Cells = Float[np.ndarray, "rows F"]
 
@@ -47,3 +53,39 @@ def completions(
         chosen[i] = len(queries) + DONORS * (len(rows) - 1) + np.arange(DONORS)
         rows.append(filled)
     return np.vstack(rows), chosen
+
+
+def widening(
+    cells: Cells,
+    labels: Float[np.ndarray, "N"],
+    queries: Cells,
+    distribution: Callable[[Cells, Bool[np.ndarray, "N"]], Density],
+) -> Float[np.ndarray, "Q"]:
+    """By how much to widen each query's distribution, so that its intervals cover as they say.
+
+    Filling a cell from other rows is right only if it is missing by chance. So the training rows
+    that lack the same cell are predicted from the others, and their errors give the true width.
+
+    Args:
+      cells: The training rows.
+      labels: Their labels.
+      queries: The rows to predict.
+      distribution: Gives that of some rows' labels, from some of the training rows.
+    """
+    holes, gaps = np.isnan(cells), np.isnan(queries)
+    counts = holes.sum(axis=0)
+    columns = gaps.any(axis=0) & (counts >= _MIN_ROWS_TO_CALIBRATE) & (counts < len(cells))
+    if not columns.any():
+        return np.ones(len(queries))
+    # The folds go by content, so that the order of the rows has no effect.
+    order = np.lexsort([*np.sort(np.nan_to_num(cells), axis=1).T, labels])
+    incomplete = order[holes[order].any(axis=1)]
+    squares = np.zeros(len(cells))
+    for fold in range(_FOLDS):
+        held_out = incomplete[fold::_FOLDS]
+        if len(asked := held_out[holes[held_out][:, columns].any(axis=1)]):
+            found = distribution(cells[asked], ~np.isin(np.arange(len(cells)), held_out))
+            squares[asked] = (labels[asked] - found.mean) ** 2 / found.variance
+    # A width that was measured on few rows is itself unsure, as in Student's t distribution.
+    factors = np.sqrt(squares @ holes[:, columns] / (counts[columns] - 2))
+    return np.max(gaps[:, columns] * factors, axis=1).clip(min=1)

@@ -1,5 +1,7 @@
 """CSV files as people save them, and the folders that hold them."""
 
+import datetime
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -10,8 +12,10 @@ from icljax import InputError
 from icljax.experiments import read_config
 from icljax.experiments.launching.sweeps import build_experiment
 from icljax.tables import read_csv
+from icljax.tables.columns import Columns
 
 CLEAN = "size,colour,kind\n1.5,red,a\n,blue,b\n-2,,a\n30.25,red,b\n"
+SHOPS = "shop,staff,sales\na,3,10\nb,1,13\nc,2,16\nd,5,19\n"
 SEMICOLONS = CLEAN.replace(",", ";").replace(".", ",")
 
 
@@ -62,8 +66,61 @@ def test_what_pandas_writes_comes_back_exactly(tmp_path_factory, values, marks):
 def test_levels_and_dates_are_not_taken_for_faulty_numbers(tmp_path):
     rows = [f"{doors};01.03.2024;2024-03-0{i + 1};a" for i, doors in enumerate("234mm")]
     features, _ = read(tmp_path, "\n".join(["doors;seen;made;y", *rows]))
-    assert list(features.doors) == list("234mm") and set(features.seen) == {"01.03.2024"}
+    assert list(features.doors) == list("234mm") and set(features.seen.dt.month) == {3}
     assert list(features.made.dt.day) == [1, 2, 3, 4, 5]
+
+
+@given(
+    st.lists(st.dates(datetime.date(1970, 1, 1), datetime.date(2060, 1, 1)), max_size=20),
+    st.sampled_from(
+        [
+            "%Y-%m-%d",
+            "%Y/%m/%d",
+            "%d.%m.%Y",
+            "%d/%m/%Y",
+            "%m/%d/%Y",
+            "%m/%d/%y",
+            "%d-%b-%y",
+            "%B %d, %Y",
+            "%d/%m/%Y %H:%M",
+        ]
+    ),
+)
+def test_dates_in_any_one_form_are_dates_in_a_file_and_in_a_frame(tmp_path_factory, days, form):
+    days = pd.to_datetime([datetime.date(2024, 1, 31), *days], utc=True)
+    frame = pd.DataFrame({"day": days.strftime(form), "y": np.arange(len(days)) ** 3})
+    features, _ = read(tmp_path_factory.getbasetemp(), frame.to_csv(index=False))
+    assert list(features.day) == list(days)
+    columns, wanted = Columns(frame[["day"]]), Columns(features).encode(features)
+    np.testing.assert_array_equal(columns.encode(frame[["day"]]), wanted)
+    np.testing.assert_array_equal(columns.encode(frame[["day"]][-1:]), wanted[-1:])
+
+
+@pytest.mark.parametrize(
+    ("cells", "message"),
+    [
+        ([*map(str, np.arange(30) / 4), "unknown"], "holds numbers, but row .* 'unknown'"),
+        ([*map(str, range(12)), *"-" * 40], "holds numbers, but row .* '-'"),
+        (["1.5", "2.25", "3.75", "-", "-"], "holds numbers, but row .* '-'"),
+        (["1,234", "12,500", "980"], "'1,234'.*thousands separators"),
+        (["2023-05-01", "2023-05-02", "TBD"], "holds dates, but row .* 'TBD'"),
+        (["2023-05-01", "2023-05-02", "2023-02-30"], "holds dates, but row .* '2023-02-30'"),
+        (["2023-05-01", "31/05/2023", "June 2, 2023"], "holds dates, but row"),
+        (["01/02/2024", "03/04/2024"], "'01/02/2024' may have its day or its month first"),
+        (["9:30", "10:15", "noon"], "holds times, but row .* 'noon'"),
+    ],
+)
+def test_a_file_and_a_frame_refuse_the_same_columns(tmp_path, cells, message):
+    frame = pd.DataFrame({"x": cells, "y": "a"})
+    with pytest.raises(InputError, match=f"'x'.*{message}"):
+        read(tmp_path, frame.to_csv(index=False, sep=";"))
+    with pytest.raises(InputError, match=f"'x'.*{message}"):
+        Columns(frame)
+
+
+def test_na_is_a_class_among_codes_and_total_may_be_a_name(tmp_path):
+    features, labels = read(tmp_path, "firm,size,region\nShell,5,EU\nNa,7,NA\nEni,1,\nTotal,9,APAC")
+    assert list(labels) == ["EU", "NA", "APAC"] and list(features.firm) == ["Shell", "Na", "Total"]
 
 
 def test_a_target_is_named_in_any_case(tmp_path):
@@ -90,6 +147,16 @@ def test_a_target_is_named_in_any_case(tmp_path):
         ("Saved by:,Anna,\n" + CLEAN, "row 1 gives column 3 no name"),
         ('x,y\n"1,234",a\n5,b\n', "thousands separators"),
         (CLEAN + "1,red,A\n", "'a' and 'A'"),
+        ("x,y\n1,cat\n2,NA\n3,dog\n", "'NA' may be a class or a missing label"),
+        (
+            "Lyon,2021-03-04,5.5,yes\nGraz,2020-01-04,7.5,no\n",
+            "first row, .* looks like the others",
+        ),
+        ("red,flat,yes\nred,house,no\nblue,flat,yes\n", "first row, .* looks like the others"),
+        (SHOPS + "Total,,58\n", "row 6 sums up"),
+        (SHOPS + ",11,58\n", "row 6 sums up"),
+        (SHOPS + "Average,2.75,14.5\n", "row 6 sums up"),
+        (SHOPS + "Subtotal,7,35\ne,1,1\nf,1,2\ng,3,3\n", "row 6 sums up"),
         (CLEAN + '1,"red,a\n', "quotes"),
     ],
 )

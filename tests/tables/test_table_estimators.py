@@ -20,6 +20,7 @@ from icljax.runs import trained
 from icljax.tables import Classifier, Regressor
 from icljax.tables.columns import Columns
 from icljax.tables.estimators import shipped
+from icljax.tables.rows import without_copies
 
 X, Y = (own[np.random.default_rng(0).permutation(150)] for own in load_iris(return_X_y=True))
 
@@ -77,6 +78,53 @@ def test_columns_take_their_scales_and_levels_from_the_training_rows():
     np.testing.assert_array_equal(doors.encode(pd.DataFrame([2, None])), [[1], [nan]])
     with pytest.raises(InputError, match="'count' held numbers in fit"):
         columns.encode(frame.assign(count="many"))
+
+
+def test_odd_columns_are_encoded_by_what_they_hold():
+    frame = pd.DataFrame(
+        {
+            "week": pd.period_range("2022-01-03", periods=4, freq="W"),
+            "end": np.array(["2000-01-01", "2000-01-01", "9999-12-31", "2000-01-01"], "M8[s]"),
+            "time": ["9:00", "10:00", "11:00", "12:30"],
+            "remark": pd.Series([None, None, None, "late"], dtype="string"),
+            "ward": pd.Series(["10", "2", "2", "2B"], dtype="category"),
+        }
+    )
+    nan = np.nan
+    wanted = [[-1, 0, -1, nan, 1], [0, 0, 0, nan, 0], [1, 1, 1, nan, 0], [2, 0, 2.5, nan, nan]]
+    np.testing.assert_array_equal(Columns(frame[:3]).encode(frame), wanted)
+
+
+def test_copies_of_rows_are_dropped_but_equal_examples_of_few_values_are_kept():
+    rng = np.random.default_rng(0)
+    x, y, rows = rng.normal(size=(64, 3)), rng.normal(size=64), rng.integers(0, 64, 200)
+    for cells, labels in ((x, y), (x, y > 0), (np.sign(x), y)):
+        assert sorted(rows[without_copies(cells[rows], labels[rows])]) == sorted({*rows})
+    few = rng.integers(0, 2, (300, 3)).astype(float)
+    noisy = (few[:, 0] + (rng.random(300) < 0.2)) % 2
+    for cells, labels in ((few, few[:, 0]), (few, noisy), (np.tile(few, 8), noisy)):
+        assert len(without_copies(cells, labels)) == 300
+    grid, classes = rng.integers(0, 3, (100, 4)).astype(float), rng.integers(0, 2, 100)
+    assert len(without_copies(np.tile(grid, (3, 1)), np.tile(classes, 3))) == 100
+    once, twice = (Regressor().fit(x.repeat(n, 0), y.repeat(n)) for n in (1, 2))
+    np.testing.assert_array_equal(once.cells_, twice.cells_)
+    np.testing.assert_array_equal(once.labels_, twice.labels_)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "missing_if", [lambda x: x > 0.5, lambda x: abs(x) > 1, lambda x: abs(x) < 0.3]
+)
+def test_intervals_cover_where_being_missing_is_informative(missing_if):
+    rng, inside = np.random.default_rng(0), []
+    for _ in range(8):
+        x = rng.normal(size=(340, 3))
+        y, holes = 5 * x[:, 0] + x[:, 1] + 0.3 * rng.normal(size=340), missing_if(x[:, 0])
+        x[holes, 0] = np.nan
+        asked = 96 + np.flatnonzero(holes[96:])
+        low, high = Regressor().fit(x[:96], y[:96]).predict_interval(x[asked]).T
+        inside.append(np.mean((low < y[asked]) & (y[asked] < high)))
+    assert np.mean(inside) > 0.87
 
 
 @pytest.mark.parametrize(
