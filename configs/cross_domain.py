@@ -14,9 +14,6 @@ from icljax.training import MetaMAML, Train
 SOURCE = "Wu et al. 2025"
 PLACE = 5  # In the report of all.py.
 
-# GTSRB's files are video frames, named SIGN_FRAME.
-_ONE_TRAFFIC_SIGN = r"(?i)(?:traffic.?sign|gtsrb).*/(\d+)_\d+\.\w+$"
-
 
 def get_config(preset: str = "small") -> ConfigDict:
     """`python -m icljax.main --list` describes the presets."""
@@ -70,7 +67,6 @@ def _medium() -> dict[str, object]:
     return _small() | {
         "seeds": 4,
         "rate_search": node(RateSearch, share=0.5, validation_prompts=2048),
-        "images": node(Embedder, size=128, images_a_class=200, groups=_ONE_TRAFFIC_SIGN),
         "adaptation": node(
             Adaptation, tasks=(8, 16, 32), steps=(2, 8, 32), batch_size=8, growth=3, **rates
         ),

@@ -1,24 +1,26 @@
 """A folder of domains, and the role of each."""
 
 import contextlib
-import hashlib
-import itertools
 import logging
 import os
 import re
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
+from jaxtyping import Bool
 
-from icljax.core import FieldError, Node
+from icljax.core import FieldError, InputError, Node
 from icljax.core.errors import unknown
 from icljax.images.cache import Cache, open_cache
+from icljax.images.duplicates import also_in
 from icljax.images.features import (
     Embedder,
     Features,
     Survey,
+    grouped,
     is_ready,
     read_features,
     report_skipped,
@@ -39,6 +41,13 @@ _log = logging.getLogger("icljax")
 
 # Refuses a domain, given its name, its classes' sizes by number, and their names.
 CheckClasses = Callable[[str, Mapping[int, int], Sequence[str]], object]
+
+
+class Loaded(NamedTuple):
+    """For each role its domains by name, and a sentence on each that had duplicate images."""
+
+    domains: dict[str, dict[str, Features]]
+    notes: tuple[str, ...]
 
 
 def plain_name(name: str) -> str:
@@ -158,20 +167,46 @@ def embed_all(
     return {name: found[name] for name in sources}
 
 
-def _report_shared_images(found: Mapping[str, Mapping[str, Features]]) -> None:
-    """Warns where domains of different roles have an image, and so a row of features, in common."""
-    hashes = {
-        (role, name): {hashlib.sha256(row.tobytes()).digest() for row in own.features}
-        for role, domains in found.items()
-        for name, own in domains.items()
-    }
-    for (first_role, first), (role, name) in itertools.combinations(hashes, 2):
-        if first_role != role and (shared := hashes[first_role, first] & hashes[role, name]):
-            _log.warning(
-                f"The {role} domain {name} is not unseen: {len(shared):,} of its "
-                f"{len(hashes[role, name]):,} distinct images are also in the {first_role} domain "
-                f"{first}. Remove them from one of the two."
-            )
+def _without_seen_images(
+    found: Mapping[str, Mapping[str, Features]], check_classes: CheckClasses
+) -> Loaded:
+    """Drops each image that is also in a domain of an earlier role, and counts near-duplicates."""
+    kept: dict[str, dict[str, Features]] = {}
+    notes = []
+    for role, domains in found.items():
+        earlier = [(r, name, seen) for r in kept for name, seen in kept[r].items()]
+        kept[role] = {}
+        for name, domain in domains.items():
+            for first_role, first, seen in earlier:
+                if domain.features.shape[1] != seen.features.shape[1]:
+                    continue  # The experiment refuses such domains.
+                if (shared := also_in(domain.features, domain.labels, seen.features)).any():
+                    notes.append(
+                        f"Dropped {shared.sum():,} of the {len(shared):,} images of the {role} "
+                        f"domain {name}, which are also in the {first_role} domain {first}."
+                    )
+                    domain = _rows(domain, ~shared)
+                    try:
+                        check_classes(name, Counter(domain.labels.tolist()), domain.class_names)
+                    except InputError:
+                        raise InputError(
+                            f"{notes[-1]} Too few are left. Use another domain."
+                        ) from None
+            if (sizes := np.bincount(getattr(domain, "groups", [0]))).max() > 1:
+                notes.append(
+                    f"In {name}, {sizes[sizes > 1].sum():,} images are near-duplicates, in "
+                    f"{(sizes > 1).sum():,} groups. No group is both shown and scored."
+                )
+            kept[role][name] = domain
+    for note in notes:
+        _log.warning("%s", note)
+    return Loaded(kept, tuple(notes))
+
+
+def _rows(domain: Features, chosen: Bool[np.ndarray, "M"]) -> Features:
+    part = domain._replace(features=domain.features[chosen], labels=domain.labels[chosen])
+    groups = getattr(domain, "groups", np.arange(len(chosen)))
+    return grouped(Features(*part), groups[chosen].tolist())
 
 
 def load_domains(
@@ -181,20 +216,19 @@ def load_domains(
     cache: Path,
     check_classes: CheckClasses,
     dry_run: bool = False,
-) -> dict[str, dict[str, Features]]:
-    """For each role, the features of each of its domains, by name.
+) -> Loaded:
+    """Every domain's features, with no image in two roles.
 
     With several processes, all must call it. Only the leader reads and embeds the images.
     """
 
-    def load() -> dict[str, dict[str, Features]]:
+    def load() -> Loaded:
         by_role = roles.sources(data)
         sources = {name: source for own in by_role.values() for name, source in own.items()}
         # A copy of the embedder reads the weights again, in case their file has changed.
         domains = embed_all(sources, embedder.replace(), cache, check_classes, dry_run)
         found = {role: {name: domains[name] for name in names} for role, names in by_role.items()}
-        _report_shared_images(found)
-        return found
+        return _without_seen_images(found, check_classes)
 
     return from_slow_leader(load)
 
@@ -206,6 +240,6 @@ def made_up(number: int) -> Features:
     return Features(features.astype(np.float32), labels, [f"cluster {i}" for i in range(12)])
 
 
-def made_up_domains() -> dict[str, dict[str, Features]]:
-    """One made-up domain for each role, in the form that `load_domains` returns."""
-    return {role: {f"made-up {role}": made_up(number)} for number, role in enumerate(_KNOWN)}
+def made_up_domains() -> Loaded:
+    """One made-up domain for each role."""
+    return Loaded({role: {f"made-up {role}": made_up(i)} for i, role in enumerate(_KNOWN)}, ())

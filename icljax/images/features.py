@@ -6,7 +6,7 @@ import itertools
 import logging
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Annotated, NamedTuple, TypeVar
 
@@ -18,6 +18,7 @@ from icljax.core import FieldError, IcljaxError, InputError, Node, Range
 from icljax.core.shapes import Params
 from icljax.images import resnet
 from icljax.images.cache import Cache, open_cache
+from icljax.images.duplicates import duplicate_groups
 from icljax.images.labels import as_text, labelled_rows, numbered
 from icljax.images.pixels import is_faint, open_image, square
 from icljax.images.sources import Entry, open_images
@@ -25,6 +26,8 @@ from icljax.images.sources import Entry, open_images
 Item = TypeVar("Item")
 
 _BATCH = 16
+# GTSRB's files are video frames, named SIGN_FRAME.
+_GTSRB_FRAME = r"(?i)(?:traffic.?sign|gtsrb).*/(\d+)_\d+\.\w+$"
 _RECIPE = 2  # Raise it when the same image and settings would give other features.
 _log = logging.getLogger("icljax")
 
@@ -44,13 +47,19 @@ class GroupedFeatures(Features):
     groups: Int[np.ndarray, "M"]
 
 
-def grouped(found: Features, groups: Sequence[object]) -> Features:
-    """`found` with each image's group, or as it is if no two images of a class share one."""
+def _numbered_groups(groups: Iterable[object]) -> list[int]:
     numbers: dict[object, int] = {}
-    own = [
-        numbers.setdefault(pair, len(numbers)) for pair in zip(found.labels, groups, strict=True)
-    ]
-    if len(numbers) == len(own):
+    return [numbers.setdefault(group, len(numbers)) for group in groups]
+
+
+def grouped(found: Features, groups: Sequence[object]) -> Features:
+    """`found` with each image's group, or as it is if no two images of a class share one.
+
+    The given groups are joined with those that the features show.
+    """
+    known = _numbered_groups(zip(found.labels, groups, strict=True))
+    own = _numbered_groups(duplicate_groups(found.features, found.labels, np.array(known, int)))
+    if len(set(own)) == len(own):
         return found
     result = GroupedFeatures(*found)
     result.groups = np.array(own)
@@ -88,6 +97,7 @@ class Embedder(Node):
       images_a_class: Takes at most this many of each class.
       groups: A regular expression. Images of a class are near-duplicates, such as frames of one
         video, if it finds the same text in their paths. Only its first bracket counts, if any.
+        By default it finds GTSRB's frames. Images that look almost alike are grouped in any case.
     """
 
     size: Annotated[int, Range(32, 1024)] = 224
@@ -103,7 +113,7 @@ class Embedder(Node):
 
     def with_groups(self, found: Features, entries: Sequence[Entry]) -> Features:
         """The features of `entries`, with the groups that their paths name."""
-        matches = [self.groups and re.search(self.groups, entry.name) for entry in entries]
+        matches = [re.search(self.groups or _GTSRB_FRAME, entry.name) for entry in entries]
         return grouped(found, [m[min(1, m.re.groups)] if m else i for i, m in enumerate(matches)])
 
     @functools.cached_property

@@ -2,7 +2,6 @@
 
 import logging
 import unicodedata
-from collections import Counter
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -12,7 +11,7 @@ from jaxtyping import Int
 from icljax.core import InputError
 
 # What a missing label becomes when NumPy or pandas turns a column into text or integers.
-_PLACEHOLDERS = ("nan", "None", "<NA>", "-1", "-1.0")
+_MISSING, _MAYBE_MISSING = ("", "nan", "<NA>"), ("None", "-1", "-1.0")
 _log = logging.getLogger("icljax")
 
 
@@ -39,10 +38,10 @@ def as_text(value: object) -> str:
 
 
 def labelled_rows(source: str, values: Sequence[Any]) -> list[int]:
-    """The rows whose label is not None, NaN or blank. Warns of the others, and of likely slips."""
+    """The rows whose label is not None, NaN or blank. It refuses a label that may be a slip."""
 
     def is_missing(value: Any) -> bool:
-        return value is None or value != value or not as_text(value).strip()
+        return value is None or value != value or as_text(value).strip() in _MISSING
 
     missing = [row for row, value in enumerate(values) if is_missing(value)]
     rows = sorted(set(range(len(values))).difference(missing))
@@ -53,20 +52,14 @@ def labelled_rows(source: str, values: Sequence[Any]) -> list[int]:
             "%s: left out %d with no label, such as row %d", source, len(missing), missing[0]
         )
     spellings: dict[str, str] = {}
-    for name, size in Counter(as_text(values[row]) for row in rows).items():
-        plain = unicodedata.normalize("NFKC", " ".join(name.split()))
+    for name in (names := dict.fromkeys(as_text(values[row]) for row in rows)):
+        plain = unicodedata.normalize("NFC", " ".join(name.split()))
         if (twin := spellings.setdefault(plain, name)) != name:
-            _log.warning(
-                "%s: %a and %a count as two classes. If they are one, spell them alike.",
-                source,
-                twin,
-                name,
-            )
-        if name in _PLACEHOLDERS:
-            _log.warning(
-                "%s: %r counts as a class of %d. If it marks a missing label, drop those rows.",
-                source,
-                name,
-                size,
+            raise InputError(f"{source} has the labels {twin!a} and {name!a}. Spell them alike.")
+        is_sign = name.startswith("-") and {*names} == {name, name[1:]}
+        if name in _MAYBE_MISSING and not is_sign:
+            raise InputError(
+                f"in {source}, the label {name!r} may be a class or a missing label. Rename it, or "
+                "drop those rows."
             )
     return rows

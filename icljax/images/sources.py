@@ -179,7 +179,10 @@ def _hub_entries(source: str) -> list[Entry]:
 
     def read(row: int) -> bytes:
         file = files[row][image] or {"path": ""}
-        return file.get("bytes") or Path(file["path"]).read_bytes()
+        if file.get("bytes") or "://" not in file["path"]:
+            return file.get("bytes") or Path(file["path"]).read_bytes()
+        with optional("fsspec", "images").open(file["path"], expand=False) as inside:
+            return inside.read()  # Such as zip://cat/1.png::train.zip
 
     column = _label_column(source, data.features)
     values, names = list(data[column]), getattr(data.features[column], "names", None)

@@ -4,6 +4,7 @@ import hashlib
 import importlib.util
 import io
 import os
+import re
 import struct
 import unicodedata
 import zipfile
@@ -14,7 +15,6 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from icljax import InputError
-from icljax.experiments import read_config
 from icljax.images import Embedder, Roles, embed, resnet
 from icljax.images.domains import load_domains
 from icljax.images.pixels import open_image, square
@@ -269,22 +269,30 @@ def domains_of(root, numbers):
 
 
 @pytest.mark.parametrize("dry_run", [True, False])
-def test_images_in_two_roles_are_named(tmp_path, batches, caplog, dry_run):
-    numbers = {"birds": range(8), "fungi": range(7, 15), "flowers": [0, *range(20, 27)]}
-    numbers |= {"cifar10": range(14, 6, -1), "mnist": range(25, 33), "gtsrb": range(40, 48)}
-    data = domains_of(tmp_path / "data", numbers)
-    load_domains(Roles(), data, Embedder(size=32), tmp_path / "cache", PAIRS.usable, dry_run)
+def test_images_in_two_roles_are_dropped_from_the_later(tmp_path, batches, dry_run):
+    numbers = {"birds": range(8), "fungi": range(7, 15), "flowers": [0, *range(20, 29)]}
+    numbers |= {"mnist": range(27, 37), "gtsrb": range(40, 48)}
+    data, embedder = domains_of(tmp_path / "data", numbers), Embedder(size=32)
+    domains, notes = load_domains(Roles(), data, embedder, tmp_path / "c", PAIRS.usable, dry_run)
     assert bool(batches) != dry_run
-    assert [message for message in caplog.messages if "unseen" in message] == [
-        f"The {later} is not unseen: {count} of its 8 distinct images are also in the {earlier}. "
-        "Remove them from one of the two."
-        for later, count, earlier in [
-            ("validation domain flowers", 1, "train domain birds"),
-            ("test domain cifar10", 1, "train domain birds"),
-            ("test domain cifar10", 8, "train domain fungi"),
-            ("test domain mnist", 2, "validation domain flowers"),
-        ]
+    sizes = {name: len(own.labels) for role in domains.values() for name, own in role.items()}
+    assert sizes == {"birds": 8, "fungi": 8, "flowers": 9, "mnist": 8, "gtsrb": 8}
+    assert [note.partition(" images")[0] for note in notes] == [
+        "Dropped 1 of the 10",
+        "Dropped 2 of the 10",
     ]
+
+
+def test_images_inside_a_data_sets_zip_are_read(tmp_path, batches, monkeypatch):
+    datasets = pytest.importorskip("datasets")
+    files = {f"{i % 2}/{i}.png": encoded(Image.fromarray(grey)) for i, grey in enumerate(GREYS)}
+    path = archive(tmp_path / "train.zip", files)
+    columns = {"image": [{"bytes": None, "path": f"zip://{name}::{path}"} for name in files]}
+    data = datasets.Dataset.from_dict(columns | {"label": [name[0] for name in files]})
+    data = data.cast_column("image", datasets.Image())
+    monkeypatch.setattr(datasets, "load_dataset", lambda *_, **__: {"train": data})
+    wanted = embed(path, 32, cache=None).features
+    np.testing.assert_array_equal(embed("hf:some/set", 32, cache=None).features, wanted)
 
 
 def test_a_dry_run_notices_corrupt_weights(tmp_path):
@@ -415,19 +423,24 @@ def test_ready_rows_without_a_label_are_named_and_left_out(tmp_path, caplog, arr
     assert "a.npz: left out 1 with no label, such as row 1" in caplog.text
 
 
-@pytest.mark.parametrize(("labels", "name"), [(["cat", np.nan], "nan"), ([0, -1], "-1")])
-def test_a_label_that_may_mean_missing_is_named(tmp_path, caplog, labels, name):
+@pytest.mark.parametrize(
+    ("labels", "names"),
+    [(["cat", np.nan], ["cat"]), ([1, -1], ["-1", "1"]), ([0, -1], None), (["a", "None"], None)],
+)
+def test_a_label_that_may_mean_missing_is_never_taken_for_a_class(tmp_path, labels, names):
     np.savez(tmp_path / "a.npz", features=np.eye(2), labels=labels)
-    assert name in embed(tmp_path / "a.npz").class_names
-    assert f"{name!r} counts as a class of 1. If it marks a missing label" in caplog.text
+    if names:
+        assert embed(tmp_path / "a.npz").class_names == names
+    else:
+        with pytest.raises(InputError, match="may be a class or a missing label"):
+            embed(tmp_path / "a.npz")
 
 
 @pytest.mark.parametrize("twin", [" café", "café\xa0", "cafe\u0301"])
-def test_labels_that_look_alike_stay_two_classes_and_are_named(tmp_path, caplog, twin):
+def test_labels_that_look_alike_are_refused(tmp_path, twin):
     np.savez(tmp_path / "a.npz", features=np.eye(4), labels=["café", twin, "A", "a"])
-    assert len(embed(tmp_path / "a.npz").class_names) == 4
-    (message,) = caplog.messages
-    assert f"{'café'!a} and {twin!a} count as two classes" in message
+    with pytest.raises(InputError, match=re.escape(f"{'café'!a} and {twin!a}. Spell them alike")):
+        embed(tmp_path / "a.npz")
 
 
 def test_a_damaged_npz_is_read_whole_or_gets_one_line(tmp_path):
@@ -525,12 +538,11 @@ def test_resnet18_matches_timm(reference, tmp_path):
 
 
 def test_the_frames_of_one_sign_are_a_group(tmp_path, batches):
-    pattern = read_config("cross_domain:medium").images.groups
     names = ["a/3_1", "a/3_2", "a/4_1", "a/other", "a/yet another", "b/3_1", "b/3_2"]
     files = {f"{n}.png": encoded(Image.fromarray(g)) for n, g in zip(names, GREYS, strict=True)}
-    signs = embed(archive(tmp_path / "traffic_signs.zip", files), 32, cache=None, groups=pattern)
+    signs = embed(archive(tmp_path / "traffic_signs.zip", files), 32, cache=None)
     assert signs.groups.tolist() == [0, 0, 1, 2, 3, 4, 4]
-    birds = embed(archive(tmp_path / "birds.zip", files), 32, cache=None, groups=pattern)
+    birds = embed(archive(tmp_path / "birds.zip", files), 32, cache=None)
     assert getattr(birds, "groups", None) is None
     with pytest.raises(InputError, match="groups: is not a regular expression"):
         Embedder(groups="(")

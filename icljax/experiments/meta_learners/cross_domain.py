@@ -1,8 +1,6 @@
 """Few-shot classification of images from unseen domains: Wu et al. 2025, appendix H."""
 
 import functools
-import logging
-from collections.abc import Collection
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -51,6 +49,7 @@ class CrossDomain(Experiment):
         scores `episodes` episodes of the other.
       margin: Accuracies this near count as comparable.
       held_out: The validation and then the test domains. `prepared` sets it, and `task`'s data.
+      notes: What `prepared` found of duplicate images, for the report.
     """
 
     data: str = ""
@@ -70,6 +69,7 @@ class CrossDomain(Experiment):
     episodes: Size = 96
     margin: Fraction = 0.02
     held_out: Episodes = Episodes()
+    notes: tuple[str, ...] | None = None
 
     def check(self) -> None:
         least = 2 * (self.task.shots + self.task.queries)
@@ -78,13 +78,6 @@ class CrossDomain(Experiment):
         if isinstance(self.model, InContext) and self.model.tokenizer.causal:
             raise FieldError("model.encoding", "an episode's queries are a set. Use 'set'.")
         self.models()  # Refuses bad fields before any image is embedded.
-
-    def given_flags(self, flags: Collection[str]) -> "CrossDomain":
-        if "maml.support_tasks" in flags and self.adaptation.tasks != (self.maml.support_tasks,):
-            logging.getLogger("icljax").warning(
-                "maml.support_tasks follows adaptation.tasks in this experiment. Set that instead."
-            )
-        return self
 
     def models(self) -> dict[str, ModelSpec]:
         base = ModelSpec(task=self.task, model=self.model, train=self.pretrain)
@@ -100,10 +93,12 @@ class CrossDomain(Experiment):
 
     def prepared(self, workdir: Path, dry_run: bool) -> "CrossDomain":
         if self.made_up and not self.data and self.domains == Roles():
-            found = made_up_domains()
+            found, notes = made_up_domains()
         else:
             cache, usable = workdir / "features", self.task.usable
-            found = load_domains(self.domains, self.data, self.images, cache, usable, dry_run)
+            found, notes = load_domains(
+                self.domains, self.data, self.images, cache, usable, dry_run
+            )
         task = self.task.over(found["train"])
         held_out = self.task.replace(flip_signs=False).over(found["validation"] | found["test"])
         if held_out.dim != task.dim:
@@ -112,7 +107,9 @@ class CrossDomain(Experiment):
             )
         named = Roles(**{role: tuple(names) for role, names in found.items()})
         model = self.model.replace(task=task)
-        return self.replace(task=task, model=model, domains=named, held_out=held_out)
+        return self.replace(
+            task=task, model=model, domains=named, held_out=held_out, notes=notes or None
+        )
 
     def _trials(self, role: str, by_class: bool) -> Trials | None:
         """Trials of the domains of a role. Those `by_class` need domains with enough classes."""
@@ -181,6 +178,7 @@ class CrossDomain(Experiment):
         return [
             f"Training domains: {', '.join(roles.train or ())}. Validation domains: "
             f"{', '.join(roles.validation or ())}. Images are {self.images.size} pixels a side.",
+            *(self.notes or ()),
             f"Episodes are {task.classes}-way {task.shots}-shot, with {task.queries} other images "
             "of each class as queries. Labels are shuffled in each episode.",
             "A trial cuts a domain's images, or its classes, in two. Learners adapt on "
