@@ -68,6 +68,10 @@ def _parse(argv: list[str]) -> list[str]:
         raise InputError(f"{error}. See --help.") from None
 
 
+def _is_aftermath(error: BaseException | None) -> bool:
+    return str(error) == "Event loop is closed" or "tensorstore" in str(error).lower()
+
+
 def _configure_logging() -> None:
     logging.getLogger("absl").setLevel(logging.ERROR)
     logging.getLogger().setLevel(logging.WARNING)
@@ -75,6 +79,13 @@ def _configure_logging() -> None:
     log.setLevel(logging.INFO)
     log.addHandler(logging.StreamHandler())
     log.propagate = False
+    # When Orbax fails, each of its unfinished reads and writes later reports a traceback.
+    report = sys.unraisablehook
+    sys.unraisablehook = lambda event: None if _is_aftermath(event.exc_value) else report(event)
+    for name in ("asyncio", "concurrent.futures"):
+        logging.getLogger(name).addFilter(
+            lambda r: not (r.exc_info and _is_aftermath(r.exc_info[1]))
+        )
 
 
 def _run(argv: list[str]) -> None:

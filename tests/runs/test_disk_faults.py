@@ -98,10 +98,16 @@ def test_no_checkpoint_goes_until_a_newer_one_is_read_back(spec, store, unfinish
         OSError(errno.ESTALE, "Stale file handle"),
         TimeoutError(),
         ValueError("UNAVAILABLE: Error reading local file [OS error 107: ENOTCONN]"),
+        DeprecationWarning("this way of loading is deprecated"),
+        TypeError("load() got an unexpected keyword argument"),
     ],
-    ids=["EIO", "ESTALE", "timeout", "TensorStore"],
+    ids=["EIO", "ESTALE", "timeout", "TensorStore", "warning", "upgrade"],
 )
-def test_a_read_error_changes_nothing(spec, store, monkeypatch, error):
+@pytest.mark.parametrize("has_checksums", [True, False])
+def test_a_read_error_changes_nothing(spec, store, monkeypatch, error, has_checksums):
+    for listing in () if has_checksums else list(store.workdir.rglob("files.json")):
+        listing.unlink()
+
     def fail(*args):
         raise error
 
