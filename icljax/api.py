@@ -1,7 +1,6 @@
 """Training, scoring and experiments in a line each, with no config file."""
 
 import contextlib
-import logging
 import os
 from collections.abc import Mapping, Sequence
 from typing import Any, overload
@@ -14,7 +13,6 @@ from icljax.core.keys import checked_seed
 from icljax.core.limits import checked_count
 from icljax.core.nodes import field_types
 from icljax.core.targets import Metric
-from icljax.core.tokens import has_tokens
 from icljax.evaluation import Audit, Prompts, Watch, score
 from icljax.evaluation.evaluator import as_predictor
 from icljax.evaluation.metrics import default_metric
@@ -25,10 +23,12 @@ from icljax.learners import Adapter, Full, InContext
 from icljax.reporting import Report, Results
 from icljax.reporting.results import Examined
 from icljax.runs import ModelSpec, RateSearch, Store, Trained
+from icljax.runs.garg import STAND_IN_TASK
 from icljax.runs.history import watched_steps
 from icljax.runs.memory import require_scoring
+from icljax.runs.store import require_finished
 from icljax.runs.stored_training import Job
-from icljax.runs.user_code import forget_compiled
+from icljax.runtime.edits import current_code
 from icljax.runtime.limits import explaining_memory, require_memory
 from icljax.tasks import Shift
 from icljax.training import Objective, Plain, Train, use_cpu_cores
@@ -89,8 +89,7 @@ def train(
 
     Args:
       task: What to train on.
-      model: A learner, its kind, or its fields. The default kind is the transformer, which
-        reads a classification task as a set unless it is given `mixers` or an `encoding`.
+      model: A learner, its kind, or its fields. The default kind is the transformer.
       objective: The plain loss, or meta-level MAML.
       adapter: Which weights adaptation may change.
       seed: Of the weights and the prompts.
@@ -113,27 +112,29 @@ def train(
         objective = {"kind": "plain"} | dict(objective)
     if isinstance(model, str | Mapping):
         model = {"kind": "icl"} | ({"kind": model} if isinstance(model, str) else dict(model))
-        classifies = task.categorical and not has_tokens(task)
-        if classifies and model["kind"] == "icl" and "encoding" not in model:
-            model["encoding"] = "packed" if "mixers" in model else "set"
-            if "mixers" in model:
-                logging.getLogger("icljax").warning(
-                    "With `mixers`, a classifier uses the 'packed' encoding in place of 'set', "
-                    "which can change its accuracy. Pass an `encoding` to choose."
-                )
     parts: dict[str, Any] = {"model": model, "objective": objective, "adapter": adapter}
     spec, store = ModelSpec(task=task, train=build(Train, settings), **parts), Store(workdir)
     watches = tuple(map(_watch, watch if isinstance(watch, list | tuple) else [watch]))
     watched_steps(spec, watches)
-    forget_compiled((spec, *watches))
     if not isinstance(rate_search, RateSearch | bool):
         raise FieldError("rate_search", "must be True, False or an icljax.runs.RateSearch.")
     store.require_writable()
-    if rate_search:
-        spec = (RateSearch() if rate_search is True else rate_search).choose(store, spec).spec
     labels = [f"training seed {seed + i}" for i in range(count)] if seeds else ["training"]
-    models = store.get_all([Job(label, spec, seed + i, watches) for i, label in enumerate(labels)])
+    jobs = [Job(label, spec, seed + i, watches) for i, label in enumerate(labels)]
+    with current_code(jobs):
+        search = RateSearch() if rate_search is True else rate_search
+        models = _train_tuned(search, store, jobs) if search else store.get_all(jobs)
     return models[0] if seeds is None else models
+
+
+def _train_tuned(search: RateSearch, store: Store, jobs: list[Job]) -> list[Trained]:
+    """The seeds of one model at its best rate. If one diverges, all take the best lower rate."""
+    while True:
+        choice = search.choose(store, jobs[0].spec)
+        outcomes = store.try_all([job._replace(spec=choice.spec) for job in jobs])
+        diverged = not all(isinstance(outcome, Trained) for outcome in outcomes)
+        if not (diverged and search.reject(store, jobs[0].spec, choice, "the model")):
+            return require_finished(outcomes)
 
 
 def evaluate(
@@ -186,6 +187,9 @@ def evaluate(
     }
     if not (task or learners):
         raise InputError("a function or an estimator has no task of its own. Pass a task.")
+    first = next(iter(named.values()))
+    if not task and isinstance(first, Trained) and first.spec.tag == STAND_IN_TASK:
+        raise InputError(f"icljax lacks the task that {first.folder} was trained on. Pass a task.")
     task = _task(task or next(iter(learners))[1].task)
     for name, learner in learners:
         require_suited(name, learner, task)
@@ -193,7 +197,6 @@ def evaluate(
     numbers = len(by_seed) + keep * (task.dim + (2 + len(by_seed)) * task.outputs)
     numbers *= task.most_scored or task.points
     require_memory(4 * seeds * prompts * numbers, "keeping the scores", "prompts")
-    forget_compiled((task, *(learner for _, learner in learners)))
 
     label = (
         getattr(metric, "__name__", "metric")
@@ -201,7 +204,9 @@ def evaluate(
         else metric or default_metric(task)
     )
     keys = [stream((seed + i) % 2**32, "test") for i in range(seeds)]
-    with explaining_memory("scoring", "the task's points or the model's size"):
+    traced = [predictor.traced_parts for each in by_seed.values() for predictor in each]
+    memory = explaining_memory("scoring", "the task's points or the model's size")
+    with current_code(task, traced, metric), memory:
         others = evaluation.references(task) if references else {}
         others = {name: fitted for name, fitted in others.items() if name not in by_seed}
         predictors = {name: own * (seeds // len(own)) for name, own in by_seed.items()} | others
@@ -229,7 +234,8 @@ def audit(task: Task | Plainly, prompts: int = 1024, seed: int = 0) -> Audit:
     >>> audit(icljax.tasks.Linear(dim=2, points=5), prompts=64).flags
     []
     """
-    return evaluation.audit(_task(task), prompts, seed)
+    with current_code(task := _task(task)):
+        return evaluation.audit(task, prompts, seed)
 
 
 def run(

@@ -7,7 +7,6 @@ from matplotlib.figure import Figure
 
 import icljax
 from icljax import InputError
-from icljax.core.conformance import sees_ahead
 from icljax.learners import Mean, Zero
 from icljax.runs import trained
 from icljax.tasks import Linear, ScaleInputs
@@ -84,7 +83,7 @@ def test_mistakes_are_named(model, call, message):
         call(model)
 
 
-def test_a_mixer_that_looks_ahead_is_noticed(spec):
+def test_a_mixer_that_looks_ahead_is_neither_trained_nor_scored(spec, tmp_path):
     class Delay(icljax.models.Mixer):
         by: int
 
@@ -93,7 +92,12 @@ def test_a_mixer_that_looks_ahead_is_noticed(spec):
 
     models = [spec.model.replace(mixers=(Delay(by=by),)) for by in (1, -1)]
     params = jax.jit(models[0].init)(jax.random.key(0))
-    assert [sees_ahead(model, params) for model in models] == [False, True]
+    icljax.evaluate((models[0], params), prompts=8, references=False)
+    with pytest.raises(InputError, match="depend on their own labels"):
+        icljax.evaluate((models[1], params), prompts=8, references=False)
+    with pytest.raises(InputError, match="depend on their own labels"):
+        icljax.train(spec.task, models[1], workdir=tmp_path, **SETTINGS)
+    assert not list(tmp_path.rglob("checkpoints"))
 
 
 SCALE = {"value": 1.0}
@@ -123,8 +127,9 @@ def test_an_edit_to_a_helper_trains_afresh_and_loading_names_the_class(
 
     icljax.load(second.folder)
     assert not caplog.messages
-    icljax.load(first.folder)
-    assert "If you have edited them" in caplog.text
+    with pytest.raises(InputError, match="other code or data.*edited=True"):
+        icljax.load(first.folder)
+    assert icljax.load(first.folder, edited=True).checksum == first.checksum
 
     del own_registry["task"]["constant"]
     with pytest.raises(InputError, match="first call test_an_edit_to_a_helper.* of .*test_api.py"):

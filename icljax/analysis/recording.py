@@ -14,6 +14,7 @@ from icljax.evaluation.predictors import Model, require_suited
 from icljax.learners import InContext
 from icljax.learners.neural.inspection import sequence_model
 from icljax.runtime.devices import largest_divisor
+from icljax.runtime.edits import current_code
 from icljax.runtime.limits import require_memory
 from icljax.runtime.programs import Program
 
@@ -50,6 +51,7 @@ def record(model: Any, task: Task | None, read: Reading, key: Key, prompts: int)
     learner, params = opened(model)
     require_suited("the model", learner, task := task or learner.task)
     program = _program(learner, task, read, prompts)
-    results = jax.tree.leaves(program.trace(params, key).out_info)
-    require_memory(3 * 4 * sum(own.size for own in results), "keeping activations", "prompts")
-    return jax.device_get(program(params, key))
+    with current_code(learner, params, task, read):
+        results = jax.tree.leaves(program.trace(params, key).out_info)
+        require_memory(3 * 4 * sum(own.size for own in results), "keeping activations", "prompts")
+        return jax.device_get(program(params, key))

@@ -40,23 +40,6 @@ def check(subject: Task | Learner, params: Params = None, *, tolerance: float = 
             _check_learner(subject, params, rules)
 
 
-def sees_ahead(learner: Learner, params: Params) -> bool:
-    """Whether an answer depends on its own label or a later one. It is cheaper than `check`."""
-
-    def answers(params: Params) -> jax.Array:
-        prompt = learner.task.sample(stream(0, "check")).prompt
-        middle = len(prompt.y) // 2
-        other = prompt._replace(y=prompt.y.at[middle:].add(1))
-        if has_tokens(learner.task):  # There the next id gives the label away.
-            other = other._replace(x=prompt.x.at[middle + 1 :].set(prompt.x[middle + 1 :] == 0))
-        both = jax.tree.map(lambda *parts: jnp.stack(parts), prompt, other)
-        return jax.vmap(learner.prequential, (None, 0))(params, both)[:, : middle + 1]
-
-    with jax.default_matmul_precision("highest"):
-        before, after = np.asarray(jax.jit(answers)(params))
-    return bool(np.abs(after - before).max() > 1e-3 * np.abs(before).max())
-
-
 def validate_prompts(task: Task, prompts: int = 256) -> None:
     """Raises `InputError` if a few of a task's prompts have ids out of range, or a faulty mask."""
     if has_tokens(task) or task.most_scored:

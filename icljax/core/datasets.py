@@ -33,8 +33,13 @@ class Dataset(str):
 
     @classmethod
     def of(cls, arrays: Any, name: str | None = None) -> "Dataset":
-        """The data set of a tree of arrays. Pass `name` if you have hashed them already."""
-        arrays = jax.tree.map(np.asarray, arrays)
+        """The data set of a tree of arrays. Pass `name` if you have hashed them already.
+
+        It keeps a copy that cannot be changed, so that its name stays true.
+        """
+        arrays = jax.tree.map(np.array, arrays)
+        for array in jax.tree.leaves(arrays):
+            array.flags.writeable = False
         if name is None:
             content = hashlib.sha256()
             for path, array in jax.tree.leaves_with_path(arrays):

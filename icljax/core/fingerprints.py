@@ -18,6 +18,7 @@ import os
 import pickle
 import sys
 import sysconfig
+import time
 import types
 from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path, PurePath
@@ -27,6 +28,10 @@ import jax
 import numpy as np
 
 _PLAIN = (type(None), bool, int, float, complex, str, bytes, range, slice, enum.Enum, np.dtype)
+_READS_VARIABLES = {"environ", "getenv"}
+_LISTS_FOLDERS = {"glob", "iterdir", "listdir", "rglob", "scandir", "walk"}
+_WRITES = {"dump", "save", "savez", "to_csv", "write", "write_bytes", "write_text"}
+_SECONDS_TO_SETTLE = 2.0  # Some file systems record the time of a change no more finely.
 _MEMBERS = {
     property: "fget",
     functools.cached_property: "func",
@@ -40,21 +45,22 @@ def is_built_in(cls: type) -> bool:
     return cls.__module__.startswith("icljax.")
 
 
-def fingerprint(*values: Any, without: Collection[str] = ()) -> str:
+def fingerprint(*values: Any, without: Collection[str] = (), outside: bool = True) -> str:
     """A short hash of classes, functions or data.
 
-    Class members named in `without` are left out, unless the rest of the code uses them.
+    Class members named in `without` are left out, unless the rest of the code uses them. With
+    `outside`, it covers the files, folders and environment variables that the code names.
     """
     packages = {v.__module__.partition(".")[0] for v in values if isinstance(v, type)} - {"icljax"}
-    walk, total = _Walk(packages, without), hashlib.sha256()
+    walk, total = _Walk(packages, without, outside), hashlib.sha256()
     for part in itertools.chain(walk.parts(values), walk.used_after_all()):
         total.update(part if isinstance(part, bytes) else ascii(part).encode())
     return total.hexdigest()[:12]
 
 
 class _Walk:
-    def __init__(self, packages: Collection[str], without: Collection[str]) -> None:
-        self.packages, self.without = packages, without
+    def __init__(self, packages: Collection[str], without: Collection[str], outside: bool) -> None:
+        self.packages, self.without, self.outside = packages, without, outside
         self.open: list[Any] = []  # The values that are being walked, to stop at a cycle.
         self.done: set[Any] = set()
         self.names: set[str] = set()  # Every global and attribute that the code so far mentions.
@@ -101,9 +107,8 @@ class _Walk:
             yield from self._each(*array.flat) if array.dtype == object else [array.tobytes()]
         elif isinstance(value, PurePath):
             yield str(value)
-            if os.path.isfile(path := os.path.expanduser(value)):
-                with open(path, "rb") as file:
-                    yield hashlib.file_digest(file, "sha256").digest()
+            if self.outside and os.path.isfile(path := os.path.expanduser(value)):
+                yield _file_digest(path)
         elif isinstance(value, list | tuple):
             yield from self._each(*value)
         elif isinstance(value, set | frozenset):
@@ -181,6 +186,10 @@ class _Walk:
                 is_own = isinstance(value, types.ModuleType) and not self.is_library(value.__name__)
                 if is_own and not any(vars(value) is known for known in scopes):
                     scopes.append(vars(value))
+        if self.outside:
+            constants = [constant for inner in _nested(code) for constant in inner.co_consts]
+            named = [scope[name] for scope in scopes for name in names if name in scope]
+            yield from _read_outside([*constants, *named, *_closure(function)], {*names})
 
     def _instance(self, value: Any) -> Iterator[Any]:
         cls = type(value)
@@ -196,6 +205,34 @@ class _Walk:
 
 
 _STANDARD = sysconfig.get_path("stdlib")
+
+
+def _read_outside(values: Collection[Any], names: set[str]) -> Iterator[bytes | str]:
+    """What some text refers to, in a function whose `names` show that it reads such things."""
+    for text in sorted({value for value in values if isinstance(value, str) and value}):
+        path = os.path.expanduser(text)
+        if names & _READS_VARIABLES and text in os.environ:
+            yield os.environ[text]
+        elif names & _WRITES:  # It may name a log, which changes at every call.
+            continue
+        elif os.path.isfile(path):
+            yield _file_digest(path)
+        elif names & _LISTS_FOLDERS and os.path.isdir(path) and text.strip("./~"):
+            yield from (_file_digest(f) for f in sorted(Path(path).iterdir()) if f.is_file())
+
+
+def _file_digest(path: str | Path) -> bytes:
+    """A file that has lain unchanged for a while is read only once."""
+    status = os.stat(path)
+    settled = time.time() - status.st_ctime > _SECONDS_TO_SETTLE
+    read = _read_digest if settled else _read_digest.__wrapped__
+    return read(os.path.abspath(path), status.st_ino, status.st_size, status.st_ctime_ns)
+
+
+@functools.lru_cache(maxsize=4096)
+def _read_digest(path: str, *version: int) -> bytes:
+    with open(path, "rb") as file:
+        return hashlib.file_digest(file, "sha256").digest()
 
 
 def _closure(function: Any) -> Iterator[Any]:

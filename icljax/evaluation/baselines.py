@@ -1,6 +1,5 @@
 """The untrained learners that a task's results are read against."""
 
-import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -12,18 +11,20 @@ from icljax.evaluation.conditions import Condition, Prompts
 from icljax.evaluation.evaluator import score
 from icljax.evaluation.predictors import Fitted, Model, untrained
 from icljax.learners import Estimator
+from icljax.runtime.edits import cached_until_edited, current_code
 
 _TUNING_PROMPTS = 512
 
 
-@functools.lru_cache(maxsize=64)
+@cached_until_edited
 def references(task: Task) -> dict[str, Fitted]:
     """Each of `task.references` with its parameters, by kind.
 
     A penalty is tuned on validation prompts, for the longer half of the contexts.
     """
     validation, key = Prompts(task=task, count=_TUNING_PROMPTS), stream(0, "tuning")
-    return {k: tuned([build(Learner, k, task=task)], validation, key) for k in task.references}
+    with current_code(task):
+        return {k: tuned([build(Learner, k, task=task)], validation, key) for k in task.references}
 
 
 def tuned(

@@ -20,6 +20,7 @@ from icljax.evaluation.conditions import Condition, Prompts, Questions
 from icljax.evaluation.metrics import Measure, default_metric, measure_named, relative_to
 from icljax.evaluation.predictors import Fitted, Model, Predictor, untrained
 from icljax.evaluation.python_predictors import Function, ScikitLearn
+from icljax.runtime.edits import current_code
 from icljax.runtime.programs import Program
 
 Name = TypeVar("Name", bound=Hashable)
@@ -123,13 +124,22 @@ def score(
     """
     conditions = conditions if isinstance(conditions, Mapping) else {"": conditions}
     by_seed = {name: _for_each_seed(name, own, len(keys)) for name, own in predictors.items()}
+    traced = [predictor.traced_parts for seeds in by_seed.values() for predictor in seeds]
+    with current_code(traced, conditions, metrics):
+        return _score(by_seed, conditions, keys, metrics, keep)
+
+
+def _score(
+    by_seed: Mapping[Any, Sequence[Predictor]],
+    conditions: Mapping[Any, Condition],
+    keys: Sequence[Key],
+    metrics: Metrics | None,
+    keep: bool,
+) -> Scores:
     values: dict[tuple[Any, Any, Any], Values] = {}
     kept = {}
     for label, condition in conditions.items():
         measures = _measures(condition.task, metrics)
-        # Your function may have been edited since the last call, or read a global that has.
-        if not all(_keeps_its_meaning(measure.metric) for measure in measures.values()):
-            _marker.cache_clear()
         runs = [
             _score_seed(
                 {n: own[seed] for n, own in by_seed.items()}, condition, key, measures, keep
@@ -179,7 +189,9 @@ def _score_seed(
 ) -> tuple[dict[tuple[Any, Any], np.ndarray], Questions | None, dict[Any, np.ndarray]]:
     """Scores by predictor and metric, then the questions and answers if they are kept."""
     marks, asked, given = defaultdict(list), [], defaultdict(list)
-    for batch in condition.batches(key):
+    for number, batch in enumerate(condition.batches(key)):
+        for predictor in predictors.values() if number == 0 else ():
+            predictor.require_no_leak(batch)
         answers = {name: predictor.answer(batch) for name, predictor in predictors.items()}
         counted = (batch.questions.sizes >= 0,) if batch.questions.by_row else ()
         for label, (metric, against, relative) in measures.items():
@@ -211,11 +223,6 @@ def _wanted(array: Any, count: int, axis: int = 0) -> np.ndarray:
     array, axis = np.asarray(array), axis % np.ndim(array)
     joined = array.reshape(*array.shape[:axis], -1, *array.shape[axis + 2 :])
     return joined.take(range(count), axis)
-
-
-def _keeps_its_meaning(metric: Metric) -> bool:
-    owner = getattr(metric, "__self__", None)
-    return isinstance(owner, Task) or getattr(metric, "__module__", "").startswith("icljax.")
 
 
 @functools.lru_cache(maxsize=128)

@@ -17,7 +17,7 @@ from icljax.core import FieldError, InputError, Learner, Node, Prompt, Range, Ta
 from icljax.core.limits import NonNegative, Positive, Size
 from icljax.core.shapes import Index, Params
 from icljax.evaluation.conditions import Batch, Questions, UnseenDomain, in_turns
-from icljax.evaluation.predictors import BatchAnswers, Predictor, answer
+from icljax.evaluation.predictors import BatchAnswers, Model, Predictor, answer
 from icljax.learners.sizing import is_brief
 from icljax.runtime.devices import mesh_for
 from icljax.runtime.programs import map_over_devices
@@ -127,6 +127,9 @@ class FineTuned(Predictor):
     adaptation: Adaptation
     tasks: int
     recipes: Sequence[Recipe]
+
+    def require_no_leak(self, batch: Batch) -> None:
+        Model(self.learner, self.params).require_no_leak(batch)
 
     def answer(self, batch: Batch) -> BatchAnswers:
         condition, questions, domains, _ = batch

@@ -4,17 +4,19 @@ import abc
 import dataclasses
 import functools
 from collections.abc import Callable
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import jax
 import numpy as np
 from jaxtyping import Array, Float
 
-from icljax.core import InputError, Learner, Task, stream
+from icljax.core import InputError, Learner, Prompt, Task, stream
 from icljax.core.shapes import Domain, Index, Params, Queries
 from icljax.core.tokens import has_tokens
 from icljax.evaluation.conditions import Batch, Questions, UnseenDomain, in_turns
+from icljax.evaluation.leaks import require_causal
 from icljax.runtime.devices import mesh_for
+from icljax.runtime.edits import user_classes
 from icljax.runtime.programs import Program, map_over_devices
 
 Fitted = tuple[Learner, Params]
@@ -33,13 +35,34 @@ class Predictor(abc.ABC):
         """What the seeds in one list must have in common."""
         return type(self)
 
+    @property
+    def traced_parts(self) -> Any:
+        """The nodes and functions that its answers trace, which a user may have edited."""
+        return getattr(self, "learner", ())
+
+    def require_no_leak(self, batch: Batch) -> None:  # noqa: B027
+        """Raises `InputError` if it reads more of a batch than its questions allow."""
+
     def finish(self, name: object) -> None:  # noqa: B027
         """Called after a condition's last batch, to warn of anything that affects the scores."""
+
+
+def shown(prompt: Prompt, task: Task) -> Prompt:
+    """Some prompts as a predictor sees them.
+
+    A model of tokens is told only the ids. So each label is then the next id, and not the row's
+    target, which the ids need not show.
+    """
+    if not has_tokens(task):
+        return prompt
+    rows = prompt.x.shape[-2]
+    return prompt._replace(y=prompt.x[..., np.arange(1, rows + 1).clip(max=rows - 1), :])
 
 
 def answer(learner: Learner, params: Params, questions: Questions) -> Float[Array, "S Q E"]:
     """A learner's answers to one prompt's questions."""
     prompt, sizes, queries, _ = questions
+    prompt = shown(prompt, learner.task)
     if questions.by_row:
         return learner.prequential_at(params, prompt, sizes[0])[None]
     if queries is None:
@@ -94,6 +117,14 @@ class Model(Predictor):
     @property
     def method(self) -> object:
         return type(self.learner)
+
+    @property
+    def traced_parts(self) -> Any:
+        return self.learner, self.params, self.knowing
+
+    def require_no_leak(self, batch: Batch) -> None:
+        if {*user_classes(self.learner)} - {*user_classes(self.learner.task)}:
+            require_causal(self.learner, self.answer, batch)
 
     @functools.cached_property
     def _placed(self) -> Params:

@@ -10,15 +10,17 @@ import numpy as np
 from jaxtyping import Float
 
 from icljax.core import InputError, Target, Tokens
+from icljax.core.extras import optional
 from icljax.core.task import target_of
 from icljax.evaluation.conditions import Batch
-from icljax.evaluation.predictors import BatchAnswers, Predictor
+from icljax.evaluation.predictors import BatchAnswers, Predictor, shown
 
 
 class Function(Predictor):
     """`function(x[n, d], y[n], x_query[q, d]) -> [q]`, called once for each prompt and each n.
 
     n starts at 0. Classes are numbered from 0, and the answers may be `[q, classes]` probabilities.
+    On a token task, `x` holds the ids so far and `y` the id that followed each.
     """
 
     def __init__(self, function: Callable[..., Any]) -> None:
@@ -38,11 +40,12 @@ class Function(Predictor):
         prompts, sizes, queries, truth = jax.tree.map(
             lambda array: array.reshape(-1, *array.shape[2:]), batch.questions
         )
+        prompts = shown(prompts, batch.condition.task)
         answers = np.zeros((*truth.shape[:-1], target.outputs), np.float32)
         if batch.questions.by_row:
             sizes, answers = sizes[:, 0], answers.swapaxes(1, 2)
         for i in range(batch.wanted):
-            x, y = prompts.x[i], target.plain_labels(prompts.y[i])
+            x, y = np.asarray(prompts.x[i]), target.plain_labels(np.asarray(prompts.y[i]))
             asked = x[sizes[i], None] if queries is None else queries[i]
             asked = np.broadcast_to(asked, (len(sizes[i]), *asked.shape[-2:]))
             for s, n in enumerate(sizes[i][sizes[i] >= 0]):
@@ -63,6 +66,13 @@ def _checked(target: Target, predicted: Any, queries: int) -> Float[np.ndarray, 
     if target.categorical:
         wanted = f"{queries} class numbers below {target.outputs}, or their probabilities"
     raise InputError(f"a predictor returned {predicted!r:.60}. It must return {wanted}.")
+
+
+def _unfitted(estimator: Any) -> Any:
+    """A copy. One that follows scikit-learn's conventions loses any earlier fit."""
+    if not hasattr(estimator, "get_params"):
+        return copy.deepcopy(estimator)
+    return optional("sklearn.base", "tables").clone(estimator)
 
 
 class ScikitLearn(Function):
@@ -96,7 +106,7 @@ class ScikitLearn(Function):
         return np.tile(mean, (len(x_query), 1))
 
     def _fit_and_predict(self, x: np.ndarray, y: np.ndarray, query: np.ndarray, to: Target) -> Any:
-        estimator = copy.deepcopy(self.estimator)
+        estimator = _unfitted(self.estimator)
         estimator.fit(x, y)
         if not (to.categorical and hasattr(estimator, "predict_proba")):
             return estimator.predict(query)

@@ -8,6 +8,7 @@ from icljax.core.limits import SampleSize
 from icljax.core.shapes import Params
 from icljax.evaluation.conditions import Prompts
 from icljax.evaluation.evaluator import score
+from icljax.evaluation.identity import scoring_identity
 from icljax.evaluation.metrics import Measure, default_metric, measure_named
 from icljax.evaluation.predictors import require_suited
 from icljax.tasks import Shift
@@ -71,6 +72,12 @@ class Watch(Node):
             return chosen_steps("at", self.at, last)
         except InputError as error:
             raise FieldError("watch", f"{self.label(learner)!r}: {error}") from None
+
+    def identity(self, learner: Learner) -> str:
+        """Of the user's code that `scores` runs, if there is any."""
+        condition = self._condition(learner)
+        metrics = tuple(measure.metric for measure in self._measures(condition.task).values())
+        return scoring_identity(learner, condition, metrics)
 
     def scores(self, learner: Learner, params: Params, seed: int) -> dict[str, float]:
         """The mean of each metric."""

@@ -8,6 +8,7 @@ from icljax.core import FieldError, InputError, Learner, Node, Range, Task, regi
 from icljax.core.errors import unknown
 from icljax.core.limits import SampleSize
 from icljax.evaluation import Prompts, references, score, seed_keys
+from icljax.evaluation.claims import undecided
 from icljax.evaluation.metrics import RELATIVE, default_metric, lower_is_better, measure_named
 from icljax.evaluation.predictors import require_suited
 from icljax.experiments.contrasts import UNSHIFTED, Contrast
@@ -19,6 +20,7 @@ from icljax.experiments.experiment import (
     models_table,
 )
 from icljax.experiments.rows import lines, summary_row, task_rows
+from icljax.experiments.thresholds import has_learned
 from icljax.learners import Adapter, Full, sized
 from icljax.reporting import Findings, Plot, Table
 from icljax.runs import ModelSpec
@@ -195,10 +197,13 @@ class Comparison(Experiment):
             "prompts.",
         ]
         claims = []
+        learned = functools.cache(lambda n: has_learned(models[n], self.task, self.test_prompts))
         for contrast in self.claims or ():
             claim = contrast.judged(found[contrast.condition], metric)
             rivals = {n: models[n][0] for n in contrast.sides.values() if n in models}
             statement = " ".join([claim.statement, *inequalities(rivals)])
-            claims.append(claim._replace(statement=statement))
+            claim = claim._replace(statement=statement)
+            failed = [name for name in rivals if not learned(name)]
+            claims.append(undecided(claim, f"{failed[0]} has not learned") if failed else claim)
         headline = {key: values for key, values in means.items() if key[0] in own}
         return Findings(self.title, method, claims, tables, [plot], headline)

@@ -3,9 +3,13 @@
 from collections.abc import Mapping, Sequence
 
 from icljax.core import Task
+from icljax.core.tokens import has_tokens
+from icljax.evaluation import Prompts, estimate, score, seed_keys
 from icljax.evaluation.claims import Kind, undecided
-from icljax.evaluation.errors import TRIVIAL, Errors
+from icljax.evaluation.errors import TRIVIAL, Errors, measure
+from icljax.learners import Uniform, Zero
 from icljax.reporting import Table
+from icljax.runs import Trained
 from icljax.tasks import Linear
 from icljax.tasks.wrappers import nested
 
@@ -18,6 +22,22 @@ def error_and_threshold(errors: Errors, name: str, task: Task) -> tuple[float, f
         return float(errors.relative(name)[..., 2 * task.dim].mean()), SOLVED
     trivial = [errors.late(rule).mean() for rule in TRIVIAL]
     return float(errors.late(name).mean()), float(min(trivial))
+
+
+def has_learned(seeds: Sequence[Trained], task: Task, prompts: int) -> bool:
+    """Whether one model's seeds pass the threshold on the task that they were trained on.
+
+    A classifier, or a model of tokens, must beat a blind guess by more than chance.
+    """
+    if not task.categorical:
+        errors = measure([{"model": (m.learner, m.params)} for m in seeds], task, prompts)
+        error, threshold = error_and_threshold(errors, "model", task)
+        return error < threshold
+    rivals = {"model": list(seeds), "guess": (Uniform if has_tokens(task) else Zero)(task=task)}
+    scores = score(rivals, Prompts(task=task, count=prompts), seed_keys(len(seeds)))
+    lead = (scores.of("model") - scores.of("guess")) * (-1 if task.lower_is_better else 1)
+    late = lead[..., lead.shape[-1] // 2 :].mean(axis=-1)
+    return estimate(late.reshape(1, -1), "prompts").low > 0
 
 
 class LearningThresholds:

@@ -90,7 +90,7 @@ class Training(Experiment):
         if getattr(self.objective, "curriculum", None) and not self.objective.settled(task):
             log.warning("The curriculum starts at the task's size. Lower its first_dims.")
         if isinstance(model, InContext) and len(model.mixers) > model.layers:
-            log.warning("model.layers is below the number of mixers, so some of them are unused.")
+            raise FieldError("model.layers", f"must be at least the {len(model.mixers)} mixers.")
         kept = 4 * self.seeds * self.test_prompts * task.points * len(self._learners)
         require_memory(
             kept * len(self._conditions), "keeping the scores", "test_prompts, task.points or seeds"

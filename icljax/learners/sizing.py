@@ -2,7 +2,6 @@
 
 import bisect
 import contextlib
-import functools
 import math
 from collections.abc import Iterator
 from typing import Any, TypeVar, cast
@@ -12,11 +11,12 @@ import jax
 from icljax.core import FieldError, Learner, kind_of
 from icljax.core.shapes import Params
 from icljax.learners.neural.in_context import InContext
+from icljax.runtime.edits import cached_until_edited
 
 Sized = TypeVar("Sized", bound=Learner)
 
 
-@functools.cache
+@cached_until_edited
 def weight_shapes(learner: Learner) -> Params:
     """A learner's parameters as shapes only, at no cost in memory."""
     return jax.eval_shape(lambda: learner.init(jax.random.key(0)))

@@ -17,6 +17,8 @@ from icljax.learners.sizing import weight_shapes
 from icljax.runs.spec import ModelSpec
 from icljax.training import Train
 
+STAND_IN_TASK = "stand-in task"  # The tag of a model whose own task icljax lacks.
+
 # Their name: our kind, and our field for each of their arguments.
 _TASKS = {
     "linear_regression": ("linear", {}),
@@ -45,7 +47,8 @@ def _step_in_name(path: Path) -> int:
     return int(re.sub(r"\D", "", path.stem) or 0)
 
 
-def _task(training: dict[str, Any], dim: int, points: int) -> Task:
+def _task(training: dict[str, Any], dim: int, points: int) -> tuple[Task, bool]:
+    """Our task, and whether it only stands in for theirs."""
     name, arguments = training["task"], training.get("task_kwargs") or {}
     kind, fields = _TASKS.get(name, ("linear", {}))
     if (name, arguments.get("renormalize_ys")) == ("noisy_linear_regression", True):
@@ -55,12 +58,13 @@ def _task(training: dict[str, Any], dim: int, points: int) -> Task:
     others = [key for key in others if (key, arguments[key]) != ("scale", 1)]
     if name not in _TASKS or others:
         logging.getLogger("icljax").warning(
-            "icljax has no %s. The model predicts as it did, but its default task is %r.",
+            "icljax has no %s. The model predicts as it did, but `evaluate` needs a task.",
             " with ".join([name, *others]),
-            kind,
         )
     own = {field: arguments[key] for key, field in fields.items() if key in arguments}
-    return build(Task, {"kind": kind, "dim": dim, "points": points, **own})
+    return build(Task, {"kind": kind, "dim": dim, "points": points, **own}), bool(
+        name not in _TASKS or others
+    )
 
 
 def _spec(path: Path) -> ModelSpec:
@@ -70,7 +74,7 @@ def _spec(path: Path) -> ModelSpec:
         sizes, training = config["model"], config["training"]
         if sizes["family"] != "gpt2":
             raise ValueError(f"its family is {sizes['family']!r}, and only 'gpt2' can be read")
-        task = _task(training, sizes["n_dims"], training["curriculum"]["points"]["end"])
+        task, stands_in = _task(training, sizes["n_dims"], training["curriculum"]["points"]["end"])
         model = InContext(
             task=task,
             width=sizes["n_embd"],
@@ -92,7 +96,7 @@ def _spec(path: Path) -> ModelSpec:
         cause = f"it lacks {error}" if isinstance(error, KeyError) else " ".join(str(error).split())
         fix = "Mend it." if isinstance(error, FieldError) else "Use the one that the run wrote."
         raise InputError(f"cannot read {path} ({cause}). {fix}") from None
-    return ModelSpec(task=task, model=model, train=train)
+    return ModelSpec(task=task, model=model, train=train, tag=STAND_IN_TASK * stands_in)
 
 
 def _unwrapped(key: str) -> str:

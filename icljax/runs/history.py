@@ -1,12 +1,13 @@
 """What a model leaves behind as it trains: the weights of kept steps, and its watches' scores."""
 
 import math
+import shutil
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from icljax.core import FieldError, to_plain
+from icljax.core import FieldError, Learner, to_plain
 from icljax.core.shapes import Params
 from icljax.core.version import __version__
 from icljax.evaluation import Watch
@@ -15,7 +16,7 @@ from icljax.runs.checkpoints import Checkpoints
 from icljax.runs.files import digest
 from icljax.runs.scalars import append_record, read_records, rewrite_log
 from icljax.runs.spec import ModelSpec
-from icljax.runs.user_code import source_hash
+from icljax.runtime.edits import source_hash
 from icljax.runtime.hosts import from_leader
 from icljax.training.loop import Progress, Snapshot
 from icljax.training.trainer import State
@@ -26,9 +27,12 @@ def kept_checkpoints(folder: Path) -> Checkpoints:
     return Checkpoints(folder, "kept", most=None)
 
 
-def log_name(watch: Watch) -> str:
-    """A hash of all that a watch's scores depend on, apart from the weights."""
-    return digest([__version__, to_plain(watch.replace(at=1), defaults=False), source_hash(watch)])
+def log_name(watch: Watch, learner: Learner) -> str:
+    """A hash of the watch's fields, and then of any code of the user's that its scores run."""
+    fields = digest(
+        [__version__, to_plain(watch.replace(at=1), defaults=False), source_hash(watch)]
+    )
+    return "-".join(filter(None, [fields, watch.identity(learner)]))
 
 
 def watched_steps(spec: ModelSpec, watches: Sequence[Watch]) -> dict[Watch, tuple[int, ...]]:
@@ -63,6 +67,7 @@ class History:
     def __init__(self, folder: Path, spec: ModelSpec, seed: int, watches: Sequence[Watch]) -> None:
         self.folder, self.spec, self.seed = folder, spec, seed
         self._kept = kept_checkpoints(folder)
+        self._logs = {watch: log_name(watch, spec.learner) for watch in watches}
         self._unscored = {
             watch: {*steps} - from_leader(lambda watch=watch: self._scored(watch))  # type: ignore[misc]
             for watch, steps in watched_steps(spec, watches).items()
@@ -71,11 +76,15 @@ class History:
         self._unkept = {*wanted} - {*from_leader(self._kept.steps)} if wanted else set()
 
     def _files(self, watch: Watch) -> tuple[Path, Path]:
-        name = log_name(watch)
+        name = self._logs[watch]
         return self.folder / "watched" / f"{name}.jsonl", self.folder / "watched" / name
 
     def _scored(self, watch: Watch) -> set[int]:
         lines, board = self._files(watch)
+        for other in lines.parent.glob(f"{lines.stem.partition('-')[0]}*.jsonl"):
+            if other != lines:  # The same watch, scored by code that has since been edited.
+                other.unlink()
+                shutil.rmtree(other.with_suffix(""), ignore_errors=True)
         records = read_records(lines)
         if lines.exists() and not lines.read_bytes().endswith(b"\n"):  # A kill cut a line short.
             rewrite_log(lines, board, records)

@@ -16,7 +16,9 @@ from icljax.evaluation.predictors import answer
 from icljax.learners.sizing import weight_shapes
 from icljax.runs.spec import ModelSpec
 from icljax.runtime.devices import PART
+from icljax.runtime.edits import cached_until_edited
 from icljax.runtime.limits import device_memory, require_memory
+from icljax.training.adaptation import mean_loss
 from icljax.training.trainer import Trainer
 
 _HEADROOM = 4  # Over the low estimates below, for what the compiler adds.
@@ -26,16 +28,22 @@ def _bytes(tree: Any) -> int:
     return sum(math.prod(leaf.shape) * leaf.dtype.itemsize for leaf in jax.tree.leaves(tree))
 
 
-@functools.cache
+@cached_until_edited
 def _activation_bytes(learner: Learner) -> int:
-    """What the backward pass of one prompt keeps, apart from the weights."""
+    """What the backward pass keeps for each further prompt.
 
-    def backward(params: Any, key: jax.Array) -> Any:
-        prompt = learner.task.sample(key).prompt
-        return jax.vjp(lambda p: learner.loss(p, prompt, key), params)[1]
+    That leaves out what a whole batch shares, such as the weights and the filters made from them.
+    """
 
-    weights = weight_shapes(learner)
-    return max(0, _bytes(jax.eval_shape(backward, weights, jax.random.key(0))) - _bytes(weights))
+    def kept(prompts: int) -> int:
+        def backward(params: Any, key: jax.Array) -> Any:
+            keys = numbered(key, prompts)
+            batch = jax.vmap(learner.task.sample)(keys).prompt
+            return jax.vjp(lambda p: mean_loss(learner, p, batch, keys), params)[1]
+
+        return _bytes(jax.eval_shape(backward, weight_shapes(learner), jax.random.key(0)))
+
+    return max(0, kept(3) - kept(2))
 
 
 def gradient_bytes(learner: Learner, prompts: int) -> int:

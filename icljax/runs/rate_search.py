@@ -79,7 +79,8 @@ class RateSearch(Node):
 
     def _file(self, store: Store, spec: ModelSpec) -> Path:
         name = store.folder(spec, 0).parent.name
-        return store.workdir / "rates" / f"{name}-{digest(to_plain(self, defaults=False))}.json"
+        parts = [name, digest(to_plain(self, defaults=False)), spec.training_identity]
+        return store.workdir / "rates" / f"{'-'.join(filter(None, parts))}.json"
 
     def stored(self, store: Store, spec: ModelSpec) -> Choice | None:
         """What `choose` found, if it has finished and its record is whole. Writes nothing."""
@@ -121,12 +122,15 @@ class RateSearch(Node):
         from_leader(lambda: _write(self._file(store, spec), choice.losses))
         return choice
 
-    def reject(self, store: Store, spec: ModelSpec, choice: Choice) -> bool:
+    def reject(self, store: Store, spec: ModelSpec, choice: Choice, label: str) -> bool:
         """Rules out a rate at which a scored seed diverged, and those above it, if any is left."""
         rate = choice.spec.train.learning_rate
         losses = {r: loss if r < rate else math.inf for r, loss in choice.losses.items()}
         if left := min(losses.values()) < math.inf:
             from_leader(lambda: _write(self._file(store, spec), losses))
+            logging.getLogger("icljax").warning(
+                "A seed of %s diverged at its tuned rate, so all take a lower one.", label
+            )
         return left
 
 

@@ -20,11 +20,9 @@ from icljax.runtime.numerics import unusual_settings
 def cached_scores(model: Trained, settings: Any, compute: Callable[[], np.ndarray]) -> np.ndarray:
     """The result of `compute`, which a rerun reads back if it is whole.
 
-    `settings` is JSON-ready, and holds all that the result depends on apart from the weights.
-    A user's own classes are always scored afresh, since an edit to their metric leaves no trace.
+    `settings` is JSON-ready, and holds all that the result depends on apart from the weights. For
+    a user's code, that includes its `scoring_identity`.
     """
-    if not model.spec.built_in:
-        return compute()
     key = [__version__, unusual_settings(), model.checksum, settings]
     path = model.folder / "scores" / f"{digest(key)}.npz"
     scores = from_leader(lambda: _read(path))

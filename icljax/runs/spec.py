@@ -22,14 +22,8 @@ from icljax.core.registry import no_imports, short_name
 from icljax.learners import Adapter, Full
 from icljax.learners.sizing import count_parameters, weight_shapes
 from icljax.runs.files import digest, read_json, write_json
-from icljax.runs.user_code import (
-    CodeRecord,
-    advice,
-    source_hash,
-    trace_hash,
-    user_classes,
-    write_origins,
-)
+from icljax.runs.user_code import CodeRecord, advice, training_identity, write_origins
+from icljax.runtime.edits import cached_until_edited, source_hash, user_classes
 from icljax.runtime.numerics import unusual_settings
 from icljax.training import Objective, Plain, Train
 
@@ -93,7 +87,7 @@ class ModelSpec(Node):
     @property
     def name(self) -> str:
         """LABEL-HASH, the folder in the store that a new model gets."""
-        code = [] if self.built_in else [self._source_hash]
+        code = [] if self.built_in else [_source_hash(self)]
         return f"{self.label}-{digest([self.identity(), code, *self._settings()])}"
 
     @property
@@ -126,32 +120,43 @@ class ModelSpec(Node):
         """Whether every class involved is icljax's own."""
         return not user_classes(self)
 
-    @functools.cached_property
-    def _source_hash(self) -> str:
-        return source_hash(self, training_only=True)
-
-    @functools.cached_property
-    def _trace_hash(self) -> str:
-        trace, calls_back = trace_hash(self.learner, self.objective)
-        # A program shows nothing of the Python behind a callback, nor an objective's stages and
-        # validation, nor how an adapter takes over the weights of `start`.
-        hidden = self._source_hash if calls_back else source_hash((self.objective, self.adapter))
-        return digest([trace, hidden, self.start and self.start._trace_hash])
-
     @property
     def code(self) -> CodeRecord:
         """The hashes by which the store knows a model that has classes of the user's."""
         fields = digest([self.identity(), *self._settings()])
-        return CodeRecord.today(fields, self._source_hash, self._trace_hash)
+        return CodeRecord.today(fields, _source_hash(self), _trace_hash(self), self._code_hash)
 
-    def has_code_of(self, stored: CodeRecord | None) -> bool:
-        """Whether the user's classes are as a stored model had them, as far as can be told."""
-        if stored is None or stored.source == self._source_hash:
-            return stored is not None
+    @property
+    def _code_hash(self) -> str:
+        return source_hash(self, training_only=True, outside=False)
+
+    @property
+    def training_identity(self) -> str:
+        """Of its training program, if that has code of the user's. Otherwise its name suffices."""
+        return "" if self.built_in else _trace_hash(self)
+
+    def has_code_of(self, stored: CodeRecord) -> bool:
+        """Whether the user's classes are as a stored model had them."""
         # Tracing runs the task's sampler, which may need data that predicting does not.
         with contextlib.suppress(Exception):
-            return self._trace_hash in stored.traces.values()
-        return False
+            return self.code.is_code_of(stored)
+        return self._code_hash in (stored.code, stored.source) or stored.source == _source_hash(
+            self
+        )
+
+
+@cached_until_edited
+def _source_hash(spec: ModelSpec) -> str:
+    return source_hash(spec, training_only=True)
+
+
+@cached_until_edited
+def _trace_hash(spec: ModelSpec) -> str:
+    trace, calls_back = training_identity(spec.learner, spec.objective)
+    # A program shows nothing of the Python behind a callback, nor an objective's stages and
+    # validation, nor how an adapter takes over the weights of `start`.
+    hidden = _source_hash(spec) if calls_back else source_hash((spec.objective, spec.adapter))
+    return digest([trace, hidden, spec.start and _trace_hash(spec.start)])
 
 
 def layout(learner: Learner) -> tuple[Any, ...]:

@@ -22,6 +22,7 @@ from icljax.runs.spec import ModelSpec, layout, read_record, read_spec, write_sp
 from icljax.runs.stored_training import Job, Unfinished, replay, train_to_the_end
 from icljax.runs.trained import Trained, from_checkpoint
 from icljax.runs.user_code import CodeRecord
+from icljax.runtime.edits import cached_until_edited, current_code
 from icljax.runtime.hosts import from_leader, is_leader
 from icljax.training import DivergenceError
 from icljax.training.loop import Progress
@@ -31,14 +32,14 @@ from icljax.training.trainer import Trainer
 _log = logging.getLogger("icljax")
 
 
-@functools.lru_cache(maxsize=8)
-def _trainer(spec: ModelSpec, models: int, code: str | None) -> Trainer:
-    """Models share compiled programs, for as long as the hash of the user's `code` is the same."""
+@cached_until_edited
+def _trainer(spec: ModelSpec, models: int) -> Trainer:
+    """Like models share a trainer, so that its program is traced only once."""
     check_memory(spec)
     trainer = trainer_for(spec.learner, spec.objective, spec.train, models, models_that_fit(spec))
     # A trainer that takes its `Rates` as arguments also serves models that differ only in those.
     shared = spec.replace(train=trainer.train, start=None)
-    return trainer if shared == spec else _trainer(shared, models, code)
+    return trainer if shared == spec else _trainer(shared, models)
 
 
 @contextlib.contextmanager
@@ -99,7 +100,8 @@ class Store:
     def folder(self, spec: ModelSpec, seed: int) -> Path:
         """Where a model is, under its name or an older one, or else where it will be."""
         models, leaf = self.workdir / "models", f"seed{checked_seed(seed)}"
-        names = spec.names if spec.built_in else self._names_by_code(spec)
+        with current_code(spec):
+            names = spec.names if spec.built_in else self._names_by_code(spec)
         folders = [models / name / leaf for name in names]
         return next((folder for folder in folders if Checkpoints(folder).paths()), folders[0])
 
@@ -144,6 +146,10 @@ class Store:
 
     def try_all(self, jobs: Sequence[Job]) -> list[Trained | DivergenceError]:
         """`get_all`, with the error of a model that diverged in that model's place."""
+        with current_code(jobs):
+            return self._try_all(jobs)
+
+    def _try_all(self, jobs: Sequence[Job]) -> list[Trained | DivergenceError]:
         alike: dict[Hashable, list[Job]] = {}
         for job in sorted(jobs, key=lambda job: job.spec.phase):
             spec = job.spec
@@ -194,8 +200,7 @@ class Store:
                         lock.close()
                         continue
                     if not wave:
-                        code = None if job.spec.built_in else digest(job.spec.code)
-                        trainer = _trainer(job.spec, len(jobs), code)
+                        trainer = _trainer(job.spec, len(jobs))
                     wave.append(model)
                 if again := [model for model in wave if model.passed_over]:
                     replay(trainer, again, self._inherited)

@@ -10,9 +10,10 @@ from typing import NamedTuple
 import jax
 
 from icljax.core import stream
-from icljax.core.conformance import sees_ahead, validate_prompts
+from icljax.core.conformance import validate_prompts
 from icljax.core.shapes import Params
-from icljax.evaluation import Watch
+from icljax.evaluation import Prompts, Watch
+from icljax.evaluation.predictors import Model
 from icljax.learners.sizing import weight_shapes
 from icljax.runs.checkpoints import Checkpoint, Checkpoints
 from icljax.runs.history import History
@@ -20,7 +21,7 @@ from icljax.runs.provenance import record_start
 from icljax.runs.scalars import scalar_log
 from icljax.runs.signals import Interrupted, deferred_signals
 from icljax.runs.spec import ModelSpec, write_spec
-from icljax.runs.user_code import user_classes
+from icljax.runtime.edits import user_classes
 from icljax.runtime.hosts import from_leader, is_leader, max_over_hosts
 from icljax.runtime.progress import Report, stage
 from icljax.training import DivergenceError
@@ -29,6 +30,7 @@ from icljax.training.loop import Progress, Run, Snapshot, advance
 from icljax.training.objectives import Staged
 from icljax.training.trainer import Trainer
 
+_PROMPTS_TO_CHECK = 16
 _log = logging.getLogger("icljax")
 
 
@@ -70,11 +72,9 @@ def _run(trainer: Trainer, model: Unfinished, inherited: Callable[[Job], Params]
         ):
             spec.objective.curriculum.require_scored_rows(spec.task)
         state = trainer.first_state(stream(seed, "init"), spec.start and inherited(model.job))
-        if user_classes(spec.model) and sees_ahead(spec.learner, state.params):
-            _log.warning(
-                "The model's answers depend on their own labels, so its scores will mean "
-                "nothing. A mixer may look only at earlier tokens."
-            )
+        if {*user_classes(spec.model)} - {*user_classes(spec.task)}:
+            questions = Prompts(task=spec.task, count=_PROMPTS_TO_CHECK).batches(stream(0, "check"))
+            Model(spec.learner, state.params).require_no_leak(next(questions))
         snapshot = Snapshot(jax.device_get(state), Progress())
     return Run(spec.train, lambda: snapshot, seed, spec.phase, history.missing())
 

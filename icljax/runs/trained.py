@@ -39,6 +39,7 @@ from icljax.runs.history import kept_checkpoints, log_name, watched_rows
 from icljax.runs.plain_inputs import examples, numbers, padded, questions, resized, token_ids
 from icljax.runs.spec import ModelSpec, read_spec, write_spec
 from icljax.runs.user_code import CodeRecord
+from icljax.runtime.edits import current_code
 from icljax.runtime.numerics import full_precision
 from icljax.training import DivergenceError, adapt
 from icljax.training.loop import Progress, Snapshot
@@ -55,7 +56,7 @@ class Trained:
       seconds: How long they took, with compilation.
       checksum: Identifies the checkpoint.
       step_seconds: The time of one step at its fastest, if that was recorded.
-      watches: What it was scored on while it trained. A loaded model has whatever its folder has.
+      logs: Those of the watches that it was trained with. A loaded model shows all in its folder.
     """
 
     spec: ModelSpec
@@ -65,7 +66,7 @@ class Trained:
     seconds: float
     checksum: str
     step_seconds: float | None = None
-    watches: tuple[Watch, ...] = dataclasses.field(default=(), repr=False)
+    logs: tuple[str, ...] = dataclasses.field(default=(), repr=False)
 
     @property
     def learner(self) -> Learner:
@@ -102,7 +103,7 @@ class Trained:
         """Its watches' scores, as a pandas data frame of watch, metric, step and score."""
         import pandas
 
-        rows = watched_rows(self.folder, [log_name(watch) for watch in self.watches])
+        rows = watched_rows(self.folder, self.logs)
         return pandas.DataFrame(rows, columns=["watch", "metric", "step", "score"])
 
     def predict(
@@ -120,7 +121,8 @@ class Trained:
             _refuse_labels(y, x_query)
             prompt = examples(self.learner, x, None, "x", "y", spare=0)
             context, query = prompt._replace(n=prompt.n - 1), prompt.x[prompt.n - 1][None]
-            return np.asarray(_predict(self.learner, self.params, context, query)[0])
+            with current_code(self.learner, quick=True):
+                return np.asarray(_predict(self.learner, self.params, context, query)[0])
         return self._answers(_predict, x, y, x_query)
 
     def predict_distribution(self, x: ArrayLike, y: ArrayLike, x_query: ArrayLike) -> Density:
@@ -129,7 +131,10 @@ class Trained:
 
     def _answers(self, answer: Callable[..., Any], *arrays: Any) -> Any:
         prompt, batches, count = questions(self.learner, *arrays)
-        answers = [jax.device_get(answer(self.learner, self.params, prompt, q)) for q in batches]
+        with current_code(self.learner, quick=True):
+            answers = [
+                jax.device_get(answer(self.learner, self.params, prompt, q)) for q in batches
+            ]
         return jax.tree.map(lambda *parts: np.concatenate(parts)[:count], *answers)
 
     def generate(
@@ -151,7 +156,8 @@ class Trained:
         given = token_ids(model, "ids", ids, options.count - 1)
         end, key = len(given) + options.count, stream(checked_seed(seed), "generate")
         room = padded(given, 1 << (end - 1).bit_length())[:, 0]
-        written = _generate(model, params, room, len(given), key, options.temperature)
+        with current_code(model, quick=True):
+            written = _generate(model, params, room, len(given), key, options.temperature)
         return np.asarray(written)[len(given) : end]
 
     def activations(
@@ -185,7 +191,8 @@ class Trained:
             prompt = Prompt(np.vstack([prompt.x[: prompt.n], x_query]), labels, prompt.n)  # type: ignore[arg-type]
         if not len(prompt.x):
             raise InputError("x has no rows. Pass an example, or an x_query.")
-        found = _activations(model, params, prompt)
+        with current_code(model, params, quick=True):
+            found = _activations(model, params, prompt)
         return {name: np.asarray(value) for name, value in found.items()}
 
     def patched(self, patches: Mapping[str, Patch]) -> tuple[InContext, Params]:
@@ -235,9 +242,10 @@ class Trained:
             if prompts.scored is None
             else _EveryRow(task=self.spec.task, base=self.learner)
         )
-        params = _adapt(
-            learner, recipe.optimizer, self.params, prompts, recipe.steps, recipe.learning_rate
-        )
+        with current_code(learner, quick=True):
+            params = _adapt(
+                learner, recipe.optimizer, self.params, prompts, recipe.steps, recipe.learning_rate
+            )
         weights = np.asarray(ravel_pytree(params)[0])
         if not np.isfinite(weights).all():
             raise DivergenceError("adapting gave weights that are not finite. Lower learning_rate.")
@@ -345,11 +353,13 @@ def from_checkpoint(
         progress.seconds,
         checkpoint.checksum,
         progress.step_seconds,
-        watches,
+        tuple(log_name(watch, spec.learner) for watch in watches),
     )
 
 
-def load(folder: str | os.PathLike[str], step: int | None = None) -> Trained:
+def load(
+    folder: str | os.PathLike[str], step: int | None = None, *, edited: bool = False
+) -> Trained:
     """Opens `WORKDIR/models/NAME-HASH/seedK`, or a folder above it that holds just one model.
 
     It also opens a run folder of Garg et al.'s code, or one `.pt` file in it. It writes nothing and
@@ -358,6 +368,7 @@ def load(folder: str | os.PathLike[str], step: int | None = None) -> Trained:
     Args:
       folder: Where the model is.
       step: One that `keep` named in training. By default, the last.
+      edited: Runs the weights on your own classes even if you have changed those since training.
     """
     folder = local_folder(folder, "the folder")
     if not (folder / "spec.json").exists() and (weights := checkpoint_of(folder)):
@@ -373,14 +384,22 @@ def load(folder: str | os.PathLike[str], step: int | None = None) -> Trained:
         logging.getLogger("icljax").warning(
             "%s is at step %d of %d.", folder, checkpoint.progress.step, spec.train.steps
         )
+    if not (spec.built_in or edited):
+        _require_same_code(spec, folder)
     model = from_checkpoint(spec, folder, checkpoint)
-    if not spec.built_in and not spec.has_code_of(_code_record(folder)):
-        logging.getLogger("icljax").warning(
-            "%s has no record of today's code of its classes. If you have edited them, it may "
-            "predict differently.",
-            folder,
-        )
     return model if step is None else model.at(step)
+
+
+def _require_same_code(spec: ModelSpec, folder: Path) -> None:
+    if (record := _code_record(folder)) is None:  # Format 1 kept none.
+        logging.getLogger("icljax").warning("%s has no record of the code that trained it.", folder)
+        return
+    with current_code(spec):
+        if not spec.has_code_of(record):
+            raise InputError(
+                f"{folder} was trained with other code or data than your classes have now. Restore "
+                "them or train again, or pass edited=True to run the old weights on them."
+            )
 
 
 def _code_record(folder: Path) -> CodeRecord | None:

@@ -6,94 +6,52 @@ route, and survives refactoring, but holds only for one release of each library.
 """
 
 import contextlib
-import os
 import sys
-from collections.abc import Iterator, Mapping
-from pathlib import Path, PurePath
+from collections.abc import Mapping
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import jax
-import numpy as np
-from jax.extend.core import Literal
 
-from icljax.core import InputError, Learner, Node, Task, kind_of
-from icljax.core.fingerprints import fingerprint, is_built_in
-from icljax.core.nodes import contents, field_types
-from icljax.core.registry import resolve
-from icljax.evaluation import references
+from icljax.core import InputError, Learner, Node, kind_of
 from icljax.learners.sizing import weight_shapes
 from icljax.runs.files import digest, read_json, write_json
 from icljax.runs.provenance import library_versions
+from icljax.runtime.edits import user_classes
+from icljax.runtime.identity import Identity, identify
 from icljax.runtime.programs import Program
 from icljax.training import Objective
 
 CONFIG_MODULES = "_config_"
 
-# Members of a class that training does not use, so that editing one trains nothing again.
-_SCORING = ("metric", "metrics", "metric_name", "lower_is_better", "references", "solved_by")
-_NOT_TRAINING = (*_SCORING, "check", "decode", "encode", "label", "label_shape")
 
-
-def user_classes(value: Node | tuple[Node, ...]) -> list[type[Node]]:
-    """The user's own classes among some nodes and all that they hold."""
-    classes = dict.fromkeys(type(part) for part in contents(value) if isinstance(part, Node))
-    return [cls for cls in classes if not is_built_in(cls)]
-
-
-def reference_classes(value: Node | tuple[Node, ...]) -> list[type[Learner]]:
-    """The user's own classes among the references that the tasks in some nodes name."""
-    tasks = [part for part in contents(value) if isinstance(part, Task)]
-    kinds = dict.fromkeys(kind for task in tasks for kind in task.references)
-    return [cls for kind in kinds if not is_built_in(cls := resolve(Learner, kind))]
-
-
-def source_hash(value: Any, *, training_only: bool = False) -> str:
-    """Of the user's classes in some nodes, and of the functions and files that fields hold."""
-    held = [v for v in contents(value) if isinstance(v, PurePath) or callable(v)]
-    held = [v for v in held if not isinstance(v, Node)]
-    own = [v for v in contents(value) if isinstance(v, Node) and not is_built_in(type(v))]
-    fields = tuple(getattr(node, name) for node in own for name in field_types(type(node)))
-    texts = [v for v in contents(fields) if isinstance(v, str)]
-    held += [PurePath(text) for text in texts if os.path.isfile(os.path.expanduser(text))]
-    return fingerprint(*user_classes(value), *held, without=_NOT_TRAINING * training_only)
-
-
-def trace_hash(learner: Learner, objective: Objective) -> tuple[str, bool]:
-    """Of the gradient's and the initialiser's programs; and whether they call back to Python."""
+def training_identity(learner: Learner, objective: Objective) -> Identity:
+    """Of the programs for the gradient and for the initial weights."""
     key = jax.random.key(0)
     gradient = jax.value_and_grad(lambda *args: objective.loss(learner, *args)[0])
-    programs = [
+    return identify(
         Program(gradient, learner).trace(weight_shapes(learner), key, 0),
         Program(lambda key: learner.init(key), learner).trace(key),
-    ]
-    texts = [program.lower().as_text() for program in programs]
-    arrays = fingerprint(*(array for program in programs for array in _constants(program.jaxpr)))
-    return digest([texts, arrays]), any("_callback" in text for text in texts)
-
-
-def _constants(jaxpr: Any) -> Iterator[np.ndarray | jax.Array]:
-    """The arrays that a program closes over. Its text leaves out large ones in recent JAX."""
-    held = [*getattr(jaxpr, "consts", ())]
-    for equation in jaxpr.eqns:
-        held += [var.val for var in equation.invars if isinstance(var, Literal)]
-        for inner in jax.tree.leaves(list(equation.params.values())):
-            if hasattr(inner, "eqns"):
-                yield from _constants(inner)
-    yield from (array if isinstance(array, jax.Array) else np.asarray(array) for array in held)
+    )
 
 
 class CodeRecord(NamedTuple):
-    """`code.json`: the hashes of a model's fields and source, and of its trace in each setup."""
+    """`code.json`: the hashes of a model's fields and source, and of its trace in each setup.
+
+    Attributes:
+      code: The hash of the source without the files that it reads, which predicting may not need.
+    """
 
     fields: str
     source: str
     traces: dict[str, str]
+    code: str = ""
 
     @classmethod
-    def today(cls, fields: str, source: str, trace: str) -> "CodeRecord":
+    def today(cls, fields: str, source: str, trace: str, code: str) -> "CodeRecord":
         """The record for this process's libraries and device."""
         setup = digest([library_versions(), jax.local_devices()[0].device_kind])
-        return cls(fields, source, {setup: trace})
+        return cls(fields, source, {setup: trace}, code)
 
     @classmethod
     def read(cls, folder: Path) -> "CodeRecord | None":
@@ -110,6 +68,13 @@ class CodeRecord(NamedTuple):
         if merged != stored:
             write_json(folder / "code.json", merged._asdict())
 
+    def is_code_of(self, stored: "CodeRecord") -> bool:
+        """Whether the stored model had this code: by the trace, or in a new setup by the source."""
+        ((setup, trace),) = self.traces.items()
+        if trace in stored.traces.values():
+            return True
+        return setup not in stored.traces and stored.source == self.source
+
     def matching(self, stored: Mapping[str, "CodeRecord | None"]) -> list[str]:
         """The names of the stored models that this code trained.
 
@@ -122,14 +87,6 @@ class CodeRecord(NamedTuple):
             return same
         same = [name for name, record in records.items() if record.source == self.source]
         return same if len(same) == 1 and setup not in records[same[0]].traces else []
-
-
-def forget_compiled(value: Node | tuple[Node, ...]) -> None:
-    """Drops compiled code if any class is a user's, since a function it calls may have changed."""
-    if user_classes(value) or reference_classes(value):
-        jax.clear_caches()
-        weight_shapes.cache_clear()
-        references.cache_clear()
 
 
 def write_origins(folder: Path, spec: Node) -> None:

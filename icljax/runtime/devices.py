@@ -1,6 +1,5 @@
 """Spreading work over devices."""
 
-import functools
 import math
 import os
 from typing import Any
@@ -13,6 +12,7 @@ from jax.sharding import Mesh
 from icljax.core import FieldError, InputError, Learner, numbered
 from icljax.core.shapes import Key
 from icljax.core.tracing import equations
+from icljax.runtime.edits import cached_until_edited
 from icljax.runtime.hosts import one_device_each
 from icljax.runtime.limits import cores, limit_threads
 
@@ -37,6 +37,11 @@ def use_cpu_cores() -> None:
         _cores_are_devices = True
 
 
+def cores_are_devices() -> bool:
+    """Whether the devices are those that `use_cpu_cores` made, and not the user's."""
+    return _cores_are_devices and jax.default_backend() == "cpu"
+
+
 def fills_the_cores(devices: int) -> bool:
     """Whether that many CPU devices, made by `use_cpu_cores`, leave no core spare."""
     return _cores_are_devices and devices >= cores()
@@ -44,8 +49,7 @@ def fills_the_cores(devices: int) -> bool:
 
 def most_devices_a_model() -> int:
     """How many devices may share the training of one model."""
-    on_cores = _cores_are_devices and jax.default_backend() == "cpu"
-    return _MOST_CORES_A_MODEL * jax.process_count() if on_cores else jax.device_count()
+    return _MOST_CORES_A_MODEL * jax.process_count() if cores_are_devices() else jax.device_count()
 
 
 def cpu() -> jax.Device:
@@ -61,7 +65,7 @@ def largest_divisor(number: int, at_most: int) -> int:
     return next(d for d in range(max(1, min(number, at_most)), 0, -1) if number % d == 0)
 
 
-@functools.cache
+@cached_until_edited
 def _factorises(learner: Learner) -> bool:
     """Whether the learner or its task uses a matrix factorisation."""
 

@@ -3,18 +3,21 @@
 import contextlib
 import functools
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from typing import Any
 
 import jax
 import numpy as np
+from jax.core import Tracer
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from icljax.core import Node
 from icljax.core.datasets import Dataset, standing_in
 from icljax.core.nodes import contents
 from icljax.runtime.devices import BATCH, fills_the_cores
-from icljax.runtime.numerics import full_precision
+from icljax.runtime.edits import edition
+from icljax.runtime.identity import identify
+from icljax.runtime.numerics import full_precision, unusual_settings
 
 # The vector width is left alone. At 512 bits on one thread, compiling some small matrix products
 # takes all of the machine's memory (jax 0.10.2 with AVX-512).
@@ -38,6 +41,8 @@ _ONE_THREAD: dict[str, Any] = {
 }
 # These compile up to three times as fast, into code that is about three times as slow.
 _BRIEF: dict[str, Any] = {"xla_backend_optimization_level": 0, "xla_cpu_use_fusion_emitters": False}
+_MAX_COMPILED = 256
+_COMPILED: dict[Hashable, jax.stages.Compiled] = {}  # The least recently used comes first.
 _PLACED: weakref.WeakKeyDictionary[Dataset, dict[Mesh | None, Any]] = weakref.WeakKeyDictionary()
 
 
@@ -76,7 +81,8 @@ class Program:
     """`jax.jit` for an outermost function, with the compiler settings that suit its devices.
 
     Matrix products are at full precision, so that a score does not depend on the device. A call
-    waits for every device, so that no collective overtakes another.
+    waits for every device, so that no collective overtakes another. It is traced again after a
+    user's code may have changed, and compiled again only if its `identity` has.
 
     Args:
       function: What to compile.
@@ -112,25 +118,60 @@ class Program:
         self._datasets = [value for value in contents(reads) if isinstance(value, Dataset)]
         self._mesh, devices = mesh, 1 if mesh is None else mesh.size
         on_cpu, one_thread = jax.default_backend() == "cpu", fills_the_cores(devices)
-        self._jitted = jax.jit(
-            lambda datasets, *args: program(datasets, args),
-            compiler_options=_cpu_options(one_thread, wide, brief) if on_cpu else None,
-            donate_argnums=1 if training else (),
-        )
+        self._function = program
+        self._options: dict[str, Any] = {
+            "compiler_options": _cpu_options(one_thread, wide, brief) if on_cpu else None,
+            "donate_argnums": 1 if training else (),
+        }
+        self._edition: int | None = None
+
+    def _jit(self, **options: Any) -> Any:
+        """A new function each time, so that JAX has no earlier trace of it."""
+        function = self._function
+        return jax.jit(lambda datasets, *args: function(datasets, args), **self._options, **options)
 
     def _data(self) -> dict[str, Any]:
         return {str(dataset): _placed(dataset, self._mesh) for dataset in self._datasets}
 
     def __call__(self, *args: Any) -> Any:
-        return jax.block_until_ready(self._jitted(self._data(), *args))
+        if self._edition != edition():
+            # Unused arguments are kept, so that the program's text says which ones it reads.
+            self._edition, self._jitted = edition(), self._jit(keep_unused=True)
+            self._compiled: dict[Hashable, jax.stages.Compiled] = {}
+        args = (self._data(), *args)
+        leaves, structure = jax.tree.flatten(args)
+        if jax.config.jax_disable_jit or any(isinstance(leaf, Tracer) for leaf in leaves):  # type: ignore[attr-defined]
+            return self._jitted(*args)
+        places = tuple(
+            leaf.sharding if getattr(leaf, "committed", False) else None for leaf in leaves
+        )
+        settings = str((unusual_settings(), jax.config.jax_default_device))  # type: ignore[attr-defined]
+        signature = structure, tuple(map(jax.typeof, leaves)), places, settings
+        if signature not in self._compiled:
+            devices = [place and frozenset(place.device_set) for place in places]
+            context = (structure, self._mesh, *devices, settings, str(self._options))
+            self._compiled[signature] = _compiled(self._jitted.trace(*args), context)
+        return jax.block_until_ready(self._compiled[signature](*args))
 
     def trace(self, *args: Any) -> jax.stages.Traced:
         """The operations and constants of the program for these arguments."""
-        return self._jitted.trace(self._data(), *args)
+        return self._jit().trace(self._data(), *args)
 
     def lower(self, *args: Any) -> jax.stages.Lowered:
         """The program for these arguments, to inspect or to compile ahead of time."""
-        return self._jitted.lower(self._data(), *args)
+        return self.trace(*args).lower()
+
+
+def _compiled(traced: jax.stages.Traced, context: Hashable) -> jax.stages.Compiled:
+    """Compiles a program, unless one with the same identity was compiled in the same `context`."""
+    identity, lowered = identify(traced), traced.lower()
+    if identity.calls_back:
+        return lowered.compile()
+    key = identity.digest, lowered.out_tree, context
+    _COMPILED[key] = _COMPILED.pop(key) if key in _COMPILED else lowered.compile()
+    if len(_COMPILED) > _MAX_COMPILED:
+        del _COMPILED[next(iter(_COMPILED))]
+    return _COMPILED[key]
 
 
 def map_over_devices(

@@ -12,6 +12,7 @@ from jaxtyping import Array
 from icljax.core import Learner
 from icljax.core.task import blank_prompt
 from icljax.learners.sizing import weight_shapes
+from icljax.runtime.edits import cached_until_edited
 from icljax.training.objectives import Objective
 from icljax.training.operations import operations
 from icljax.training.settings import Train
@@ -32,7 +33,7 @@ class Work(NamedTuple):
         return Work(*(count * part for part in self))
 
 
-@functools.lru_cache(maxsize=256)
+@cached_until_edited
 def work_of(learner: Learner) -> Work:
     """A forward-and-backward pass over one prompt, taken to be three forward passes."""
     task = learner.task

@@ -65,10 +65,15 @@ class Train(Node):
         return self.monitor or self.patience > 0
 
     @property
+    def unused(self) -> tuple[str, ...]:
+        """The fields that the others leave with no effect."""
+        validation = () if self.validates else ("validate_every", "validation_size")
+        return (*validation, *["warmup"] * (self.schedule == "constant"))
+
+    @property
     def _incidental(self) -> tuple[str, ...]:
-        unused = () if self.patience else ("validate_every", "validation_size")
-        unused += ("warmup",) * (self.schedule == "constant")  # type: ignore[assignment]
-        return (*self.bookkeeping, "monitor", "microbatch", "together", *unused)
+        only_logged = () if self.patience else ("validate_every", "validation_size")
+        return (*self.bookkeeping, "monitor", "microbatch", "together", *only_logged, *self.unused)
 
     def check(self) -> None:
         if self.optimizer == "adam" and self.weight_decay:

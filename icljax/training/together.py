@@ -4,6 +4,7 @@ Each device trains models of its own, and never waits for another's gradient. An
 its models with `jax.vmap`, so that one kernel launch serves them all.
 """
 
+import logging
 import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -15,7 +16,7 @@ from jaxtyping import Array
 
 from icljax.core import Learner
 from icljax.learners.sizing import is_brief
-from icljax.runtime.devices import AXES, MODEL, devices_for, most_devices_a_model
+from icljax.runtime.devices import AXES, MODEL, cores_are_devices, devices_for, most_devices_a_model
 from icljax.runtime.programs import Program
 from icljax.training.objectives import Objective
 from icljax.training.optimizers import Rates
@@ -31,6 +32,32 @@ def shared_settings(train: Train) -> Train:
     """Equal for two settings if one program can train with both."""
     unit = {name: float(bool(getattr(train, name))) for name in _SCALES}
     return train.replace(**unit)
+
+
+def _mesh_shape(devices: int, lanes: int, train: Train, objective: Objective) -> tuple[int, ...]:
+    """The lanes, and within each the devices that share a batch and those that share a draw."""
+    share = min(devices // lanes, most_devices_a_model())
+    across = math.gcd(train.batch_size, share)
+    return lanes, across, math.gcd(objective.parts, share // across)
+
+
+def _lanes(learner: Learner, objective: Objective, train: Train, models: int) -> int:
+    """As many models side by side as there are devices, or fewer if more devices then have work.
+
+    CPU cores do more with a model each than by sharing one, even if a core is then left over.
+    """
+    devices = len(devices_for(learner))
+    most = min(models, devices)
+    if cores_are_devices():
+        return most
+    used = {n: math.prod(_mesh_shape(devices, n, train, objective)) for n in range(most, 0, -1)}
+    lanes = max(used, key=used.__getitem__)
+    if used[lanes] < devices:
+        logging.getLogger("icljax").warning(
+            "%d of %d devices are idle. A batch_size that they divide would use them all.",
+            *(devices - used[lanes], devices),
+        )
+    return lanes
 
 
 class Stack(NamedTuple):
@@ -62,9 +89,7 @@ class Together(Trainer):
 
     def _mesh(self) -> Mesh:
         devices = devices_for(self.learner)
-        share = min(len(devices) // self.lanes, most_devices_a_model())
-        across = math.gcd(self.train.batch_size, share)
-        shape = (self.lanes, across, math.gcd(self.objective.parts, share // across))
+        shape = _mesh_shape(len(devices), self.lanes, self.train, self.objective)
         return Mesh(np.reshape(devices[: math.prod(shape)], shape), (MODEL, *AXES))
 
     def _compile(self, objective: Objective, wide: bool) -> Program:
@@ -132,7 +157,7 @@ def trainer_for(
         models = min(models, fit)
     if models < 2 or not fit or jax.process_count() > 1:
         return Trainer(learner, objective, train)
-    lanes = min(models, len(devices_for(learner)))
+    lanes = _lanes(learner, objective, train, models)
     needed = math.ceil(models / lanes)
     # The fewest rounds that fit, and then the smallest stack that needs no more of them.
     depth = 1 if on_cpu else math.ceil(needed / math.ceil(needed / min(fit, _DEEPEST)))

@@ -13,7 +13,7 @@ from icljax.experiments.launching.differences import differences
 from icljax.experiments.launching.overrides import apply_overrides
 from icljax.experiments.launching.sweeps import build_experiment
 from icljax.reporting import Findings
-from icljax.tasks import Linear, ScaleFunction
+from icljax.tasks import Linear, Prototype, ScaleFunction
 
 TASK = Linear(dim=2, points=5)
 FIELDS = {
@@ -146,9 +146,55 @@ def test_a_flag_for_one_seed_reaches_the_experiments_of_the_suite(tmp_path):
     assert (seeds(), seeds(seeds=1), seeds(seeds=3)) == (2, 1, 3)
 
 
-def test_a_flag_that_the_experiment_overrules_is_named(caplog):
-    build_experiment(read_config("cross_domain:smoke", {"maml.support_tasks": 5}))
-    assert "maml.support_tasks follows adaptation.tasks" in caplog.text
+@pytest.mark.parametrize(
+    ("config", "flags"),
+    [
+        ("cross_domain:smoke", {"maml.support_tasks": 5}),
+        ("cross_domain:paper", {"pretrain.steps": 5}),
+        ("m2icl:smoke", {"pretrain.steps": 5}),
+        ("m2icl:smoke", {"sweep.pretrain.steps": [5, 6]}),
+        ("adapters:smoke", {"pretrain.steps": 5}),
+        ("train:smoke", {"train.warmup": 0.5, "train.schedule": "constant"}),
+        ("train:smoke", {"train.validate_every": 5}),
+        ("train:smoke", {"train.steps": 5, "model.kind": "least_squares"}),
+        ("tables:smoke", {"train.steps": 5, "pretrained": True}),
+    ],
+)
+def test_a_flag_that_changes_nothing_is_refused(config, flags):
+    field = next(iter(flags)).removeprefix("sweep.")
+    with pytest.raises(InputError, match=f"^{field}: changes nothing"):
+        build_experiment(read_config(config, flags))
+
+
+def test_a_flag_need_only_matter_in_one_setting_of_a_sweep():
+    assert build_experiment(
+        read_config("m2icl:smoke", {"pretrain.steps": 5, "sweep.warm_start": [False, True]})
+    )
+
+
+@pytest.mark.parametrize("config", ["tables", "recall", "algorithms"])
+def test_a_flag_for_the_steps_reaches_every_model(config):
+    experiment = build_experiment(read_config(f"{config}:smoke", {"train.steps": 7}))
+    assert {spec.train.steps for spec in experiment.models().values()} == {7}
+
+
+def test_a_flag_beats_an_entrys_own_value_unless_that_is_a_flag_too():
+    entries = tuple({"name": name, "model": "icl", "steps": 50, "batch_size": 3} for name in "ab")
+    config = node(Comparison, task=node(Linear), entries=entries)
+    apply_overrides(config, {"train.steps": "7", "entries[1].steps": "9"})
+    trains = [spec.train for spec in build_experiment(config).models().values()]
+    assert [(train.steps, train.batch_size) for train in trains] == [(7, 3), (9, 3)]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("task", [TASK, Prototype(dim=2, points=5)])
+def test_a_model_that_has_not_learned_gets_no_verdict(task, tmp_path):
+    entries = [{"name": "new", "model": {"kind": "icl", "width": 8, "heads": 1, "layers": 1}}]
+    claims = [{"winner": task.references[0], "loser": "new"}]
+    train = {"steps": 1, "batch_size": 2, "optimizer": "adam"}
+    study = Comparison(task=task, entries=entries, claims=claims, train=train, test_prompts=64)
+    (claim,) = icljax.run(study, workdir=tmp_path).claims
+    assert claim["interval"] == [None, None] and "new has not learned" in claim["statement"]
 
 
 @pytest.mark.slow

@@ -161,7 +161,7 @@ def test_whatever_changes_the_results_renames_the_report(tmp_path, own_registry)
 def test_other_results_of_the_same_code_are_kept(tmp_path, monkeypatch):
     class Reads(Echo):
         def answer(self):
-            return int(os.environ["ANSWER"])
+            return int(os.environ["answer".upper()])  # A name that the source does not show.
 
     for answer in ("1", "1", "2"):
         monkeypatch.setenv("ANSWER", answer)

@@ -1,3 +1,4 @@
+import contextlib
 import json
 import re
 from types import SimpleNamespace
@@ -8,7 +9,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from icljax.core import Task, build
+from icljax.core import InputError, Task, build
 from icljax.evaluation import Adaptation, Domains, Recipe, judge, score, seed_keys
 from icljax.experiments import M2ICL, Experiment, launch, read_config
 from icljax.experiments.meta_learners import adapting
@@ -110,6 +111,7 @@ def test_the_grid_grows_until_its_best_recipe_is_inside(monkeypatch):
         return adapting.adapt_tune_test(lambda *_: [model], grid, splits)[0][0]
 
     monkeypatch.setattr(adapting, "cached_scores", bowl)
+    monkeypatch.setattr(adapting, "scoring_identity", lambda *_: "")
     monkeypatch.setattr(adapting, "work_of", lambda _: Work(0, 0))
     domains = Domains(task=LinearDomains(), count=1)
     assert (tuned(0).best, tuned(0).edges) == (Recipe("sgd", 0.1, 2), "highest rate, most steps")
@@ -162,6 +164,24 @@ def test_the_experiment_is_fair_and_complete(tmp_path, monkeypatch, capsys):
     assert screen.endswith(f"Report: {folder / 'report.html'}\n")
     assert len(screen.splitlines()) <= 24 and max(map(len, screen.splitlines()[:-1])) <= 80
     assert bar.count("\n") == 1 and " left, m2icl, seed 0 (step" in bar and "100%" in bar
+
+
+@pytest.mark.parametrize("groups", [3, 10_000, 2**31 - 1])
+def test_domains_that_training_would_also_meet_are_refused(groups):
+    class Groups(Task):
+        def sample_domain(self, key):
+            return jax.random.randint(key, (), 0, groups)
+
+        def sample_function(self, key, domain, active):
+            return domain * active
+
+        def truth(self, w, x):
+            return (x @ w)[:, None]
+
+    experiment = M2ICL(task=Groups(dim=2, points=4), model="icl", test_domains=2, prompts=2)
+    refused = pytest.raises(InputError, match="test domains would also be trained on")
+    with refused if groups < 10**6 else contextlib.nullcontext():
+        experiment.preflight()
 
 
 def test_a_users_domains_get_least_squares_and_no_bayes_rule():

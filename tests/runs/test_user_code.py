@@ -18,6 +18,7 @@ import pytest
 import icljax
 from icljax.core.fingerprints import fingerprint
 from icljax.runs import Store, provenance, user_code
+from icljax.runtime.edits import current_code
 from icljax.training import Plain
 
 from .tiny import Line, spec_of
@@ -47,17 +48,22 @@ def cell(monkeypatch):
 
 def claim(store, spec):
     """The model's folder, with the record that training would leave there."""
-    folder = store.folder(spec, 0)
-    folder.mkdir(parents=True, exist_ok=True)
-    spec.code.write(folder.parent)
+    with current_code(spec):
+        folder = store.folder(spec, 0)
+        folder.mkdir(parents=True, exist_ok=True)
+        spec.code.write(folder.parent)
     return folder
 
 
 def upgrade(monkeypatch):
     """Another release of JAX, which lowers the same code to another text."""
-    versions, digest = provenance.library_versions() | {"jax": "99"}, user_code.digest
+    versions, identify = provenance.library_versions() | {"jax": "99"}, user_code.identify
     monkeypatch.setattr(user_code, "library_versions", lambda: versions)
-    monkeypatch.setattr(user_code, "digest", lambda data: digest([data, "99"]))
+
+    def otherwise(*programs):
+        return (found := identify(*programs))._replace(digest=f"{found.digest} 99")
+
+    monkeypatch.setattr(user_code, "identify", otherwise)
 
 
 @pytest.mark.parametrize(
@@ -120,6 +126,28 @@ def test_the_hash_follows_an_import_inside_a_function(cell, tmp_path, monkeypatc
         hashes += [fingerprint(function), fingerprint(function)]
         del sys.modules["simulator"]
     assert hashes[0] == hashes[1] != hashes[2]
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "np.load('data/a.npy')",
+        "np.load(PATH)",
+        "[np.load(f'data/{name}') for name in os.listdir('data')]",
+        "os.environ['ICLJAX_TEST_LEVEL']",
+    ],
+)
+def test_the_hash_follows_the_files_and_variables_that_code_names(
+    cell, tmp_path, monkeypatch, body
+):
+    function, hashes = cell(f"import os\nPATH = 'data/a.npy'\ndef f(): return {body}").f, []
+    monkeypatch.chdir(tmp_path)
+    Path("data").mkdir()
+    for value in (1, 2, 1):
+        np.save("data/a.npy", value)
+        monkeypatch.setenv("ICLJAX_TEST_LEVEL", str(value))
+        hashes.append(fingerprint(function))
+    assert hashes[0] == hashes[2] != hashes[1]
 
 
 def test_an_edit_behind_a_callback_trains_on_the_new_code(cell, tmp_path):
@@ -190,7 +218,7 @@ def test_a_changed_data_file_trains_again(tmp_path, monkeypatch):
     assert folder(FromFixedFile(), 2) not in hidden
 
 
-def test_a_task_with_ordinary_fields_trains_and_loads(tmp_path, caplog):
+def test_a_task_with_ordinary_fields_trains_and_loads(tmp_path):
     class Local(Line):
         span: tuple[float, float] = (-1.0, 1.0)
         sizes: list[int]
@@ -210,8 +238,9 @@ def test_a_task_with_ordinary_fields_trains_and_loads(tmp_path, caplog):
     assert opened.spec.task == task
     assert opened.params["gain"] == model.params["gain"] > 1
     assert opened.params["empty"].shape == (2, 0)
-    assert "edited" not in caplog.text
 
+    data.write_text("10")
+    with pytest.raises(icljax.InputError, match="other code or data"):
+        icljax.load(model.folder)
     data.unlink()  # Predicting needs no training data.
     assert icljax.load(model.folder).params["gain"] == model.params["gain"]
-    assert "edited" in caplog.text

@@ -7,7 +7,9 @@ import jax
 import psutil
 import pytest
 
+import icljax
 from icljax import InputError
+from icljax.runs.memory import gradient_bytes
 from icljax.runtime import devices, limits, use_cpu_cores
 
 GIB = 2**30
@@ -108,6 +110,18 @@ def test_cpu_devices_and_threads_keep_to_the_quota(
     monkeypatch.setattr(devices, "_cores_are_devices", False)
     use_cpu_cores()
     assert (settings.get("jax_num_cpu_devices"), os.environ.get("PJRT_NPROC")) == (count, threads)
+
+
+def test_what_a_whole_batch_shares_is_not_counted_for_each_prompt():
+    class Filtered(icljax.Learner):
+        def init(self, key):
+            return jax.numpy.ones(4096)
+
+        def predict(self, params, prompt, x_query):
+            return jax.numpy.sin(params).sum() * x_query[:, :1]
+
+    learner = Filtered(task=icljax.tasks.Linear(dim=2, points=4))
+    assert 0 < gradient_bytes(learner, 2) - gradient_bytes(learner, 1) < 4096
 
 
 def test_work_beyond_the_containers_memory_is_refused(machine):

@@ -117,6 +117,28 @@ def test_a_model_that_diverges_stops_no_other(spec, tmp_path):
 
 
 @pytest.mark.parametrize(
+    ("devices", "models", "batch", "lanes", "idle"),
+    [
+        (6, 4, 12, 3, 0),
+        (6, 4, 3, 2, 0),
+        (8, 3, 64, 2, 0),
+        (8, 9, 1, 8, 0),
+        (6, 2, 4, 2, 4),
+        (6, 4, 5, 4, 2),
+    ],
+)
+def test_models_are_laid_out_to_use_the_most_devices(
+    spec, monkeypatch, caplog, devices, models, batch, lanes, idle
+):
+    monkeypatch.setattr(together, "devices_for", lambda _: [None] * devices)
+    monkeypatch.setattr(together, "most_devices_a_model", lambda: devices)
+    monkeypatch.setattr(together, "cores_are_devices", lambda: False)
+    train = spec.train.replace(batch_size=batch)
+    assert together._lanes(spec.learner, Plain(), train, models) == lanes
+    assert (f"{idle} of {devices} devices are idle" in caplog.text) == bool(idle)
+
+
+@pytest.mark.parametrize(
     ("backend", "models", "fit", "most", "lanes_and_depth"),
     [
         ("cpu", 5, 100, None, (2, 1)),

@@ -1,9 +1,8 @@
 """What the experiments of "Probing In-Context Learning" share: architectures, times problems."""
 
 import functools
-import logging
 from collections import Counter
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from typing import Annotated, Literal
 
 from icljax.core import FieldError, Node, Range, Task
@@ -126,17 +125,6 @@ class Study(Experiment):
                 own = error.path != "train.steps" or problem.steps
                 path = f"problems[{i}].{error.path.removeprefix('train.')}" if own else error.path
                 raise FieldError(path, error.problem) from None
-
-    def given_flags(self, flags: Collection[str]) -> "Study":
-        for i, problem in enumerate(self.problems):
-            for name, value in vars(problem).items():
-                own = f"problems[{i}].{name}"
-                if f"train.{name}" in flags and value is not None and own not in flags:
-                    logging.getLogger("icljax").warning(
-                        "The problem %r keeps its own %s of %s. Pass --config.%s=none to share "
-                        "train.%s.", problem.name, name, value, own, name
-                    )  # fmt: skip
-        return self
 
     @property
     def _listed(self) -> list[str]:

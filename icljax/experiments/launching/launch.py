@@ -28,7 +28,7 @@ from icljax.runs.history import watched_steps
 from icljax.runs.memory import check_memory
 from icljax.runs.store import locked
 from icljax.runs.stored_training import Job
-from icljax.runs.user_code import forget_compiled, reference_classes, source_hash, user_classes
+from icljax.runtime.edits import current_code, is_editable, reference_classes, source_hash
 from icljax.runtime.hosts import from_leader
 from icljax.runtime.limits import explaining_memory
 from icljax.runtime.numerics import unusual_settings
@@ -59,8 +59,13 @@ def launch(
     if shard and not 0 <= shard[0] < shard[1]:
         raise InputError(f"shard {shard[0]}/{shard[1]} does not exist. Number the jobs from 0.")
     experiment = config if isinstance(config, Experiment) else build_experiment(config)
-    store = Store(workdir)
-    forget_compiled(experiment)
+    with current_code(experiment):
+        return _launch(experiment, Store(workdir), dry_run, shard, quiet)
+
+
+def _launch(
+    experiment: Experiment, store: Store, dry_run: bool, shard: tuple[int, int] | None, quiet: bool
+) -> Path:
     experiment = experiment.prepared(store.workdir, dry_run)
     own, trials = _share(experiment, shard or (0, 1)), _distinct(trial_jobs(experiment))
     experiment.preflight()
@@ -136,13 +141,9 @@ def _folder(experiment: Experiment, store: Store) -> Path:
     causes = [to_plain(experiment, defaults=False), models]
     if settings := unusual_settings():
         causes.append(settings)
-    if _has_user_code(experiment):
+    if is_editable(experiment):
         causes.append(source_hash((experiment, *reference_classes(experiment))))
     return store.workdir / f"{short_name(type(experiment))}-{digest(causes)}"
-
-
-def _has_user_code(experiment: Experiment) -> bool:
-    return bool(user_classes(experiment) or reference_classes(experiment))
 
 
 def _finish(experiment: Experiment, store: Store, prefix: str = "", swept: bool = False) -> Outcome:
@@ -192,7 +193,7 @@ def _findings(experiment: Experiment, store: Store, prefix: str) -> Findings:
 
 def _publish(experiment: Experiment, findings: Findings, folder: Path) -> None:
     with locked(folder):
-        if _has_user_code(experiment) and (folder / "results.csv").exists():
+        if is_editable(experiment) and (folder / "results.csv").exists():
             _keep_other_results(findings, folder)
         write_json(folder / "config.json", to_plain(experiment))
         save(findings, folder)

@@ -22,7 +22,7 @@ from icljax.core.registry import exact_kind, resolve
 from icljax.experiments.experiment import Experiment
 
 SWEEP = "sweep"
-_FLAGS = "_icljax_flags"
+_FLAGS, _BEFORE = "_icljax_flags", "_icljax_before_flags"
 
 
 def as_text(value: Any) -> str:
@@ -65,18 +65,24 @@ def explicit_flags(config: Any) -> dict[str, str]:
     return flags
 
 
+def values_before_flags(config: Any) -> dict[str, str]:
+    """As text, the earlier value of each field to which a flag has given another."""
+    before = getattr(config, "__dict__", {}).get(_BEFORE, {})
+    return {p: text for p, text in before.items() if text not in (None, _value_at(config, p))}
+
+
 def editable_copy(config: ConfigDict) -> ConfigDict:
     """An unlocked copy that knows the same flags, which `copy.deepcopy` alone would drop."""
     duplicate = ConfigDict(config) if isinstance(config, FrozenConfigDict) else config
     duplicate = copy.deepcopy(duplicate).unlock()
-    vars(duplicate)[_FLAGS] = vars(config).get(_FLAGS, {})
+    vars(duplicate).update({name: vars(config).get(name, {}) for name in (_FLAGS, _BEFORE)})
     return duplicate
 
 
 def _value_at(config: Any, path: str) -> str | None:
     """A dotted field's value as text, if the config has that field."""
     try:
-        for step in _steps(path):
+        for step in steps_of(path):
             config = config[int(step) if step.isdecimal() else step]
     except (LookupError, TypeError):
         return None
@@ -115,9 +121,11 @@ def apply_overrides(config: ConfigDict, overrides: Mapping[str, str]) -> None:
     swept = {path: values for path, values in swept.items() if path not in flags}
     # A field of a swept node may exist only for some of its kinds, so each setting tries it.
     # Earlier flags outlast a change of kind, if the new kind has their fields.
-    kinds = [path for path in flags if _steps(path)[-1:] == ["kind"]]
+    kinds = [path for path in flags if steps_of(path)[-1:] == ["kind"]]
     earlier = {p: text for p, text in explicit_flags(config).items() if p not in flags | swept}
     again = {path: text for path, text in earlier.items() if depends_on(path, kinds)}
+    before = {path: _value_at(config, path) for path in flags} | vars(config).get(_BEFORE, {})
+    vars(config)[_BEFORE] = before
     set_fields(config, again | flags, lambda path: path in again or depends_on(path, swept))
     given = (earlier | flags).items()
     vars(config)[_FLAGS] = {path: (text, _value_at(config, path)) for path, text in given}
@@ -130,8 +138,8 @@ def apply_overrides(config: ConfigDict, overrides: Mapping[str, str]) -> None:
 
 def depends_on(path: str, swept: Iterable[str]) -> bool:
     """Whether a field lies in a node that one of the swept fields replaces."""
-    nodes = (_steps(field.removesuffix("kind")) for field in swept)
-    return any(_steps(path)[: len(node)] == node and _steps(path) != node for node in nodes)
+    nodes = (steps_of(field.removesuffix("kind")) for field in swept)
+    return any(steps_of(path)[: len(node)] == node and steps_of(path) != node for node in nodes)
 
 
 def set_fields(
@@ -140,9 +148,9 @@ def set_fields(
     """Applies flags, and gives the error of each `optional` one that did not apply."""
     skipped = {}
     # Kinds go first, from the outside in, since they decide which fields there are.
-    for path in sorted(flags, key=lambda path: (len(_steps(path)), not path.endswith("kind"))):
+    for path in sorted(flags, key=lambda path: (len(steps_of(path)), not path.endswith("kind"))):
         try:
-            _override(config, Experiment, _steps(path) or [path], flags[path])
+            _override(config, Experiment, steps_of(path) or [path], flags[path])
         except FieldError as error:
             if not optional(path):
                 raise
@@ -150,7 +158,8 @@ def set_fields(
     return skipped
 
 
-def _steps(path: str) -> list[str]:
+def steps_of(path: str) -> list[str]:
+    """The names and numbers in a dotted field such as `entries[0].model`."""
     return re.findall(r"[^.\[\]]+", path)
 
 

@@ -10,12 +10,13 @@ from typing import Any
 
 from ml_collections import ConfigDict
 
-from icljax.core import FieldError, Node, build, register
+from icljax.core import FieldError, Node, register
 from icljax.evaluation import Judged, judge
 from icljax.evaluation.claims import AnyClaim
 from icljax.experiments.experiment import Experiment
 from icljax.experiments.launching.collection import Collection, Outcome, stacked
 from icljax.experiments.launching.differences import differences
+from icljax.experiments.launching.flags import idle_flags, idle_sweeps, refuse_idle, with_flags
 from icljax.experiments.launching.overrides import (
     SWEEP,
     as_text,
@@ -24,6 +25,7 @@ from icljax.experiments.launching.overrides import (
     explicit_flags,
     set_fields,
     swept_fields,
+    values_before_flags,
 )
 from icljax.reporting import Findings, Plot, Table
 from icljax.reporting.findings import Row
@@ -66,7 +68,9 @@ class Setting(Node):
 def build_experiment(config: ConfigDict) -> Experiment:
     """The experiment of a config, or its `Sweep` if it lists values."""
     if not (fields := swept_fields(config)):
-        return build(Experiment, config).given_flags(explicit_flags(config))
+        experiment = with_flags(config, flags := explicit_flags(config))
+        refuse_idle(idle_flags(config, experiment, flags, values_before_flags(config)))
+        return experiment
     for path, values in fields.items():
         if not values or len(set(values)) < len(values):
             raise FieldError(f"sweep.{path}", "must list each value once, and at least one.")
@@ -74,19 +78,24 @@ def build_experiment(config: ConfigDict) -> Experiment:
         raise FieldError("sweep", f"has {count:,} settings, and the limit is 1,000. List fewer.")
     flags = {p: text for p, text in explicit_flags(config).items() if p not in fields}
     again = {path: text for path, text in flags.items() if depends_on(path, fields)}
-    settings, skipped = [], []
+    settings, skipped, before = [], [], values_before_flags(config)
+    idle = set(flags)  # A flag need only matter in one setting.
     for values in itertools.product(*fields.values()):
         own, chosen = copy.deepcopy(config).unlock(), dict(zip(fields, values, strict=True))
         del own[SWEEP]
         try:
             skipped.append(set_fields(own, again | chosen, optional=again.__contains__))
-            experiment = build(Experiment, own).given_flags(flags | chosen)
+            experiment = with_flags(own, flags | chosen)
+            idle = idle_flags(
+                own, experiment, flags | chosen, {p: before[p] for p in idle & {*before}}
+            )
         except FieldError as error:
             raise FieldError(f"sweep, at {_label(chosen)}", str(error)) from None
         settings.append(Setting(values=values, experiment=experiment))
     for path in again:
         if all(path in errors for errors in skipped):
             raise skipped[0][path]
+    refuse_idle(idle | idle_sweeps(list(fields), {s.values: s.experiment for s in settings}))
     return Sweep(fields=tuple(fields), settings=tuple(settings))
 
 

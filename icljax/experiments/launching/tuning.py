@@ -1,6 +1,5 @@
 """Giving each of an experiment's models its own best learning rate."""
 
-import logging
 import math
 import statistics
 from collections.abc import Callable, Iterator, Mapping
@@ -74,11 +73,7 @@ class Tuner:
             if failed and search:
                 choice = choices[failed[0]]
                 untuned = specs[failed[0]].replace(start=choice.spec.start)
-                if search.reject(self.store, untuned, choice):
-                    logging.getLogger("icljax").warning(
-                        "A seed of %s diverged at its tuned rate, so all take a lower one.",
-                        failed[0],
-                    )
+                if search.reject(self.store, untuned, choice, failed[0]):
                     continue
             finished = iter(require_finished(list(outcomes.values())))
             return choices, {label: [next(finished) for _ in seeds] for label in jobs}

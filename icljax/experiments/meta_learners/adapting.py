@@ -11,6 +11,7 @@ from jaxtyping import Float
 from icljax.core import FieldError, stream, to_plain
 from icljax.evaluation import Adaptation, Domains, FineTuned, Recipe, score
 from icljax.evaluation.fine_tuning import steps_taken
+from icljax.evaluation.identity import scoring_identity
 from icljax.reporting import Table
 from icljax.reporting.findings import Row
 from icljax.runs import Trained
@@ -128,9 +129,10 @@ def adapted_scores(
     """
     predictors = {label: FineTuned(model.learner, model.params, adaptation, tasks, recipes)}
     advance_run(label, 0)
+    code = scoring_identity(model.learner, domains)
     scores = cached_scores(
         model,
-        [split, to_plain(domains), to_plain(adaptation), tasks, recipes],
+        [*filter(None, [code]), split, to_plain(domains), to_plain(adaptation), tasks, recipes],
         lambda: score(predictors, domains, [stream(seed, split)]).of(label)[0],
     )
     passes = steps_taken(recipes) * adaptation.batch_size * domains.count

@@ -14,6 +14,8 @@ from typing import Any
 
 from icljax.core import InputError, build, to_plain
 from icljax.core.version import __version__
+from icljax.evaluation import Domains
+from icljax.evaluation.identity import scoring_identity
 from icljax.experiments.experiment import Searched
 from icljax.experiments.meta_learners.arms import RATE_FIELDS, RATES_OF, Arms, Tuned, by_arm
 from icljax.experiments.meta_learners.grids import Axis, Grid, Values
@@ -26,7 +28,6 @@ from icljax.runs.files import digest, write_json
 from icljax.runs.rate_search import TRIAL_SEED
 from icljax.runs.store import locked
 from icljax.runs.stored_training import Job
-from icljax.runs.user_code import source_hash, user_classes
 from icljax.runtime.hosts import from_leader, is_leader
 
 _log = logging.getLogger("icljax")
@@ -104,7 +105,8 @@ class FairSearch:
         arms = self.arms
         models = [store.folder(spec, TRIAL_SEED).parent.name for spec in arms.models().values()]
         held = [arms.is_held(name) for name in (*RATE_FIELDS, "recipes")]
-        code = source_hash(arms) if user_classes(arms) else ""
+        specs, domains = arms.models().values(), Domains(task=arms.task, count=1, prompts=1)
+        code = "".join(s.training_identity + scoring_identity(s.learner, domains) for s in specs)
         causes = [__version__, arms.setting, models, arms.recipes, held, code]
         return store.workdir / "rates" / f"m2icl-{digest(causes)}"
 

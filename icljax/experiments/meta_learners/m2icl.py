@@ -1,6 +1,5 @@
 """Does training for adaptation pay? Wu et al. 2025, section 5.1 and Figure 7."""
 
-import functools
 from collections.abc import Collection, Iterator, Sequence
 
 import jax
@@ -10,6 +9,7 @@ from icljax.core.limits import Positive, SampleSize, Size
 from icljax.core.task import blank_prompt
 from icljax.evaluation import Adaptation, Domains, GivenTasks, Judged, references, score, seed_keys
 from icljax.evaluation.conditions import context_sizes
+from icljax.evaluation.leaks import require_unseen_domains
 from icljax.evaluation.metrics import default_metric
 from icljax.evaluation.predictors import Model, untrained
 from icljax.experiments.experiment import Models, Searched, models_table
@@ -35,6 +35,7 @@ from icljax.runs import Store
 from icljax.runs.memory import gradient_bytes, require_scoring
 from icljax.runs.stored_training import Job
 from icljax.runtime.devices import mesh_for
+from icljax.runtime.edits import user_classes
 from icljax.runtime.limits import require_memory
 from icljax.runtime.progress import advance_run
 from icljax.tasks import LinearDomains
@@ -95,6 +96,8 @@ class M2ICL(Arms):
         return FairSearch(self, self.rate_search).passes() if self.rate_search else {}
 
     def preflight(self) -> None:
+        if user_classes(self.task):  # The built-in tasks with domains draw each afresh.
+            require_unseen_domains(self.task)
         try:
             mesh_for(self.model, self.pretrain.batch_size)
         except FieldError as error:
@@ -155,7 +158,7 @@ class M2ICL(Arms):
         found = report(scores, tuning, metric, method, self.margin, context_sizes(self.task))
         return found._replace(tables=found.tables | {"models": models_table(models)})
 
-    @functools.cached_property
+    @property
     def _rules(self) -> dict[str, Model]:
         """The reference learners. One of them is told the true domain."""
         if self.task.categorical:

@@ -80,9 +80,9 @@ def claims(scores: Scores, margin: float = 0.01) -> Iterator[Claim | Match]:
 
     budgets = sorted({tasks for _, tasks in scores})
     few, many = budgets[0], budgets[-1]
-    for rival, words in (("icl", "unadapted ICL"), ("icl_adapted", "ICL adapted on the same")):
+    for rival, words in (("icl", "unadapted ICL"), ("icl_adapted", "adapted ICL")):
         for tasks in budgets:
-            statement = f"Adapted on {tasks:,} tasks, M²-ICL beats {words}."
+            statement = f"With {tasks:,} adaptation tasks, M²-ICL beats {words}."
             yield claim(f"m2icl_beats_{rival}_{tasks}", statement, lead(rival, tasks))
     if few < many:
         span = f"from {few:,} tasks to {many:,}."
@@ -115,7 +115,7 @@ def _overview(summary: Sequence[Row], budgets: Sequence[int]) -> list[Row]:
     means = {(row["learner"], row["tasks"]): row["mean"] for row in summary}
     return [
         {"learner": name}
-        | {f"{tasks:,} tasks": means.get((name, tasks), means.get((name, 0))) for tasks in budgets}
+        | {f"{tasks} tasks": means.get((name, tasks), means.get((name, 0))) for tasks in budgets}
         for name in dict.fromkeys(
             name for name, _ in means if name not in ("m2icl", "least_squares")
         )

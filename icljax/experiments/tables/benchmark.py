@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import Annotated, Any, Self
 
@@ -78,6 +78,11 @@ class RealTables(OnRealTables):
                     f"{own.name} has {own.task.points} rows, and needs {min(self.rows)} to train "
                     f"and {LEAST_QUERIES} to test. Take it out, or lower rows.",
                 )
+
+    def given_flags(self, flags: Collection[str]) -> Self:
+        if self.pretrained and "seeds" in flags and self.seeds > 1:
+            raise FieldError("seeds", "the pretrained models are one seed. Leave it out.")
+        return self
 
     def prepared(self, workdir: Path, dry_run: bool) -> Self:
         loaded = super().prepared(workdir, dry_run)

@@ -1,0 +1,111 @@
+"""What a user's flags mean for an experiment: each beats the preset, and each must do something."""
+
+import copy
+import dataclasses
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from typing import Any
+
+from ml_collections import ConfigDict
+
+from icljax.core import FieldError, InputError, Learner, Node, build, to_plain
+from icljax.core.fingerprints import is_built_in
+from icljax.core.nodes import field_types
+from icljax.experiments.experiment import Experiment
+from icljax.experiments.launching.overrides import set_fields, steps_of
+from icljax.learners import Adapter
+from icljax.runs import ModelSpec
+from icljax.training import Objective, Train
+from icljax.training.settings import OwnSettings
+
+
+def with_flags(config: ConfigDict, flags: Collection[str]) -> Experiment:
+    """The experiment of a config in which the user set these dotted fields.
+
+    A flag for a field of `train` also holds for each part that had a value of its own.
+    """
+    experiment, paths = build(Experiment, config), [tuple(steps_of(flag)) for flag in flags]
+    shared = {path[1] for path in paths if path[:1] == ("train",) and len(path) == 2}
+    shared &= field_types(OwnSettings).keys()
+
+    def sharing(value: Any, path: tuple[str, ...]) -> Any:
+        if isinstance(value, tuple):
+            return tuple(sharing(item, (*path, str(i))) for i, item in enumerate(value))
+        if not isinstance(value, Node):
+            return value
+        fields = {name: getattr(value, name) for name in field_types(type(value))}
+        changed = {name: sharing(field, (*path, name)) for name, field in fields.items()}
+        if isinstance(value, OwnSettings):
+            changed |= {name: None for name in shared if (*path, name) not in paths}
+        return value if changed == fields else value.replace(**changed)
+
+    return (sharing(experiment, ()) if shared else experiment).given_flags(flags)
+
+
+def is_about_training(experiment: Experiment, flag: str) -> bool:
+    """Whether a field can have no effect but on the models that are trained.
+
+    An experiment of the user's own might use any field for anything.
+    """
+    value: Any = experiment
+    for step in steps_of(flag) if is_built_in(type(experiment)) else ():
+        if isinstance(value, Train | Objective | Adapter):
+            return True
+        if isinstance(value, Learner) and value.trainable:
+            return True
+        if isinstance(value, OwnSettings) and step in field_types(OwnSettings):
+            return True
+        value = value[int(step)] if isinstance(value, tuple) else getattr(value, step, None)
+    return False
+
+
+def trained_models(experiment: Experiment) -> list[Any]:
+    """All that decides how an experiment's models train, and what they write as they do."""
+
+    def in_effect(spec: ModelSpec) -> Any:
+        defaults = {field.name: field.default for field in dataclasses.fields(Train)}
+        train = spec.train.replace(**{name: defaults[name] for name in spec.train.unused})
+        return to_plain(spec.replace(train=train, start=None)), spec.start and in_effect(spec.start)
+
+    return list(map(in_effect, experiment.models().values()))
+
+
+def idle_flags(
+    config: ConfigDict, experiment: Experiment, flags: Collection[str], before: Mapping[str, str]
+) -> set[str]:
+    """The flags with which the experiment trains just what it would with their earlier values."""
+
+    def is_idle(flag: str) -> bool:
+        undone = copy.deepcopy(config)
+        try:
+            set_fields(undone, {flag: before[flag]}, optional=lambda _: False)
+            return trained_models(with_flags(undone, flags)) == trained_models(experiment)
+        except InputError:  # The flag is what makes the config valid.
+            return False
+
+    changed = (flag for flag in flags if flag in before and is_about_training(experiment, flag))
+    return set(filter(is_idle, changed))
+
+
+def idle_sweeps(fields: Sequence[str], settings: Mapping[tuple[str, ...], Experiment]) -> set[str]:
+    """The swept fields whose every value trains the same models."""
+
+    def is_idle(i: int) -> bool:
+        first, models = next(iter(settings)), {}  # type: ignore[var-annotated]
+        for values, experiment in settings.items():
+            found = trained_models(experiment)
+            if models.setdefault((*values[:i], *values[i + 1 :]), found) != found:
+                return False
+        return any(values[i] != first[i] for values in settings)
+
+    about = [all(is_about_training(e, field) for e in settings.values()) for field in fields]
+    return {field for i, field in enumerate(fields) if about[i] and is_idle(i)}
+
+
+def refuse_idle(flags: Iterable[str]) -> None:
+    """Raises `FieldError` for the first of some flags that change nothing."""
+    for flag in sorted(flags):
+        raise FieldError(
+            flag,
+            "changes nothing here, since the config's other fields overrule it or leave it unused. "
+            "Leave it out, or see with --dry_run what is trained.",
+        )
