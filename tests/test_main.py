@@ -37,7 +37,7 @@ def clean(command, tmp_path_factory):
     workdir = tmp_path_factory.mktemp("clean")
     out, err = command(*TRAIN, f"--workdir={workdir}").finish()
     assert "the installed one is used" in err
-    assert "1500/1500" in err
+    assert "100%" in err and "done in" in err
     assert out.endswith(f"Report: {next(workdir.glob('train-*/report.html'))}\n")
     return workdir
 

@@ -14,8 +14,9 @@ from icljax.runtime.programs import Program
 # Of the answers' size. A convolution by FFT lets rounding errors reach earlier rows.
 _TOLERANCES = {"float32": 1e-3, "bfloat16": 5e-2}
 _DOMAINS_AT_ONCE, _DOMAIN_BATCHES = 128, 32
-# So many repeats among those draws show that there are fewer than about three million domains.
-_MAX_REPEATS = 2
+# More repeats among those draws show that there are fewer than about 200,000 domains. A few come
+# about by chance even in one continuous number, which float32 rounds.
+_MAX_REPEATS = 40
 
 
 def require_causal(

@@ -39,6 +39,7 @@ class Experiment(Node, abc.ABC):
     """
 
     family: ClassVar[str] = "experiment"
+    _training_fields: ClassVar[tuple[str, ...]] = ()  # Plain fields that only `models` reads.
     _may_be_empty: ClassVar[tuple[str, ...]] = ("main_claims",)
 
     seeds: Annotated[int, Range(1, 1000)] = 1

@@ -145,13 +145,13 @@ def cached_until_edited(function: Callable[..., Result]) -> Callable[..., Result
     """A cache for what is derived from its arguments' code, which lasts no longer than a trace."""
 
     @functools.lru_cache(maxsize=1024)
-    def cached(edition: int | None, *args: Any) -> Result:
-        return function(*args)
+    def cached(edition: int | None, *args: Any, **named: Any) -> Result:
+        return function(*args, **named)
 
     @functools.wraps(function)
-    def current(*args: Any) -> Result:
-        if not is_editable(*args):
-            return cached(None, *args)
-        return cached(_edition, *args) if _is_open.get() else function(*args)
+    def current(*args: Any, **named: Any) -> Result:
+        if not is_editable(args, named):
+            return cached(None, *args, **named)
+        return cached(_edition, *args, **named) if _is_open.get() else function(*args, **named)
 
     return current

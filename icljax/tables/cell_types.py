@@ -14,14 +14,19 @@ from icljax.core import InputError
 MISSING = ("", "na", "n/a", "#n/a", "<na>", "nan", "null", "?")
 NUMBER = r"[+-]?(?:\d+\.?\d*|\.\d+)(?:[eE][+-]?\d+)?"
 
-_DRESSED_NUMBER = r"[-+−$€£(\s]*\d[\d.,'\s]*(?:[eE][+-]?\d+)?(?:[%$€£)]|\s\S{1,4})?"
+# Digits with any signs or separators, and then perhaps a unit, which is the pattern's one group.
+_DRESSED_NUMBER = r"[-+−$€£¥₹(\s]*\d[\d.,'\s]*(?:[eE][+-]?\d+)?(?:[%$€£)]|(\s?[^\d\s]{1,8}))?"
+_DOTTED_CODE = r"(?![1-9]\d{0,2}(?:\.\d{3})+$)\d+(?:\.\d+){2,}"  # Such as a version or an address.
 _THOUSANDS = r"[+-]?[1-9]\d{{0,2}}[{mark}]\d{{3}}"
-_CLOCK = r"\d\d?:[0-5]\d(?::[0-5]\d(?:\.\d+)?)?"
+_CLOCK = r"\d\d?:[0-5]\d(?::[0-5]\d(?:\.\d+)?)?(?: ?[AaPp][Mm])?"
+_MONTHS = ("%b %Y", "%B %Y", "%b-%y", "%b-%Y", "%m/%Y")  # Formats that pandas does not guess.
+_UNCLEAR_YEARS = (2040, 2068)  # pandas puts 40 to 68 in this century, and a file may not.
 # pandas guesses no format for a year of two digits, so the guess is made with four.
 _SHORT_YEAR = re.compile(r"^(\d\d?[/-]\d\d?[/-]|\d\d\.\d\d\.|\d\d?[ -][A-Za-z]{3}[ -])(\d\d)(?!\d)")
 _NAMES_LIKE_MISSING = ("Na", "Nan", "Null")
 _ANSWERS = {"YES", "NO", "TRUE", "FALSE", "HIGH", "LOW", "MALE", "PASS", "FAIL"}
 _MAX_LEVELS = 10
+_MAX_UNITS = 3
 _DATES_TO_GUESS_FROM = 16
 
 
@@ -38,10 +43,11 @@ class CellType(NamedTuple):
         if self.kind == "dates":
             return pandas.to_datetime(text, format=self.form, utc=True, errors="coerce")
         if self.kind == "times":
-            clock = text.where(text.str.fullmatch(_CLOCK)).replace(
-                r"^(\d+:\d+)$", r"\1:00", regex=True
-            )
-            return pandas.to_timedelta(clock)
+            clock = text.where(text.str.fullmatch(_CLOCK)).str.upper()
+            digits = clock.str.rstrip(" APM").replace(r"^(\d+:\d+)$", r"\1:00", regex=True)
+            since, noon = pandas.to_timedelta(digits), pandas.Timedelta(hours=12)
+            half = since % noon + noon * clock.str.endswith("PM", na=False).astype(int)
+            return half.where(clock.str.endswith("M", na=False), since)
         if self.kind == "categories":
             return text
         swapped = text.str.translate(str.maketrans(".,", ",.")) if self.form == "," else text
@@ -61,7 +67,8 @@ class CellType(NamedTuple):
             holds = f"held {self.kind} in fit" if fitted else f"holds {self.kind}"
             raise InputError(
                 f"column {text.name!r} {holds}, but row {wrong.idxmax()} has "
-                f"{known[wrong].iloc[0]!r:.40}. {fix}, and leave a missing cell empty."
+                f"{known[wrong].iloc[0]!r:.40}. {fix}, and leave a missing cell empty. "
+                "If they are codes, declare the column as categories."
             )
         return values.reindex(text.index)
 
@@ -103,7 +110,7 @@ def _cell_type(column: Any, marks: list[str], separator: str) -> CellType:
         return CellType("dates", dates)
     if distinct.str.fullmatch(_CLOCK).mean() > 0.5:
         return CellType("times")
-    numeric = column.str.fullmatch(_DRESSED_NUMBER) & ~column.str.fullmatch(r"\d+\.\d\d?\.\d+")
+    numeric = _look_like_numbers(column)
     numbers, others = column[numeric], column[~numeric]
     if (
         numbers.nunique() <= others.nunique()
@@ -119,10 +126,18 @@ def _cell_type(column: Any, marks: list[str], separator: str) -> CellType:
     return CellType("numbers", "," if is_decimal else ".")
 
 
+def _look_like_numbers(column: Any) -> Any:
+    """Letters after a number are its unit only if few kinds follow, unlike in postcodes."""
+    numeric = column.str.fullmatch(_DRESSED_NUMBER) & ~column.str.fullmatch(_DOTTED_CODE)
+    units = column.str.extract(f"^{_DRESSED_NUMBER}$")[0]
+    return numeric & (units.isna() | (units.nunique() <= _MAX_UNITS))
+
+
 def _are_levels(numbers: Any, others: Any) -> bool:
     """A word that is common among a few numbers is a level, as in 2, 4 and "more"."""
-    common = others.duplicated().any() or 2 * len(others) >= len(numbers)
-    with_units = others.empty and numbers.str.contains(r"\s\D").all()
+    recurs = others.duplicated().any() and len(others) >= len(numbers) / 20
+    common = (recurs or 2 * len(others) >= len(numbers)) and others.str.contains(r"\w").all()
+    with_units = numbers.str.contains(r"[^\W\deE]").mean() >= 0.5
     measured = numbers.str.contains("[.,]").any() and not numbers.duplicated().any()
     return bool((common or with_units) and numbers.nunique() <= _MAX_LEVELS and not measured)
 
@@ -149,13 +164,18 @@ def _date_format(distinct: Any) -> str | None:
     sample = possible.iloc[:: -(-len(possible) // _DATES_TO_GUESS_FROM)]
     read = {
         form: CellType("dates", form).parsed(possible)
-        for form in dict.fromkeys(_guessed_formats(sample))
+        for form in dict.fromkeys([*_guessed_formats(sample), *_MONTHS])
     }
     # A column of dates in several forms is one of dates too, which `read` then refuses.
     dated = {row for dates in read.values() for row in dates.dropna().index}
     if 2 * len(dated) < len(distinct):
         return None
     best = max(read, key=lambda form: read[form].count())
+    if "%y" in best and (unclear := read[best].dt.year.between(*_UNCLEAR_YEARS)).any():
+        raise InputError(
+            f"in column {distinct.name!r}, {possible[unclear].iloc[0]!r} may be in either of two "
+            "centuries. Write dates as 2024-01-31."
+        )
     for dates in read.values():
         differ = (dates != read[best]) & (dates.count() == len(distinct))
         if differ.any() and not best.startswith("%d."):  # With points, the day always comes first.

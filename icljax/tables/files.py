@@ -5,6 +5,7 @@ import io
 import logging
 import os
 from collections import Counter
+from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
@@ -20,7 +21,9 @@ _SEPARATORS = ",;\t|"
 _CHARACTERS_TO_SNIFF = 2**15
 
 
-def read_csv(path: str | os.PathLike[str], target: str | None = None) -> tuple[Any, Any]:
+def read_csv(
+    path: str | os.PathLike[str], target: str | None = None, *, categories: Collection[str] = ()
+) -> tuple[Any, Any]:
     """A file's features and target, as a pandas data frame and series.
 
     It takes semicolons, tabs, decimal commas, title rows, empty rows and a byte-order mark. Empty
@@ -29,13 +32,14 @@ def read_csv(path: str | os.PathLike[str], target: str | None = None) -> tuple[A
     Args:
       path: UTF-8 text, with a row of column names.
       target: A column's name, in any letter case. By default, the last column.
+      categories: The names of columns that hold codes, even if they look like numbers or dates.
     """
     try:
         if Path(path).stat().st_size > MOST_BYTES:
             raise InputError(f"it is over {MOST_BYTES >> 20} MB. Save a sample of its rows.")
         cells, separator = _cells(Path(path).read_text("utf-8-sig"))
         at = _target(list(cells.columns), target)
-        table = _typed(cells, separator, at)
+        table = _typed(cells, separator, at, categories)
         labels = _checked(table.iloc[:, at].dropna())
     except OSError as error:
         raise InputError(f"cannot read {path} ({error.strerror}). Check the path.") from None
@@ -51,14 +55,23 @@ def read_csv(path: str | os.PathLike[str], target: str | None = None) -> tuple[A
     return features.reset_index(drop=True), labels.reset_index(drop=True)
 
 
-def _typed(cells: Any, separator: str, target: int) -> Any:
+def _typed(cells: Any, separator: str, target: int, categories: Collection[str]) -> Any:
     """A frame of text as numbers, dates and categories."""
     import pandas
 
     # A row with no target, such as one of units under the header, has no say in the types.
     labelled = cells[words(cells.iloc[:, target]).notna()]
+    if labelled.empty:
+        raise InputError(
+            f"the target {cells.columns[target]!r} is empty. Name another column as target."
+        )
+    for name in {*categories} - {*cells.columns}:
+        raise InputError(unknown("column", name, cells.columns))
     columns = [column for _, column in labelled.items()]
-    types = cell_types(columns, separator)
+    found = iter(
+        cell_types([column for column in columns if column.name not in categories], separator)
+    )
+    types = [CellType("categories") if c.name in categories else next(found) for c in columns]
     _require_header(columns, types)
     if types[target].kind == "categories" and "NA" in {*cells.iloc[:, target]} - {*columns[target]}:
         raise InputError(
@@ -70,9 +83,8 @@ def _typed(cells: Any, separator: str, target: int) -> Any:
         if kind.kind != "categories":
             return kind.read(text)
         # Some rows of a column such as 2, 4 and "more" must not later pass for numbers.
-        return (known := words(text)).astype(
-            "category" if known.str.fullmatch(NUMBER).any() else known.dtype
-        )
+        declared = text.name in categories or text.str.fullmatch(NUMBER).any()
+        return words(text).astype("category") if declared else words(text)
 
     table = pandas.concat(map(typed, columns, types), axis=1)
     require_no_totals(table)
@@ -155,8 +167,6 @@ def _target(names: list[str], target: str | None) -> int:
 
 
 def _checked(labels: Any) -> Any:
-    if labels.empty:
-        raise InputError(f"the target {labels.name!r} is empty. Name another column as target.")
     spellings: dict[str, Any] = {}
     for label in labels.unique():
         if (other := spellings.setdefault(str(label).casefold(), label)) != label:

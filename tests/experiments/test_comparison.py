@@ -153,6 +153,7 @@ def test_a_flag_for_one_seed_reaches_the_experiments_of_the_suite(tmp_path):
         ("cross_domain:paper", {"pretrain.steps": 5}),
         ("m2icl:smoke", {"pretrain.steps": 5}),
         ("m2icl:smoke", {"sweep.pretrain.steps": [5, 6]}),
+        ("m2icl:smoke", {"warm_start_rate": 0.5}),
         ("adapters:smoke", {"pretrain.steps": 5}),
         ("train:smoke", {"train.warmup": 0.5, "train.schedule": "constant"}),
         ("train:smoke", {"train.validate_every": 5}),

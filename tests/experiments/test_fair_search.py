@@ -24,11 +24,6 @@ from icljax.training import DivergenceError, MetaMAML
 
 MEASURED = Path(__file__).parents[2] / "docs" / "measured"
 BOTH = Adaptation(schedules=("constant", "cosine"))
-AT_WINNERS = {
-    "pretrain__learning_rate": 0.005,
-    "train__learning_rate": 0.04,
-    "maml__inner_rate": 0.025,
-}
 
 
 def distance(value, best):
@@ -140,8 +135,8 @@ def test_both_learners_get_the_same_trials_on_unscored_seeds_and_end_inside_thei
     winners = json.loads(record.read_text())["winners"]
     record.write_text(record.read_text()[:100])
     assert experiment("search").searched(bowl, False) is None
-    kept = experiment("search", tuned=[winners], recipes=winners["recipes"], **AT_WINNERS)
-    assert kept.searched(bowl, False).experiment.models() == ready.models()
+    kept = experiment("search", tuned=[winners]).searched(bowl, False).experiment
+    assert (kept.models(), kept.recipes) == (ready.models(), ready.recipes)
 
 
 @pytest.mark.parametrize("config", ["m2icl", "m2icl:medium", "adapters", "adapters:medium"])

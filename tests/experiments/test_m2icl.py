@@ -184,6 +184,12 @@ def test_domains_that_training_would_also_meet_are_refused(groups):
         experiment.preflight()
 
 
+def test_a_mixture_of_two_tasks_has_no_unseen_domains():
+    task = {"kind": "mixture", "tasks": ("linear", {"kind": "linear", "noise": 0.5})}
+    with pytest.raises(InputError, match="only 2 different domains"):
+        M2ICL(task=task, model="icl").preflight()
+
+
 def test_a_users_domains_get_least_squares_and_no_bayes_rule():
     class Slopes(Task):
         def sample_domain(self, key):

@@ -26,7 +26,8 @@ hosts._SECONDS_BETWEEN_MESSAGES = 0.1
 def load(data):
     usable = Episodes(classes=2, shots=1, queries=1).usable
     return domains.load_domains(Roles(), data, Embedder(size=32), Path(sys.argv[2]), usable)
-greys = [own.features[:, 0].tolist() for role in load("data").domains.values() for own in role.values()]
+roles = load("data").domains.values()
+greys = [own.features[:, 0].tolist() for role in roles for own in role.values()]
 try:
     load("nowhere")
 except InputError as error:

@@ -68,10 +68,8 @@ def test_a_model_with_no_learned_positions_takes_any_length(mixer):
 
 
 @pytest.mark.slow
-def test_mixers_that_change_a_classifiers_encoding_say_so(tmp_path, caplog):
-    task, fields = Prototype(points=4), SMALL | {"mixers": ["attention"]}
-    model = icljax.train(task, fields, workdir=tmp_path, **BRIEFLY)
-    assert model.learner.encoding == "packed" and "in place of 'set'" in caplog.text
-    caplog.clear()
-    icljax.train(task, fields | {"encoding": "packed"}, workdir=tmp_path, **BRIEFLY)
-    assert "encoding" not in caplog.text
+def test_naming_the_mixers_leaves_a_classifiers_encoding_alone(tmp_path):
+    task = Prototype(points=4)
+    plain = icljax.train(task, SMALL, workdir=tmp_path, **BRIEFLY)
+    named = icljax.train(task, SMALL | {"mixers": ["attention"]}, workdir=tmp_path, **BRIEFLY)
+    assert plain.learner.encoding == named.learner.encoding == "packed"

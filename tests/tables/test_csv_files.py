@@ -71,7 +71,7 @@ def test_levels_and_dates_are_not_taken_for_faulty_numbers(tmp_path):
 
 
 @given(
-    st.lists(st.dates(datetime.date(1970, 1, 1), datetime.date(2060, 1, 1)), max_size=20),
+    st.lists(st.dates(datetime.date(1970, 1, 1), datetime.date(2039, 1, 1)), max_size=20),
     st.sampled_from(
         [
             "%Y-%m-%d",
@@ -107,6 +107,10 @@ def test_dates_in_any_one_form_are_dates_in_a_file_and_in_a_frame(tmp_path_facto
         (["2023-05-01", "2023-05-02", "2023-02-30"], "holds dates, but row .* '2023-02-30'"),
         (["2023-05-01", "31/05/2023", "June 2, 2023"], "holds dates, but row"),
         (["01/02/2024", "03/04/2024"], "'01/02/2024' may have its day or its month first"),
+        (["01/13/50", "02/20/85"], "'01/13/50' may be in either of two centuries"),
+        ([f"{i}kg" for i in range(20)], "holds numbers, but row .* '0kg'"),
+        ([f"¥{i}" for i in range(20)], "holds numbers, but row .* '¥0'"),
+        (["1", "2", "3"] * 9 + ["-", "-"], "holds numbers, but row .* '-'"),
         (["9:30", "10:15", "noon"], "holds times, but row .* 'noon'"),
     ],
 )
@@ -116,6 +120,34 @@ def test_a_file_and_a_frame_refuse_the_same_columns(tmp_path, cells, message):
         read(tmp_path, frame.to_csv(index=False, sep=";"))
     with pytest.raises(InputError, match=f"'x'.*{message}"):
         Columns(frame)
+
+
+def test_months_times_and_codes_are_read_as_what_they_are(tmp_path):
+    frame = pd.DataFrame(
+        {
+            "month": ["Jan-15", "Feb-15", "Mar-16", "Jan-17"],
+            "time": ["12:30 AM", "9:00 AM", "12:00 PM", "1:00 PM"],
+            "postcode": ["1011 AB", "1012 CD", "1013 EF", "1014 GH"],
+            "version": ["1.2.3", "1.10.0", "2.0.1", "2.1.1"],
+            "ticket": ["1001", "1002", "1003", "PC 1700"],
+            "y": list("abab"),
+        }
+    )
+    frame.to_csv(tmp_path / "t.csv", index=False)
+    features, _ = read_csv(tmp_path / "t.csv", categories=["ticket"])
+    assert list(features.month.dt.year) == [2015, 2015, 2016, 2017]
+    assert list(features.time.dt.total_seconds() / 3600) == [0.5, 9, 12, 13]
+    assert Columns(features).text == (2, 3, 4)
+
+
+@given(st.integers(0, 1000))
+def test_average_and_total_may_be_levels(tmp_path_factory, seed):
+    rng = np.random.default_rng(seed)
+    quality, rooms = rng.choice(["Poor", "Average", "Total"], 100), rng.integers(1, 7, 100)
+    frame = pd.DataFrame(
+        {"quality": quality, "rooms": rooms, "sold": rng.choice(["yes", "no"], 100)}
+    )
+    assert len(read(tmp_path_factory.getbasetemp(), frame.to_csv(index=False))[0]) == 100
 
 
 def test_na_is_a_class_among_codes_and_total_may_be_a_name(tmp_path):
@@ -134,6 +166,7 @@ def test_a_target_is_named_in_any_case(tmp_path):
         ("", "no text of a table"),
         (CLEAN.encode("utf-16"), "Save it as CSV UTF-8"),
         ("a\n1\n2\n", "one column"),
+        ("a,y\n1,\n2,\n", "the target 'y' is empty"),
         ("a,b\n", "needs a header, some rows"),
         ("1,2,a\n3,4,b\n", "row 1 holds numbers"),
         (CLEAN + "1,red\n", "row 6 has 2 cells"),
@@ -156,7 +189,7 @@ def test_a_target_is_named_in_any_case(tmp_path):
         (SHOPS + "Total,,58\n", "row 6 sums up"),
         (SHOPS + ",11,58\n", "row 6 sums up"),
         (SHOPS + "Average,2.75,14.5\n", "row 6 sums up"),
-        (SHOPS + "Subtotal,7,35\ne,1,1\nf,1,2\ng,3,3\n", "row 6 sums up"),
+        (SHOPS + "Subtotal,11,58\ne,1,1\nf,1,2\nSubtotal,2,3\ng,3,3\n", "row 6 sums up"),
         (CLEAN + '1,"red,a\n', "quotes"),
     ],
 )

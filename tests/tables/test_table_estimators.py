@@ -104,6 +104,9 @@ def test_copies_of_rows_are_dropped_but_equal_examples_of_few_values_are_kept():
     noisy = (few[:, 0] + (rng.random(300) < 0.2)) % 2
     for cells, labels in ((few, few[:, 0]), (few, noisy), (np.tile(few, 8), noisy)):
         assert len(without_copies(cells, labels)) == 300
+    zeros = np.r_[x[:40], np.zeros((60, 3))]
+    assert len(without_copies(zeros, zeros[:, 0])) == 100
+    assert len(without_copies(np.arange(100)[:, None] // 50, np.arange(100) >= 60)) == 100
     grid, classes = rng.integers(0, 3, (100, 4)).astype(float), rng.integers(0, 2, 100)
     assert len(without_copies(np.tile(grid, (3, 1)), np.tile(classes, 3))) == 100
     once, twice = (Regressor().fit(x.repeat(n, 0), y.repeat(n)) for n in (1, 2))

@@ -46,6 +46,8 @@ def is_about_training(experiment: Experiment, flag: str) -> bool:
 
     An experiment of the user's own might use any field for anything.
     """
+    if flag in experiment._training_fields:
+        return True
     value: Any = experiment
     for step in steps_of(flag) if is_built_in(type(experiment)) else ():
         if isinstance(value, Train | Objective | Adapter):

@@ -42,6 +42,7 @@ class Tuned(Node):
     Attributes:
       setting: A hash of the task, the model and the budgets that were searched for.
       trials: How many combinations of rates each learner tried.
+      start: The three rates from which it started. A config may still hold those.
       at_edge: The winners that lay at an end of their grids.
     """
 
@@ -51,6 +52,7 @@ class Tuned(Node):
     m2icl_rate: Positive
     inner_rate: Positive
     recipes: tuple[RecipeRow, ...]
+    start: tuple[Positive, Positive, Positive] | None = None
     at_edge: tuple[str, ...] | None = None
 
 
@@ -68,9 +70,12 @@ class Arms(Experiment):
       recipes: How each learner adapts to each number of tasks. Where there is none that
         `adaptation` allows, each model takes the best of that grid on validation domains.
       trial_seeds: How many seeds a `rate_search` trains for each trial.
-      tuned: The winners of earlier searches. The first is the one that the other fields hold.
+      tuned: The winners of earlier searches. A rate or recipe that differs from those of the first
+        was chosen by the user.
       held: Dotted fields that a search leaves as they are. A flag adds the field that it sets.
     """
+
+    _training_fields = ("warm_start_rate",)
 
     task: Task
     model: Learner
@@ -120,8 +125,11 @@ class Arms(Experiment):
         """Whether the user chose one of `rates`, or "recipes", by a flag or by an edit."""
         if RATE_FIELDS.get(name, name) in (self.held or ()):
             return True
-        present = (self.rates | {"recipes": self.recipes})[name]
-        return bool(self.tuned) and present != getattr((self.tuned or ())[0], name)
+        if not self.tuned:
+            return False
+        first, present = self.tuned[0], (self.rates | {"recipes": self.recipes})[name]
+        starts = dict(zip(RATE_FIELDS, first.start or (), strict=False))
+        return present not in (getattr(first, name), starts.get(name))
 
     @property
     def recipe_space(self) -> RecipeSpace:

@@ -133,6 +133,7 @@ class FairSearch:
             _log.warning("These winners are at the edge of their grids: %s.", ", ".join(at_edge))
         trials = max(map(len, grids.values()))
         fields: dict[str, Any] = rates | {"recipes": recipes, "at_edge": at_edge or None}
+        fields["start"] = tuple(self.arms.rates.values())
         winners = Tuned(setting=self.arms.setting, trials=trials, **fields)
         tables = {
             "rate_trials": [row for search in learners.values() for row in search.trial_rows()],

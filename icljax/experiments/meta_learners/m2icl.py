@@ -35,10 +35,9 @@ from icljax.runs import Store
 from icljax.runs.memory import gradient_bytes, require_scoring
 from icljax.runs.stored_training import Job
 from icljax.runtime.devices import mesh_for
-from icljax.runtime.edits import user_classes
 from icljax.runtime.limits import require_memory
 from icljax.runtime.progress import advance_run
-from icljax.tasks import LinearDomains
+from icljax.tasks import LinearDomains, MarkovChain
 
 _TEST = "test domains"
 
@@ -96,7 +95,7 @@ class M2ICL(Arms):
         return FairSearch(self, self.rate_search).passes() if self.rate_search else {}
 
     def preflight(self) -> None:
-        if user_classes(self.task):  # The built-in tasks with domains draw each afresh.
+        if type(self.task) not in (LinearDomains, MarkovChain):  # These draw each domain afresh.
             require_unseen_domains(self.task)
         try:
             mesh_for(self.model, self.pretrain.batch_size)
