@@ -49,7 +49,7 @@ def require_no_totals(table: Any) -> None:
             if len(named) and all(summed(r, f).any() or summed(r, 0).any() for r, f in starts)
             else []
         )
-        rows += [row for row in means if len(means) == 1 and row >= last - 1 and is_mean(row)]
+        rows += [row for row in means if len(means) == 1 and row >= last - 1 and is_mean(int(row))]
         # With no word to say so, the evidence must rule out chance.
         if last >= _MIN_ROWS_TO_SUM and len(unnamed := summed(last, 0)) and unnamed.all():
             rows += [last] if len(unnamed) > 1 or table.iloc[last].isna().any() else []
