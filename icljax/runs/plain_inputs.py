@@ -72,7 +72,7 @@ def examples(
     task, limit, scored = learner.task, learner.max_context, None
     if has_tokens(task):
         x = token_ids(learner, x_name, x, spare)
-        y = np.append(x[1:], -1) if y is None else numbers(y_name, y, (len(x),))
+        y = np.append(x[1:], [-1]) if y is None else numbers(y_name, y, (len(x),))
         y, scored = task.encode(np.where(y == -1, 0, y)), (y != -1).astype(np.float32)
     elif y is None:
         raise InputError(f"{y_name} is missing. Pass the labels of {x_name}.")
