@@ -52,9 +52,10 @@ def reference_classes(value: Node | tuple[Any, ...]) -> list[type[Learner]]:
 
 def _held(value: Any) -> list[Any]:
     """The functions and the files that the fields of some nodes hold."""
-    held = [v for v in contents(value) if isinstance(v, PurePath) or callable(v)]
+    parts = list(contents(value))
+    held = [v for v in parts if isinstance(v, PurePath) or callable(v)]
     held = [v for v in held if not isinstance(v, Node)]
-    nodes = [v for v in contents(value) if isinstance(v, Node) and not is_built_in(type(v))]
+    nodes = [v for v in parts if isinstance(v, Node) and not is_built_in(type(v))]
     fields = tuple(getattr(node, name) for node in nodes for name in field_types(type(node)))
     texts = [v for v in contents(fields) if isinstance(v, str)]
     return held + [PurePath(text) for text in texts if os.path.isfile(os.path.expanduser(text))]

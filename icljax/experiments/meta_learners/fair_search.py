@@ -147,7 +147,8 @@ class FairSearch:
     def _searched(self, winners: Tuned, tables: dict[str, list[Row]]) -> Searched:
         arms = self.arms
         rates = {name: getattr(winners, name) for name in RATE_FIELDS if not arms.is_held(name)}
-        recipes = by_arm(winners.recipes) | (arms.fixed_recipes if arms.is_held("recipes") else {})
+        won = by_arm(winners.recipes)
+        recipes = won | (arms.fixed_recipes if arms.is_held("recipes") else {})
         rows = tuple((*arm, *recipe) for arm, recipe in recipes.items())
         if arms.is_held("recipes") and not arms.recipes:  # Each model is to tune its own.
             recipes, rows = {}, ()
@@ -166,7 +167,7 @@ class FairSearch:
             {"learner": f"{learner}_adapted", "tasks": tasks, **recipe._asdict()}
             | {
                 "at_edge_of_grid": edge(*(_edge_name(learner, tasks, n) for n in ("rate", "steps")))
-                if recipe == by_arm(winners.recipes)[learner, tasks]
+                if recipe == won[learner, tasks]
                 else "set by you"
             }
             for (learner, tasks), recipe in recipes.items()
