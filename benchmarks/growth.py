@@ -49,7 +49,7 @@ def run(fields: dict[str, object]) -> dict[str, float]:
             sys.exit(f"This failed. Run it to see why: {' '.join(command)}")
         models = read_table(next(Path(workdir).glob("train-*")), "models")
     peak = usage.ru_maxrss / (1e6 if sys.platform == "darwin" else 1e3)
-    return {"seconds": seconds, "peak_mb": peak, "ms_a_step": float(models[0]["ms_a_step"])}
+    return {"seconds": seconds, "peak_mb": peak, "ms_per_step": float(models[0]["ms_per_step"])}
 
 
 def main() -> None:

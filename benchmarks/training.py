@@ -25,11 +25,11 @@ from icljax.runs import ModelSpec
 from icljax.runtime.programs import Program
 from icljax.tasks import Linear
 from icljax.training import MetaMAML, Train, use_cpu_cores
-from icljax.training.trainer import MOST_STEPS_A_CALL, Trainer
+from icljax.training.trainer import MAX_STEPS_PER_CALL, Trainer
 
 Steps = Callable[[int], Any]
 
-_SECONDS_A_TURN = 0.5
+_SECONDS_PER_TURN = 0.5
 
 
 def case(name: str) -> ModelSpec:
@@ -108,7 +108,7 @@ def measure(name: str, turns: int) -> dict[str, Any]:
         entrants |= importlib.import_module("benchmarks.peers").variants(spec)
     first = {entrant: seconds(steps, 1) for entrant, steps in entrants.items()}
     counts = {
-        entrant: max(1, min(MOST_STEPS_A_CALL, int(_SECONDS_A_TURN / seconds(steps, 1))))
+        entrant: max(1, min(MAX_STEPS_PER_CALL, int(_SECONDS_PER_TURN / seconds(steps, 1))))
         for entrant, steps in entrants.items()
     }
     times: dict[str, list[float]] = {entrant: [] for entrant in entrants}

@@ -26,7 +26,7 @@ Values = Float[np.ndarray, "prompts K"]
 
 _PENALTY = 1e-6  # A share of the features' mean variance.
 _POOLING_ROUNDS = 8
-_MOST_TOKENS = 1024
+_MAX_TOKENS = 1024
 _TARGETS: dict[str, Callable[[Sample], Array]] = {
     "label": lambda sample: sample.truth[-1],
     "function": lambda sample: ravel_pytree(sample.function)[0],
@@ -135,9 +135,9 @@ def probe(
     prompts, task = checked_count("prompts", prompts, 8), task or learner.task
     if isinstance(target, str) and target == "label" and has_tokens(task):
         target = functools.partial(_last_distribution, task.outputs)
-        if task.outputs > _MOST_TOKENS:
+        if task.outputs > _MAX_TOKENS:
             raise InputError(
-                f"a probe of the label fits each of at most {_MOST_TOKENS:,} tokens. Pass a "
+                f"a probe of the label fits each of at most {_MAX_TOKENS:,} tokens. Pass a "
                 "function of the sample as the target."
             )
     if control is None:

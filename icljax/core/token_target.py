@@ -15,7 +15,7 @@ Logits = Float[Array, "N vocabulary"]
 # A true distribution: the K ids that can come, then their probabilities. float32 holds ids exactly.
 Distribution = Float[Array, "N 2*K"]
 
-LEAST_PROBABILITY = 1e-12  # Of a reference learner, so that its cross-entropy stays finite.
+MIN_PROBABILITY = 1e-12  # Of a reference learner, so that its cross-entropy stays finite.
 
 
 def distribution(ids: Int[Array, "*N K"], probabilities: Float[Array, "N K"]) -> Distribution:
@@ -113,4 +113,4 @@ class Tokens(Target):
             predictions[np.arange(len(ids)), ids] = 1
         if (predictions < 0).any():
             raise ValueError("probabilities cannot be negative")
-        return np.log(super().as_answers(predictions).clip(LEAST_PROBABILITY))
+        return np.log(super().as_answers(predictions).clip(MIN_PROBABILITY))

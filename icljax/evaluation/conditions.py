@@ -120,7 +120,7 @@ class Condition(Node, abc.ABC):
         return context_sizes(self.task)
 
     @property
-    def prompts_a_unit(self) -> int:
+    def prompts_per_unit(self) -> int:
         """How many prompts a unit's score averages."""
         return 1
 
@@ -150,7 +150,7 @@ class Condition(Node, abc.ABC):
 
     def batches(self, key: Key) -> Iterator[Batch]:
         """All the questions. They are drawn apart from the answers, which so compile only once."""
-        (groups, size), total = self.group_shape(), self.count * self.prompts_a_unit
+        (groups, size), total = self.group_shape(), self.count * self.prompts_per_unit
         for first in range(0, -(-total // size), groups):
             drawn = jax.device_get(_drawer(self._drawn_as, groups)(key, first))
             target_of(self.task).validate(drawn[0].prompt, self.task.most_scored)
@@ -207,7 +207,7 @@ class Domains(Condition):
     prompts: Size = 256
 
     @property
-    def prompts_a_unit(self) -> int:
+    def prompts_per_unit(self) -> int:
         return self.prompts
 
     @property

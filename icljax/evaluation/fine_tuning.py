@@ -18,7 +18,7 @@ from icljax.core.limits import NonNegative, Positive, Size
 from icljax.core.shapes import Index, Params
 from icljax.evaluation.conditions import Batch, Questions, UnseenDomain, in_turns
 from icljax.evaluation.predictors import BatchAnswers, Model, Predictor, answer
-from icljax.learners.sizing import is_brief
+from icljax.learners.sizing import skips_optimisation
 from icljax.runtime.devices import mesh_for
 from icljax.runtime.programs import map_over_devices
 from icljax.training.adaptation import Adapted, adapt
@@ -138,8 +138,8 @@ class FineTuned(Predictor):
         if not 1 <= self.tasks <= self.adaptation.tasks[-1]:
             raise InputError(f"tasks must be from 1 to the last of {self.adaptation.tasks}.")
         settings, runs = self.adaptation, []
-        each = settings.steps[-1] * settings.batch_size + condition.prompts_a_unit
-        brief = is_brief(self.learner, condition.count * len(settings.grid) * each)
+        each = settings.steps[-1] * settings.batch_size + condition.prompts_per_unit
+        brief = skips_optimisation(self.learner, condition.count * len(settings.grid) * each)
         program = _program(self.learner, condition.task, settings, condition.at_once, brief)
         for run in _runs(self.recipes):
             # One length for every run, so that all share a program.

@@ -15,7 +15,7 @@ _STATISTICS: dict[str, Any] = {"mean": np.mean, "median": np.median}
 _RESAMPLES = 1999
 _VALUES_AT_ONCE = 2**20
 # The bias correction leaves out each value in turn, so its cost grows with the square of the count.
-_MOST_VALUES_FOR_BCA = 5000
+_MAX_VALUES_FOR_BCA = 5000
 
 
 class Estimate(NamedTuple):
@@ -99,7 +99,7 @@ def _bootstrap(
 
     if np.allclose(values, values[0], rtol=1e-12, atol=0):
         return float(values.min()), float(values.max())
-    corrected = statistic == "mean" and len(values) <= _MOST_VALUES_FOR_BCA
+    corrected = statistic == "mean" and len(values) <= _MAX_VALUES_FOR_BCA
     low, high = scipy.stats.bootstrap(
         (values,),
         _STATISTICS[statistic],

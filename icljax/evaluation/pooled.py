@@ -13,7 +13,7 @@ from icljax.core.shapes import Params
 from icljax.evaluation.conditions import Batch, Questions, UnseenDomain, in_turns
 from icljax.evaluation.predictors import BatchAnswers, Predictor, answer
 from icljax.learners.classical.pooling import Pooling
-from icljax.learners.sizing import is_brief
+from icljax.learners.sizing import skips_optimisation
 from icljax.runtime.devices import mesh_for
 from icljax.runtime.programs import map_over_devices
 
@@ -30,7 +30,9 @@ class GivenTasks(Predictor):
         condition, questions, domains, _ = batch
         if domains is None:
             raise InputError("a pooling predictor needs a domain's tasks. Use `Domains`.")
-        brief = is_brief(self.learner, condition.count * (self.tasks + condition.prompts_a_unit))
+        brief = skips_optimisation(
+            self.learner, condition.count * (self.tasks + condition.prompts_per_unit)
+        )
         program = _program(self.learner, condition.task, self.tasks, condition.at_once, brief)
         return program((questions, domains), self.params)
 

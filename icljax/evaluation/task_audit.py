@@ -17,7 +17,7 @@ from icljax.runtime.programs import Program
 Labels = Float[np.ndarray, "prompts N E"]
 
 _OTHER_FUNCTIONS = 128
-_MOST_NUMBERS = 2**28
+_MAX_NUMBERS = 2**28
 
 
 def _probe(task: Task, key: Key, others: Function) -> tuple[Array, ...]:
@@ -90,7 +90,7 @@ def audit(task: Task, prompts: int = 1024, seed: int = 0) -> Audit:
         )
     row = 8 if has_tokens(task) else task.dim + task.outputs
     prompts = checked_count(
-        "prompts, at this size,", prompts, 32, _MOST_NUMBERS // (task.points * row)
+        "prompts, at this size,", prompts, 32, _MAX_NUMBERS // (task.points * row)
     )
     if has_tokens(task):
         return audit_tokens(task, prompts, seed)

@@ -142,7 +142,7 @@ def models_table(models: Models) -> Table:
             "learning_rate": model.spec.train.learning_rate,
             "passes": model.passes,
             "seconds": round(model.seconds),
-            "ms_a_step": model.step_seconds and 1e3 * model.step_seconds,
+            "ms_per_step": model.step_seconds and 1e3 * model.step_seconds,
             "folder": f"models/{model.folder.parent.name}/{model.folder.name}",
         }
         for label, by_seed in models.items()

@@ -10,7 +10,7 @@ from jaxtyping import Real, UInt8
 from icljax.core import InputError
 from icljax.core.extras import optional
 
-MOST_PIXELS = 64_000_000
+MAX_PIXELS = 64_000_000
 
 _CROP = 0.95  # The share of the shorter side that the weights were validated on.
 _FORMATS = ("AVIF", "BMP", "GIF", "JPEG", "PNG", "PPM", "TIFF", "WEBP")
@@ -37,10 +37,8 @@ def open_image(name: str, data: bytes) -> Any:
         image = None
     except pillow.UnidentifiedImageError:
         raise OSError("not an image in a known format") from None
-    if image is None or image.width * image.height > MOST_PIXELS:
-        raise InputError(
-            f"{name} is over the limit of {MOST_PIXELS:,} pixels. Shrink or remove it."
-        )
+    if image is None or image.width * image.height > MAX_PIXELS:
+        raise InputError(f"{name} is over the limit of {MAX_PIXELS:,} pixels. Shrink or remove it.")
     return image
 
 

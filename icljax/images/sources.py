@@ -15,7 +15,7 @@ from icljax.core.extras import optional
 from icljax.images.labels import Label, labelled_rows
 
 HUB = "hf:"
-MOST_BYTES = 2**28
+MAX_BYTES = 2**28
 
 # The last two are listed so that they are named if Pillow cannot read them.
 _SUFFIXES = {
@@ -79,10 +79,8 @@ def open_images(source: str) -> Iterator[list[Entry]]:
 
 
 def _within_limit(name: str, size: Callable[[], int], read: Callable[[], bytes]) -> bytes:
-    if size() > MOST_BYTES:
-        raise InputError(
-            f"{name} is over the limit of {MOST_BYTES >> 20} MiB. Shrink or remove it."
-        )
+    if size() > MAX_BYTES:
+        raise InputError(f"{name} is over the limit of {MAX_BYTES >> 20} MiB. Shrink or remove it.")
     return read()
 
 

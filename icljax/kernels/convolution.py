@@ -13,7 +13,7 @@ from icljax.kernels.nonfinite import first_true, nan_where, zero_nonfinite
 Method = Literal["auto", "fft", "direct"]
 Signal = Float[Array, "time channels"]
 
-_MOST_DIRECT_STEPS = 64
+_MAX_DIRECT_STEPS = 64
 
 
 def short_convolution(u: Signal, taps: Float[Array, "taps channels"]) -> Signal:
@@ -39,7 +39,7 @@ def long_convolution(u: Signal, h: Signal, *, method: Method = "auto") -> Signal
         raise InputError(f"long_convolution: u and h must each be [time, channels], not {shapes}.")
     time, dtype = len(u), accumulator(jnp.result_type(u, h))
     u, h = jnp.asarray(u, dtype), jnp.asarray(h, dtype)
-    direct = method == "direct" or (method == "auto" and time <= _MOST_DIRECT_STEPS)
+    direct = method == "direct" or (method == "auto" and time <= _MAX_DIRECT_STEPS)
     y = (_direct if direct else _by_fft)(zero_nonfinite(u), zero_nonfinite(h))
     steps = jnp.arange(time)[:, None]
     first = first_true(~(jnp.isfinite(u) & jnp.isfinite(h)), steps, axis=0)

@@ -27,7 +27,7 @@ def count_parameters(learner: Learner) -> int:
     return sum(leaf.size for leaf in jax.tree.leaves(weight_shapes(learner)))
 
 
-def is_brief(learner: Learner, passes: int) -> bool:
+def skips_optimisation(learner: Learner, passes: int) -> bool:
     """Whether this many passes over a prompt take a CPU about a second at most."""
     rows = learner.task.points
     # A row's sampling and its attention to the others, in weights that would cost as much.

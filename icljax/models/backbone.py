@@ -16,7 +16,7 @@ from icljax.models.taps import Tapped
 
 Similarity: TypeAlias = Float[Array, "T N"] | None
 
-_MOST_UNROLLED_LAYERS = 12  # A loop over layers compiles sooner, and copies more at each step.
+_MAX_UNROLLED_LAYERS = 12  # A loop over layers compiles sooner, and copies more at each step.
 
 
 def _norm(architecture: Architecture, name: str, x: Hidden) -> Hidden:
@@ -115,7 +115,7 @@ class Backbone(Tapped):
     def stacking(self) -> Stacking:
         """Which blocks run as one loop. A user's mixer might tell its layers apart, so has none."""
         layers, period = self.architecture.layers, len(self.mixers)
-        if layers <= _MOST_UNROLLED_LAYERS or not all(is_built_in(type(m)) for m in self.mixers):
+        if layers <= _MAX_UNROLLED_LAYERS or not all(is_built_in(type(m)) for m in self.mixers):
             return Stacking()
         return Stacking(period, layers // period)
 

@@ -17,7 +17,7 @@ from icljax.kernels.backends import Backend
 from icljax.models.mixer import TORCH_UNIFORM, Architecture, Mixer, MixerLayer
 from icljax.models.short_convolution import ShortConvolution, Taps
 
-_LEAST_STEP, _MOST_STEP = 0.001, 0.1
+_MIN_STEP, _MAX_STEP = 0.001, 0.1
 
 
 @register("mamba")
@@ -110,5 +110,5 @@ def step_bias(
     key: Key, shape: Any, dtype: Any = None, out_sharding: Any = None
 ) -> Float[Array, "channels"]:
     """The inverse softplus of log-uniform step sizes."""
-    logs = jax.random.uniform(key, shape, dtype, math.log(_LEAST_STEP), math.log(_MOST_STEP))
+    logs = jax.random.uniform(key, shape, dtype, math.log(_MIN_STEP), math.log(_MAX_STEP))
     return jnp.log(jnp.expm1(jnp.exp(logs)))

@@ -16,8 +16,8 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
-_MOST_LABELLED_CELLS = 100
-_MOST_TICKS = 18
+_MAX_LABELLED_CELLS = 100
+_MAX_TICKS = 18
 
 
 def _distinct(rows: list[dict[str, str]], column: str) -> list[str]:
@@ -37,7 +37,7 @@ def draw_matrix(axes: Axes, plot: Matrix, rows: list[dict[str, str]]) -> None:
     for row in rows:
         i, j = down.index(row["row"]), across.index(row["column"])
         values[i, j] = mean = float(row["mean"])
-        if plot.shares and values.size <= _MOST_LABELLED_CELLS:
+        if plot.shares and values.size <= _MAX_LABELLED_CELLS:
             text = f"{100 * mean:.0f}\n±{100 * (float(row['high']) - mean):.1f}"
             ink = "white" if mean > 0.8 else "black"
             axes.text(j, i, text, ha="center", va="center", size=6, color=ink)
@@ -52,7 +52,7 @@ def draw_matrix(axes: Axes, plot: Matrix, rows: list[dict[str, str]]) -> None:
     axes.set_ylabel(plot.y_label, **as_typed(plot.y_label))
     across, down = (list(distinct_labels(names).values()) for names in (across, down))
     for axis, names, turn in ((axes.xaxis, across, 90), (axes.yaxis, down, 0)):
-        every = -(-len(names) // _MOST_TICKS) if plot.value_label else 1
+        every = -(-len(names) // _MAX_TICKS) if plot.value_label else 1
         shown = range(0, len(names), every)
         axis.set_ticks(shown, names[::every], rotation=turn, **as_typed(*names))
     axes.tick_params(length=0, labelsize=7)

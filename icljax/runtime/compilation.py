@@ -10,7 +10,7 @@ from typing import Any
 
 import jax
 
-_MOST_BYTES = 2**30
+_MAX_BYTES = 2**30
 _FAULT = r"Error (reading|writing) persistent compilation cache entry for '([\w.-]+)'"
 
 
@@ -28,7 +28,7 @@ def keep_compiled() -> None:
     except OSError:
         return
     jax.config.update("jax_compilation_cache_dir", str(folder))
-    jax.config.update("jax_compilation_cache_max_size", _MOST_BYTES)
+    jax.config.update("jax_compilation_cache_max_size", _MAX_BYTES)
     _heal_on_warnings(folder)
 
 

@@ -19,7 +19,7 @@ from icljax.runtime.limits import cores, limit_threads
 AXES = BATCH, PART = ("batch", "part")
 MODEL = "model"
 _LINALG = {value for name, value in vars(jax.lax.linalg).items() if name.endswith("_p")}
-_MOST_CORES_A_MODEL = 8  # Past this, sharing one batch costs more in waiting than it saves.
+_MAX_CORES_PER_MODEL = 8  # Past this, sharing one batch costs more in waiting than it saves.
 _cores_are_devices = False
 
 
@@ -47,9 +47,9 @@ def fills_the_cores(devices: int) -> bool:
     return _cores_are_devices and devices >= cores()
 
 
-def most_devices_a_model() -> int:
+def max_devices_per_model() -> int:
     """How many devices may share the training of one model."""
-    return _MOST_CORES_A_MODEL * jax.process_count() if cores_are_devices() else jax.device_count()
+    return _MAX_CORES_PER_MODEL * jax.process_count() if cores_are_devices() else jax.device_count()
 
 
 def cpu() -> jax.Device:
@@ -95,7 +95,7 @@ def mesh_for(learner: Learner, draws: int | None = None, parts: int = 1) -> Mesh
       draws: The batch to share equally; by default, any.
       parts: Each draw can be cut into any divisor of this, if the draws alone do not go round.
     """
-    devices = devices_for(learner)[: most_devices_a_model() if draws else None]
+    devices = devices_for(learner)[: max_devices_per_model() if draws else None]
     counts = [len(devices)]
     if _cores_are_devices and jax.process_count() == 1:
         # The user did not ask for these devices, so their number must never be an error.

@@ -15,7 +15,7 @@ from icljax.core.extras import optional
 from icljax.tables.cell_types import NUMBER, CellType, cell_types, words
 from icljax.tables.rows import require_no_totals
 
-MOST_BYTES = 50 * 2**20
+MAX_BYTES = 50 * 2**20
 
 _SEPARATORS = ",;\t|"
 _CHARACTERS_TO_SNIFF = 2**15
@@ -35,8 +35,8 @@ def read_csv(
       categories: The names of columns that hold codes, even if they look like numbers or dates.
     """
     try:
-        if Path(path).stat().st_size > MOST_BYTES:
-            raise InputError(f"it is over {MOST_BYTES >> 20} MB. Save a sample of its rows.")
+        if Path(path).stat().st_size > MAX_BYTES:
+            raise InputError(f"it is over {MAX_BYTES >> 20} MB. Save a sample of its rows.")
         cells, separator = _cells(Path(path).read_text("utf-8-sig"))
         at = _target(list(cells.columns), target)
         table = _typed(cells, separator, at, categories)

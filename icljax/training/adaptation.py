@@ -12,7 +12,7 @@ from icljax.core import Learner, Prompt, numbered
 from icljax.core.shapes import Index, Key, Params, Scalar
 
 # An optimizer is differentiated at gradients of at least this size. In float32, its cube is not 0.
-_LEAST_GRADIENT = 1e-12
+_MIN_GRADIENT = 1e-12
 
 
 class Adapted(NamedTuple):
@@ -107,7 +107,7 @@ def _differentiable_update(
     """
 
     def off_zero(grad: Array) -> Array:
-        return grad + jnp.where(jnp.abs(grad) < _LEAST_GRADIENT, 2 * _LEAST_GRADIENT, 0)
+        return grad + jnp.where(jnp.abs(grad) < _MIN_GRADIENT, 2 * _MIN_GRADIENT, 0)
 
     exact = jax.lax.stop_gradient(optimizer.update(grads, state, params))
     nearby = optimizer.update(jax.tree.map(off_zero, grads), state, params)

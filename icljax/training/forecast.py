@@ -18,7 +18,7 @@ from icljax.training.operations import operations
 from icljax.training.settings import Train
 
 SECONDS_TO_COMPILE = 8.0  # Typical of one training program.
-_LEAST_SECONDS_A_STEP = 3e-4  # A tiny model's step is all launches and bookkeeping.
+_MIN_SECONDS_PER_STEP = 3e-4  # A tiny model's step is all launches and bookkeeping.
 
 
 class Work(NamedTuple):
@@ -64,7 +64,7 @@ def _rate(function: Callable[[Array], Array], shape: tuple[int, int], count: flo
 
 
 @functools.cache
-def _seconds_an_operation() -> tuple[float, float]:
+def _seconds_per_operation() -> tuple[float, float]:
     """In a matrix product and outside one, from the machine's rate on one large product.
 
     The shares of that rate were fitted to the step times of the shipped presets on a CPU.
@@ -80,8 +80,8 @@ def seconds_for(work: Sequence[Work]) -> float:
     """About how long this machine takes, with all its devices at work."""
     if not any(own.products or own.others for own in work):
         return 0.0
-    product, other = _seconds_an_operation()
+    product, other = _seconds_per_operation()
     return sum(
-        max(own.products * product + own.others * other, own.steps * _LEAST_SECONDS_A_STEP)
+        max(own.products * product + own.others * other, own.steps * _MIN_SECONDS_PER_STEP)
         for own in work
     )

@@ -13,11 +13,11 @@ from icljax.core import IcljaxError, stream
 from icljax.core.shapes import Params
 from icljax.runtime.hosts import max_over_hosts
 from icljax.training.settings import Train
-from icljax.training.trainer import MOST_STEPS_A_CALL, Member, Scalars, State, Trainer
+from icljax.training.trainer import MAX_STEPS_PER_CALL, Member, Scalars, State, Trainer
 
 # Control returns to the host about this often, to answer signals and move the progress bar.
-_SECONDS_A_CALL = 1.0
-_SECONDS_A_TURN = 2.0  # Long enough that swapping models costs under a percent.
+_SECONDS_PER_CALL = 1.0
+_SECONDS_PER_TURN = 2.0  # Long enough that swapping models costs under a percent.
 
 
 class DivergenceError(IcljaxError, FloatingPointError):
@@ -138,7 +138,7 @@ def advance(trainer: Trainer, runs: Sequence[Run]) -> Iterator[dict[Run, dict[st
         can_go_on = len({stages.get(run) for run in turn}) == 1 and turn[0] in stages
         # Turns end at a log step, which keeps all the runs' events in step with each other.
         if not can_go_on or (
-            since > _SECONDS_A_TURN and turn[0].progress.logged == turn[0].progress.step
+            since > _SECONDS_PER_TURN and turn[0].progress.logged == turn[0].progress.step
         ):
             left.sort(key=lambda run: run.progress.step)
             chosen = [run for run in left if stages[run] == stages[left[0]]][: trainer.slots]
@@ -151,7 +151,9 @@ def advance(trainer: Trainer, runs: Sequence[Run]) -> Iterator[dict[Run, dict[st
         loaded, scalars = trainer.advance_all(loaded, starts, count)
         elapsed = time.perf_counter() - began
         since += elapsed
-        pace = max_over_hosts(int(np.clip(count * _SECONDS_A_CALL / elapsed, 1, MOST_STEPS_A_CALL)))
+        pace = max_over_hosts(
+            int(np.clip(count * _SECONDS_PER_CALL / elapsed, 1, MAX_STEPS_PER_CALL))
+        )
 
         # Most calls need no copy of the states on the host.
         states, records = functools.cache(functools.partial(trainer.unload, loaded)), {}

@@ -15,8 +15,14 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from jaxtyping import Array
 
 from icljax.core import Learner
-from icljax.learners.sizing import is_brief
-from icljax.runtime.devices import AXES, MODEL, cores_are_devices, devices_for, most_devices_a_model
+from icljax.learners.sizing import skips_optimisation
+from icljax.runtime.devices import (
+    AXES,
+    MODEL,
+    cores_are_devices,
+    devices_for,
+    max_devices_per_model,
+)
 from icljax.runtime.programs import Program
 from icljax.training.objectives import Objective
 from icljax.training.optimizers import Rates
@@ -36,7 +42,7 @@ def shared_settings(train: Train) -> Train:
 
 def _mesh_shape(devices: int, lanes: int, train: Train, objective: Objective) -> tuple[int, ...]:
     """The lanes, and within each the devices that share a batch and those that share a draw."""
-    share = min(devices // lanes, most_devices_a_model())
+    share = min(devices // lanes, max_devices_per_model())
     across = math.gcd(train.batch_size, share)
     return lanes, across, math.gcd(objective.parts, share // across)
 
@@ -164,7 +170,7 @@ def trainer_for(
     if lanes * depth == 1:
         return Trainer(learner, objective, train)
     settings = shared_settings(train)
-    brief = is_brief(learner, train.steps * train.batch_size * objective.cost)
+    brief = skips_optimisation(learner, train.steps * train.batch_size * objective.cost)
     if not (brief or train.validates):  # Only those two read the length outside `Rates`.
         settings = settings.replace(steps=_ANY_STEPS, keep=None)
     return Together(learner, objective, settings, lanes, depth)

@@ -17,7 +17,7 @@ from icljax.core.shapes import Index, Key, Params, Scalar
 from icljax.core.tokens import has_tokens
 from icljax.kernels.rows import is_wide
 from icljax.learners import InContext
-from icljax.learners.sizing import is_brief, weight_shapes
+from icljax.learners.sizing import skips_optimisation, weight_shapes
 from icljax.models.stacking import Stacking
 from icljax.runtime.devices import (
     AXES,
@@ -33,7 +33,7 @@ from icljax.training.objectives import Loss, Objective
 from icljax.training.optimizers import Rates, optimizer, schedule
 from icljax.training.settings import Train
 
-MOST_STEPS_A_CALL = 100
+MAX_STEPS_PER_CALL = 100
 _CPU_MICROBATCH_ROWS = 256
 
 Scalars: TypeAlias = dict[str, Float[np.ndarray, "count"]]
@@ -84,7 +84,7 @@ class Trainer:
     @property
     def _brief(self) -> bool:
         passes = self.train.steps * self.train.batch_size * self.objective.cost
-        return is_brief(self.learner, passes)
+        return skips_optimisation(self.learner, passes)
 
     def _mesh(self) -> Mesh:
         try:
@@ -152,7 +152,7 @@ class Trainer:
         return replicated(self.stacking.stack(state), self.mesh)
 
     def advance(self, state: State, key: Key, start: int, count: int) -> tuple[State, Scalars]:
-        """Takes up to `MOST_STEPS_A_CALL` steps, and gives each one's scalars. Donates `state`."""
+        """Takes up to `MAX_STEPS_PER_CALL` steps, and gives each one's scalars. Donates `state`."""
         stop, parts = start + count, []
         while start < stop:
             objective, end = self.objective.stage(self.learner.task, start)
@@ -186,7 +186,7 @@ class Trainer:
     ) -> tuple[State, dict]:
         """A scan of fixed length that idles after `count` steps, so any count shares it."""
         update = jax.jit(self._at_precision(functools.partial(self._update, objective)))
-        steps = jnp.arange(MOST_STEPS_A_CALL, dtype=jnp.int32)
+        steps = jnp.arange(MAX_STEPS_PER_CALL, dtype=jnp.int32)
         blank = optax.tree.zeros_like(jax.eval_shape(update, state, key, rates, steps[0])[1])
 
         def body(state: State, i: Array) -> tuple[State, dict]:

@@ -46,7 +46,7 @@ def test_a_function_is_called_once_a_prediction_and_scores_as_its_learner_does(c
         return lstsq(x, y, x_query)
 
     scores = score({"numpy": counted, "jax": OLS}, condition, seed_keys(2))
-    prompts = 2 * condition.count * condition.prompts_a_unit
+    prompts = 2 * condition.count * condition.prompts_per_unit
     assert calls == [*condition.context_sizes] * prompts
     chex.assert_shape(scores.of("jax"), (2, condition.count, len(condition.context_sizes)))
     chex.assert_trees_all_close(scores.of("numpy"), scores.of("jax"), rtol=1e-3, atol=1e-5)

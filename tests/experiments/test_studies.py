@@ -44,7 +44,7 @@ def test_architectures_and_shifts_score_the_same_models(run):
     assert twin.mixers[0].backend == "interpret"
     assert "has not learned" in claims["mamba_wins_on_dynamics"]["statement"]
     assert "interpreted kernel" in (folder / "report.html").read_text()
-    assert all(float(row["ms_a_step"]) > 0 for row in read_table(folder, "models"))
+    assert all(float(row["ms_per_step"]) > 0 for row in read_table(folder, "models"))
 
     stored = set(folder.parent.glob("models/*"))
     _, shifted, claims = run("shifts")

@@ -54,8 +54,8 @@ def test_bfloat16(oracles):
 
 
 def test_xla_in_groups_of_queries(oracles, monkeypatch):
-    monkeypatch.setattr(xla, "_MOST_TOKENS_AT_ONCE", 8)
-    monkeypatch.setattr(xla, "_QUERIES_A_GROUP", 8)
+    monkeypatch.setattr(xla, "_MAX_TOKENS_AT_ONCE", 8)
+    monkeypatch.setattr(xla, "_QUERIES_PER_GROUP", 8)
     options = mask("set", 21)
     grouped = partial(xla.attention, causal=False, **options)
     oracles.compare([grouped], partial(oracles.attention, **options), oracles.heads(3, 21, 2, 6))

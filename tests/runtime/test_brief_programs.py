@@ -7,7 +7,7 @@ import pytest
 from icljax.experiments import read_config
 from icljax.experiments.launching.sweeps import build_experiment
 from icljax.learners import InContext
-from icljax.learners.sizing import is_brief
+from icljax.learners.sizing import skips_optimisation
 from icljax.tasks import Linear
 from icljax.training import trainer
 
@@ -17,19 +17,19 @@ from icljax.training import trainer
 def test_only_smoke_presets_are_brief(config, preset):
     for spec in build_experiment(read_config(f"{config}:{preset}")).models().values():
         passes = spec.train.steps * spec.train.batch_size * spec.objective.cost
-        assert is_brief(spec.learner, passes) == (preset == "smoke")
+        assert skips_optimisation(spec.learner, passes) == (preset == "smoke")
 
 
 def test_long_prompts_are_not_brief_however_small_the_model():
     short, long = (InContext(task=Linear(dim=2, points=n), width=8, layers=1) for n in (4, 4096))
-    assert is_brief(short, 4096)
-    assert not is_brief(long, 4)
+    assert skips_optimisation(short, 4096)
+    assert not skips_optimisation(long, 4)
 
 
 @pytest.mark.slow
 def test_haste_changes_only_rounding(spec, monkeypatch):
     def losses(brief):
-        monkeypatch.setattr(trainer, "is_brief", lambda *_: brief)
+        monkeypatch.setattr(trainer, "skips_optimisation", lambda *_: brief)
         own, key = trainer.Trainer(spec.learner, spec.objective, spec.train), jax.random.key(0)
         return own.advance(own.place(own.first_state(key)), key, 0, 20)[1]["loss"]
 

@@ -26,7 +26,7 @@ def both(monkeypatch):
 
     def results(function):
         for most in (128, 0):
-            monkeypatch.setattr(backbone, "_MOST_UNROLLED_LAYERS", most)
+            monkeypatch.setattr(backbone, "_MAX_UNROLLED_LAYERS", most)
             yield function()
 
     return results

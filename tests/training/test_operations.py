@@ -62,7 +62,7 @@ def test_a_forecast_counts_the_products_of_a_step():
 
 @pytest.mark.slow
 def test_a_dry_run_forecasts_only_what_is_left(tmp_path, capsys, monkeypatch):
-    monkeypatch.setattr(forecast, "_seconds_an_operation", lambda: (1e-3, 0.0))
+    monkeypatch.setattr(forecast, "_seconds_per_operation", lambda: (1e-3, 0.0))
     flags = {"task.dim": "2", "train.steps": "2", "train.optimizer": "adam", "test_prompts": "64"}
 
     def forecast_for(seeds):

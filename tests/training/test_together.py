@@ -20,7 +20,7 @@ from icljax.training.trainer import Trainer
 
 @pytest.fixture(autouse=True)
 def short_turns(monkeypatch):
-    monkeypatch.setattr(loop, "_SECONDS_A_TURN", 0)
+    monkeypatch.setattr(loop, "_SECONDS_PER_TURN", 0)
 
 
 def finished(trainer, settings):
@@ -67,7 +67,7 @@ def test_each_model_follows_its_solo_twin(spec, objective, optimizer, lanes, dep
 
 
 def test_one_program_trains_models_of_any_length_as_they_train_alone(spec, monkeypatch):
-    monkeypatch.setattr(together, "is_brief", lambda *_: False)
+    monkeypatch.setattr(together, "skips_optimisation", lambda *_: False)
     short, long = (spec.train.replace(steps=steps, warmup=0.3) for steps in (7, 20))
     first, second = (trainer_for(spec.learner, Plain(), train, 2, 2) for train in (short, long))
     assert first.train == second.train
@@ -131,7 +131,7 @@ def test_models_are_laid_out_to_use_the_most_devices(
     spec, monkeypatch, caplog, devices, models, batch, lanes, idle
 ):
     monkeypatch.setattr(together, "devices_for", lambda _: [None] * devices)
-    monkeypatch.setattr(together, "most_devices_a_model", lambda: devices)
+    monkeypatch.setattr(together, "max_devices_per_model", lambda: devices)
     monkeypatch.setattr(together, "cores_are_devices", lambda: False)
     train = spec.train.replace(batch_size=batch)
     assert together._lanes(spec.learner, Plain(), train, models) == lanes

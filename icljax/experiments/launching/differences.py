@@ -7,14 +7,14 @@ from icljax.evaluation import estimate
 from icljax.reporting import Findings, Table
 from icljax.reporting.findings import Row, interval_columns
 
-_MOST_VALUES_FOR_ALL_PAIRS = 6
+_MAX_VALUES_FOR_ALL_PAIRS = 6
 
 
 def differences(chosen: Sequence[Mapping[str, str]], found: Sequence[Findings]) -> Table:
     """Paired differences of the headline scores, between settings that differ in one field."""
     caption = (
         "The score at one value less that at another, paired by seed and by test unit, with its "
-        f"95% interval. A field with over {_MOST_VALUES_FOR_ALL_PAIRS} values compares only "
+        f"95% interval. A field with over {_MAX_VALUES_FOR_ALL_PAIRS} values compares only "
         "neighbours. The intervals are not corrected for their number."
     )
     rows: list[Row] = []
@@ -39,6 +39,6 @@ def _pairs(chosen: Sequence[Mapping[str, str]]) -> Iterator[tuple[str, int, int]
         for i, values in enumerate(chosen):
             alike.setdefault(tuple(v for path, v in values.items() if path != field), []).append(i)
         for group in alike.values():
-            few = len(group) <= _MOST_VALUES_FOR_ALL_PAIRS
+            few = len(group) <= _MAX_VALUES_FOR_ALL_PAIRS
             pairs = itertools.combinations(group, 2) if few else itertools.pairwise(group)
             yield from ((field, *pair) for pair in pairs)

@@ -31,8 +31,8 @@ from icljax.reporting import Findings, Plot, Table
 from icljax.reporting.findings import Row
 from icljax.reporting.names import readable
 
-_MOST_SETTINGS = 1000
-_MOST_PANELS = 24
+_MAX_SETTINGS = 1000
+_MAX_PANELS = 24
 _STACKED = ("results", "overview", "summary", "learning", "learning_rates", "recipes", "models")
 
 AT = " at "  # In a claim's id, between its own id and its setting.
@@ -74,7 +74,7 @@ def build_experiment(config: ConfigDict) -> Experiment:
     for path, values in fields.items():
         if not values or len(set(values)) < len(values):
             raise FieldError(f"sweep.{path}", "must list each value once, and at least one.")
-    if (count := math.prod(map(len, fields.values()))) > _MOST_SETTINGS:
+    if (count := math.prod(map(len, fields.values()))) > _MAX_SETTINGS:
         raise FieldError("sweep", f"has {count:,} settings, and the limit is 1,000. List fewer.")
     flags = {p: text for p, text in explicit_flags(config).items() if p not in fields}
     again = {path: text for path, text in flags.items() if depends_on(path, fields)}
@@ -214,7 +214,7 @@ class Sweep(Collection):
             caption = f"The end of each curve, by {self.fields[0]}. Bands are 95% intervals."
             y_label = f"{readable(curves.y_label)} at the last point"
             plot = Plot("sweep", caption, list(lines.values()), y_label, "comparison", "value")
-            if len({row["condition"] for row in tables["comparison"].rows}) <= _MOST_PANELS:
+            if len({row["condition"] for row in tables["comparison"].rows}) <= _MAX_PANELS:
                 plots.append(plot._replace(x_label=self.fields[0], log_y=curves.log_y))
         title = f"{found[0].title}, by {' and '.join(self.fields)}"
         method = [text for text in found[0].method if all(text in own.method for own in found)]

@@ -13,7 +13,7 @@ from icljax.evaluation.intervals import crossed_estimate
 from icljax.experiments.experiment import Models, models_table
 from icljax.experiments.rows import lines, summary_row
 from icljax.experiments.tables import scoring
-from icljax.experiments.tables.collection import LEAST_QUERIES, OnRealTables
+from icljax.experiments.tables.collection import MIN_QUERIES, OnRealTables
 from icljax.learners import Tabular
 from icljax.reporting import Findings, Plot, Table
 from icljax.reporting.findings import interval_columns
@@ -52,7 +52,7 @@ class PriorAblation(OnRealTables):
         if self.tables and not self._real:
             raise FieldError(
                 "data",
-                f"no table has {self.rows + LEAST_QUERIES} rows and at most {self.task.classes} "
+                f"no table has {self.rows + MIN_QUERIES} rows and at most {self.task.classes} "
                 "classes. Lower rows, or raise task.classes.",
             )
 

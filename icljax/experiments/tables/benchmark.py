@@ -17,7 +17,7 @@ from icljax.evaluation.predictors import untrained
 from icljax.experiments.experiment import Models, models_table
 from icljax.experiments.rows import lines
 from icljax.experiments.tables import scoring
-from icljax.experiments.tables.collection import LEAST_QUERIES, MOST_CLASSES, OnRealTables
+from icljax.experiments.tables.collection import MIN_QUERIES, MAX_CLASSES, OnRealTables
 from icljax.learners import Tabular
 from icljax.reporting import Findings, Plot, Table
 from icljax.reporting.findings import Row, interval_columns
@@ -45,7 +45,7 @@ class Stage(OwnSettings):
 
     points: Size
     dim: Size
-    classes: Annotated[int, Range(2, MOST_CLASSES)] = MOST_CLASSES
+    classes: Annotated[int, Range(2, MAX_CLASSES)] = MAX_CLASSES
 
 
 @register("tables")
@@ -72,11 +72,11 @@ class RealTables(OnRealTables):
         if not self.pretrained and most > self.stages[-1].classes:
             raise FieldError("stages", f"a table has {most} classes. Give the last stage as many.")
         for own in self.tables or ():
-            if own.task.points < min(self.rows) + LEAST_QUERIES:
+            if own.task.points < min(self.rows) + MIN_QUERIES:
                 raise FieldError(
                     "data",
                     f"{own.name} has {own.task.points} rows, and needs {min(self.rows)} to train "
-                    f"and {LEAST_QUERIES} to test. Take it out, or lower rows.",
+                    f"and {MIN_QUERIES} to test. Take it out, or lower rows.",
                 )
 
     def given_flags(self, flags: Collection[str]) -> Self:
@@ -199,8 +199,8 @@ class RealTables(OnRealTables):
         ]
         method = [
             "ICL trains on synthetic tables only. Every learner meets the same random splits, and "
-            f"is tested on up to {scoring.MOST_QUERIES:,} of the other rows. A table counts at a "
-            f"size if that leaves {LEAST_QUERIES}.",
+            f"is tested on up to {scoring.MAX_QUERIES:,} of the other rows. A table counts at a "
+            f"size if that leaves {MIN_QUERIES}.",
             "The network holds kernel regressions, so it predicts even before training. That "
             "untrained network is a control, and takes no rank.",
             "The rivals have scikit-learn's defaults. Their numbers are imputed by the median and "

@@ -15,8 +15,8 @@ from icljax.tables import read_csv, require_scikit_learn
 from icljax.tables.columns import Columns, Scale
 from icljax.tasks import RealTable
 
-MOST_CLASSES = 10
-LEAST_QUERIES = 32
+MAX_CLASSES = 10
+MIN_QUERIES = 32
 
 _BUNDLED = {"iris": True, "wine": True, "breast_cancer": True, "digits": True, "diabetes": False}
 _FOLDERS = {"classification": True, "regression": False}
@@ -82,7 +82,7 @@ class OnRealTables(Experiment):
         return {
             own.name: own.task
             for own in self.tables or ()
-            if own.task.categorical == categorical and own.task.points >= rows + LEAST_QUERIES
+            if own.task.categorical == categorical and own.task.points >= rows + MIN_QUERIES
         }
 
 
@@ -100,11 +100,11 @@ def _table(name: str, features: Any, labels: Any, categorical: bool | None) -> N
     require_table_fits(0, features.shape[1])
     numeric, (levels, y) = labels.dtype.kind in "fiu", np.unique(labels, return_inverse=True)
     if categorical is None:
-        categorical = not numeric or (len(levels) <= MOST_CLASSES and not (levels % 1).any())
-    if len(levels) < 2 or (categorical and len(levels) > MOST_CLASSES):
+        categorical = not numeric or (len(levels) <= MAX_CLASSES and not (levels % 1).any())
+    if len(levels) < 2 or (categorical and len(levels) > MAX_CLASSES):
         raise InputError(
             f"the target {labels.name!r} has {len(levels):,} classes, and may have 2 to "
-            f"{MOST_CLASSES}. Merge some, or name another column as target."
+            f"{MAX_CLASSES}. Merge some, or name another column as target."
         )
     if not (categorical or numeric):
         raise InputError(f"the target {labels.name!r} is text. Move the file out of regression/.")

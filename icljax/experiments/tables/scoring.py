@@ -16,7 +16,7 @@ from icljax.evaluation import Prompts, score, seed_keys
 from icljax.runs import Trained
 from icljax.tasks import RealTable
 
-MOST_QUERIES = 1024
+MAX_QUERIES = 1024
 
 
 def auc(logits: Outputs, y: Outputs) -> Float[Array, "N"]:
@@ -79,7 +79,7 @@ def baselines(task: RealTable) -> dict[str, Any]:
 
 def splits(task: RealTable, rows: int, count: int) -> Prompts:
     """Random splits into `rows` training rows, and the rest as queries."""
-    queries = min(task.points - rows, MOST_QUERIES)
+    queries = min(task.points - rows, MAX_QUERIES)
     return Prompts(task=task, count=count, sizes=(rows,), queries=queries)
 
 

@@ -14,7 +14,7 @@ from icljax.kernels.matrix_state.chunked import chunked
 from icljax.kernels.nonfinite import first_true, nan_where, zero_nonfinite
 
 # exp of this is zero even in float64, and unlike −∞ it can be multiplied by zero.
-_LEAST_LOG_DECAY = -1e4
+_MIN_LOG_DECAY = -1e4
 
 
 class Write(NamedTuple):
@@ -99,7 +99,7 @@ def _run(name: str, *given: ArrayLike | None) -> Array:
 def _confined(q: Array, write: Write) -> Array:
     """In each head, NaN or infinity spoils only its own token and those after it."""
     if write.log_decay is not None:
-        write = write._replace(log_decay=jnp.maximum(write.log_decay, _LEAST_LOG_DECAY))
+        write = write._replace(log_decay=jnp.maximum(write.log_decay, _MIN_LOG_DECAY))
     finite = (jnp.isfinite(a).reshape(*q.shape[:3], -1).all(axis=3) for a in jax.tree.leaves(write))
     places = jnp.arange(q.shape[1])[:, None]
     spoiled = places >= first_true(~functools.reduce(jnp.logical_and, finite), places, axis=1)

@@ -17,7 +17,7 @@ from icljax.kernels.backends.sharding import per_shard
 from icljax.kernels.scan import fused, xla
 from icljax.kernels.scan.tiles import ScanTiles, tiles_for
 
-MOST_STATE_SIZE = 256
+MAX_STATE_SIZE = 256
 
 
 def selective_scan(
@@ -47,7 +47,7 @@ def selective_scan(
     tiles = tiles and ScanTiles(*tiles)
     if tiles and (tiles.channels != power_of_two(tiles.channels) or tiles.steps < 1):
         raise InputError(f"selective_scan: {tiles} needs a power of two of channels, and a step.")
-    obstacle = f"it takes N up to {MOST_STATE_SIZE}" if states[0] > MOST_STATE_SIZE else None
+    obstacle = f"it takes N up to {MAX_STATE_SIZE}" if states[0] > MAX_STATE_SIZE else None
 
     def trial(form: str) -> _Trial:
         return _Trial(states[0], tiles_for(form, first[1], first[2], states[0], tiles))

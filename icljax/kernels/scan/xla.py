@@ -15,7 +15,7 @@ from icljax.kernels.arrays import accumulator, round_up
 State = Float[Array, "N D"]
 
 # Up to this length the backward pass keeps every state; beyond it, about 2 √time of them.
-_MOST_STEPS_KEPT = 256
+_MAX_STEPS_KEPT = 256
 
 
 def selective_scan(u: Array, delta: Array, a: Array, b: Array, c: Array) -> Array:
@@ -41,7 +41,7 @@ def _one_sequence(u: Array, delta: Array, a: Array, b: Array, c: Array) -> Array
 
     steps = tuple(x.astype(dtype) for x in (u, delta, b, c))
     start = jnp.zeros_like(steps[0], shape=rates.shape)
-    if time <= _MOST_STEPS_KEPT:
+    if time <= _MAX_STEPS_KEPT:
         return walk(start, steps)[1].astype(u.dtype)
     chunk = math.isqrt(time)
     padding = ((0, round_up(time, chunk) - time), (0, 0))

@@ -18,7 +18,7 @@ from icljax.core.shapes import Index
 from icljax.kernels.arrays import accumulator, blocks_in, power_of_two, round_up
 from icljax.kernels.backends.form import Block, Form, Span
 from icljax.kernels.softmax_attention.masks import Context, Heads, visible
-from icljax.kernels.softmax_attention.tiles import LEAST_TILE, AttentionTiles
+from icljax.kernels.softmax_attention.tiles import MIN_TILE, AttentionTiles
 
 _NO_SCORE = -1e30  # Finite, so that a row with nothing visible yet gives no NaN.
 
@@ -53,7 +53,7 @@ class _Call(NamedTuple):
 
     @property
     def features(self) -> Span:
-        return Span(0, power_of_two(self.size, LEAST_TILE), self.size)
+        return Span(0, power_of_two(self.size, MIN_TILE), self.size)
 
     @property
     def held_queries(self) -> Span:

@@ -18,9 +18,9 @@ from icljax.kernels.backends.self_check import USUAL_TRIALS
 from icljax.kernels.backends.sharding import per_shard
 from icljax.kernels.softmax_attention import fused, xla
 from icljax.kernels.softmax_attention.masks import Context, Heads, confine_nan
-from icljax.kernels.softmax_attention.tiles import LEAST_TILE, AttentionTiles, tiles_for
+from icljax.kernels.softmax_attention.tiles import MIN_TILE, AttentionTiles, tiles_for
 
-MOST_HEAD_SIZE = 128
+MAX_HEAD_SIZE = 128
 
 
 def attention(
@@ -66,10 +66,10 @@ def attention(
                 f"of shape {list(context.shape)}."
             )
     tiles = tiles and AttentionTiles(*tiles)
-    if tiles and any(side != power_of_two(side, LEAST_TILE) for side in tiles[:2]):
+    if tiles and any(side != power_of_two(side, MIN_TILE) for side in tiles[:2]):
         raise InputError(f"attention: tile sides must be powers of two from 16 up, not {tiles}.")
     dtype = jnp.result_type(q, k, v, float)
-    obstacle = f"it takes heads up to {MOST_HEAD_SIZE}" if q.shape[3] > MOST_HEAD_SIZE else None
+    obstacle = f"it takes heads up to {MAX_HEAD_SIZE}" if q.shape[3] > MAX_HEAD_SIZE else None
     arrays = [jnp.asarray(x, dtype) for x in (q, k, v)] + ([] if context is None else [context])
 
     def trial(form: str) -> _Trial:

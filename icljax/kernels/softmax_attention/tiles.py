@@ -8,7 +8,7 @@ from icljax.kernels.arrays import power_of_two
 from icljax.kernels.backends.choice import on_hopper
 from icljax.kernels.backends.form import MOSAIC_ROWS
 
-LEAST_TILE = 16  # A GPU's matrix instructions take no less.
+MIN_TILE = 16  # A GPU's matrix instructions take no less.
 
 
 class AttentionTiles(NamedTuple):
@@ -39,6 +39,6 @@ def tiles_for(
         return AttentionTiles(MOSAIC_ROWS, min(keys, MOSAIC_ROWS))
     wide = row_bytes > (256 if on_hopper() else 128)
     side = 32 if wide or time <= 96 else 64
-    side = min(side, power_of_two(time, LEAST_TILE))
+    side = min(side, power_of_two(time, MIN_TILE))
     keys = side if on_hopper() else min(side, 32)
     return wanted or AttentionTiles(side, keys, warps=4 if wide or side > 32 else 2)

@@ -8,8 +8,8 @@ from icljax.kernels.arrays import accumulator, round_up
 from icljax.kernels.softmax_attention.masks import Context, Heads, visible
 
 # Longer sequences go through in groups of queries, so that memory is linear in length.
-_MOST_TOKENS_AT_ONCE = 2048
-_QUERIES_A_GROUP = 256
+_MAX_TOKENS_AT_ONCE = 2048
+_QUERIES_PER_GROUP = 256
 
 
 @jax.custom_jvp
@@ -35,11 +35,12 @@ def attention(q: Heads, k: Heads, v: Heads, causal: bool, context: Context) -> H
         weights = _softmax(jnp.where(mask, scores * size**-0.5, -jnp.inf))
         return jnp.einsum("bhqk,bkhd->bqhd", weights.astype(v.dtype), v)
 
-    if time <= _MOST_TOKENS_AT_ONCE:
+    if time <= _MAX_TOKENS_AT_ONCE:
         return attend(q, jnp.arange(time))
     # The last group is filled up with copies of the last query.
-    groups = jnp.minimum(jnp.arange(round_up(time, _QUERIES_A_GROUP)), time - 1)
+    groups = jnp.minimum(jnp.arange(round_up(time, _QUERIES_PER_GROUP)), time - 1)
     parts = jax.lax.map(
-        jax.checkpoint(lambda rows: attend(q[:, rows], rows)), groups.reshape(-1, _QUERIES_A_GROUP)
+        jax.checkpoint(lambda rows: attend(q[:, rows], rows)),
+        groups.reshape(-1, _QUERIES_PER_GROUP),
     )
     return parts.swapaxes(0, 1).reshape(batch, -1, heads, size)[:, :time]

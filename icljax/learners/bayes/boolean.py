@@ -5,13 +5,13 @@ import jax.numpy as jnp
 
 from icljax.core import FieldError, Learner, Prompt, register
 from icljax.core.shapes import Answers, Params, Queries
-from icljax.core.token_target import LEAST_PROBABILITY
-from icljax.tasks.classification.boolean import MOST_HYPOTHESES, Enumerable
+from icljax.core.token_target import MIN_PROBABILITY
+from icljax.tasks.classification.boolean import MAX_HYPOTHESES, Enumerable
 from icljax.tasks.wrappers import nested
 
 
 def _logits(chance_of_true: jax.Array) -> Answers:
-    return jnp.log(jnp.stack([1 - chance_of_true, chance_of_true], axis=1).clip(LEAST_PROBABILITY))
+    return jnp.log(jnp.stack([1 - chance_of_true, chance_of_true], axis=1).clip(MIN_PROBABILITY))
 
 
 @register("version_space")
@@ -20,11 +20,11 @@ class VersionSpace(Learner):
 
     def check(self) -> None:
         family = nested(self.task)[-1]
-        if not isinstance(family, Enumerable) or family.hypothesis_count > MOST_HYPOTHESES:
+        if not isinstance(family, Enumerable) or family.hypothesis_count > MAX_HYPOTHESES:
             raise FieldError(
                 "kind",
                 f"'version_space' needs 'majority' or 'sparse_parity', with at most "
-                f"{MOST_HYPOTHESES:,} functions. Lower task.dim, or use another learner.",
+                f"{MAX_HYPOTHESES:,} functions. Lower task.dim, or use another learner.",
             )
 
     @property

@@ -19,7 +19,7 @@ from icljax.tasks.shifts.shifted import prior_task
 
 # The log-probability of labels that a type cannot give. It is finite, so that some type answers.
 _IMPOSSIBLE = -50.0
-_LEAST_PROBABILITY = 1e-6
+_MIN_PROBABILITY = 1e-6
 _NODES, _WEIGHTS = np.polynomial.legendre.leggauss(48)
 
 
@@ -159,7 +159,7 @@ class BayesClassifier(Estimator):
         beliefs = [self._belief(task, params[i], prompt, x_query) for i, task in enumerate(tasks)]
         evidence, probabilities = (jnp.stack(part) for part in zip(*beliefs, strict=True))
         weights = jax.nn.softmax(evidence + np.log(shares)[:, None], axis=0)
-        return jnp.log(jnp.maximum((weights[..., None] * probabilities).sum(0), _LEAST_PROBABILITY))
+        return jnp.log(jnp.maximum((weights[..., None] * probabilities).sum(0), _MIN_PROBABILITY))
 
     def _belief(self, task: Any, deviation: Scalar, prompt: Prompt, x_query: Queries) -> Belief:
         if isinstance(task, Amortized):

@@ -20,7 +20,7 @@ Weights = Float[Array, "D C"]
 _ABSENT = 14.0
 # The fit ends once a step promises to lower the objective by less than this share of it.
 _TOLERANCE = 1e-10
-_MOST_TRIALS = 30
+_MAX_TRIALS = 30
 
 
 @register("logistic_regression")
@@ -167,4 +167,4 @@ def _line_search(
 
     zero = jnp.zeros((), logits.dtype)
     start: tuple[Array, ...] = zero, zero, zero + jnp.inf, jnp.array(True), jnp.int32(0)
-    return jax.lax.while_loop(lambda s: s[3] & (s[4] < _MOST_TRIALS), improve, start)[0]
+    return jax.lax.while_loop(lambda s: s[3] & (s[4] < _MAX_TRIALS), improve, start)[0]

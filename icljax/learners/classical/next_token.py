@@ -11,7 +11,7 @@ from jaxtyping import Array, Float, Int
 from icljax.core import FieldError, Learner, Prompt, Range, kind_of, register
 from icljax.core.limits import Positive
 from icljax.core.shapes import Answers, Index, Outputs, Params, Queries
-from icljax.core.token_target import LEAST_PROBABILITY
+from icljax.core.token_target import MIN_PROBABILITY
 from icljax.core.tokens import has_tokens
 from icljax.tasks import Mixture, Solvable
 from icljax.tasks.wrappers import nested
@@ -39,7 +39,7 @@ class TokenRule(Learner):
 
     def _logits(self, ids: Ids, position: Index) -> Float[Array, "vocabulary"]:
         seen = jnp.where(jnp.arange(len(ids)) <= position, ids, 0)
-        return jnp.log(self.probabilities(seen, position).clip(LEAST_PROBABILITY))
+        return jnp.log(self.probabilities(seen, position).clip(MIN_PROBABILITY))
 
     def predict(self, params: Params, prompt: Prompt, x_query: Queries) -> Answers:
         ids = jnp.pad(prompt.x[:, 0], (0, 1))

@@ -14,7 +14,7 @@ from icljax.learners.classical.estimators import Estimator
 from icljax.learners.classical.lasso import lasso_weights
 from icljax.tasks import Linear
 
-_LEAST_PENALTY = 1e-8
+_MIN_PENALTY = 1e-8
 _GRID = (1e-5, 1e-4, 1e-3, 3e-3, 0.01, 0.03, 0.1, 0.3, 1.0, 3.0, 10.0)
 
 
@@ -47,7 +47,7 @@ class Ridge(Penalised):
     def default_penalty(self) -> float:
         task = self.task
         if isinstance(task, Linear):
-            return max(task.noise**2 * task.dim / task.weight_power, _LEAST_PENALTY)
+            return max(task.noise**2 * task.dim / task.weight_power, _MIN_PENALTY)
         return super().default_penalty
 
     def features(self, x: Inputs) -> Float[Array, "N features"]:

@@ -15,7 +15,7 @@ from icljax.learners.classical.estimators import Estimator
 from icljax.learners.classical.logistic import LogisticRegression
 from icljax.learners.neural.metric_based import prototypes, require_classes
 
-_LEAST_NOISE = 1e-5  # As a share of the labels' mean square. It keeps noiseless fits finite.
+_MIN_NOISE = 1e-5  # As a share of the labels' mean square. It keeps noiseless fits finite.
 
 
 class Pooling(Estimator):
@@ -57,7 +57,7 @@ class EmpiricalBayes(Pooling):
             # One imagined task for each dimension, with a round Σ, keeps a few tasks enough.
             covariance = (scatter + jnp.trace(scatter) / count * identity) / (count + dim)
             residuals = jnp.sum((y - jnp.matvec(x, means)) ** 2) + jnp.vdot(spreads, grams)
-            noise = jnp.maximum(residuals / y.size, _LEAST_NOISE * power)
+            noise = jnp.maximum(residuals / y.size, _MIN_NOISE * power)
             return {"mean": mean, "covariance": covariance, "noise": noise}
 
         with jax.default_matmul_precision("highest"):

@@ -14,7 +14,7 @@ from jaxtyping import Array, Bool, Float
 GAPS = 4
 Cells = Float[Array, "rows 4 F"]  # Standard score, normal score, rank, and identity.
 
-_MOST_GAPS_AT_ONCE = 2**24
+_MAX_GAPS_AT_ONCE = 2**24
 
 
 class Scaled(NamedTuple):
@@ -33,7 +33,7 @@ class Scaled(NamedTuple):
 
 def over_rows(function: Callable[[Array], Array], rows: Array, cost: int) -> Array:
     """`function(rows)`, whose first axis is the rows. A large table goes a row at a time."""
-    if len(rows) * cost <= _MOST_GAPS_AT_ONCE:
+    if len(rows) * cost <= _MAX_GAPS_AT_ONCE:
         return function(rows)
     return jax.lax.map(jax.checkpoint(lambda row: function(row[None])[0]), rows)
 

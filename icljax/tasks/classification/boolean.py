@@ -19,7 +19,7 @@ from icljax.tasks.classification.synthetic import Classification
 # A function: 0 for a coordinate that it ignores, 1 for one that it uses, and −1 for a negated one.
 Literals = Float[Array, "D"]
 
-MOST_HYPOTHESES = 2**14
+MAX_HYPOTHESES = 2**14
 
 
 class Boolean(Classification):
@@ -54,7 +54,7 @@ class Enumerable(Boolean):
 
     @property
     def references(self) -> tuple[str, ...]:
-        exact = ("version_space",) * (self.hypothesis_count <= MOST_HYPOTHESES)
+        exact = ("version_space",) * (self.hypothesis_count <= MAX_HYPOTHESES)
         return (*exact, "logistic_regression", "nearest_neighbours")
 
 

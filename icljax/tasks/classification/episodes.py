@@ -18,7 +18,7 @@ from icljax.core.shapes import Index, Inputs, Key, Outputs
 from icljax.tasks.classification.synthetic import Classification
 
 # Every device holds a copy of the features.
-_MOST_BYTES = 2**30
+_MAX_BYTES = 2**30
 
 
 class Pool(NamedTuple):
@@ -158,7 +158,7 @@ class Episodes(Classification):
         for row, classes in zip(counts, groups, strict=True):
             row[: len(classes)] = [len(images) for images, _ in classes]
         features, numbers = map(np.concatenate, zip(*itertools.chain(*groups), strict=True))
-        if features.nbytes > _MOST_BYTES:
+        if features.nbytes > _MAX_BYTES:
             raise InputError(
                 f"{len(features):,} images' features are over the limit of 1 GiB. Lower "
                 "images.images_a_class."

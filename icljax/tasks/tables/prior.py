@@ -18,7 +18,7 @@ from icljax.tasks.tables.mechanisms import Columns, Scores, standardised
 MECHANISMS = ("causal", "clusters", "trees", "kernels", "additive")
 PARTS = (*MECHANISMS, "categories", "noise", "missing")
 
-_MOST_LEVELS = 10
+_MAX_LEVELS = 10
 
 
 @register("table_prior")
@@ -109,10 +109,10 @@ class TablePrior(TableTask):
         """The values that the label depends on, and the cells that a learner sees."""
         dim, each = self.dim, jnp.arange(self.dim)
         share = draw.chance(self.categories) * draw.uniform(0, 1.35)
-        levels = jnp.floor(draw.log_uniform(2, _MOST_LEVELS + 1.0, dim))
+        levels = jnp.floor(draw.log_uniform(2, _MAX_LEVELS + 1.0, dim))
         quantile = ndtr(x + draw.uniform(0, 1) * draw.normal(dim))
         level = jnp.minimum(quantile * levels, levels - 1).astype(jnp.int32)
-        codes = draw.order(dim, _MOST_LEVELS)[each, level]
+        codes = draw.order(dim, _MAX_LEVELS)[each, level]
         categorical, unordered = draw.chance(share, dim), draw.chance(draw.uniform(-0.2, 0.8), dim)
 
         skew = draw.chance(draw.uniform(0, 1), dim) * 0.7 * draw.normal(dim)

@@ -13,7 +13,7 @@ from icljax.core.tokens import Length, Vocabulary
 
 Transitions = Float[Array, "states vocabulary"]
 
-_MOST_TRANSITIONS = 2**20
+_MAX_TRANSITIONS = 2**20
 _MIXING_STEPS = 64
 
 
@@ -35,11 +35,11 @@ class MarkovChain(TokenTask):
     domain_share: Fraction = 0.0
 
     def check(self) -> None:
-        if self.vocabulary ** (self.order + 1) > _MOST_TRANSITIONS:
+        if self.vocabulary ** (self.order + 1) > _MAX_TRANSITIONS:
             raise FieldError(
                 "order",
                 f"{self.vocabulary:,} tokens at order {self.order} make over "
-                f"{_MOST_TRANSITIONS:,} transitions. Lower it, or the vocabulary.",
+                f"{_MAX_TRANSITIONS:,} transitions. Lower it, or the vocabulary.",
             )
 
     @property
