@@ -3,8 +3,8 @@
 from ml_collections import ConfigDict
 
 from icljax import choose_preset, node
-from icljax.experiments import Suite
-from icljax.experiments.ledger import findings
+from icljax.launching import Suite
+from icljax.launching.ledger import findings
 
 
 def get_config(preset: str = "small") -> ConfigDict:

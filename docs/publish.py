@@ -13,8 +13,8 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from icljax.experiments.launching.sweeps import AT
-from icljax.experiments.ledger import ledger
+from icljax.launching.ledger import ledger
+from icljax.launching.sweeps import AT
 from icljax.reporting import text
 from icljax.reporting.findings import read_claims, read_table
 from icljax.reporting.names import heading, readable

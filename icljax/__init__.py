@@ -39,7 +39,7 @@ from icljax.core import (
     registered,
 )
 from icljax.core.version import __version__
-from icljax.experiments import listing, sweep
+from icljax.launching import listing, sweep
 from icljax.runs import load
 from icljax.training import adapt
 

@@ -17,8 +17,9 @@ from icljax.evaluation import Audit, Prompts, Watch, score
 from icljax.evaluation.evaluator import as_predictor
 from icljax.evaluation.metrics import default_metric
 from icljax.evaluation.predictors import Model, require_suited
-from icljax.experiments import Experiment, launch, read_config
-from icljax.experiments.launching.overrides import apply_overrides, as_flags, editable_copy
+from icljax.experiments import Experiment
+from icljax.launching import launch, read_config
+from icljax.launching.overrides import apply_overrides, as_flags, editable_copy
 from icljax.learners import Adapter, Full, InContext
 from icljax.reporting import Report, Results
 from icljax.reporting.results import Examined

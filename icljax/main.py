@@ -15,7 +15,7 @@ from absl import app, flags
 
 from icljax.core import IcljaxError, InputError
 from icljax.core.errors import unknown
-from icljax.experiments import launch, listing, read_config
+from icljax.launching import launch, listing, read_config
 from icljax.runs.signals import Interrupted
 from icljax.runtime.compilation import keep_compiled
 from icljax.runtime.limits import OutOfMemory, explaining_memory

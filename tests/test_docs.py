@@ -12,8 +12,8 @@ import numpy as np
 import pytest
 
 import icljax
-from icljax.experiments import read_config
-from icljax.experiments.launching.sweeps import build_experiment
+from icljax.launching import read_config
+from icljax.launching.sweeps import build_experiment
 from icljax.main import _overrides
 
 ROOT = Path(__file__).parents[1]

@@ -1,4 +1,4 @@
-"""Experiments, and running one from a config."""
+"""Experiments: which models to train, what to measure and what to claim."""
 
 from icljax.experiments.architectures.function_families import FunctionFamilies
 from icljax.experiments.architectures.ranking import Architectures
@@ -8,11 +8,6 @@ from icljax.experiments.audits import Audits, Subject
 from icljax.experiments.comparison import Comparison, Entry, Scenario
 from icljax.experiments.contrasts import Beats, NoWorse
 from icljax.experiments.experiment import Experiment
-from icljax.experiments.launching.config_file import read_config
-from icljax.experiments.launching.launch import launch
-from icljax.experiments.launching.listing import listing
-from icljax.experiments.launching.suite import Suite
-from icljax.experiments.launching.sweeps import Sweep, sweep
 from icljax.experiments.mechanisms.algorithms import Algorithms
 from icljax.experiments.mechanisms.emergence import Emergence
 from icljax.experiments.mechanisms.iterations import Iterations
@@ -65,13 +60,7 @@ __all__ = [
     "SingleType",
     "Stage",
     "Subject",
-    "Suite",
-    "Sweep",
     "TaskDiversity",
     "Training",
     "Tuned",
-    "launch",
-    "listing",
-    "read_config",
-    "sweep",
 ]

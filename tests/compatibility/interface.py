@@ -11,7 +11,7 @@ from ml_collections import ConfigDict
 
 import icljax
 from icljax.core import Node, to_plain
-from icljax.experiments import read_config
+from icljax.launching import read_config
 
 PRESETS = ("smoke", "small", "paper")
 Parameter = inspect.Parameter

@@ -11,7 +11,8 @@ import numpy as np
 
 import icljax
 from icljax.core import build
-from icljax.experiments import Experiment, read_config
+from icljax.experiments import Experiment
+from icljax.launching import read_config
 from icljax.learners import Zero
 from icljax.runs import ModelSpec
 from icljax.tasks import Episodes

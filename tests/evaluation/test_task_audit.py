@@ -4,7 +4,8 @@ import pytest
 
 import icljax
 from icljax.core import build
-from icljax.experiments import Audits, read_config
+from icljax.experiments import Audits
+from icljax.launching import read_config
 from icljax.tasks import Linear, Prototype, TanhMap
 from icljax.tasks.literal import literal_tasks
 

@@ -7,11 +7,11 @@ import scipy.stats
 import icljax
 from icljax import InputError, node
 from icljax.evaluation import Claim
-from icljax.experiments import Comparison, NoWorse, Suite, Training, read_config
-from icljax.experiments.launching import config_file
-from icljax.experiments.launching.differences import differences
-from icljax.experiments.launching.overrides import apply_overrides
-from icljax.experiments.launching.sweeps import build_experiment
+from icljax.experiments import Comparison, NoWorse, Training
+from icljax.launching import Suite, config_file, read_config
+from icljax.launching.differences import differences
+from icljax.launching.overrides import apply_overrides
+from icljax.launching.sweeps import build_experiment
 from icljax.reporting import Findings
 from icljax.tasks import Linear, Prototype, ScaleFunction
 

@@ -2,7 +2,8 @@ import pytest
 
 from icljax import InputError
 from icljax.core import build
-from icljax.experiments import Experiment, launch, read_config
+from icljax.experiments import Experiment
+from icljax.launching import launch, read_config
 from icljax.learners import LoRA
 from icljax.tasks import LinearDomains
 

@@ -13,12 +13,12 @@ from hypothesis import strategies as st
 
 import icljax
 from icljax.evaluation import Adaptation, Recipe
-from icljax.experiments import launch, read_config
-from icljax.experiments.launching.sweeps import build_experiment
-from icljax.experiments.launching.tuning import trial_jobs
 from icljax.experiments.meta_learners import trials
 from icljax.experiments.meta_learners.grids import Axis, Grid
 from icljax.experiments.meta_learners.recipe_search import RecipeSpace
+from icljax.launching import launch, read_config
+from icljax.launching.sweeps import build_experiment
+from icljax.launching.tuning import trial_jobs
 from icljax.runs import Store, Trained
 from icljax.training import DivergenceError, MetaMAML
 

@@ -9,7 +9,8 @@ import pytest
 from ml_collections import ConfigDict, FrozenConfigDict
 
 import icljax
-from icljax.experiments import Experiment, launch, read_config
+from icljax.experiments import Experiment
+from icljax.launching import launch, read_config
 from icljax.reporting import Findings, Table
 from icljax.tasks import Linear
 

@@ -1,7 +1,7 @@
 import pytest
 
-from icljax.experiments import Suite
-from icljax.experiments.ledger import findings, ledger
+from icljax.launching import Suite
+from icljax.launching.ledger import findings, ledger
 
 
 def claim(id, verdict, scope="method", interval=(0, 1)):

@@ -7,8 +7,9 @@ import pytest
 
 import icljax
 from icljax.core import build
-from icljax.experiments import Experiment, read_config
+from icljax.experiments import Experiment
 from icljax.experiments.mechanisms.one_step import best_step
+from icljax.launching import read_config
 from icljax.learners import GradientDescent, Ridge
 
 ONE_STEP, RIDGE, ITERATIONS = build(Experiment, read_config("algorithms:smoke")).questions

@@ -6,7 +6,8 @@ import numpy as np
 import pytest
 
 from icljax.core import build
-from icljax.experiments import Experiment, launch, read_config
+from icljax.experiments import Experiment
+from icljax.launching import launch, read_config
 from icljax.reporting.findings import read_table
 from icljax.runs import Store
 

@@ -7,10 +7,11 @@ from icljax import InputError
 from icljax.core import build
 from icljax.evaluation import Match, estimate
 from icljax.evaluation.errors import TRIVIAL, Errors
-from icljax.experiments import Experiment, read_config
+from icljax.experiments import Experiment
 from icljax.experiments.architectures.linear_claims import linear_claims
 from icljax.experiments.architectures.study import Subjects
-from icljax.experiments.launching.sweeps import build_experiment
+from icljax.launching import read_config
+from icljax.launching.sweeps import build_experiment
 from icljax.reporting import Findings
 
 

@@ -6,11 +6,11 @@ import pytest
 
 import icljax
 from icljax import InputError
-from icljax.experiments import launch, read_config
-from icljax.experiments.launching.collection import jobs
-from icljax.experiments.launching.config_file import shipped_configs
-from icljax.experiments.launching.suite import SOURCES
-from icljax.experiments.launching.sweeps import build_experiment
+from icljax.launching import launch, read_config
+from icljax.launching.collection import jobs
+from icljax.launching.config_file import shipped_configs
+from icljax.launching.suite import SOURCES
+from icljax.launching.sweeps import build_experiment
 from icljax.learners import DiscreteBayes
 from icljax.reporting import Report
 from icljax.reporting.findings import read_table

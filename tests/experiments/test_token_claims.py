@@ -5,7 +5,8 @@ import pytest
 
 import icljax
 from icljax.core import build
-from icljax.experiments import Experiment, read_config
+from icljax.experiments import Experiment
+from icljax.launching import read_config
 
 NOISE = np.array([[-0.001], [0.0], [0.001]])
 

@@ -15,7 +15,8 @@ from orbax.checkpoint import v1 as ocp
 
 import icljax
 from icljax import InputError, StorageError
-from icljax.experiments import Training, launch
+from icljax.experiments import Training
+from icljax.launching import launch
 from icljax.runs import Store, checkpoints, orbax_files
 from icljax.runs.files import write_atomically
 from icljax.runs.scalars import read_scalars, scalar_log

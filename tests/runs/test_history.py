@@ -13,7 +13,8 @@ import icljax
 from icljax import InputError
 from icljax.core import build, stream
 from icljax.evaluation import Prompts, Watch, score
-from icljax.experiments import Experiment, Training, launch, read_config
+from icljax.experiments import Experiment, Training
+from icljax.launching import launch, read_config
 from icljax.reporting import Report, plot_history
 from icljax.runs import Store
 from icljax.runs.stored_training import Job

@@ -4,8 +4,9 @@ from types import SimpleNamespace
 import pytest
 
 import icljax
-from icljax.experiments import Training, launch
-from icljax.experiments.launching.tuning import Tuner
+from icljax.experiments import Training
+from icljax.launching import launch
+from icljax.launching.tuning import Tuner
 from icljax.reporting import Report
 from icljax.runs import RateSearch, Store, Trained
 from icljax.runs.scalars import read_scalars

@@ -4,8 +4,8 @@ import chex
 import jax
 import pytest
 
-from icljax.experiments import read_config
-from icljax.experiments.launching.sweeps import build_experiment
+from icljax.launching import read_config
+from icljax.launching.sweeps import build_experiment
 from icljax.learners import InContext
 from icljax.learners.sizing import skips_optimisation
 from icljax.tasks import Linear

@@ -10,9 +10,9 @@ import pytest
 import icljax
 from icljax import InputError
 from icljax.evaluation.decisions import regions
-from icljax.experiments import read_config
-from icljax.experiments.launching.sweeps import build_experiment
 from icljax.experiments.meta_learners.constructions import Constructions
+from icljax.launching import read_config
+from icljax.launching.sweeps import build_experiment
 from icljax.learners import InContext
 from icljax.models import Attention, Hyena, Mamba
 from icljax.runs import ModelSpec, Trained

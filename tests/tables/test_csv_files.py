@@ -9,8 +9,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from icljax import InputError
-from icljax.experiments import read_config
-from icljax.experiments.launching.sweeps import build_experiment
+from icljax.launching import read_config
+from icljax.launching.sweeps import build_experiment
 from icljax.tables import read_csv
 from icljax.tables.columns import Columns
 

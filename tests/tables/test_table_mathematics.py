@@ -11,9 +11,9 @@ from sklearn.metrics import roc_auc_score
 
 import icljax
 from icljax import Density
-from icljax.experiments import launch, read_config
 from icljax.experiments.tables.scoring import auc
 from icljax.kernels.whitening import whitener
+from icljax.launching import launch, read_config
 from icljax.learners import Bayes
 from icljax.reporting.findings import read_claims, read_table
 from icljax.tasks import Linear, TablePrior

@@ -5,7 +5,7 @@ import re
 import pytest
 
 import icljax
-from icljax.experiments import launch, read_config
+from icljax.launching import launch, read_config
 from icljax.learners import InContext
 from icljax.models import Attention
 from icljax.tasks import Linear

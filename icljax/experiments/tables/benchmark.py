@@ -17,7 +17,7 @@ from icljax.evaluation.predictors import untrained
 from icljax.experiments.experiment import Models, models_table
 from icljax.experiments.rows import lines
 from icljax.experiments.tables import scoring
-from icljax.experiments.tables.collection import MIN_QUERIES, MAX_CLASSES, OnRealTables
+from icljax.experiments.tables.collection import MAX_CLASSES, MIN_QUERIES, OnRealTables
 from icljax.learners import Tabular
 from icljax.reporting import Findings, Plot, Table
 from icljax.reporting.findings import Row, interval_columns

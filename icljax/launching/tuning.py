@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 
 from icljax.experiments.experiment import Experiment, Models, Searched
-from icljax.experiments.launching.collection import Collection
+from icljax.launching.collection import Collection
 from icljax.reporting import Findings, Table
 from icljax.runs import ModelSpec, Store
 from icljax.runs.rate_search import TRIAL_SEED, Choice, RateSearch

@@ -18,7 +18,7 @@ from ml_collections import ConfigDict
 from icljax import configs
 from icljax.core import IcljaxError, InputError
 from icljax.core.errors import unknown
-from icljax.experiments.launching.overrides import apply_overrides, as_flags
+from icljax.launching.overrides import apply_overrides, as_flags
 from icljax.runs.user_code import CONFIG_MODULES
 
 

@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from fnmatch import fnmatchcase
 from typing import NamedTuple
 
-from icljax.experiments.launching.sweeps import AT
+from icljax.launching.sweeps import AT
 from icljax.reporting import Table
 from icljax.reporting.verdicts import VERDICTS, Record, scope
 

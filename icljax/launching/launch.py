@@ -14,11 +14,11 @@ from icljax.core import InputError, to_plain
 from icljax.core.registry import short_name
 from icljax.evaluation import judge
 from icljax.experiments.experiment import Experiment
-from icljax.experiments.launching.collection import Collection, Outcome, jobs
-from icljax.experiments.launching.plan import SECONDS_TO_REPORT, plan, seconds_left
-from icljax.experiments.launching.sweeps import Sweep, build_experiment
-from icljax.experiments.launching.tuning import Tuner, trial_jobs, with_rates
-from icljax.experiments.launching.watching import with_history
+from icljax.launching.collection import Collection, Outcome, jobs
+from icljax.launching.plan import SECONDS_TO_REPORT, plan, seconds_left
+from icljax.launching.sweeps import Sweep, build_experiment
+from icljax.launching.tuning import Tuner, trial_jobs, with_rates
+from icljax.launching.watching import with_history
 from icljax.reporting import Findings, render
 from icljax.reporting.findings import save
 from icljax.reporting.terminal import closing_screen

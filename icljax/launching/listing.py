@@ -5,7 +5,7 @@ import inspect
 from collections.abc import Mapping
 
 from icljax.core import Learner, Task, registered
-from icljax.experiments.launching.config_file import shipped_configs
+from icljax.launching.config_file import shipped_configs
 from icljax.learners import Adapter
 from icljax.models import Encoding, Mixer
 from icljax.tasks import Shift

@@ -9,10 +9,10 @@ from typing import Literal
 from icljax.core import FieldError, InputError, register
 from icljax.core.errors import unknown
 from icljax.experiments.experiment import Experiment
-from icljax.experiments.launching.collection import Collection, Outcome, stacked
-from icljax.experiments.launching.config_file import read_config, shipped_configs, shipped_sources
-from icljax.experiments.launching.sweeps import build_experiment
-from icljax.experiments.ledger import ledger
+from icljax.launching.collection import Collection, Outcome, stacked
+from icljax.launching.config_file import read_config, shipped_configs, shipped_sources
+from icljax.launching.ledger import ledger
+from icljax.launching.sweeps import build_experiment
 from icljax.reporting import Findings, Table
 
 SOURCES = shipped_sources()

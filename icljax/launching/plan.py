@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from icljax.experiments.experiment import Experiment
-from icljax.experiments.launching.collection import Collection
+from icljax.launching.collection import Collection
 from icljax.reporting import text
 from icljax.runs import ModelSpec, Store
 from icljax.runs.checkpoints import Checkpoints

@@ -14,10 +14,10 @@ from icljax.core import FieldError, Node, register
 from icljax.evaluation import Judged, judge
 from icljax.evaluation.claims import AnyClaim
 from icljax.experiments.experiment import Experiment
-from icljax.experiments.launching.collection import Collection, Outcome, stacked
-from icljax.experiments.launching.differences import differences
-from icljax.experiments.launching.flags import idle_flags, idle_sweeps, refuse_idle, with_flags
-from icljax.experiments.launching.overrides import (
+from icljax.launching.collection import Collection, Outcome, stacked
+from icljax.launching.differences import differences
+from icljax.launching.flags import idle_flags, idle_sweeps, refuse_idle, with_flags
+from icljax.launching.overrides import (
     SWEEP,
     as_text,
     depends_on,

@@ -11,7 +11,7 @@ from icljax.core import FieldError, InputError, Learner, Node, build, to_plain
 from icljax.core.fingerprints import is_built_in
 from icljax.core.nodes import field_types
 from icljax.experiments.experiment import Experiment
-from icljax.experiments.launching.overrides import set_fields, steps_of
+from icljax.launching.overrides import set_fields, steps_of
 from icljax.learners import Adapter
 from icljax.runs import ModelSpec
 from icljax.training import Objective, Train

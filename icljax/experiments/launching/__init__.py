@@ -1,1 +1,0 @@
-"""From a config file and flags to a finished report."""
