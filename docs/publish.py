@@ -16,9 +16,9 @@ from typing import Any
 from icljax.launching.ledger import ledger
 from icljax.launching.sweeps import AT
 from icljax.reporting import text
-from icljax.reporting.findings import read_claims, read_table
+from icljax.reporting.findings import read_claims
 from icljax.reporting.names import heading, readable
-from icljax.reporting.tables import read_rows
+from icljax.reporting.tables import read_rows, read_table
 
 DOCS = Path(__file__).parent
 RESULTS = DOCS / "measured"

@@ -22,7 +22,7 @@ from icljax.launching import launch, read_config
 from icljax.launching.overrides import apply_overrides, as_flags, editable_copy
 from icljax.learners import Adapter, Full, InContext
 from icljax.reporting import Report, Results
-from icljax.reporting.results import Examined
+from icljax.reporting.results import Transcript
 from icljax.runs import ModelSpec, RateSearch, Store, Trained
 from icljax.runs.garg import STAND_IN_TASK
 from icljax.runs.history import watched_steps
@@ -213,11 +213,8 @@ def evaluate(
         predictors = {name: own * (seeds // len(own)) for name, own in by_seed.items()} | others
         metrics = {label: metric} if callable(metric) else [label]
         found = score(predictors, Prompts(task=task, count=prompts), keys, metrics, keep=keep)
-    rows = slice(None) if listed else 0  # Only a list of models gives an axis of seeds.
-    scores = {name: values[rows] for name, values in found.by_predictor().items()}
-    kept = Examined.of(task, found.kept[""], rows) if keep else None
-    sizes = found.conditions[""].context_sizes if task.most_scored else None
-    return Results(task, scores, tuple(others), label, sizes, kept)
+    kept = Transcript.of(task, found.kept[""], slice(None) if listed else 0) if keep else None
+    return Results(task, found, tuple(others), bool(listed), kept)
 
 
 def _name(entry: Any) -> str:
@@ -244,6 +241,7 @@ def run(
     overrides: Mapping[str, Any] | None = None,
     *,
     workdir: str | os.PathLike[str] = "runs",
+    scores: str | os.PathLike[str] | Sequence[str | os.PathLike[str]] = (),
 ) -> Report:
     """Runs an experiment, as the command line does.
 
@@ -256,6 +254,7 @@ def run(
         experiment that you have made.
       overrides: Values by dotted field.
       workdir: Where models and results are stored.
+      scores: Folders with the stored scores of some seeds, which are then not trained or scored.
     """
     _use_cpu_cores()
     if isinstance(config, ConfigDict):
@@ -265,4 +264,5 @@ def run(
         config = read_config(os.fspath(config), overrides)
     elif not isinstance(config, Experiment) or overrides:
         raise InputError("config must be a name, a file, a ConfigDict, or an experiment alone.")
-    return Report(launch(config, workdir, quiet=True))
+    folders = [scores] if isinstance(scores, str | os.PathLike) else scores
+    return Report(launch(config, workdir, scores=folders, quiet=True))

@@ -25,6 +25,7 @@ _CONFIG = flags.DEFINE_string("config", None, "A config file, and optionally :PR
 _WORKDIR = flags.DEFINE_string("workdir", "runs", "Where models and results are stored.")
 _DRY_RUN = flags.DEFINE_bool("dry_run", False, "List the models to train and their cost, and stop.")
 _SHARD = flags.DEFINE_string("shard", None, "I/N: train share I of N, from 0, in a job array.")
+_SCORES = flags.DEFINE_multi_string("scores", [], "A folder of scored seeds, to use and not rerun.")
 _LIST = flags.DEFINE_bool("list", False, "Show the experiments, tasks, learners and presets.")
 _CHECK_DEVICE = flags.DEFINE_bool("check_device", False, "Test this machine against the CPU.")
 _DISTRIBUTED = flags.DEFINE_bool("distributed", False, "Join a SLURM, MPI or TPU pod job.")
@@ -32,7 +33,7 @@ _COORDINATOR = flags.DEFINE_string("coordinator", None, "HOST:PORT of process 0,
 _NUM_PROCESSES = flags.DEFINE_integer("num_processes", None, "With --coordinator: how many.")
 _PROCESS_ID = flags.DEFINE_integer("process_id", None, "With --coordinator: this one, from 0.")
 _BY_HAND = (_COORDINATOR, _NUM_PROCESSES, _PROCESS_ID)
-_FLAGS = (_CONFIG, _WORKDIR, _DRY_RUN, _SHARD, _LIST, _CHECK_DEVICE, _DISTRIBUTED, *_BY_HAND)
+_FLAGS = (_CONFIG, _WORKDIR, _DRY_RUN, _SHARD, _SCORES, _LIST, _CHECK_DEVICE, _DISTRIBUTED)
 
 
 def _overrides(arguments: list[str]) -> dict[str, str]:
@@ -44,7 +45,7 @@ def _overrides(arguments: list[str]) -> dict[str, str]:
         elif pairs and len(pairs[-1]) == 1 and not argument.startswith("--"):
             pairs[-1].append(argument)
         else:
-            known = [f"--{flag.name}" for flag in _FLAGS]
+            known = [f"--{flag.name}" for flag in _FLAGS + _BY_HAND]
             raise InputError(unknown("flag", argument.partition("=")[0], known))
     return {path: values[0] if values else "True" for path, *values in pairs}
 
@@ -59,7 +60,7 @@ def _shard(text: str | None) -> tuple[int, int] | None:
 
 def _parse(argv: list[str]) -> list[str]:
     if {"-h", "--help"} & set(argv):
-        lines = [f"  --{flag.name:<20}{flags.FLAGS[flag.name].help}" for flag in _FLAGS]
+        lines = [f"  --{flag.name:<20}{flags.FLAGS[flag.name].help}" for flag in _FLAGS + _BY_HAND]
         print(__doc__, "Flags", *lines, "", listing(), sep="\n")
         sys.exit()
     try:
@@ -115,7 +116,7 @@ def _run(argv: list[str]) -> None:
         if not _DRY_RUN.value:
             keep_compiled()
     config, shard = read_config(_CONFIG.value, overrides), _shard(_SHARD.value)
-    launch(config, _WORKDIR.value, _DRY_RUN.value, shard=shard)
+    launch(config, _WORKDIR.value, _DRY_RUN.value, shard=shard, scores=_SCORES.value)
 
 
 def _fail(message: object, status: int) -> None:

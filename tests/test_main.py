@@ -9,7 +9,7 @@ import chex
 import pytest
 
 import icljax
-from icljax.reporting.findings import read_table
+from icljax.reporting.tables import read_table
 
 TRAIN = (
     "--config=configs/train.py:smoke",

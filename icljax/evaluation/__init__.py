@@ -3,14 +3,24 @@
 from icljax.evaluation.agreements import Agreement, agreement, implied_weights
 from icljax.evaluation.audit_checks import Audit
 from icljax.evaluation.baselines import references
-from icljax.evaluation.claims import Claim, Judged, Match, judge, no_worse, reaches
+from icljax.evaluation.claims import (
+    Claim,
+    Judged,
+    Match,
+    judge,
+    no_worse,
+    positive,
+    reaches,
+    within,
+)
 from icljax.evaluation.conditions import Domains, Prompts
 from icljax.evaluation.decisions import Regions, regions
-from icljax.evaluation.evaluator import Scores, compare, curves, score, seed_keys
+from icljax.evaluation.evaluator import compare, curves, score, seed_keys
 from icljax.evaluation.fine_tuning import Adaptation, FineTuned, Recipe
 from icljax.evaluation.intervals import Estimate, estimate
 from icljax.evaluation.metrics import Measure
 from icljax.evaluation.pooled import GivenTasks
+from icljax.evaluation.scores import Scores, Series
 from icljax.evaluation.task_audit import audit
 from icljax.evaluation.watch import Watch
 
@@ -30,6 +40,7 @@ __all__ = [
     "Recipe",
     "Regions",
     "Scores",
+    "Series",
     "Watch",
     "agreement",
     "audit",
@@ -39,9 +50,11 @@ __all__ = [
     "implied_weights",
     "judge",
     "no_worse",
+    "positive",
     "reaches",
     "references",
     "regions",
     "score",
     "seed_keys",
+    "within",
 ]

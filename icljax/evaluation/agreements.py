@@ -1,8 +1,8 @@
 """How alike learners are, each two of them, given the same examples and queries."""
 
-import dataclasses
-from collections.abc import Mapping, Sequence
-from typing import Any
+import itertools
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 from jaxtyping import Float
@@ -15,6 +15,7 @@ from icljax.evaluation.conditions import Prompts
 from icljax.evaluation.evaluator import score
 from icljax.evaluation.likeness import LIKENESSES, Answers, Queries, fitted_weights
 from icljax.evaluation.metrics import Measure, same_class
+from icljax.evaluation.scores import Scores, Series
 from icljax.runtime.limits import require_memory
 from icljax.tasks.wrappers import resized
 
@@ -22,39 +23,49 @@ TRUTH = "truth"
 SAME_CLASS = "same_class"
 
 
-@dataclasses.dataclass(frozen=True)
-class Agreement:
-    """One `measure` between each two learners. `TRUTH` is among the `names`.
+class Agreement(NamedTuple):
+    """A view of scores by one `measure`, in which each learner is also a metric for the others.
 
-    Attributes:
-      shares: The measure's values. For classes, the share of a prompt's queries on which two
-        learners pick the same class, where ties count as broken at random.
+    For classes, a score is the share of a prompt's queries on which two learners pick the same
+    class, where ties count as broken at random.
     """
 
-    names: tuple[str, ...]
-    sizes: tuple[int, ...]
-    shares: Float[np.ndarray, "... prompts sizes names names"]
+    scores: Scores
     measure: str = SAME_CLASS
 
-    def between(self, first: str, second: str) -> Float[np.ndarray, "... prompts sizes"]:
+    @property
+    def names(self) -> tuple[str, ...]:
+        """The learners, and then `TRUTH`."""
+        return tuple(self.scores.predictors)
+
+    def between(self, first: str, second: str) -> Float[np.ndarray, "prompts sizes"]:
         """The measure between two learners, on each prompt and at each context size."""
         for name in {first, second} - {*self.names}:
             raise InputError(unknown("learner", name, self.names))
-        return self.shares[..., self.names.index(first), self.names.index(second)]
+        return self.scores.of(first, metric=second)[0]
 
-    def overall(self, first: str, second: str) -> Float[np.ndarray, "... prompts"]:
+    def overall(self, first: str, second: str) -> Float[np.ndarray, "prompts"]:
         """The mean over the context sizes; or for a cosine, that along the whole prompt."""
         values = self.between(first, second)
         return values[..., -1] if self.measure == "residual_cosine" else values.mean(axis=-1)
 
-    def accuracy(self, name: str) -> Float[np.ndarray, "... prompts sizes"]:
+    def accuracy(self, name: str) -> Float[np.ndarray, "prompts sizes"]:
         """Agreement with the truth."""
         return self.between(name, TRUTH)
 
-    def at(self, sizes: Sequence[int]) -> "Agreement":
-        """At some of the context sizes."""
-        kept = self.shares[..., [self.sizes.index(n) for n in sizes], :, :]
-        return Agreement(self.names, tuple(sizes), kept, self.measure)
+
+def same_class_as(names: Iterable[str]) -> dict[str, Measure]:
+    """The metrics by which `score` compares classifiers with the truth, and with each of these."""
+    return {TRUTH: Measure(same_class)} | {name: Measure(same_class, name) for name in names}
+
+
+def with_truth(scores: Scores) -> Scores:
+    """Scores by `same_class_as` in one condition, with the truth as one more predictor."""
+    (condition,), mirrored = scores.conditions, {}
+    for name in scores.predictors:
+        mirrored[TRUTH, condition, name] = series = scores.find(name, condition, TRUTH)
+    mirrored[TRUTH, condition, TRUTH] = series._replace(values=np.ones_like(series.values))
+    return Scores(scores.series | mirrored)
 
 
 def agreement(
@@ -83,40 +94,22 @@ def agreement(
         raise InputError(
             "agreement asks queries of its own, which tokens lack. Use evaluate(keep=True)."
         )
-    condition = Prompts(task=task, count=prompts, sizes=tuple(sizes), queries=queries)
-    if measure == "residual_cosine":  # It follows a prompt's own next inputs, from no examples up.
-        along = Prompts(task=resized(task, points=max(*sizes, 1) + 1), count=prompts)
-        found = agreement_by_seed(learners, along, [key], measure)
-        return dataclasses.replace(
-            found, sizes=tuple(sizes), shares=found.shares[0][:, list(sizes)]
-        )
-    found = agreement_by_seed(learners, condition, [key], measure)
-    return dataclasses.replace(found, shares=found.shares[0])
-
-
-def agreement_by_seed(
-    predictors: Mapping[str, Any],
-    condition: Prompts,
-    keys: Sequence[Key],
-    measure: str | None = None,
-) -> Agreement:
-    """`agreement` for `score`'s arguments. The shares start with the seeds."""
-    known = [SAME_CLASS] if condition.task.categorical else list(LIKENESSES)
+    known = [SAME_CLASS] if task.categorical else list(LIKENESSES)
     if (measure := measure or known[0]) not in known:
         raise InputError(unknown("measure for this task", measure, known))
-    names = (*predictors, TRUTH)
+    condition = Prompts(task=task, count=prompts, sizes=tuple(sizes), queries=queries)
     if measure == SAME_CLASS:
-        metrics = {name: Measure(same_class, None if name == TRUTH else name) for name in names}
-        scores = score(predictors, condition, keys, metrics)
-        rows = [[scores.of(first, metric=second) for second in names] for first in predictors]
-        rows.append([*(row[-1] for row in rows), np.ones_like(rows[0][0])])
-    else:
-        found, x = answers_and_queries(predictors, condition, keys)
-        rows = [
-            [LIKENESSES[measure](found[a], found[b], found[TRUTH], x) for b in names] for a in names
-        ]
-    shares = np.moveaxis(np.array(rows), (0, 1), (-2, -1))
-    return Agreement(names, condition.context_sizes, shares, measure)
+        return Agreement(with_truth(score(learners, condition, [key], same_class_as(learners))))
+    columns = list(range(len(sizes)))
+    if measure == "residual_cosine":  # It follows a prompt's own next inputs, from no examples up.
+        condition = Prompts(task=resized(task, points=max(*sizes, 1) + 1), count=prompts)
+        columns = list(sizes)
+    answers, x = answers_and_queries(learners, condition, [key])
+    series = {}
+    for first, second in itertools.product(answers, repeat=2):
+        values = LIKENESSES[measure](answers[first], answers[second], answers[TRUTH], x)
+        series[first, "", second] = Series(values[..., columns], tuple(sizes))
+    return Agreement(Scores(series), measure)
 
 
 def answers_and_queries(
@@ -140,5 +133,5 @@ def implied_weights(
     if task.categorical or task.outputs > 1:
         raise InputError("implied weights are those of one real output. Pass such a regression.")
     condition = Prompts(task=task, count=prompts, sizes=(n,), queries=queries)
-    found, x = answers_and_queries(learners, condition, [key])
-    return {name: fitted_weights(own, x)[0, :, 0, :, 0] for name, own in found.items()}
+    answers, x = answers_and_queries(learners, condition, [key])
+    return {name: fitted_weights(answers[name], x)[0, :, 0, :, 0] for name in answers}

@@ -42,6 +42,6 @@ def tuned(
         return entries[0]
     task = validation.task
     predictors = {i: predictor(*entry) for i, entry in enumerate(entries)}
-    scores = score(predictors, validation, [key], [task.metric_name]).by_predictor()
-    means = np.array([own[..., own.shape[-1] // 2 :].mean() for own in scores.values()])
+    scores = score(predictors, validation, [key], [task.metric_name])
+    means = np.array([scores.late(i).mean() for i in predictors])
     return entries[np.argmin(np.nan_to_num(means if task.lower_is_better else -means, nan=np.inf))]

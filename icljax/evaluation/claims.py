@@ -7,7 +7,7 @@ from typing import Any, Literal, NamedTuple, TypeVar
 import numpy as np
 
 from icljax.core import FieldError
-from icljax.evaluation.intervals import Estimate
+from icljax.evaluation.intervals import Estimate, estimate
 
 Verdict = Literal["supported", "contradicted", "inconclusive"]
 Scope = Literal["method", "these models"]
@@ -108,6 +108,22 @@ class Match(NamedTuple):
         return judge([self])[0].record()
 
 
+def positive(id: str, statement: str, effect: np.ndarray, unit: str = "prompts") -> Claim:
+    """The claim that the mean of `[seeds, units]` or `[seeds]` paired effects is above zero."""
+    return Claim(id, statement, _estimate(effect, unit))
+
+
+def within(
+    id: str, statement: str, effect: np.ndarray, margin: float, unit: str = "prompts"
+) -> Match:
+    """The claim that the mean of such effects is within ± `margin` of zero."""
+    return Match(id, statement, _estimate(effect, unit), margin)
+
+
+def _estimate(effect: np.ndarray, unit: str) -> Estimate:
+    return estimate(effect, unit) if effect.ndim > 1 else estimate(effect[None], "seeds")
+
+
 def _p_value(effect: Estimate, border: float) -> float:
     """The two-sided t test against `border`, with the standard error that the interval implies."""
     from scipy.special import stdtr, stdtrit
@@ -181,9 +197,8 @@ def judge(claims: Sequence[AnyClaim], *, trained: bool = True) -> list[Judged]:
     Main claims are corrected among themselves, so that the chance of any wrong verdict on them is
     at most 5%, however much else is explored. An exploratory claim is corrected for all the claims.
 
-    >>> from icljax.evaluation import estimate
     >>> lead = Claim("lead", "A beats B.", estimate(np.array([[0.8], [1.0], [1.4]]), "prompts"))
-    >>> [(own.verdict, own.scope) for own in judge([lead])]
+    >>> [(judged.verdict, judged.scope) for judged in judge([lead])]
     [('supported', 'method')]
     >>> judge([lead] * 10)[0].verdict
     'inconclusive'

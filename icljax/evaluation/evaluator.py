@@ -1,6 +1,5 @@
 """The evaluator. Curves, agreement, unseen domains and episodes are all calls of `score`."""
 
-import dataclasses
 import functools
 import logging
 from collections import defaultdict
@@ -13,18 +12,17 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from icljax.core import InputError, Learner, Task, stream
-from icljax.core.errors import unknown
 from icljax.core.shapes import Key, Params
 from icljax.core.targets import Metric
 from icljax.evaluation.conditions import Condition, Prompts, Questions
 from icljax.evaluation.metrics import Measure, default_metric, measure_named, relative_to
 from icljax.evaluation.predictors import Fitted, Model, Predictor, untrained
 from icljax.evaluation.python_predictors import Function, ScikitLearn
+from icljax.evaluation.scores import Scores, Series
 from icljax.runtime.edits import current_code
 from icljax.runtime.programs import Program
 
 Name = TypeVar("Name", bound=Hashable)
-Values: TypeAlias = Float[np.ndarray, "seeds *variants units S"]
 Metrics: TypeAlias = Sequence[str] | Mapping[Any, Metric | Measure]
 
 _ZERO = object()  # Stands for the predictor that relative scores are divided by.
@@ -37,40 +35,12 @@ class Kept(NamedTuple):
     answers: dict[Any, Float[np.ndarray, "seeds *variants prompts S Q E"]]
 
 
-@dataclasses.dataclass(frozen=True, eq=False)
-class Scores:
-    """What `score` measured.
+def seed_keys(seeds: int | Sequence[int], split: str = "test") -> list[Key]:
+    """A key for each seed's own questions. Each `split` has others, and none is training's.
 
-    Attributes:
-      values: By `(predictor, condition, metric)`, an array of `[seeds, units, context sizes]`.
-        A unit is a prompt or a domain. The condition's `context_sizes` label the last axis.
-      kept: By condition, the questions and answers, if `score` was asked to keep them.
+    `seeds` lists the seeds, or counts those from 0.
     """
-
-    conditions: Mapping[Any, Condition]
-    values: Mapping[tuple[Any, Any, Any], Values]
-    kept: Mapping[Any, Kept]
-
-    def of(self, predictor: Any, condition: Any = None, metric: Any = None) -> Values:
-        """One predictor's scores; by default, in the first condition and by the first metric."""
-        labels = list(self.values)
-        asked = {"predictor": predictor, "condition": condition, "metric": metric}
-        for axis, (what, name) in enumerate(asked.items()):
-            known = [label[axis] for label in labels]
-            if name is not None and name not in known:
-                raise InputError(unknown(what, name, set(map(str, known))))
-            labels = [label for label in labels if name in (None, label[axis])]
-        return self.values[labels[0]]
-
-    def by_predictor(self, condition: Any = None, metric: Any = None) -> dict[Any, Values]:
-        """`of` for every predictor."""
-        names = dict.fromkeys(name for name, *_ in self.values)
-        return {name: self.of(name, condition, metric) for name in names}
-
-
-def seed_keys(seeds: int, split: str = "test") -> list[Key]:
-    """A key for each seed's own questions. Each `split` has others, and none is training's."""
-    return [stream(seed, split) for seed in range(seeds)]
+    return [stream(seed, split) for seed in (seeds if np.ndim(seeds) else range(seeds))]  # type: ignore[arg-type, union-attr]
 
 
 def as_predictor(entry: Any) -> Predictor:
@@ -123,43 +93,41 @@ def score(
       keep: Whether to keep the questions and the answers.
     """
     conditions = conditions if isinstance(conditions, Mapping) else {"": conditions}
-    by_seed = {name: _for_each_seed(name, own, len(keys)) for name, own in predictors.items()}
+    by_seed = {name: _for_each_seed(name, entry, len(keys)) for name, entry in predictors.items()}
     traced = [predictor.traced_parts for seeds in by_seed.values() for predictor in seeds]
+    scores = Scores()
     with current_code(traced, conditions, metrics):
-        return _score(by_seed, conditions, keys, metrics, keep)
+        for label, condition in conditions.items():
+            measures = _measures(condition.task, metrics)
+            seeds = [{name: each[i] for name, each in by_seed.items()} for i in range(len(keys))]
+            runs = [
+                _score_seed(*run, condition, measures, keep)
+                for run in zip(seeds, keys, strict=True)
+            ]
+            marks, questions, answers = (_stacked(parts) for parts in zip(*runs, strict=True))
+            for (name, metric), values in marks.items():
+                series = Series(values, condition.context_sizes, type(condition).__name__.lower())
+                scores.series[name, label, metric] = series
+            for name, each in by_seed.items():
+                _finish(name, each, any(np.isnan(marks[name, m]).any() for m in measures))
+            if keep:
+                scores.kept[label] = Kept(questions, answers)
+    return scores
 
 
-def _score(
-    by_seed: Mapping[Any, Sequence[Predictor]],
-    conditions: Mapping[Any, Condition],
-    keys: Sequence[Key],
-    metrics: Metrics | None,
-    keep: bool,
-) -> Scores:
-    values: dict[tuple[Any, Any, Any], Values] = {}
-    kept = {}
-    for label, condition in conditions.items():
-        measures = _measures(condition.task, metrics)
-        runs = [
-            _score_seed(
-                {n: own[seed] for n, own in by_seed.items()}, condition, key, measures, keep
-            )
-            for seed, key in enumerate(keys)
-        ]
-        for name, own in by_seed.items():
-            for predictor in dict.fromkeys(own):
-                predictor.finish(name)
-            values |= {(name, label, m): np.stack([r[0][name, m] for r in runs]) for m in measures}
-            if any(np.isnan(values[name, label, m]).any() for m in measures) and all(
-                isinstance(predictor, Function) for predictor in own
-            ):
-                logging.getLogger("icljax").warning(
-                    "%s has NaN scores. Check its answers, also with no examples.", name
-                )
-        if keep:
-            questions = jax.tree.map(lambda *seeds: np.stack(seeds), *(r[1] for r in runs))
-            kept[label] = Kept(questions, {n: np.stack([r[2][n] for r in runs]) for n in by_seed})
-    return Scores(conditions, values, kept)
+def _stacked(by_seed: Sequence[Any]) -> Any:
+    """Each seed's arrays as one. A dict keeps its order, which `jax.tree.map` would sort."""
+    if isinstance(by_seed[0], dict):
+        return {label: np.stack([arrays[label] for arrays in by_seed]) for label in by_seed[0]}
+    return jax.tree.map(lambda *arrays: np.stack(arrays), *by_seed)
+
+
+def _finish(name: Any, seeds: Sequence[Predictor], has_nan: bool) -> None:
+    for predictor in dict.fromkeys(seeds):
+        predictor.finish(name)
+    if has_nan and all(isinstance(predictor, Function) for predictor in seeds):
+        log = logging.getLogger("icljax")
+        log.warning("%s has NaN scores. Check its answers, also with no examples.", name)
 
 
 def _for_each_seed(name: Any, entry: Any, seeds: int) -> list[Predictor]:
@@ -167,10 +135,10 @@ def _for_each_seed(name: Any, entry: Any, seeds: int) -> list[Predictor]:
         return [as_predictor(entry)] * seeds
     if len(entry) != seeds:
         raise InputError(f"{name} lists {len(entry)} models for {seeds} seeds. Give one for each.")
-    own = list(map(as_predictor, entry))
-    if len({predictor.method for predictor in own}) > 1:
+    predictors = list(map(as_predictor, entry))
+    if len({predictor.method for predictor in predictors}) > 1:
         raise InputError(f"{name}: a list holds the seeds of one method. Pass rivals in a dict.")
-    return own
+    return predictors
 
 
 def _measures(task: Task, metrics: Metrics | None) -> dict[Any, Measure]:
@@ -182,8 +150,8 @@ def _measures(task: Task, metrics: Metrics | None) -> dict[Any, Measure]:
 
 def _score_seed(
     predictors: Mapping[Any, Predictor],
-    condition: Condition,
     key: Key,
+    condition: Condition,
     measures: Mapping[Any, Measure],
     keep: bool,
 ) -> tuple[dict[tuple[Any, Any], np.ndarray], Questions | None, dict[Any, np.ndarray]]:
@@ -196,26 +164,27 @@ def _score_seed(
         counted = (batch.questions.sizes >= 0,) if batch.questions.by_row else ()
         for label, (metric, against, relative) in measures.items():
             labels = batch.questions.truth if against is None else answers[against]
-            for name, own in (
-                answers | ({_ZERO: np.zeros_like(labels)} if relative else {})
-            ).items():
-                marked = _marker(metric, bool(counted))(own, labels, *counted)
+            zero = {_ZERO: np.zeros_like(labels)} if relative else {}
+            for name, answer in (answers | zero).items():
+                marked = _marker(metric, bool(counted))(answer, labels, *counted)
                 marks[name, label].append(_wanted(marked, batch.wanted, -3))
         if keep:
             asked.append(
                 jax.tree.map(functools.partial(_wanted, count=batch.wanted), batch.questions)
             )
-            for name, own in answers.items():
-                given[name].append(_wanted(own, batch.wanted, -5))
-    scores = {}
-    for labelled, parts in marks.items():
-        rows = np.concatenate(parts, axis=-2)
+            for name, answer in answers.items():
+                given[name].append(_wanted(answer, batch.wanted, -5))
+
+    def by_unit(name: Any, label: Any) -> np.ndarray:
+        rows = np.concatenate(marks[name, label], axis=-2)
         units = rows.reshape(*rows.shape[:-2], condition.count, -1, rows.shape[-1])
-        scores[labelled] = units.mean(axis=-2, dtype=float).astype(rows.dtype)
-    for name, label in [(n, m) for n in predictors for m in measures if measures[m].relative]:
-        scores[name, label] = relative_to(scores[name, label], scores[_ZERO, label])
+        means = units.mean(axis=-2, dtype=float).astype(rows.dtype)
+        relative = measures[label].relative and name is not _ZERO
+        return relative_to(means, by_unit(_ZERO, label)) if relative else means
+
+    scores = {(name, label): by_unit(name, label) for name in predictors for label in measures}
     questions = jax.tree.map(lambda *parts: np.concatenate(parts), *asked) if keep else None
-    return scores, questions, {name: np.concatenate(own, axis=-4) for name, own in given.items()}
+    return scores, questions, {name: np.concatenate(parts, -4) for name, parts in given.items()}
 
 
 def _wanted(array: Any, count: int, axis: int = 0) -> np.ndarray:
@@ -230,7 +199,7 @@ def _marker(metric: Metric, masked: bool) -> Callable[..., Array]:
     def prompt(answers: Array, labels: Array, counted: Array | None = None) -> Float[Array, "S"]:
         sizes, queries, _ = labels.shape
         try:
-            rows = metric(*(own.reshape(sizes * queries, -1) for own in (answers, labels)))
+            rows = metric(*(array.reshape(sizes * queries, -1) for array in (answers, labels)))
         except jax.errors.JAXTypeError:
             raise InputError(
                 "a metric is compiled, so it must use jax.numpy, and no `if` on values."

@@ -43,5 +43,5 @@ def residual_cosine(first: Answers, second: Answers, truth: Answers, x: Queries)
 
 
 LIKENESSES: dict[str, Callable[[Answers, Answers, Answers, Queries], BySize]] = {
-    own.__name__: own for own in (prediction_distance, weight_distance, residual_cosine)
+    f.__name__: f for f in (prediction_distance, weight_distance, residual_cosine)
 }

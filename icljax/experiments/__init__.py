@@ -13,7 +13,6 @@ from icljax.experiments.mechanisms.emergence import Emergence
 from icljax.experiments.mechanisms.iterations import Iterations
 from icljax.experiments.mechanisms.nearest_ridge import NearestRidge
 from icljax.experiments.mechanisms.one_step import OneStep
-from icljax.experiments.meta_learners.arms import Tuned
 from icljax.experiments.meta_learners.constructions import Constructions
 from icljax.experiments.meta_learners.cross_domain import CrossDomain
 from icljax.experiments.meta_learners.curricula import Arm, Curricula
@@ -21,6 +20,7 @@ from icljax.experiments.meta_learners.m2icl import M2ICL
 from icljax.experiments.meta_learners.mixed_types import MixedTypes
 from icljax.experiments.meta_learners.single_type import SingleType
 from icljax.experiments.meta_learners.task_diversity import TaskDiversity
+from icljax.experiments.study import Evaluation, Study
 from icljax.experiments.tables.ablation import PriorAblation
 from icljax.experiments.tables.benchmark import RealTables, Stage
 from icljax.experiments.tokens.induction import Induction
@@ -42,6 +42,7 @@ __all__ = [
     "Design",
     "Emergence",
     "Entry",
+    "Evaluation",
     "Experiment",
     "FunctionFamilies",
     "Induction",
@@ -59,8 +60,8 @@ __all__ = [
     "Shifts",
     "SingleType",
     "Stage",
+    "Study",
     "Subject",
     "TaskDiversity",
     "Training",
-    "Tuned",
 ]

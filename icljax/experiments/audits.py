@@ -4,8 +4,9 @@ from typing import Annotated
 
 from icljax.core import FieldError, InputError, Node, Range, Task, kind_of, register
 from icljax.evaluation import audit
-from icljax.experiments.experiment import Experiment, Models
+from icljax.experiments.experiment import Experiment
 from icljax.reporting import Findings, Table
+from icljax.reporting.models import Models
 from icljax.runs import ModelSpec
 
 
@@ -32,10 +33,9 @@ class Audits(Experiment):
         return {}
 
     def findings(self, models: Models) -> Findings:
-        own = self.task and [Subject(name=kind_of(type(self.task)), task=self.task)]
-        subjects = own or self.subjects
+        chosen = self.task and [Subject(name=kind_of(type(self.task)), task=self.task)]
         results, summary = [], []
-        for subject in subjects:
+        for subject in chosen or self.subjects:
             try:
                 found = [audit(subject.task, self.prompts, seed) for seed in range(self.seeds)]
             except InputError as error:

@@ -1,34 +1,31 @@
 """An experiment of your own: models, the conditions to score them in, and claims about them."""
 
 import functools
-from collections import Counter
-from typing import Annotated, Any, ClassVar
+from collections.abc import Iterator
+from typing import Annotated, ClassVar
 
 from icljax.core import FieldError, InputError, Learner, Node, Range, Task, register
-from icljax.core.errors import unknown
 from icljax.core.limits import SampleSize
-from icljax.evaluation import Prompts, references, score, seed_keys
+from icljax.core.tokens import has_tokens
+from icljax.evaluation import Prompts, Scores, estimate
 from icljax.evaluation.claims import undecided
+from icljax.evaluation.errors import errors
 from icljax.evaluation.metrics import RELATIVE, default_metric, lower_is_better, measure_named
 from icljax.evaluation.predictors import require_suited
+from icljax.evaluation.thresholds import Thresholds
 from icljax.experiments.contrasts import UNSHIFTED, Contrast
-from icljax.experiments.experiment import (
-    Experiment,
-    Models,
-    inequalities,
-    interval_note,
-    models_table,
-)
-from icljax.experiments.rows import lines, summary_row, task_rows
-from icljax.experiments.thresholds import has_learned
-from icljax.learners import Adapter, Full, sized
-from icljax.reporting import Findings, Plot, Table
+from icljax.experiments.experiment import require_distinct
+from icljax.experiments.study import Claims, Evaluation, Figures, Headline, Study, squared_errors
+from icljax.learners import Adapter, Full, Uniform, Zero, sized
+from icljax.reporting import Plot, Table
+from icljax.reporting.models import inequalities
+from icljax.reporting.rows import interval_note, lines
 from icljax.runs import ModelSpec
-from icljax.runs.memory import require_scoring
-from icljax.runtime.limits import require_memory
 from icljax.tasks import Shift
 from icljax.training import Objective, Plain, Train
 from icljax.training.settings import OwnSettings
+
+_LEARNING, _GUESS = "learning threshold", "blind guess"
 
 
 class Entry(OwnSettings):
@@ -52,7 +49,7 @@ class Scenario(Node):
 
 
 @register("comparison")
-class Comparison(Experiment):
+class Comparison(Study):
     """Trains each entry on one task, and scores all of them beside the reference learners.
 
     Attributes:
@@ -62,11 +59,13 @@ class Comparison(Experiment):
       parameters: Changes the width of each trained entry to give it this many weights, within 5%.
     """
 
+    claim_fields = ("claims", "title")
+
     task: Task
     entries: tuple[Entry, ...]
     conditions: tuple[Scenario, ...] | None = None
     claims: tuple[Contrast, ...] | None = None
-    title: str = "A comparison of in-context learners"
+    title: str = "A comparison of in-context learners"  # type: ignore[misc]
     train: Train = Train()
     metric: str = ""
     test_prompts: SampleSize = 1024
@@ -79,11 +78,9 @@ class Comparison(Experiment):
                 entry.training(self.train)
             except FieldError as error:
                 raise error.under(f"entries[{i}]") from None
-        scenarios = [UNSHIFTED, *(scenario.name for scenario in self.conditions or ())]
-        for field, names in (("entries", self._names), ("conditions", scenarios)):
-            name, count = Counter(names).most_common(1)[0]
-            if count > 1:
-                raise FieldError(field, f"the name {name!r} is taken. Give each its own.")
+        require_distinct("entries", self._names)
+        scenarios = [scenario.name for scenario in self.conditions or ()]
+        require_distinct("conditions", [UNSHIFTED, _LEARNING, *scenarios])
         for label, task in self._tasks.items():
             try:
                 measure_named(task, self._metric)
@@ -93,20 +90,10 @@ class Comparison(Experiment):
             except InputError as error:
                 raise FieldError("", f"under {label}: {error}") from None
         for i, claim in enumerate(self.claims or ()):
-            if claim.condition not in self._tasks:
-                problem = unknown("condition", claim.condition, self._tasks)
-                raise FieldError(f"claims[{i}].condition", problem)
-            task = self._tasks[claim.condition]
-            known = {*self._names, *task.references}
-            for role, name in claim.sides.items():
-                if name not in known:
-                    raise FieldError(f"claims[{i}].{role}", unknown("learner", name, known))
-            if claim.n is not None and task.most_scored:
-                raise FieldError(f"claims[{i}].n", "the task has one score a prompt. Leave n out.")
-            if (claim.n or 0) >= task.points:
-                raise FieldError(
-                    f"claims[{i}].n", f"must be below the task's {task.points} points."
-                )
+            try:
+                claim.require_scored(self._tasks, self._names)
+            except FieldError as error:
+                raise error.under(f"claims[{i}]") from None
         self.require_main_claims([claim.id for claim in self.claims or ()])
 
     def _on_the_task(self, entry: Entry) -> Entry:
@@ -147,63 +134,64 @@ class Comparison(Experiment):
             if entry.model.trainable
         }
 
-    def preflight(self) -> None:
-        rows = sum(t.points * (len(self.entries) + len(t.references)) for t in self._tasks.values())
-        require_memory(
-            4 * self.seeds * self.test_prompts * rows, "keeping the scores", "test_prompts"
-        )
-        for task in self._tasks.values():
-            for entry in self.entries:
-                require_scoring(entry.model, self.test_prompts, task)
-
-    def findings(self, models: Models) -> Findings:
-        own: dict[str, Any] = {
-            e.name: list(models.get(e.name, ())) or e.model for e in self.entries
-        }
-        keys, metric, found = seed_keys(self.seeds), self._metric, {}
+    def evaluations(self) -> Iterator[Evaluation]:
+        entries = {e.name: e.name if e.model.trainable else e.model for e in self.entries}
         for label, task in self._tasks.items():
-            rules = {name: rule for name, rule in references(task).items() if name not in own}
-            condition = {label: Prompts(task=task, count=self.test_prompts)}
             # One scale serves all conditions, even where a closed form is known for some.
-            measure = RELATIVE if metric == "relative_error" else measure_named(task, metric)
-            found[label] = score(own | rules, condition, keys, {metric: measure})
-        curves = {
-            (name, label): values
-            for label, scores in found.items()
-            for name, values in scores.by_predictor().items()
-        }
-        means = {key: values.mean(axis=-1) for key, values in curves.items()}
-        note = interval_note(self.seeds, self.test_prompts, "prompts")
-        results = [
-            row
-            for key, v in curves.items()
-            for row in task_rows(*key, metric, v, self._tasks[key[1]])
-        ]
-        summary = [
-            summary_row(values, condition=label, learner=name, metric=metric)
-            for (name, label), values in means.items()
-        ]
-        tables = {
-            "results": Table(results),
-            "summary": Table(summary, f"Scores averaged over context lengths, with {note}"),
-        } | ({"models": models_table(models)} if models else {})
-        drawn = lines(self._names, dict.fromkeys(name for name, _ in curves if name not in own))
-        caption = f"Each learner's score by context length. Bands are {note}"
-        plot = Plot("curves", caption, drawn, metric, log_y=lower_is_better(self.task, metric))
-        method = [
-            "Seed for seed, all entries are scored on the same fresh prompts, against the "
-            "noiseless targets.",
-            "Each condition has its own reference learners, with penalties tuned on its validation "
-            "prompts.",
-        ]
-        claims = []
-        learned = functools.cache(lambda n: has_learned(models[n], self.task, self.test_prompts))
+            relative = self._metric == "relative_error"
+            metrics = {self._metric: RELATIVE if relative else measure_named(task, self._metric)}
+            yield Evaluation(
+                label, Prompts(task=task, count=self.test_prompts), entries, metrics, task
+            )
+        task, trained = self.task, {name: name for name in self.models()}
+        prompts = Prompts(task=task, count=self.test_prompts)
+        if trained and task.categorical:
+            guess = (Uniform if has_tokens(task) else Zero)(task=task)
+            yield Evaluation(_LEARNING, prompts, trained | {_GUESS: guess})
+        elif trained:
+            yield squared_errors(_LEARNING, prompts, trained)
+
+    def _has_learned(self, scores: Scores, name: str) -> bool:
+        """A classifier, or a model of tokens, must beat a blind guess by more than chance."""
+        scores, task = scores.select(condition=_LEARNING), self.task
+        if not task.categorical:
+            return Thresholds(errors(scores), {_LEARNING: task}).passed(name, _LEARNING)
+        lead = (scores.late(name) - scores.late(_GUESS)) * (-1 if task.lower_is_better else 1)
+        return estimate(lead.reshape(1, -1), "prompts").low > 0
+
+    def claims_from(self, scores: Scores) -> Claims:
         for contrast in self.claims or ():
-            claim = contrast.judged(found[contrast.condition], metric)
-            rivals = {n: models[n][0] for n in contrast.sides.values() if n in models}
-            statement = " ".join([claim.statement, *inequalities(rivals)])
-            claim = claim._replace(statement=statement)
-            failed = [name for name in rivals if not learned(name)]
-            claims.append(undecided(claim, f"{failed[0]} has not learned") if failed else claim)
-        headline = {key: values for key, values in means.items() if key[0] in own}
-        return Findings(self.title, method, claims, tables, [plot], headline)
+            falls = lower_is_better(self._tasks[contrast.condition], self._metric)
+            claim = contrast.measured(scores, falls)
+            rivals = {name: name for name in contrast.sides.values() if name in self.models()}
+            claim = claim._replace(
+                statement=" ".join([claim.statement, *inequalities(scores, rivals)])
+            )
+            failed = [name for name in rivals if not self._has_learned(scores, name)]
+            yield undecided(claim, f"{failed[0]} has not learned") if failed else claim
+
+    def _shown(self, scores: Scores) -> Scores:
+        return scores.select(condition=list(self._tasks))
+
+    def tables(self, scores: Scores) -> dict[str, Table]:
+        return super().tables(self._shown(scores))
+
+    def figures(self, scores: Scores) -> Figures:
+        caption = f"Each learner's score by context length. Bands are {interval_note(scores)}"
+        drawn, metric = lines(self._names, self._shown(scores).predictors), self._metric
+        yield Plot("curves", caption, drawn, metric, log_y=lower_is_better(self.task, metric))
+
+    def method(self, scores: Scores) -> Iterator[str]:
+        yield (
+            "Seed for seed, all entries are scored on the same fresh prompts, against the "
+            "noiseless targets."
+        )
+        yield (
+            "Each condition has its own reference learners, with penalties tuned on its validation "
+            "prompts."
+        )
+
+    def headline(self, scores: Scores) -> Headline:
+        return {
+            (name, label): scores.mean(name, label) for label in self._tasks for name in self._names
+        }

@@ -1,12 +1,13 @@
 """The claims that a `Comparison` can make about two of its learners."""
 
 import abc
+from collections.abc import Mapping, Sequence
 from typing import Annotated, ClassVar
 
-from icljax.core import Node, Range, register
+from icljax.core import FieldError, Node, Range, Task, register
+from icljax.core.errors import unknown
 from icljax.core.limits import NonNegative, Positive
 from icljax.evaluation import Claim, Estimate, Scores, estimate, no_worse
-from icljax.evaluation.metrics import lower_is_better
 
 UNSHIFTED = "no shift"
 
@@ -41,11 +42,23 @@ class Contrast(Node, abc.ABC):
     def claim(self, lead: Estimate) -> Claim:
         """What it says of that lead."""
 
-    def judged(self, scores: Scores, metric: str) -> Claim:
+    def require_scored(self, tasks: Mapping[str, Task], entries: Sequence[str]) -> None:
+        """Raises `FieldError` unless the conditions and the entries have all that it names."""
+        if not (task := tasks.get(self.condition)):
+            raise FieldError("condition", unknown("condition", self.condition, tasks))
+        known = {*entries, *task.references}
+        for role, name in self.sides.items():
+            if name not in known:
+                raise FieldError(role, unknown("learner", name, known))
+        if self.n is not None and task.most_scored:
+            raise FieldError("n", "the task has one score a prompt. Leave n out.")
+        if (self.n or 0) >= task.points:
+            raise FieldError("n", f"must be below the task's {task.points} points.")
+
+    def measured(self, scores: Scores, lower_is_better: bool) -> Claim:
         """The claim with its paired effect."""
         first, second = (scores.of(name, self.condition) for name in self.sides.values())
-        falls = lower_is_better(scores.conditions[self.condition].task, metric)
-        gap = second - first if falls else first - second
+        gap = second - first if lower_is_better else first - second
         lead = gap.mean(axis=-1) if self.n is None else gap[..., self.n]
         return self.claim(estimate(lead, "prompts"))
 

@@ -1,33 +1,22 @@
 """One question: which models it needs, and what it finds from them."""
 
 import abc
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Sequence
 from pathlib import Path
-from typing import Annotated, ClassVar, NamedTuple
+from typing import Annotated, ClassVar
 
-from icljax.core import FieldError, Learner, Node, Range, kind_of
+from icljax.core import FieldError, Node, Range
 from icljax.core.errors import unknown
-from icljax.evaluation import Claim, Judged, Match, Watch
+from icljax.evaluation import Judged, Watch
 from icljax.evaluation.claims import MAX_MAIN_CLAIMS, AnyClaim
-from icljax.learners import InContext
-from icljax.reporting import Findings, Table
-from icljax.runs import ModelSpec, RateSearch, Store, Trained
-from icljax.runs.rate_search import TRIAL_SEED
-from icljax.runs.stored_training import Job
-
-Models = Mapping[str, Sequence[Trained]]
-
-
-class Searched(NamedTuple):
-    """An experiment with the winners of its own search in its fields, and what to report of it."""
-
-    experiment: "Experiment"
-    method: list[str]
-    tables: dict[str, Table]
+from icljax.reporting import Findings
+from icljax.reporting.models import Models
+from icljax.runs import ModelSpec, RateSearch
+from icljax.tuning.fair_search import FairSearch
 
 
 class Experiment(Node, abc.ABC):
-    """A config's top node.
+    """A config's top node. Most are a `Study`, which derives its findings from stored scores.
 
     Attributes:
       seeds: How many independent runs to make, with seeds 0, 1, and so on. A verdict on a
@@ -50,6 +39,19 @@ class Experiment(Node, abc.ABC):
     def __post_init__(self) -> None:
         super().__post_init__()
         self.require_main_claims(self.main_claims or ())
+
+    @property
+    def seed_numbers(self) -> range:
+        """The seeds to run."""
+        return range(self.seeds)
+
+    @abc.abstractmethod
+    def models(self) -> dict[str, ModelSpec]:
+        """The models to train for each seed, by label, each after the one that it starts from."""
+
+    @abc.abstractmethod
+    def findings(self, models: Models) -> Findings:
+        """Evaluates `models[label][seed]`."""
 
     def require_main_claims(self, ids: Collection[str]) -> None:
         """Raises `FieldError` if `main_claims` names too many, or one that is not among these."""
@@ -78,41 +80,16 @@ class Experiment(Node, abc.ABC):
         """The experiment with its data loaded, if it has any. A dry run writes nothing."""
         return self
 
-    @abc.abstractmethod
-    def models(self) -> dict[str, ModelSpec]:
-        """The models to train for each seed, by label, each after the one that it starts from."""
-
     def preflight(self) -> None:
         """Raises `InputError` before any training, if this machine cannot do the rest."""
 
-    def search_jobs(self) -> Iterator[Job]:
-        """The models that its `rate_search` starts with. A grid that grows needs more."""
-        for label, spec in self.models().items() if self.rate_search else ():
-            assert self.rate_search
-            if spec.start:
-                yield Job(f"the start of {label}", spec.start, TRIAL_SEED)
-            for rate, trial in self.rate_search.trials(spec).items():
-                yield Job(f"{label}, trying {rate:g}", trial, TRIAL_SEED)
-
-    def searched(self, store: Store, run: bool) -> Searched | None:
-        """For an experiment that carries out its own `rate_search`, by a score of its own.
-
-        It gives None if the store lacks the result and `run` is false. By default the experiment
-        stays as it is, and each of its models is then tuned by its validation loss.
-        """
-        return Searched(self, [], {})
+    def search(self) -> FairSearch | None:
+        """Its own way to carry out a `rate_search`, in place of each model's validation loss."""
+        return None
 
     def adaptation_passes(self) -> dict[str, int]:
         """By model, the passes over a prompt that `findings` spends on adapting, for a forecast."""
         return {}
-
-    def search_passes(self) -> dict[str, int]:
-        """`adaptation_passes` for the `search_jobs`."""
-        return {}
-
-    @abc.abstractmethod
-    def findings(self, models: Models) -> Findings:
-        """Evaluates `models[label][seed]`."""
 
     def report_answer(self, claims: Sequence[Judged]) -> str:
         """What the report opens with. If it is empty, the report quotes the main verdicts."""
@@ -124,62 +101,13 @@ class Experiment(Node, abc.ABC):
 
     def claims_across(
         self, sweep: Sequence["Experiment"], found: Sequence[Findings]
-    ) -> Sequence[Claim | Match]:
+    ) -> Sequence[AnyClaim]:
         """Claims that compare the settings of a sweep. The first setting is asked for them."""
         return ()
 
 
-def models_table(models: Models) -> Table:
-    """What each model cost, and where it is."""
-    rows = [
-        {
-            "model": label,
-            "seed": seed,
-            **{size: getattr(model.spec.model, size, None) for size in ("width", "layers")},
-            "encoding": _encoding(model.spec.model),
-            "weights": model.spec.parameters,
-            "steps": model.step,
-            "learning_rate": model.spec.train.learning_rate,
-            "passes": model.passes,
-            "seconds": round(model.seconds),
-            "ms_per_step": model.step_seconds and 1e3 * model.step_seconds,
-            "folder": f"models/{model.folder.parent.name}/{model.folder.name}",
-        }
-        for label, by_seed in models.items()
-        for seed, model in enumerate(by_seed)
-    ]
-    caption = (
-        "The encoding is how a sequence model turns examples into tokens. Passes count "
-        "forward-and-backward passes over one prompt. Steps, passes and seconds leave out any "
-        "model that this one started from. Seconds include compilation; the time of a step is "
-        "from the fastest run of full-size steps."
-    )
-    return Table(rows, caption)
-
-
-def _encoding(model: Learner) -> str | None:
-    return kind_of(type(model.tokenizer)) if isinstance(model, InContext) else None
-
-
-def inequalities(rivals: Mapping[str, Trained]) -> list[str]:
-    """A sentence for each way in which some rivals were not treated alike, by over a tenth."""
-    budgets = {
-        "weights": {name: model.spec.parameters for name, model in rivals.items()},
-        "training passes": {name: model.passes for name, model in rivals.items()},
-    }
-    sentences = []
-    for what, sizes in budgets.items() if rivals else ():
-        least, most = min(sizes, key=sizes.__getitem__), max(sizes, key=sizes.__getitem__)
-        if sizes[most] > 1.1 * sizes[least]:
-            sentences.append(
-                f"The rivals are not equal: {most} has {sizes[most]:,} {what}, and {least} "
-                f"has {sizes[least]:,}."
-            )
-    return sentences
-
-
-def interval_note(seeds: int, count: int, unit: str) -> str:
-    """Says what the intervals are over."""
-    if seeds > 1:
-        return f"95% t intervals over {seeds} seeds, each with its own {count:,} test {unit}."
-    return f"95% t intervals over {count:,} test {unit}, for one training seed."
+def require_distinct(field: str, names: Sequence[str]) -> None:
+    """Raises `FieldError` if a field's items share a name."""
+    for name in names:
+        if names.count(name) > 1:
+            raise FieldError(field, f"the name {name!r} is taken. Give each its own.")

@@ -6,9 +6,10 @@ from pathlib import Path
 from typing import NamedTuple
 
 from icljax.core import FieldError
-from icljax.experiments.experiment import Experiment, Models
+from icljax.experiments.experiment import Experiment
 from icljax.reporting import Findings, Table
-from icljax.reporting.findings import Row
+from icljax.reporting.models import Models
+from icljax.reporting.tables import Row
 from icljax.runs import ModelSpec
 from icljax.runs.stored_training import Job
 
@@ -45,21 +46,24 @@ class Collection(Experiment):
     def models(self) -> dict[str, ModelSpec]:
         return {}
 
-    def preflight(self) -> None:
-        for part in self.parts.values():
-            part.preflight()
-
     def findings(self, models: Models) -> Findings:
         raise TypeError("A collection has no models of its own. Run it with launch().")
 
 
-def jobs(experiment: Experiment) -> Iterator[Job]:
-    """The label, model and seed of all that an experiment and its parts train."""
-    for label, spec in experiment.models().items():
-        watches = experiment.watches(label)
-        yield from (Job(label, spec, seed, watches) for seed in range(experiment.seeds))
-    for name, part in experiment.parts.items() if isinstance(experiment, Collection) else ():
-        yield from (job._replace(label=f"{name}: {job.label}") for job in jobs(part))
+def leaves(experiment: Experiment, prefix: str = "") -> dict[str, Experiment]:
+    """The experiments that are not collections, by the prefix of their models' labels."""
+    if not isinstance(experiment, Collection):
+        return {prefix: experiment}
+    parts = [leaves(part, f"{prefix}{name}: ") for name, part in experiment.parts.items()]
+    return {label: leaf for part in parts for label, leaf in part.items()}
+
+
+def jobs(experiments: Mapping[str, Experiment]) -> Iterator[Job]:
+    """The label, model and seed of all that some `leaves` train."""
+    for prefix, experiment in experiments.items():
+        for label, spec in experiment.models().items():
+            for seed in experiment.seed_numbers:
+                yield Job(prefix + label, spec, seed, experiment.watches(label))
 
 
 def stacked(tables: list[tuple[Row, Table]], caption: str = "") -> Table:

@@ -5,22 +5,25 @@ import os
 import shutil
 import tempfile
 import zlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
 from ml_collections import ConfigDict
 
 from icljax.core import InputError, to_plain
 from icljax.core.registry import short_name
-from icljax.evaluation import judge
+from icljax.evaluation import Scores, judge
 from icljax.experiments.experiment import Experiment
-from icljax.launching.collection import Collection, Outcome, jobs
+from icljax.launching.collection import Collection, Outcome, jobs, leaves
+from icljax.launching.given_scores import GivenScores, setting_of
 from icljax.launching.plan import SECONDS_TO_REPORT, plan, seconds_left
 from icljax.launching.sweeps import Sweep, build_experiment
-from icljax.launching.tuning import Tuner, trial_jobs, with_rates
+from icljax.launching.tuning import Tuner, record_rates, trial_jobs
 from icljax.launching.watching import with_history
 from icljax.reporting import Findings, render
 from icljax.reporting.findings import save
+from icljax.reporting.models import watched_table
+from icljax.reporting.seed_files import joined, write_seeds
 from icljax.reporting.terminal import closing_screen
 from icljax.runs import Store, Trained
 from icljax.runs.files import digest, write_json, writing
@@ -41,6 +44,7 @@ def launch(
     dry_run: bool = False,
     *,
     shard: tuple[int, int] | None = None,
+    scores: Sequence[str | os.PathLike[str]] = (),
     quiet: bool = False,
 ) -> Path:
     """Runs an experiment, prints its summary and verdicts, and gives the folder of its results.
@@ -54,44 +58,54 @@ def launch(
       shard: `(i, count)` trains every `count`th model from number i, for job i of an array. A job
         that then finds every model finished writes the report. With a `rate_search`, a job takes
         all the seeds of a model.
+      scores: Folders with the stored scores of some seeds, which are then not trained or scored.
       quiet: Leaves out the summary and verdicts.
     """
     if shard and not 0 <= shard[0] < shard[1]:
         raise InputError(f"shard {shard[0]}/{shard[1]} does not exist. Number the jobs from 0.")
     experiment = config if isinstance(config, Experiment) else build_experiment(config)
     with current_code(experiment):
-        return _launch(experiment, Store(workdir), dry_run, shard, quiet)
+        store = Store(workdir)
+        experiment = experiment.prepared(store.workdir, dry_run)
+        given = GivenScores(scores, leaves(experiment).values())
+        return _launch(experiment, store, given, dry_run, shard, quiet)
 
 
 def _launch(
-    experiment: Experiment, store: Store, dry_run: bool, shard: tuple[int, int] | None, quiet: bool
+    experiment: Experiment,
+    store: Store,
+    given: GivenScores,
+    dry_run: bool,
+    shard: tuple[int, int] | None,
+    quiet: bool,
 ) -> Path:
-    experiment = experiment.prepared(store.workdir, dry_run)
-    own, trials = _share(experiment, shard or (0, 1)), _distinct(trial_jobs(experiment))
-    experiment.preflight()
-    for job in own:
+    todo = given.remaining(leaves(experiment))
+    share, trials = _share(todo, shard or (0, 1)), _distinct(trial_jobs(todo))
+    for part in todo.values():
+        part.preflight()
+    for job in share:
         watched_steps(job.spec, job.watches)
-    for spec in dict.fromkeys(job.spec for job in own):
+    for spec in dict.fromkeys(job.spec for job in share):
         try:
             check_memory(spec)
         except InputError:
             # A machine that could not train a model may still score it.
-            if _unfinished(store, [job for job in own if job[1] == spec]):
+            if _unfinished(store, [job for job in share if job.spec == spec]):
                 raise
     folder = from_leader(lambda: _folder(experiment, store))
     if not dry_run:
         from_leader(store.require_writable)
-    tuned = _tuned(experiment, own, Tuner(store, lambda _: False))
-    untuned = [job for job in own if not tuned[job]]
+    tuned = _tuned(todo, share, Tuner(store, lambda _: False))
+    untuned = [job for job in share if not tuned[job]]
     known = (trials if untuned else []) + [job for job in tuned.values() if job]
     if dry_run:
-        listed = plan(experiment, store, known, untuned)
+        listed = plan(todo, store, known, untuned)
         from_leader(lambda: print(listed, f"Results would go to {folder}", sep="\n\n"))
         return folder
 
-    with whole_run(seconds_left(experiment, store, known, untuned)):
-        left = _train_share(experiment, store, own) if shard else 0
-        outcome = None if left else _finish(experiment, store)
+    with whole_run(seconds_left(todo, store, known, untuned)):
+        left = _train_share(todo, store, share) if shard else 0
+        outcome = None if left else _finish(experiment, store, given)
     if not outcome:
         note = f"Other jobs have {left} models left. The last to finish writes {folder}"
         from_leader(lambda: print(note))
@@ -100,35 +114,35 @@ def _launch(
     return outcome.folder if outcome else folder
 
 
-def _train_share(experiment: Experiment, store: Store, share: list[Job]) -> int:
+def _train_share(todo: Mapping[str, Experiment], store: Store, share: list[Job]) -> int:
     """Trains one job's models, and gives the number that all jobs together have left."""
     names = {job.spec.name for job in share}
     tuner = Tuner(store, lambda spec: spec.name in names)
-    _train(store, [job for job in _tuned(experiment, share, tuner).values() if job])
-    return _unfinished(store, _tuned(experiment, _distinct(jobs(experiment)), tuner).values())
+    _train(store, [job for job in _tuned(todo, share, tuner).values() if job])
+    return _unfinished(store, _tuned(todo, _distinct(jobs(todo)), tuner).values())
 
 
 def _distinct(some: Iterable[Job]) -> list[Job]:
     return list({(job.spec.name, job.seed): job for job in some}.values())
 
 
-def _share(experiment: Experiment, shard: tuple[int, int]) -> list[Job]:
+def _share(todo: Mapping[str, Experiment], shard: tuple[int, int]) -> list[Job]:
     """One job's models. Seeds that wait for the same trials stay together."""
-    every, (first, count) = _distinct(jobs(experiment)), shard
-    if not any(trial_jobs(experiment)):
+    every, (first, count) = _distinct(jobs(todo)), shard
+    if not any(trial_jobs(todo)):
         return every[first::count]
     names = list(dict.fromkeys(job.spec.name for job in every))[first::count]
     return [job for job in every if job.spec.name in names]
 
 
-def _tuned(experiment: Experiment, some: list[Job], tuner: Tuner) -> dict[Job, Job | None]:
+def _tuned(todo: Mapping[str, Experiment], some: list[Job], tuner: Tuner) -> dict[Job, Job | None]:
     """Each of some jobs at its chosen learning rate, or None if that is not known yet."""
-    found = dict(zip(jobs(experiment), tuner.jobs(experiment), strict=True))
+    found = dict(zip(jobs(todo), tuner.jobs(todo), strict=True))
     return {job: found[job] for job in some}
 
 
-def _train(store: Store, some: list[Job], prefix: str = "") -> list[Trained]:
-    return store.get_all([j._replace(label=f"{prefix}{j.label}, seed {j.seed}") for j in some])
+def _train(store: Store, some: list[Job]) -> list[Trained]:
+    return store.get_all([j._replace(label=f"{j.label}, seed {j.seed}") for j in some])
 
 
 def _unfinished(store: Store, some: Iterable[Job | None]) -> int:
@@ -137,7 +151,8 @@ def _unfinished(store: Store, some: Iterable[Job | None]) -> int:
 
 def _folder(experiment: Experiment, store: Store) -> Path:
     """Named for all that its results depend on: fields, models, JAX's settings and users' code."""
-    models = [store.folder(job.spec, 0).parent.name for job in jobs(experiment) if job.seed == 0]
+    specs = [spec for leaf in leaves(experiment).values() for spec in leaf.models().values()]
+    models = [store.folder(spec, 0).parent.name for spec in specs]
     causes = [to_plain(experiment, defaults=False), models]
     if settings := unusual_settings():
         causes.append(settings)
@@ -146,20 +161,23 @@ def _folder(experiment: Experiment, store: Store) -> Path:
     return store.workdir / f"{short_name(type(experiment))}-{digest(causes)}"
 
 
-def _finish(experiment: Experiment, store: Store, prefix: str = "", swept: bool = False) -> Outcome:
+def _finish(
+    experiment: Experiment, store: Store, given: GivenScores, prefix: str = "", swept: bool = False
+) -> Outcome:
     """Trains what is left, evaluates, and writes the report.
 
     A setting of a sweep is `swept`. It need not make every main claim, since the sweep may.
     """
     if isinstance(experiment, Collection):
         swept = isinstance(experiment, Sweep)
-        if swept and not any(trial_jobs(experiment)):  # Its settings may share a program.
-            _train(store, [job for job in Tuner(store).jobs(experiment) if job], prefix)
+        todo = given.remaining(leaves(experiment, prefix))
+        if swept and not any(trial_jobs(todo)):  # Its settings may share a program.
+            _train(store, list(jobs(todo)))
         parts = experiment.parts.items()
-        outcomes = {k: _finish(part, store, f"{prefix}{k}: ", swept) for k, part in parts}
+        outcomes = {k: _finish(part, store, given, f"{prefix}{k}: ", swept) for k, part in parts}
         findings = experiment.combine(outcomes)
     else:
-        findings = _findings(experiment, store, prefix)
+        findings = _findings(experiment, store, given, prefix)
         if not swept:
             experiment.require_main_claims([claim.id for claim in findings.claims])
     advance_run(f"{prefix}writing the report", SECONDS_TO_REPORT * 0.8)
@@ -169,26 +187,43 @@ def _finish(experiment: Experiment, store: Store, prefix: str = "", swept: bool 
     return Outcome(findings, folder)
 
 
-def _findings(experiment: Experiment, store: Store, prefix: str) -> Findings:
-    """Tunes, trains, scores and judges one experiment."""
-    searched = experiment.searched(store, True)
-    assert searched
-    experiment = searched.experiment
+def _findings(experiment: Experiment, store: Store, given: GivenScores, prefix: str) -> Findings:
+    """One experiment's judged findings, from the seeds that were given and those that it runs."""
+    parts = given.read(experiment)
+    fresh = [_run(rest, store, prefix) for rest in given.remaining({"": experiment}).values()]
+    if parts:
+        scores = joined(parts + [findings.scores for findings in fresh if findings.scores])
+        findings = experiment.report(scores)  # type: ignore[attr-defined]
+    else:
+        (findings,) = fresh
+    claims = judge(experiment.marked_claims(findings.claims), trained=bool(experiment.models()))
+    tables = findings.tables | findings.scores.tables
+    findings = findings._replace(
+        claims=claims,
+        answer=findings.answer or experiment.report_answer(claims),
+        method=[*findings.method, *findings.scores.notes],
+        tables={
+            k: table for k, table in tables.items() if table.rows or k in ("results", "summary")
+        },
+    )
+    return with_history(findings, drawn=bool(experiment.watch))
+
+
+def _run(experiment: Experiment, store: Store, prefix: str) -> Findings:
+    """Tunes, trains and scores. The findings' scores also record the tuning and the watches."""
+    experiment, notes, tables = Tuner(store).searched(experiment)  # type: ignore[misc]
     choices, models = Tuner(store).trained(experiment, prefix)
     advance_run(f"{prefix}scoring", 0)
     with explaining_memory("scoring", "the task's points or the model's size"):
         findings = experiment.findings(models)
-    claims = judge(experiment.marked_claims(findings.claims), trained=bool(models))
-    findings = findings._replace(
-        claims=claims,
-        answer=findings.answer or experiment.report_answer(claims),
-        method=[*findings.method, *searched.method],
-        tables=findings.tables | {k: table for k, table in searched.tables.items() if table.rows},
-    )
-    findings = with_history(findings, experiment, models)
+    scores = findings.scores or Scores()
+    scores.notes += notes
+    scores.tables |= {name: table for name, table in tables.items() if table.rows}
+    if watched := {label: models[label] for label in models if experiment.watches(label)}:
+        scores.tables["watched"] = watched_table(watched, experiment.seed_numbers)
     if experiment.rate_search and choices:
-        findings = with_rates(findings, experiment.rate_search, choices, models, store)
-    return findings
+        record_rates(scores, experiment.rate_search, choices, models, store)
+    return findings._replace(scores=scores)
 
 
 def _publish(experiment: Experiment, findings: Findings, folder: Path) -> None:
@@ -197,6 +232,8 @@ def _publish(experiment: Experiment, findings: Findings, folder: Path) -> None:
             _keep_other_results(findings, folder)
         write_json(folder / "config.json", to_plain(experiment))
         save(findings, folder)
+        if findings.scores and findings.scores.seeds:
+            write_seeds(findings.scores, setting_of(experiment), folder)
         render(folder)
 
 

@@ -1,10 +1,9 @@
 """What a run has left to do: the models, their arithmetic, and the time that it would take."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 from icljax.experiments.experiment import Experiment
-from icljax.launching.collection import Collection
 from icljax.reporting import text
 from icljax.runs import ModelSpec, Store
 from icljax.runs.checkpoints import Checkpoints
@@ -24,22 +23,19 @@ def _status(store: Store, spec: ModelSpec, seed: int) -> tuple[str, int]:
     return damaged + words, spec.train.steps - progress.step
 
 
-def _experiments(experiment: Experiment) -> Iterator[Experiment]:
-    yield experiment
-    for part in experiment.parts.values() if isinstance(experiment, Collection) else ():
-        yield from _experiments(part)
-
-
-def _adapting(experiment: Experiment, store: Store) -> Iterator[Work]:
-    for part in _experiments(experiment):
-        passes = Counter(part.adaptation_passes())
-        passes.update({} if part.searched(store, False) else part.search_passes())
+def _adapting(experiments: Mapping[str, Experiment], store: Store) -> Iterator[Work]:
+    for experiment in experiments.values():
+        passes, search = Counter(experiment.adaptation_passes()), experiment.search()
+        passes.update(search.passes() if search and not search.result(store, False) else {})
         for label, count in passes.items():
-            yield work_of(part.models()[label].learner).times(count)
+            yield work_of(experiment.models()[label].learner).times(count)
 
 
 def seconds_left(
-    experiment: Experiment, store: Store, known: Sequence[Job], untuned: Sequence[Job]
+    experiments: Mapping[str, Experiment],
+    store: Store,
+    known: Sequence[Job],
+    untuned: Sequence[Job],
 ) -> float:
     """The forecast for a progress bar. Its arguments are those of `plan`.
 
@@ -48,8 +44,8 @@ def seconds_left(
     steps = [(job.spec, _status(store, job.spec, job.seed)[1]) for job in known]
     steps += [(job.spec, job.spec.train.steps) for job in untuned]
     work = [step_work(s.learner, s.objective, s.train).times(left) for s, left in steps if left]
-    reports = len(list(_experiments(experiment)))
-    return seconds_for([*work, *_adapting(experiment, store)]) + SECONDS_TO_REPORT * reports
+    reports = len(experiments) + (len(experiments) != 1)  # A collection has one more.
+    return seconds_for([*work, *_adapting(experiments, store)]) + SECONDS_TO_REPORT * reports
 
 
 def _duration(seconds: float) -> str:
@@ -58,11 +54,16 @@ def _duration(seconds: float) -> str:
     return f"{float(f'{seconds / units[unit]:.2g}'):,g} {unit}"
 
 
-def plan(experiment: Experiment, store: Store, known: Sequence[Job], untuned: Sequence[Job]) -> str:
+def plan(
+    experiments: Mapping[str, Experiment],
+    store: Store,
+    known: Sequence[Job],
+    untuned: Sequence[Job],
+) -> str:
     """The table of models, and a forecast.
 
     Args:
-      experiment: What would run.
+      experiments: What would run.
       store: Where its models are looked for.
       known: The jobs whose learning rate is settled, and the trials that will settle the others.
       untuned: The jobs that wait for those trials.
@@ -82,7 +83,7 @@ def plan(experiment: Experiment, store: Store, known: Sequence[Job], untuned: Se
         )
     if not rows:
         return "There is nothing to train."
-    adapting = list(_adapting(experiment, store))
+    adapting = list(_adapting(experiments, store))
     seconds = seconds_for([*left, *adapting]) + SECONDS_TO_COMPILE * len(programs)
     operations = sum(work.products + work.others for work in (*whole, *adapting))
     return (

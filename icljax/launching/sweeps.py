@@ -28,8 +28,8 @@ from icljax.launching.overrides import (
     values_before_flags,
 )
 from icljax.reporting import Findings, Plot, Table
-from icljax.reporting.findings import Row
 from icljax.reporting.names import readable
+from icljax.reporting.tables import Row
 
 _MAX_SETTINGS = 1000
 _MAX_PANELS = 24

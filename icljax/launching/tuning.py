@@ -5,15 +5,17 @@ import statistics
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 
-from icljax.experiments.experiment import Experiment, Models, Searched
-from icljax.launching.collection import Collection
-from icljax.reporting import Findings, Table
+from icljax.evaluation import Scores
+from icljax.experiments.experiment import Experiment
+from icljax.reporting import Table
+from icljax.reporting.models import Models
 from icljax.runs import ModelSpec, Store
 from icljax.runs.rate_search import TRIAL_SEED, Choice, RateSearch
 from icljax.runs.scalars import read_scalars
 from icljax.runs.store import require_finished
 from icljax.runs.stored_training import Job
 from icljax.training import DivergenceError
+from icljax.tuning.fair_search import Searched
 
 
 class Tuner:
@@ -37,7 +39,9 @@ class Tuner:
 
     def searched(self, experiment: Experiment) -> Searched | None:
         """The experiment after any search of its own, or None if that is still to be done."""
-        return experiment.searched(self.store, any(map(self.wanted, experiment.models().values())))
+        if not (search := experiment.search()):
+            return Searched(experiment, [], {})
+        return search.result(self.store, any(map(self.wanted, experiment.models().values())))
 
     def choices(self, experiment: Experiment, prefix: str = "") -> dict[str, Choice | None]:
         """By label. A model that is still to be tuned has None."""
@@ -53,22 +57,27 @@ class Tuner:
 
     def trained(self, experiment: Experiment, prefix: str = "") -> tuple[dict[str, Choice], Models]:
         """Every seed of every model. If one diverges at a tuned rate, all take the next best."""
-        specs, seeds, search = experiment.models(), range(experiment.seeds), experiment.rate_search
+        specs, seeds, search = experiment.models(), experiment.seed_numbers, experiment.rate_search
         while True:
-            choices = {k: own for k, own in self.choices(experiment, prefix).items() if own}
+            choices = {k: found for k, found in self.choices(experiment, prefix).items() if found}
             jobs = {
                 label: [
-                    Job(f"{prefix}{label}, seed {seed}", own.spec, seed, experiment.watches(label))
+                    Job(
+                        f"{prefix}{label}, seed {seed}",
+                        choice.spec,
+                        seed,
+                        experiment.watches(label),
+                    )
                     for seed in seeds
                 ]
-                for label, own in choices.items()
+                for label, choice in choices.items()
             }
-            every = [job for own in jobs.values() for job in own]
+            every = [job for by_seed in jobs.values() for job in by_seed]
             outcomes = dict(zip(every, self.store.try_all(every), strict=True))
             failed = [
                 label
-                for label, own in jobs.items()
-                if any(isinstance(outcomes[job], DivergenceError) for job in own)
+                for label in jobs
+                if any(isinstance(outcomes[job], DivergenceError) for job in jobs[label])
             ]
             if failed and search:
                 choice = choices[failed[0]]
@@ -78,20 +87,27 @@ class Tuner:
             finished = iter(require_finished(list(outcomes.values())))
             return choices, {label: [next(finished) for _ in seeds] for label in jobs}
 
-    def jobs(self, experiment: Experiment, prefix: str = "") -> Iterator[Job | None]:
+    def jobs(self, experiments: Mapping[str, Experiment]) -> Iterator[Job | None]:
         """`collection.jobs` at the chosen rates, in the same order."""
-        for label, choice in self.choices(experiment, prefix).items():
-            for seed in range(experiment.seeds):
-                yield choice and Job(prefix + label, choice.spec, seed, experiment.watches(label))
-        for name, part in experiment.parts.items() if isinstance(experiment, Collection) else ():
-            yield from self.jobs(part, f"{prefix}{name}: ")
+        for prefix, experiment in experiments.items():
+            for label, choice in self.choices(experiment, prefix).items():
+                for seed in experiment.seed_numbers:
+                    yield choice and Job(
+                        prefix + label, choice.spec, seed, experiment.watches(label)
+                    )
 
 
-def trial_jobs(experiment: Experiment, prefix: str = "") -> Iterator[Job]:
+def trial_jobs(experiments: Mapping[str, Experiment]) -> Iterator[Job]:
     """The trials that every search starts with. A grid that grows needs more."""
-    yield from (job._replace(label=prefix + job.label) for job in experiment.search_jobs())
-    for name, part in experiment.parts.items() if isinstance(experiment, Collection) else ():
-        yield from trial_jobs(part, f"{prefix}{name}: ")
+    for prefix, experiment in experiments.items():
+        if search := experiment.search():
+            yield from (job._replace(label=prefix + job.label) for job in search.first_trials())
+        elif grid := experiment.rate_search:
+            for label, spec in experiment.models().items():
+                if spec.start:
+                    yield Job(f"{prefix}the start of {label}", spec.start, TRIAL_SEED)
+                for rate, trial in grid.trials(spec).items():
+                    yield Job(f"{prefix}{label}, trying {rate:g}", trial, TRIAL_SEED)
 
 
 def _final_loss(folder: Path) -> float:
@@ -101,14 +117,10 @@ def _final_loss(folder: Path) -> float:
     return statistics.fmean(late or [math.nan])
 
 
-def with_rates(
-    findings: Findings,
-    search: RateSearch,
-    choices: Mapping[str, Choice],
-    models: Models,
-    store: Store,
-) -> Findings:
-    """The findings, with the rates that were tried and chosen."""
+def record_rates(
+    scores: Scores, search: RateSearch, choices: Mapping[str, Choice], models: Models, store: Store
+) -> None:
+    """Adds the rates that were tried and chosen to the tables and the notes."""
 
     def fall(label: str) -> dict[str, float]:
         if search.share == 1:
@@ -121,18 +133,18 @@ def with_rates(
     chosen = [
         {
             "model": label,
-            "learning_rate": own.spec.train.learning_rate,
-            "lowest_tried": min(own.losses),
-            "highest_tried": max(own.losses),
-            "at_edge_of_grid": "yes" if own.at_edge else "no",
+            "learning_rate": choice.spec.train.learning_rate,
+            "lowest_tried": min(choice.losses),
+            "highest_tried": max(choice.losses),
+            "at_edge_of_grid": "yes" if choice.at_edge else "no",
         }
         | fall(label)
-        for label, own in choices.items()
+        for label, choice in choices.items()
     ]
     tried = [
         {"model": label, "learning_rate": rate, "validation_loss": loss}
-        for label, own in choices.items()
-        for rate, loss in own.losses.items()
+        for label, choice in choices.items()
+        for rate, loss in choice.losses.items()
     ]
     sentence = (
         f"Each model has the learning rate with the least validation loss, from a grid in steps of "
@@ -143,8 +155,5 @@ def with_rates(
         " The fall in loss is the share by which full training ends below the shorter trial. It is "
         "small near a plateau."
     )
-    tables = {
-        "learning_rates": Table(chosen, caption),
-        "rate_trials": Table(tried),
-    }
-    return findings._replace(method=[*findings.method, sentence], tables=findings.tables | tables)
+    scores.tables |= {"learning_rates": Table(chosen, caption), "rate_trials": Table(tried)}
+    scores.notes.append(sentence)

@@ -10,30 +10,14 @@ from jaxtyping import Float
 from icljax.evaluation import Estimate, estimate
 from icljax.evaluation.claims import AnyClaim
 from icljax.evaluation.intervals import Statistic
+from icljax.evaluation.scores import Scores, Table
 from icljax.reporting import verdicts
 from icljax.reporting.damage import reading
 from icljax.reporting.names import line_labels
-from icljax.reporting.tables import Row, read_table, write_table
+from icljax.reporting.tables import Row, read_table, write_table  # noqa: F401
 from icljax.runs.files import read_json, write_json
 from icljax.runs.provenance import environment
 from icljax.runs.spec import FORMAT_VERSION
-
-__all__ = [
-    "Boundaries",
-    "Findings",
-    "Layout",
-    "Line",
-    "Matrix",
-    "Plot",
-    "Row",
-    "Table",
-    "curve_rows",
-    "interval_columns",
-    "read_claims",
-    "read_layout",
-    "read_table",
-    "save",
-]
 
 
 class Line(NamedTuple):
@@ -96,13 +80,6 @@ class Boundaries(NamedTuple):
     table: str = "boundaries"
 
 
-class Table(NamedTuple):
-    """Rows for `NAME.csv`. A table with a caption also appears on the page, and as `NAME.tex`."""
-
-    rows: list[Row]
-    caption: str = ""
-
-
 class Findings(NamedTuple):
     """What an experiment's report says.
 
@@ -112,6 +89,7 @@ class Findings(NamedTuple):
       headline: Each (learner, condition)'s one score for each `[seed, test unit]`, by which a sweep
         compares its settings. It is not saved.
       answer: What the report opens with. By default, it quotes the main claims by their verdicts.
+      scores: What it was all computed from. The report stores them, seed by seed.
     """
 
     title: str
@@ -121,6 +99,7 @@ class Findings(NamedTuple):
     plots: Sequence[Plot | Matrix | Boundaries]
     headline: Mapping[tuple[str, str], np.ndarray] | None = None
     answer: str = ""
+    scores: Scores | None = None
 
 
 class Layout(NamedTuple):

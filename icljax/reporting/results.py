@@ -17,21 +17,21 @@ from jaxtyping import Float
 
 from icljax.core import InputError, Prompt, Task, kind_of
 from icljax.core.errors import unknown
-from icljax.evaluation import Estimate, estimate
+from icljax.evaluation import Estimate, Scores, estimate
 from icljax.evaluation.evaluator import Kept
 from icljax.reporting import latex, text, verdicts
 from icljax.reporting.damage import reading
-from icljax.reporting.figures import REFERENCE_STYLES, axis_notes, drawing, figure_rows
+from icljax.reporting.figures import axis_notes, drawing, figure_rows
 from icljax.reporting.findings import (
-    Line,
     Plot,
-    curve_rows,
     learner_labels,
     read_claims,
     read_layout,
 )
 from icljax.reporting.names import distinct_labels, is_error, readable
 from icljax.reporting.plots import FIGURE_SIZE, plot_rows
+from icljax.reporting.rows import lines, result_rows
+from icljax.reporting.seed_files import PATTERN, joined, read_seed
 from icljax.reporting.style import as_typed
 from icljax.reporting.tables import Row, read_rows, to_frame
 
@@ -45,7 +45,7 @@ def _choose(what: str, name: str, known: Mapping[str, Any]) -> Any:
     return known[name]
 
 
-class Examined(NamedTuple):
+class Transcript(NamedTuple):
     """What was asked and answered, as plain arrays. With several seeds, each starts with the seeds.
 
     If a task scores only some rows, all but `prompts` hold just those, padded with a truth of NaN.
@@ -63,7 +63,7 @@ class Examined(NamedTuple):
     predictions: dict[str, np.ndarray]
 
     @classmethod
-    def of(cls, task: Task, kept: Kept, seeds: int | slice) -> "Examined":
+    def of(cls, task: Task, kept: Kept, seeds: int | slice) -> "Transcript":
         """From the evaluator's record of a curve, for one seed or for a slice of them."""
         prompts, sizes, queries, truth = jax.tree.map(lambda array: array[seeds], kept.questions)
         if kept.questions.by_row:
@@ -85,20 +85,27 @@ class Results:
     `interval="bootstrap"` and the bootstrap's `seed`.
 
     Attributes:
-      scores: Each learner's `[prompts, N]` scores. With several seeds, every learner's scores are
-        `[seeds, prompts, N]`, and intervals are over the seeds.
-      references: The names among `scores` that are the task's reference learners.
-      metric: The metric's name; by default the task's own.
-      sizes: The context length of each of the N columns; by default 0 to N − 1.
+      measured: One series for each learner.
+      references: The learners that are the task's references.
+      by_seed: Whether a list of models was scored. Intervals are then over its seeds.
       kept: What `evaluate` keeps if it is passed `keep=True`. See `prompts` and `predictions`.
     """
 
     task: Task
-    scores: Mapping[str, Float[np.ndarray, "*seeds prompts N"]]
+    measured: Scores
     references: tuple[str, ...] = ()
-    metric: str | None = None
-    sizes: tuple[int, ...] | None = None
-    kept: Examined | None = None
+    by_seed: bool = False
+    kept: Transcript | None = None
+
+    @property
+    def scores(self) -> dict[str, Float[np.ndarray, "*seeds prompts N"]]:
+        """Each learner's score on each prompt, at each context length."""
+        return {k: v if self.by_seed else v[0] for k, v in self.measured.by_predictor().items()}
+
+    @property
+    def metric(self) -> str:
+        """The metric's name."""
+        return next(iter(self.measured.series))[2]
 
     @property
     def prompts(self) -> Any:
@@ -116,17 +123,8 @@ class Results:
         return getattr(self.kept, what)
 
     @property
-    def _metric(self) -> str:
-        return self.metric or self.task.metric_name
-
-    @property
     def _sizes(self) -> list[int]:
-        columns = np.shape(next(iter(self.scores.values())))[-1]
-        return list(range(columns) if self.sizes is None else map(int, self.sizes))
-
-    def _by_seed(self, name: str) -> Float[np.ndarray, "seeds prompts N"]:
-        scores = np.asarray(_choose("learner", name, self.scores))
-        return scores[None] if scores.ndim == 2 else scores
+        return list(map(int, next(iter(self.measured.series.values())).sizes))
 
     def _column(self, n: int) -> int:
         """The column that holds the scores with n examples."""
@@ -139,12 +137,7 @@ class Results:
 
     def rows(self, **options: Any) -> list[Row]:
         """Means or medians with 95% intervals, in the columns of `results.csv`."""
-        labels, options = (kind_of(type(self.task)), self._metric), options | {"sizes": self._sizes}
-        return [
-            row
-            for name in self.scores
-            for row in curve_rows(name, *labels, self._by_seed(name), "prompts", **options)
-        ]
+        return result_rows(self.measured, options, condition=kind_of(type(self.task)))
 
     def to_frame(self, **options: Any) -> Any:
         """`rows` as a pandas data frame."""
@@ -155,7 +148,7 @@ class Results:
 
         A median is that of the prompts' differences, which is not the difference of two medians.
         """
-        gap = self._by_seed(first) - self._by_seed(second)
+        gap = self.measured.of(first) - self.measured.of(second)
         gap = gap.mean(axis=-1) if n is None else gap[..., self._column(n)]
         return estimate(gap, "prompts", **options)
 
@@ -164,17 +157,13 @@ class Results:
 
         By default the axis is logarithmic if the metric is an error and no score is negative.
         """
-        own = [name for name in self.scores if name not in self.references]
-        lines = [Line(name, name, i) for i, name in enumerate(own)] + [
-            Line(name, name, style=REFERENCE_STYLES[i % len(REFERENCE_STYLES)])
-            for i, name in enumerate(self.references)
-        ]
+        trained = [name for name in self.scores if name not in self.references]
         if log_y is None:
-            negative = any((self._by_seed(name) < 0).any() for name in self.scores)
-            own_metric = self._metric == self.task.metric_name
-            falls = self.task.lower_is_better if own_metric else is_error(self._metric)
+            negative = any((self.measured.of(name) < 0).any() for name in self.scores)
+            is_default = self.metric == self.task.metric_name
+            falls = self.task.lower_is_better if is_default else is_error(self.metric)
             log_y = falls and not negative
-        plot = Plot("", "", lines, self._metric, log_y=log_y)
+        plot = Plot("", "", lines(trained, self.references), self.metric, log_y=log_y)
         return plot_rows(self.rows(**options), plot, ax)
 
     def _estimates(self, n: Sequence[int] | None, **options: Any) -> dict[str, dict[int, Estimate]]:
@@ -186,7 +175,7 @@ class Results:
         }
         return {
             name: {
-                size: estimate(self._by_seed(name)[..., column], "prompts", **options)
+                size: estimate(self.measured.of(name)[..., column], "prompts", **options)
                 for size, column in columns.items()
             }
             for name in self.scores
@@ -200,7 +189,7 @@ class Results:
         found, labels = self._estimates(n, **options), distinct_labels(self.scores)
         median = " (median)" if options.get("statistic") == "median" else ""
         lengths = [f"$n = {length}$" for length in next(iter(found.values()))]
-        grid = [[latex.escape(readable(self._metric) + median), *lengths]]
+        grid = [[latex.escape(readable(self.metric) + median), *lengths]]
         for name, values in found.items():
             cells = ("{} [{}, {}]".format(*map(latex.number, v[:3])) for v in values.values())
             grid.append([latex.escape(labels[name]), *cells])
@@ -208,7 +197,7 @@ class Results:
 
     def _summary(self) -> list[Row]:
         return [
-            {self._metric: name}
+            {self.metric: name}
             | {f"n = {n}": f"{v.mean:.3g} ± {v.high - v.mean:.2g}" for n, v in values.items()}
             for name, values in self._estimates(None).items()
         ]
@@ -224,12 +213,12 @@ class Results:
         figure.savefig(image, format="png", dpi=200)
         rows = self._summary()
         grid = [("th", rows[0]), *(("td", row.values()) for row in rows)]
-        lines = ["".join(f"<{tag}>{html.escape(c)}</{tag}>" for c in cells) for tag, cells in grid]
+        cells = ["".join(f"<{tag}>{html.escape(c)}</{tag}>" for c in row) for tag, row in grid]
         data = base64.b64encode(image.getvalue()).decode()
         return (
             # These classes stop a notebook from typesetting a name that has dollar signs.
             '<table class="tex2jax_ignore mathjax_ignore">'
-            f"<tr>{'</tr><tr>'.join(lines)}</tr></table>"
+            f"<tr>{'</tr><tr>'.join(cells)}</tr></table>"
             f'<img width="640" alt="Score by context length" src="data:image/png;base64,{data}">'
             f"<p><small>{axis_notes(figure)}</small></p>"
         )
@@ -242,6 +231,15 @@ class Report:
         self.folder = Path(folder).expanduser()
         self._layout = read_layout(self.folder, "Pass a folder like WORKDIR/NAME-HASH.")
         self.claims: list[dict[str, Any]] = read_claims(self.folder)
+
+    @property
+    def scores(self) -> Scores:
+        """Every seed's scores, from which the claims and the figures were computed."""
+        if not (paths := list(self.folder.glob(PATTERN))):
+            raise InputError(
+                f"{self.folder} has no {PATTERN}. Open one setting of a sweep, or run the study again."
+            )
+        return joined(list(map(read_seed, paths)))
 
     def _rows(self, table: str) -> list[Row]:
         expected = ["results", "summary", *self._layout.tables]

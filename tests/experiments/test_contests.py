@@ -8,7 +8,7 @@ from icljax.core import build
 from icljax.evaluation import Agreement
 from icljax.experiments import Experiment
 from icljax.launching import launch, read_config
-from icljax.reporting.findings import read_table
+from icljax.reporting.tables import read_table
 
 SIZES = (0, 1, 2, 4, 8, 16, 32)
 

@@ -7,7 +7,7 @@ import icljax
 from icljax.experiments.meta_learners.cross_domain_report import Scores, claims
 from icljax.images.domains import made_up
 from icljax.launching import launch, read_config
-from icljax.reporting.findings import read_table
+from icljax.reporting.tables import read_table
 
 MEANS = {("icl", 0): 0.7, ("icl", 8): 0.6, ("icl", 32): 0.9, ("m2icl", 8): 0.65, ("m2icl", 32): 0.8}
 MEANS |= {("icl_as_published", 8): 0.68, ("icl_as_published", 32): 0.71}

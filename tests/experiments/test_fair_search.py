@@ -14,8 +14,8 @@ from hypothesis import strategies as st
 import icljax
 from icljax.evaluation import Adaptation, Recipe
 from icljax.experiments.meta_learners import trials
-from icljax.experiments.meta_learners.grids import Axis, Grid
-from icljax.experiments.meta_learners.recipe_search import RecipeSpace
+from icljax.tuning.grids import Axis, Grid
+from icljax.tuning.recipe_search import RecipeSpace
 from icljax.launching import launch, read_config
 from icljax.launching.sweeps import build_experiment
 from icljax.launching.tuning import trial_jobs

@@ -8,7 +8,7 @@ import pytest
 from icljax.core import build
 from icljax.experiments import Experiment
 from icljax.launching import launch, read_config
-from icljax.reporting.findings import read_table
+from icljax.reporting.tables import read_table
 from icljax.runs import Store
 
 pytestmark = pytest.mark.long

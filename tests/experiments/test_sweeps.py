@@ -13,7 +13,7 @@ from icljax.launching.suite import SOURCES
 from icljax.launching.sweeps import build_experiment
 from icljax.learners import DiscreteBayes
 from icljax.reporting import Report
-from icljax.reporting.findings import read_table
+from icljax.reporting.tables import read_table
 from icljax.tasks import Linear, Pooled
 
 

@@ -1,145 +1,142 @@
 """Does the architecture matter? "Probing In-Context Learning", 5.2, 6.1 and appendix A."""
 
 import itertools
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
 from icljax.core import register
 from icljax.core.limits import Positive
-from icljax.evaluation import Claim, Estimate, Match, estimate
+from icljax.evaluation import Claim, Estimate, Scores, positive, within
 from icljax.evaluation.claims import undecided
-from icljax.evaluation.errors import Errors, Scores
+from icljax.evaluation.errors import RELATIVE, best, errors
+from icljax.evaluation.scores import ByUnit
 from icljax.experiments.architectures.linear_claims import linear_claims
-from icljax.experiments.architectures.study import Study, Subjects
-from icljax.experiments.experiment import Experiment, Models, interval_note, models_table
-from icljax.experiments.rows import RELATIVE, Y_LABEL, error_rows, lines, summary_row
-from icljax.kernels.backends import pallas_runs
+from icljax.experiments.architectures.study import ArchitectureStudy, Subjects
+from icljax.experiments.experiment import Experiment
+from icljax.experiments.study import VALIDATION_ERROR, Claims, Figures
 from icljax.reporting import Findings, Plot, Table
-from icljax.reporting.findings import Row, curve_rows
+from icljax.reporting.models import Models, log_table, logs, rows_of
 from icljax.reporting.names import readable
-from icljax.runs import Trained
-from icljax.runs.scalars import read_scalars
+from icljax.reporting.rows import interval_note, lines, mean_row, result_rows
 from icljax.tasks import Dynamics
 from icljax.training.forecast import work_of
 
-ByCase = Mapping[str, Errors]
+
+def _lead(scores: Scores, case: str, winner: str, loser: str) -> ByUnit:
+    return scores.late(loser, case) - scores.late(winner, case)
 
 
-def _lead(errors: Errors, winner: str, loser: str) -> Scores:
-    return errors.late(loser) - errors.late(winner)
+def _jitter(losses: list[float]) -> float:
+    """The typical second difference of the log loss, which a smooth trend leaves small."""
+    return float(np.abs(np.diff(np.log(losses), 2)).mean()) if len(losses) > 2 else np.nan
 
 
 @register("architectures")
-class Architectures(Study):
+class Architectures(ArchitectureStudy):
     """Architectures of one size, on tasks of rising difficulty. Sweep `parameters` for a ladder.
 
     Attributes:
       margin: Two relative errors this near count as the same.
     """
 
+    title = "Architectures on tasks of rising difficulty"
+
     margin: Positive = 0.02
     subjects: Subjects = Subjects()
 
     def check(self) -> None:
         super().check()
-        self._check_subjects(self.subjects)
+        self.subjects.require_among(self._listed, list(self.cases))
 
     @property
     def _rivals(self) -> list[str]:
         """Those that the paper's claims rank. If all are beyond it, all."""
-        own = [design for design in self.architectures if not design.beyond_paper]
-        return [design.name for design in own or self.architectures]
+        papers = [design for design in self.architectures if not design.beyond_paper]
+        return [design.name for design in papers or self.architectures]
 
-    def claims(self, test: ByCase, validation: ByCase) -> Iterator[Claim | Match]:
-        """The paper's claims, from errors by problem."""
-        bars, own = self.bars(test), self.subjects
+    def observe(self, models: Models, scores: Scores) -> None:
+        scores.tables["log"] = log_table(models, scores.seeds)
+
+    def claims_from(self, scores: Scores) -> Claims:
+        test, validation = errors(scores), errors(scores, VALIDATION_ERROR)
+        gate, roles, cases = self.thresholds(test).gate, self.subjects, list(self.cases)
         yield from self._on_dynamics(test, validation)
-        if own.linear in test:
-            pair = test[own.linear], validation[own.linear]
-            for claim, names in linear_claims(*pair, own, self.names, self.margin):
-                yield bars.gate(claim, names, [own.linear])  # type: ignore[type-var]
-        if own.mamba in self.names and (kernel := test.get(own.kernel)):
-            # Least squares blows up near n = d, which the longest context is well past.
-            for rule in [name for name in ("least_squares", "affine_ridge") if name in kernel.raw]:
-                effect = estimate(kernel.last(rule) - kernel.last(own.mamba), "prompts")
+        for claim, names in linear_claims(test, validation, roles, self.margin):
+            yield gate(claim, names, [roles.linear])  # type: ignore[type-var]
+        # Least squares blows up near n = d, which the longest context is well past.
+        kernel = test.select(condition=roles.kernel)
+        for rule in ("least_squares", "affine_ridge"):
+            if {rule, roles.mamba} <= {*kernel.predictors}:
                 statement = (
                     f"With the longest kernel context, Mamba beats {rule.replace('_', ' ')}."
                 )
-                claim = Claim(f"mamba_beats_{rule}_on_kernel", statement, effect)
-                yield bars.gate(claim, [own.mamba], [own.kernel])
-        if (fused := f"{own.transformer}_fused") in self.names:
-            gaps = [_lead(errors, own.transformer, fused) for errors in test.values()]
+                lead = kernel.last(rule) - kernel.last(roles.mamba)
+                claim = positive(f"mamba_beats_{rule}_on_kernel", statement, lead)
+                yield gate(claim, [roles.mamba], [roles.kernel])
+        if (fused := f"{roles.transformer}_fused") in test.predictors:
+            gap = np.mean([_lead(test, case, roles.transformer, fused) for case in cases], axis=0)
             statement = "The fused kernel's late error differs from the baseline's."
-            effect = estimate(np.mean(gaps, axis=0), "prompts")
-            match = Match("fused_kernel_differs", statement, effect, self.margin, apart=True)
-            if pallas_runs():
-                yield bars.gate(match, [own.transformer, fused], list(test))
+            match = within("fused_kernel_differs", statement, gap, self.margin)._replace(apart=True)
+            if self.trains_fused(scores):
+                yield gate(match, [roles.transformer, fused], cases)
             else:
                 yield undecided(match, "without a GPU the two share their weights")
-        if own.linear in test and len(test) > 1:
+        if roles.linear in cases and len(cases) > 1:
             easiest, *rankings = self._by_task(test, validation)
             yield easiest  # A task that goes unlearned is evidence here, so it has no gate.
-            yield from (bars.gate(claim, self._rivals, list(test)) for claim in rankings)
+            yield from (gate(claim, self._rivals, cases) for claim in rankings)
+        yield from self._on_training(scores)
 
-    def _on_dynamics(self, test: ByCase, validation: ByCase) -> Iterator[Claim]:
+    def _on_dynamics(self, test: Scores, validation: Scores) -> Iterator[Claim]:
         """Section 6.1 and Figure 7, on each problem that has trajectories."""
-        bars, own = self.bars(test), self.subjects
-        gpt2, mamba, hyena = both = own.transformer, own.mamba, own.hyena
-        if not {gpt2, mamba} <= {*self.names}:
+        gate, roles = self.thresholds(test).gate, self.subjects
+        gpt2, mamba, hyena, dynamics = roles.transformer, roles.mamba, roles.hyena, roles.dynamics
+        if not {gpt2, mamba} <= {*test.predictors}:
             return
-        for case, problem in self.cases.items():
-            trajectories = (
-                isinstance(problem.task, Dynamics) and not problem.task.independent_inputs
-            )
-            if trajectories or case == own.dynamics:
-                name = "dynamics" if case == own.dynamics else case
+        for case, task in ((case, problem.task) for case, problem in self.cases.items()):
+            if case == dynamics or (isinstance(task, Dynamics) and not task.independent_inputs):
+                name = "dynamics" if case == dynamics else case
                 statement = f"On {name}, Mamba's late error is below the transformer's."
-                effect = estimate(_lead(test[case], mamba, gpt2), "prompts")
-                yield bars.gate(Claim(f"mamba_wins_on_{name}", statement, effect), both[:2], [case])
-        if (cases := [own.dynamics, own.dynamics_independent]) and {*cases} <= {*test}:
-            more = np.subtract(*(_lead(test[case], mamba, gpt2) for case in cases))
+                claim = positive(f"mamba_wins_on_{name}", statement, _lead(test, case, mamba, gpt2))
+                yield gate(claim, [gpt2, mamba], [case])
+        if {*(cases := [dynamics, roles.dynamics_independent])} <= {*self.cases}:
+            more = np.subtract(*(_lead(test, case, mamba, gpt2) for case in cases))
             statement = "Mamba's lead is larger on trajectories than on independent inputs."
-            claim = Claim("mamba_gains_from_time", statement, estimate(more, "prompts"))
-            yield bars.gate(claim, both[:2], cases)
-        if own.dynamics in test and hyena in self.names:
-            choosing, errors = validation[own.dynamics], test[own.dynamics]
-            best, worst = sorted((gpt2, mamba), key=lambda name: choosing.late(name).mean())
-            pair = min((best, hyena), (hyena, worst), key=lambda p: _lead(choosing, *p).mean())
+            yield gate(positive("mamba_gains_from_time", statement, more), [gpt2, mamba], cases)
+        if dynamics in self.cases and hyena in test.predictors:
+            low, high = sorted((gpt2, mamba), key=lambda n: validation.late(n, dynamics).mean())
+            pairs = (low, hyena), (hyena, high)
+            pair = min(pairs, key=lambda pair: _lead(validation, dynamics, *pair).mean())
             statement = "On dynamics, Hyena's late error is between Mamba's and the transformer's."
-            claim = Claim(
-                "hyena_falls_between", statement, estimate(_lead(errors, *pair), "prompts")
-            )
-            yield bars.gate(claim, both, [own.dynamics])
+            claim = positive("hyena_falls_between", statement, _lead(test, dynamics, *pair))
+            yield gate(claim, [gpt2, mamba, hyena], [dynamics])
 
-    def _by_task(self, test: ByCase, validation: ByCase) -> Iterator[Claim]:
+    def _by_task(self, test: Scores, validation: Scores) -> Iterator[Claim]:
         """The first and third main claims of appendix A, and the transformer's steadiness."""
         linear, gpt2, rivals = self.subjects.linear, self.subjects.transformer, self._rivals
-        harder = [case for case in test if case != linear]
+        harder = [case for case in self.cases if case != linear]
 
-        def excess(errors: ByCase, name: str, case: str) -> Scores:
-            return errors[case].late(name) - errors[linear].late(name)
+        def excess(scores: Scores, name: str, case: str) -> ByUnit:
+            return scores.late(name, case) - scores.late(name, linear)
 
-        name, case = min(
-            itertools.product(rivals, harder), key=lambda pair: excess(validation, *pair).mean()
-        )
-        statement = (
-            "Every architecture does best on linear regression. The hardest test is "
-            f"{name} on {case}."
-        )
-        yield Claim("linear_is_easiest", statement, estimate(excess(test, name, case), "prompts"))
+        pairs = itertools.product(rivals, harder)
+        name, case = min(pairs, key=lambda pair: excess(validation, *pair).mean())
+        statement = "Every architecture does best on linear regression."
+        statement += f" The hardest test is {name} on {case}."
+        yield positive("linear_is_easiest", statement, excess(test, name, case))
         if len(rivals) < 2:
             return
-        order = {c: sorted(rivals, key=lambda n: validation[c].late(n).mean()) for c in test}
-        spreads = {c: _lead(test[c], order[c][0], order[c][-1]) for c in test}
+        order = {c: sorted(rivals, key=lambda n: validation.late(n, c).mean()) for c in self.cases}
+        spreads = {case: _lead(test, case, names[0], names[-1]) for case, names in order.items()}
         wider = np.mean([spreads[case] for case in harder], axis=0) - spreads[linear]
         statement = "Best and worst architecture differ more on harder tasks than on linear."
-        yield Claim("gaps_widen_on_harder_tasks", statement, estimate(wider, "prompts"))
+        yield positive("gaps_widen_on_harder_tasks", statement, wider)
 
-        def behind(errors: ByCase, name: str) -> Scores:
+        def behind(scores: Scores, name: str) -> ByUnit:
             """How far it trails the best architecture, on the task where that is furthest."""
-            worst = max(test, key=lambda c: _lead(validation[c], order[c][0], name).mean())
-            return _lead(errors[worst], order[worst][0], name)
+            worst = max(order, key=lambda c: _lead(validation, c, order[c][0], name).mean())
+            return _lead(scores, worst, order[worst][0], name)
 
         if gpt2 in rivals:
             rival = min({*rivals} - {gpt2}, key=lambda n: (behind(validation, n).mean(), n))
@@ -147,126 +144,88 @@ class Architectures(Study):
                 "The transformer is the steadiest across tasks: on its worst it trails the best "
                 f"architecture by less than {rival} does."
             )
-            effect = estimate(behind(test, rival) - behind(test, gpt2), "prompts")
-            yield Claim("transformer_is_steadiest", statement, effect)
+            less = behind(test, rival) - behind(test, gpt2)
+            yield positive("transformer_is_steadiest", statement, less)
 
-    def _training_claims(self, models: Models) -> Iterator[Claim]:
+    def _on_training(self, scores: Scores) -> Iterator[Claim]:
         """What the paper says of training, and of its cost."""
-        own = self.subjects
-        gpt2 = models.get(f"{own.transformer} on {own.linear}")
+        roles, specs = self.subjects, self.models()
+
+        def early_losses(label: str) -> Iterator[list[float]]:
+            runs = zip(logs(scores, label, "loss"), rows_of(scores, "models", label), strict=True)
+            for log, model in runs:
+                yield [log[step] for step in log if step <= model["steps"] / 4] or [np.nan]
+
         for id, name, measure, words in (
-            ("hyena_varies_more_in_training", own.hyena, _jitter, "Hyena's loss varies more"),
-            ("mamba_starts_slower", own.mamba, np.mean, "Mamba's loss is higher"),
+            ("hyena_varies_more_in_training", roles.hyena, _jitter, "Hyena's loss varies more"),
+            ("mamba_starts_slower", roles.mamba, np.mean, "Mamba's loss is higher"),
         ):
-            if gpt2 and (rival := models.get(f"{name} on {own.linear}")):
-                early = [
-                    [measure(_early_losses(model)) for model in seeds] for seeds in (rival, gpt2)
-                ]
-                statement = (
-                    f"In the first quarter of training on linear regression, {words} than the "
-                    "transformer's."
-                )
-                yield Claim(id, statement, estimate(-np.diff(np.array(early), axis=0), "seeds"))
-        labels = [f"{name} on {own.dynamics}" for name in (own.mamba, own.transformer)]
-        if {*labels} <= {*models}:
-            mamba_work, gpt2_work = (sum(work_of(models[label][0].learner)) for label in labels)
-            saved = 1 - mamba_work / gpt2_work
+            labels = [f"{rival} on {roles.linear}" for rival in (name, roles.transformer)]
+            if {*labels} <= {*specs}:
+                more = np.subtract(*(list(map(measure, early_losses(label))) for label in labels))
+                opening = "In the first quarter of training on linear regression,"
+                yield positive(id, f"{opening} {words} than the transformer's.", more)
+        labels = [f"{name} on {roles.dynamics}" for name in (roles.mamba, roles.transformer)]
+        if {*labels} <= {*specs}:
+            mamba, gpt2 = (sum(work_of(specs[label].learner)) for label in labels)
             statement = "On dynamics, Mamba takes a tenth fewer operations than the transformer."
-            effect = Estimate(saved - 0.1, saved - 0.1, saved - 0.1, "count of operations", 1)
+            saved = 1 - mamba / gpt2 - 0.1
+            effect = Estimate(saved, saved, saved, "count of operations", 1)
             yield Claim("mamba_is_cheaper", statement, effect)
 
     def claims_across(self, sweep: Sequence[Experiment], found: Sequence[Findings]) -> list[Claim]:
         """The second main claim of appendix A, if the settings differ in their size alone."""
         sizes = [getattr(setting, "parameters", 0) for setting in sweep]
-        if len(sweep) < 2 or any(
-            self.replace(parameters=n) != s for n, s in zip(sizes, sweep, strict=True)
-        ):
+        if len(sweep) < 2 or [self.replace(parameters=size) for size in sizes] != list(sweep):
             return []
-        doublings = np.log2(sizes) - np.log2(sizes).mean()
-        claims = []
+        doublings, claims = np.log2(sizes) - np.log2(sizes).mean(), []
         for name in self._rivals:
-            late = [
-                np.mean([(f.headline or {})[name, c] for c in self.cases], axis=0) for f in found
-            ]
+            late = [np.mean([(f.headline or {})[name, c] for c in self.cases], 0) for f in found]
             slope = np.tensordot(doublings, late, 1) / (doublings @ doublings)
             statement = (
                 f"Larger models do better: from {min(sizes):,} weights to {max(sizes):,}, the late "
                 f"error of {name}, averaged over the tasks, falls with each doubling."
             )
-            claims.append(Claim(f"larger_is_better_{name}", statement, estimate(-slope, "prompts")))
+            claims.append(positive(f"larger_is_better_{name}", statement, -slope))
         return claims
 
-    def findings(self, models: Models) -> Findings:
-        test, validation = self.errors(models, "test"), self.errors(models, "validation")
-        note = interval_note(self.seeds, self.test_prompts, "prompts")
-        results: list[Row] = []
-        overview: list[Row] = []
-        summary, plots = [], []
-        for i, (case, problem) in enumerate(self.cases.items()):
-            errors, rules = test[case], problem.task.references
-            best = validation[case].best(rules)
-            results += error_rows(errors, case)
-            for label, name in {
-                **{name: name for name in self.names},
-                "best_reference": best,
-            }.items():
-                overview += curve_rows(
-                    label, case, "relative_error", errors.relative(name), "prompts"
-                )
-                last = float(errors.last(name).mean())
+    def tables(self, scores: Scores) -> dict[str, Table]:
+        test, validation = errors(scores), errors(scores, VALIDATION_ERROR)
+        names, overview, summary = self.names(scores), [], []
+        for case, problem in self.cases.items():
+            for name in (*names, best(validation, problem.task.references, case)):
+                label, late = name if name in names else "best_reference", test.late(name, case)
+                overview += result_rows(test.select(name, case, RELATIVE), learner=label)
                 summary.append(
-                    summary_row(errors.late(name), condition=case, learner=name)
-                    | {"last": last}
-                    | {
-                        "seed_spread": float(
-                            errors.late(name).mean(axis=1).std(ddof=self.seeds > 1)
-                        )
-                    }
+                    mean_row(late, condition=case, learner=name)
+                    | {"last": float(test.last(name, case).mean())}
+                    | {"seed_spread": float(late.mean(axis=1).std(ddof=len(late) > 1))}
                 )
-            caption = f"{readable(case)}, beside all its reference learners."
-            where = RELATIVE | {"condition": case}
-            plots.append(
-                Plot(f"problem{i}", caption, lines(self.names, rules), Y_LABEL, where=where)
-            )
-        caption = f"Each architecture, and the best reference learner. Bands are {note}"
+        caption = (
+            "Late error, the error with the longest context, and the deviation of late error "
+            "between seeds, by which even an exact kernel's model would differ."
+        )
+        return {
+            "results": Table(result_rows(test)),
+            "overview": Table(overview),
+            "summary": Table(summary, f"{caption} {interval_note(test)}"),
+            "learning": self.thresholds(test).table(names),
+        }
+
+    def figures(self, scores: Scores) -> Figures:
         ours = {design.name for design in self.architectures if design.beyond_paper}
         drawn = [
             line._replace(label=f"{readable(line.label)}, beyond the paper")
             if line.learner in ours
             else line
-            for line in lines(self.names, ["best_reference"])
+            for line in lines(self.names(scores), ["best_reference"])
         ]
-        tables = {
-            "results": Table(results),
-            "overview": Table(overview),
-            "summary": Table(
-                summary,
-                "Late error, the error with the longest context, and the deviation of late error "
-                f"between seeds, by which even an exact kernel's model would differ. {note}",
-            ),
-            "learning": self.bars(test).table(),
-            "models": models_table(models),
-        }
-        method = [
-            *self.method(),
-            "The best reference, and the rival in each claim that ranks, are chosen on validation "
-            "prompts.",
-        ]
-        return Findings(
-            "Architectures on tasks of rising difficulty",
-            method,
-            [*self.claims(test, validation), *self._training_claims(models)],
-            tables,
-            [Plot("architectures", caption, drawn, Y_LABEL, "overview"), *plots],
-            {(name, case): test[case].late(name) for case in test for name in self.names},
-        )
+        caption = "Each architecture, and the best reference learner. Bands are "
+        yield Plot("architectures", caption + interval_note(scores), drawn, RELATIVE, "overview")
+        for i, (case, problem) in enumerate(self.cases.items()):
+            caption = f"{readable(case)}, beside all its reference learners."
+            yield self.curves(scores, f"problem{i}", caption, problem.task, condition=case)
 
-
-def _early_losses(model: Trained) -> list[float]:
-    records = read_scalars(model.folder)
-    return [record["loss"] for record in records if record["step"] <= model.step / 4] or [np.nan]
-
-
-def _jitter(losses: list[float]) -> float:
-    """The typical second difference of the log loss, which a smooth trend leaves small."""
-    return float(np.abs(np.diff(np.log(losses), 2)).mean()) if len(losses) > 2 else np.nan
+    def method(self, scores: Scores) -> Iterator[str]:
+        yield from super().method(scores)
+        yield "The best reference, and each ranking's rival, are chosen on validation prompts."

@@ -1,24 +1,27 @@
 """What the experiments of "Probing In-Context Learning" share: architectures, times problems."""
 
 import functools
-from collections import Counter
-from collections.abc import Mapping
-from typing import Annotated, Literal
+from collections.abc import Iterator
+from typing import Annotated, Any, Literal
 
 from icljax.core import FieldError, Node, Range, Task
 from icljax.core.errors import unknown
 from icljax.core.limits import SampleSize, Size
-from icljax.evaluation.baselines import references
-from icljax.evaluation.errors import TRIVIAL, Errors, measure
-from icljax.evaluation.predictors import Fitted, untrained
-from icljax.experiments.experiment import Experiment, Models
-from icljax.experiments.thresholds import LearningThresholds
+from icljax.core.targets import squared_error
+from icljax.evaluation import Prompts, Scores
+from icljax.evaluation.errors import RELATIVE, TRIVIAL, errors
+from icljax.evaluation.predictors import Fitted
+from icljax.evaluation.thresholds import Thresholds
+from icljax.experiments.experiment import require_distinct
+from icljax.experiments.study import VALIDATION_ERROR, Evaluation, Headline, Study, squared_errors
 from icljax.kernels.backends import Backend, pallas_runs
 from icljax.learners import InContext, LeastSquares, sized
 from icljax.models import Attention, Encoding, Mixer
+from icljax.reporting import Plot
+from icljax.reporting.models import Models
 from icljax.reporting.names import readable
+from icljax.reporting.rows import lines
 from icljax.runs import ModelSpec
-from icljax.runtime.limits import require_memory
 from icljax.training import Objective, Plain, Train
 from icljax.training.settings import OwnSettings
 
@@ -83,13 +86,25 @@ class Subjects(Node):
     dynamics: str = "dynamics"
     dynamics_independent: str = "dynamics_independent"
 
+    def require_among(self, architectures: list[str], problems: list[str]) -> None:
+        """Raises `FieldError` for a name that the user gave, and that the study lacks."""
+        for role, name in vars(self).items():
+            known = architectures if role in ("transformer", "hyena", "mamba") else problems
+            if name not in (getattr(Subjects, role), *known):
+                raise FieldError(f"subjects.{role}", unknown("name", name, known))
+
 
 def _on(model: InContext, backend: Backend) -> InContext:
     mixers = [m.replace(backend=backend) if isinstance(m, Attention) else m for m in model.mixers]
     return model.replace(mixers=mixers)
 
 
-class Study(Experiment):
+def _interpreted(label: str, models: Models) -> list[Fitted]:
+    """A baseline's weights, through the interpreted fused kernel."""
+    return [(_on(model.learner, "interpret"), model.params) for model in models[label]]  # type: ignore[arg-type]
+
+
+class ArchitectureStudy(Study):
     """Trains every architecture on every problem, at one size.
 
     Attributes:
@@ -97,45 +112,34 @@ class Study(Experiment):
       test_prompts: Fresh prompts to score, for each seed. As many again choose what to compare.
     """
 
+    claim_fields = ("margin", "subjects", "hardest", "easiest", "sharpest", "between")
+
     architectures: tuple[Design, ...]
     problems: tuple[Problem, ...]
     parameters: Annotated[int, Range(1, 10**11)]
     train: Train = Train()
     test_prompts: SampleSize = 1024
 
-    def _check_subjects(self, subjects: Subjects) -> None:
-        for role, name in vars(subjects).items():
-            known = self._listed if role in ("transformer", "hyena", "mamba") else list(self.cases)
-            if name not in (getattr(Subjects(), role), *known):
-                raise FieldError(f"subjects.{role}", unknown("name", name, known))
-
     def check(self) -> None:
         kinds = {kind for problem in self.problems for kind in problem.task.references}
-        for field, names in (
-            ("architectures", [*self._listed, *kinds.union(_RESERVED)]),
-            ("problems", [problem.name for problem in self.problems]),
-        ):
-            name, count = Counter(names).most_common(1)[0]
-            if count > 1:
-                raise FieldError(field, f"the name {name!r} is taken. Give each its own.")
+        require_distinct("architectures", [*self._listed, *kinds.union(_RESERVED)])
+        require_distinct("problems", [problem.name for problem in self.problems])
         for i, problem in enumerate(self.problems):
             try:
                 problem.objective.check_training(problem.task, problem.training(self.train).steps)
             except FieldError as error:
-                own = error.path != "train.steps" or problem.steps
-                path = f"problems[{i}].{error.path.removeprefix('train.')}" if own else error.path
+                if error.path == "train.steps" and not problem.steps:
+                    raise
+                path = f"problems[{i}].{error.path.removeprefix('train.')}"
                 raise FieldError(path, error.problem) from None
 
     @property
     def _listed(self) -> list[str]:
         return [d.name + end for d in self.architectures for end in ("", "_fused")[: 1 + d.fused]]
 
-    @property
-    def names(self) -> list[str]:
-        """Every architecture. A fused one follows its baseline, if this machine can score it."""
-        plain = [design.name for design in self.architectures]
-        scorable = plain == self._listed or pallas_runs() or pallas_runs("interpret")
-        return self._listed if scorable else plain
+    def names(self, scores: Scores) -> list[str]:
+        """Every architecture that was scored. A fused one follows its baseline."""
+        return [name for name in self._listed if name in scores.predictors]
 
     @property
     def cases(self) -> dict[str, Problem]:
@@ -164,66 +168,63 @@ class Study(Experiment):
     def models(self) -> dict[str, ModelSpec]:
         return dict(self._specs)
 
-    def preflight(self) -> None:
-        curves = sum(
-            problem.task.points * (len(self._listed) + len(problem.task.references))
-            for problem in self.cases.values()
-        )
-        require_memory(
-            8 * self.seeds * self.test_prompts * curves, "keeping the scores", "test_prompts"
-        )
+    def evaluation(self, label: str, case: str, task: Task) -> Evaluation:
+        """The architectures that were trained on a case, and its references, on some task."""
+        entries: dict[str, Any] = {}
+        for name in self._listed:
+            if f"{name} on {case}" in self._specs:
+                entries[name] = f"{name} on {case}"
+            elif pallas_runs("interpret"):
+                baseline = f"{name.removesuffix('_fused')} on {case}"
+                entries[name] = functools.partial(_interpreted, baseline)
+        trained_on, prompts = self.cases[case].task, Prompts(task=task, count=self.test_prompts)
+        entries["least_squares"] = LeastSquares(task=trained_on)
+        return squared_errors(label, prompts, entries, trained_on)
 
-    def learners(self, models: Models, case: str) -> list[dict[str, Fitted]]:
-        """For each seed, the architectures that were trained on a case, then its references."""
+    def evaluations(self) -> Iterator[Evaluation]:
+        for case, problem in self.cases.items():
+            yield (test := self.evaluation(case, case, problem.task))
+            yield test._replace(metrics={VALIDATION_ERROR: squared_error}, split="validation")
 
-        def fitted(name: str, seed: int) -> Fitted:
-            if f"{name} on {case}" in models:
-                own = models[f"{name} on {case}"][seed]
-                return own.learner, own.params
-            baseline = models[f"{name.removesuffix('_fused')} on {case}"][seed]
-            assert isinstance(baseline.learner, InContext)
-            return _on(baseline.learner, "interpret"), baseline.params
+    def thresholds(self, test: Scores) -> Thresholds:
+        """Which architectures have learned which cases."""
+        return Thresholds(test, {case: problem.task for case, problem in self.cases.items()})
 
-        task = self.cases[case].task
-        rules = {"least_squares": untrained(LeastSquares(task=task))} | references(task)
-        return [{n: fitted(n, seed) for n in self.names} | rules for seed in range(self.seeds)]
+    def trains_fused(self, scores: Scores) -> bool:
+        """Whether the fused models have weights of their own."""
+        trained = {row["model"] for row in scores.tables["models"].rows}
+        fused = {*self._listed} - {design.name for design in self.architectures}
+        return any(f"{name} on {case}" in trained for name in fused for case in self.cases)
 
-    def errors(self, models: Models, split: str) -> dict[str, Errors]:
-        """Every learner on every case, on the "test" or the "validation" prompts."""
-        return {
-            case: measure(self.learners(models, case), problem.task, self.test_prompts, split)
-            for case, problem in self.cases.items()
-        }
+    def curves(self, scores: Scores, name: str, caption: str, task: Task, **where: str) -> Plot:
+        """The relative errors of some rows of the results, beside a task's references."""
+        drawn = lines(self.names(scores), task.references)
+        return Plot(name, caption, drawn, RELATIVE, where={"metric": RELATIVE} | where)
 
-    def bars(self, errors: Mapping[str, Errors]) -> LearningThresholds:
-        """Which architectures have learned which cases, from test errors by case."""
-        return LearningThresholds(
-            errors, {case: p.task for case, p in self.cases.items()}, self.names
-        )
+    def headline(self, scores: Scores) -> Headline:
+        test = errors(scores.select([*self.names(scores), "zero"]))
+        return {(n, c): test.late(n, c) for c in test.conditions for n in self.names(scores)}
 
-    def method(self) -> list[str]:
-        """What every report of a study says of its method."""
-        sentences = [
+    def method(self, scores: Scores) -> Iterator[str]:
+        yield (
             f"Every model has {self.parameters:,} weights, within 5%. Seed for seed, all "
-            "architectures train on the same prompts and are scored on the same fresh ones.",
+            "architectures train on the same prompts and are scored on the same fresh ones."
+        )
+        yield (
             "Relative error is the squared error against the noiseless target, over that of "
             "predicting zero on the same prompts. Late error is its mean over the longer half of "
-            "the contexts.",
-            "The penalties of the reference learners are tuned on validation prompts.",
-        ]
-        sentences += [
-            f"{readable(design.name)} is beyond the paper, and none of its claims covers it."
-            for design in self.architectures
-            if design.beyond_paper
-        ]
-        if not any(design.fused for design in self.architectures):
-            return sentences
-        if self.names != self._listed:
-            return [*sentences, "The fused kernel fails on this machine, so its model is left out."]
-        if pallas_runs():
-            return [*sentences, "The fused model is trained and scored on the Pallas kernel."]
-        return [
-            *sentences,
-            "This machine can only interpret the fused kernel, which is too slow for training. So "
-            "the fused model is the baseline's weights, scored through the interpreted kernel.",
-        ]
+            "the contexts."
+        )
+        yield "The penalties of the reference learners are tuned on validation prompts."
+        for design in self.architectures:
+            if design.beyond_paper:
+                yield f"{readable(design.name)} is beyond the paper, and no claim covers it."
+        if self.names(scores) != self._listed:
+            yield "The fused kernel fails on this machine, so its model is left out."
+        elif self.trains_fused(scores):
+            yield "The fused model is trained and scored on the Pallas kernel."
+        elif any(design.fused for design in self.architectures):
+            yield (
+                "This machine can only interpret the fused kernel, which is too slow for training. "
+                "So the fused model is the baseline's weights, scored through that interpreter."
+            )

@@ -2,19 +2,20 @@
 
 import abc
 import functools
-from collections.abc import Mapping, Sequence
-from typing import Annotated, ClassVar
+from collections.abc import Sequence
+from typing import Annotated, Any, ClassVar
 
 from icljax.core import FieldError, Range, Task, register
 from icljax.core.limits import SampleSize
+from icljax.evaluation import Scores
 from icljax.experiments.architectures.study import Design
-from icljax.experiments.experiment import Experiment, Models, models_table
+from icljax.experiments.experiment import require_distinct
+from icljax.experiments.study import Study
 from icljax.reporting import Findings, Table
-from icljax.runs import ModelSpec, Trained
+from icljax.reporting.models import Models
+from icljax.runs import ModelSpec
 from icljax.training import Plain, Train
 from icljax.training.settings import OwnSettings
-
-ByName = Mapping[str, Sequence[Trained]]
 
 
 class Question(OwnSettings, abc.ABC):
@@ -32,8 +33,16 @@ class Question(OwnSettings, abc.ABC):
     prompts: SampleSize = 1024
 
     def check(self) -> None:
-        if len({design.name for design in self.architectures}) < len(self.architectures):
-            raise FieldError("architectures", "two share a name. Give each its own.")
+        require_distinct("architectures", self.names)
+
+    @property
+    def names(self) -> list[str]:
+        """Those of its architectures."""
+        return [design.name for design in self.architectures]
+
+    def trained_on(self, case: str) -> dict[str, Any]:
+        """By architecture, the label of its model for one of the `tasks`."""
+        return {name: f"{name} on {case}" for name in self.names}
 
     @property
     def objective(self) -> Plain:
@@ -46,13 +55,19 @@ class Question(OwnSettings, abc.ABC):
         """What each architecture trains on, by label."""
 
     @abc.abstractmethod
-    def findings(self, models: Mapping[str, ByName]) -> Findings:
-        """From `models[task][architecture][seed]`. Its "summary" and "results" join the others'."""
+    def measure(self, models: Models, seeds: Sequence[int]) -> Scores:
+        """Its series, with one of its `tasks` as the condition of each."""
+
+    @abc.abstractmethod
+    def report(self, scores: Scores) -> Findings:
+        """From those series. Its "summary" and "results" join those of the other questions."""
 
 
 @register("algorithms")
-class Algorithms(Experiment):
+class Algorithms(Study):
     """Compares trained models with gradient descent, ridge regression and Newton's method."""
+
+    title = "Which algorithm does an in-context learner run?"
 
     questions: tuple[Question, ...]
     train: Train = Train()
@@ -78,25 +93,22 @@ class Algorithms(Experiment):
     def models(self) -> dict[str, ModelSpec]:
         return dict(self._specs)
 
-    def findings(self, models: Models) -> Findings:
-        parts = [
-            question.findings(
-                {
-                    case: {d.name: models[f"{d.name} on {case}"] for d in question.architectures}
-                    for case in question.tasks
-                }
-            )
-            for question in self.questions
-        ]
+    def observe(self, models: Models, scores: Scores) -> None:
+        for question in self.questions:
+            scores.series |= question.measure(models, scores.seeds).series
+
+    def report(self, scores: Scores) -> Findings:
+        parts = [q.report(scores.select(condition=list(q.tasks))) for q in self.questions]
         tables = {name: table for part in parts for name, table in part.tables.items()}
         summary = "Each question's main measurement, with 95% t intervals."
         for name, caption in (("results", ""), ("summary", summary)):
             tables[name] = Table([row for p in parts for row in p.tables[name].rows], caption)
         return Findings(
-            "Which algorithm does an in-context learner run?",
+            self.title,
             [sentence for part in parts for sentence in part.method],
             [claim for part in parts for claim in part.claims],
-            tables | {"models": models_table(models)},
+            tables,
             [plot for part in parts for plot in part.plots],
             {key: value for part in parts for key, value in (part.headline or {}).items()},
+            scores=scores,
         )

@@ -3,23 +3,29 @@
 import functools
 import itertools
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator
 from typing import Annotated, Any
 
 import numpy as np
 
+from icljax.analysis import ablated
 from icljax.core import FieldError, Learner, Prompt, Range, register
 from icljax.core.limits import SampleSize
-from icljax.evaluation import Claim, Prompts, Watch, estimate, score, seed_keys
-from icljax.evaluation.errors import Scores
-from icljax.experiments.experiment import Experiment, Models, interval_note, models_table
-from icljax.experiments.mechanisms.induction_heads import InductionHeads, pattern_figure
-from icljax.experiments.rows import summary_row
+from icljax.evaluation import Prompts, Scores, Watch, positive
+from icljax.evaluation.scores import ByUnit
+from icljax.experiments.mechanisms.induction_heads import (
+    follow_heads,
+    head_figures,
+    strength_table,
+    strengths,
+)
+from icljax.experiments.study import Claims, Evaluation, Figures, Headline, Study
 from icljax.learners import InContext
 from icljax.models import Attention
-from icljax.reporting import Findings, Line, Plot, Table
-from icljax.reporting.findings import Row
-from icljax.runs import ModelSpec, Trained
+from icljax.reporting import Line, Plot, Table
+from icljax.reporting.models import Models, watched_table
+from icljax.reporting.rows import interval_note, mean_row
+from icljax.runs import ModelSpec
 from icljax.tasks import BurstyClasses
 from icljax.training import Train
 from icljax.training.chosen_steps import ChosenSteps, checked_choice
@@ -45,20 +51,8 @@ def _token_names(prompt: Prompt) -> list[str]:
     return [*names[:-2], f"query ({labels[-1]})"]
 
 
-def _course(label: str, seeds: Sequence[Trained]) -> Iterator[Row]:
-    """Each test's mean and range over the seeds. Near a sudden change they are not normal."""
-    scores = defaultdict(list)
-    for model in seeds:
-        for watch, _, step, value in model.history.itertuples(index=False):
-            scores[watch, int(step)].append(value)
-    for (watch, step), own in scores.items():
-        if watch in _TESTS:
-            spread = {"mean": float(np.mean(own)), "low": min(own), "high": max(own)}
-            yield {"learner": watch, "condition": label, "step": step} | spread
-
-
 @register("emergence")
-class Emergence(Experiment):
+class Emergence(Study):
     """Trains at each burstiness and number of classes, and watches both kinds of learning.
 
     Attributes:
@@ -68,6 +62,8 @@ class Emergence(Experiment):
       scored_at: The steps at which models are scored, in any form that `train.keep` takes. The
         burstiest model with the most classes keeps them too.
     """
+
+    title = "In-context and in-weights learning"
 
     task: BurstyClasses
     model: Learner
@@ -80,8 +76,8 @@ class Emergence(Experiment):
     def check(self) -> None:
         object.__setattr__(self, "scored_at", checked_choice("scored_at", self.scored_at))
         for name in ("bursts", "item_classes"):
-            if list(own := getattr(self, name)) != sorted(set(own)):
-                raise FieldError(name, f"must increase, as in {tuple(sorted(set(own)))}.")
+            if list(values := getattr(self, name)) != sorted(set(values)):
+                raise FieldError(name, f"must increase, as in {tuple(sorted(set(values)))}.")
         model = self.model
         if not (
             isinstance(model, InContext)
@@ -106,125 +102,127 @@ class Emergence(Experiment):
         return self.task.replace(item_classes=setting[1], test=test)
 
     def models(self) -> dict[str, ModelSpec]:
-        kept = self.train.replace(keep=self.scored_at)
-        return {
-            _label(own): ModelSpec(
-                task=self._task(own),
-                model=self.model.replace(task=self._task(own)),
-                train=kept if own == self._settings[-1] else self.train,
+        kept, specs = self.train.replace(keep=self.scored_at), {}
+        for setting in self._settings:
+            task, train = self._task(setting), kept if setting == self._settings[-1] else self.train
+            specs[_label(setting)] = ModelSpec(
+                task=task, model=self.model.replace(task=task), train=train
             )
-            for own in self._settings
-        }
+        return specs
 
     def watches(self, label: str) -> tuple[Watch, ...]:
-        (setting,) = (own for own in self._settings if _label(own) == label)
-        own = [Watch(name=t, task=self._test(setting, t), at=self.scored_at, n=-1) for t in _TESTS]
-        return (*own, *super().watches(label))
+        (setting,) = (setting for setting in self._settings if _label(setting) == label)
+        tests = [
+            Watch(name=t, task=self._test(setting, t), at=self.scored_at, n=-1) for t in _TESTS
+        ]
+        return (*tests, *super().watches(label))
 
-    def _accuracy(self, seeds: list[Any], setting: Setting, test: str) -> Scores:
-        condition = Prompts(task=self._test(setting, test), count=self.test_prompts)
-        return score({"": seeds}, condition, seed_keys(self.seeds)).of("")[..., -1]
+    def _evaluation(self, setting: Setting, test: str, name: str, model: Any) -> Evaluation:
+        prompts = Prompts(task=self._test(setting, test), count=self.test_prompts)
+        return Evaluation(_label(setting), prompts, {name: model})
 
-    def claims(self, final: Mapping[tuple[Setting, str], Scores]) -> Iterator[Claim]:
-        """From the accuracy of each setting on each test."""
+    def evaluations(self) -> Iterator[Evaluation]:
+        """A series' predictor names its test, and its condition the setting of training."""
+        for setting, test in itertools.product(self._settings, _TESTS):
+            yield self._evaluation(setting, test, test, _label(setting))
+
+    def observe(self, models: Models, scores: Scores) -> None:
         plain, rich = self._settings[0], self._settings[-1]
-        for id, setting, test, words in (
+        label, probed = _label(rich), self._test(rich, _CONTEXT)
+        heads = follow_heads(scores, label, models[label], probed, self.test_prompts, _token_names)
+        # The control: the heads in the same places, in a model that answers from its weights.
+        for setting, test in ((rich, _CONTEXT), (plain, _WEIGHTS)):
+            without = list(map(ablated, models[_label(setting)], heads))
+            evaluation = self._evaluation(setting, test, f"{test}, ablated", without)
+            scores.series |= evaluation.run(models, scores.seeds).series
+        scores.tables["watched"] = watched_table(models, scores.seeds)
+
+    def claims_from(self, scores: Scores) -> Claims:
+        (few_bursts, few_classes), (bursts, classes) = ends = self._settings[0], self._settings[-1]
+        plain, rich = map(_label, ends)
+
+        def ablation_cost(test: str, label: str) -> ByUnit:
+            return scores.last(test, label) - scores.last(f"{test}, ablated", label)
+
+        for id, label, test, words in (
             ("learns_in_context", rich, _CONTEXT, "new classes"),
             ("learns_in_weights", plain, _WEIGHTS, "queries whose class is absent"),
         ):
-            statement = f"With {_label(setting)}, accuracy on {words} is above {_LEARNED}."
-            yield Claim(id, statement, estimate(final[setting, test] - _LEARNED, "prompts"))
-        for factor, other in (
-            ("burstiness", (plain[0], rich[1])),
-            ("classes", (rich[0], plain[1])),
+            statement = f"With {label}, accuracy on {words} is above {_LEARNED}."
+            yield positive(id, statement, scores.last(test, label) - _LEARNED)
+        for id, better, worse, test, kind in (
+            (
+                "more_burstiness_favours_context",
+                rich,
+                _label((few_bursts, classes)),
+                _CONTEXT,
+                "context",
+            ),
+            (
+                "more_classes_favours_context",
+                rich,
+                _label((bursts, few_classes)),
+                _CONTEXT,
+                "context",
+            ),
+            ("less_of_both_favours_weights", plain, rich, _WEIGHTS, "weights"),
         ):
-            if other != rich:
-                statement = f"{_label(rich)} gives more in-context accuracy than {_label(other)}."
-                gain = final[rich, _CONTEXT] - final[other, _CONTEXT]
-                yield Claim(
-                    f"more_{factor}_favours_context",
-                    statement.capitalize(),
-                    estimate(gain, "prompts"),
-                )
-        if plain != rich:
-            statement = f"{_label(plain)} gives more in-weights accuracy than {_label(rich)}."
-            gain = final[plain, _WEIGHTS] - final[rich, _WEIGHTS]
-            yield Claim(
-                "less_of_both_favours_weights", statement.capitalize(), estimate(gain, "prompts")
-            )
-
-    def findings(self, models: Models) -> Findings:
-        final = {
-            (setting, test): self._accuracy(list(models[_label(setting)]), setting, test)
-            for setting in self._settings
-            for test in _TESTS
-        }
-        plain, rich = self._settings[0], self._settings[-1]
-        probed = self._test(rich, _CONTEXT)
-        found = InductionHeads.of(
-            models[_label(rich)], probed, probed.induction_pattern, self.test_prompts
+            if better != worse:
+                statement = f"{better} gives more in-{kind} accuracy than {worse}.".capitalize()
+                yield positive(id, statement, scores.last(test, better) - scores.last(test, worse))
+        statement = f"With {rich}, a head comes to attend from the query to the right label."
+        yield positive(
+            "induction_head_forms", statement, strengths(scores)[:, -1] - strengths(scores)[:, 0]
         )
-        # The control: the heads in the same places, in a model that answers from its weights.
-        control = found._replace(models=models[_label(plain)])
-        after = {
-            (rich, _CONTEXT): self._accuracy(found.without(), rich, _CONTEXT),
-            (plain, _WEIGHTS): self._accuracy(control.without(), plain, _WEIGHTS),
-        }
-        cost, control_cost = (final[key] - scores for key, scores in after.items())
-        growth = found.strengths[:, -1] - found.strengths[:, 0]
-        claims = [
-            *self.claims(final),
-            Claim(
-                "induction_head_forms",
-                f"With {_label(rich)}, a head comes to attend from the query to the right label.",
-                estimate(growth[None], "seeds"),
-            ),
-            Claim(
-                "ablation_costs_context",
-                "Ablating the induction heads costs more in-context accuracy than ablating the "
-                f"same heads costs the model with {_label(plain)} in in-weights accuracy.",
-                estimate(cost - control_cost, "prompts"),
-            ),
-        ]
-        note, query = interval_note(self.seeds, self.test_prompts, "prompts"), self.task.points - 1
+        statement = (
+            "Ablating the induction heads costs more in-context accuracy than ablating the "
+            f"same heads costs the model with {plain} in in-weights accuracy."
+        )
+        more = ablation_cost(_CONTEXT, rich) - ablation_cost(_WEIGHTS, plain)
+        yield positive("ablation_costs_context", statement, more)
+
+    def tables(self, scores: Scores) -> dict[str, Table]:
         summary = [
-            summary_row(
-                scores, condition=_label(setting), learner=test + end, n=query, metric="accuracy"
+            mean_row(
+                scores.last(test, label),
+                condition=label,
+                learner=test,
+                n=self.task.points - 1,
+                metric=metric,
             )
-            for end, each in (("", final), (", ablated", after))
-            for (setting, test), scores in each.items()
+            for test, label, metric in scores.select(metric="accuracy").series
         ]
-        tables = {
+        by_step = defaultdict(list)
+        for row in scores.tables["watched"].rows:
+            by_step[row["watch"], row["model"], row["step"]].append(row["score"])
+        course = [  # Near a sudden change the seeds are far from normal, so this gives their range.
+            {"learner": test, "condition": label, "step": step}
+            | {"mean": float(np.mean(seeds)), "low": min(seeds), "high": max(seeds)}
+            for (test, label, step), seeds in by_step.items()
+            if test in _TESTS
+        ]
+        caption = f"Accuracy at the query after training, by test. {interval_note(scores)}"
+        return {
             "results": Table(summary),
-            "summary": Table(summary, f"Accuracy at the query after training, by test. {note}"),
-            "course": Table([row for label in models for row in _course(label, models[label])]),
-            "induction": Table(list(found.rows(_label(rich)))),
-            "attention": Table(list(found.pattern_rows(_token_names))),
-            "models": models_table(models),
+            "summary": Table(summary, caption),
+            "course": Table(course),
+            "induction": strength_table(scores),
         }
-        by_step = ("step", "Step", False)
+
+    def figures(self, scores: Scores) -> Figures:
         caption = "In-context and in-weights accuracy over training. Bands span the seeds."
-        strength = "The query's attention to the right label, less that to as many wrong ones."
-        plots: list[Any] = [
-            Plot("emergence", caption, _LINES, "accuracy", "course", *by_step),
-            Plot(
-                "induction",
-                strength,
-                found.lines,
-                "Induction strength",
-                "induction",
-                *by_step,
-            ),
-            pattern_figure("The first seed's strongest head, before it forms and after training."),
-        ]
-        method = [
+        yield Plot("emergence", caption, _LINES, "accuracy", "course", "step", "Step", False)
+        caption = "The query's attention to the right label, less that to as many wrong ones."
+        yield from head_figures(scores, caption)
+
+    def headline(self, scores: Scores) -> Headline:
+        return {(t, label): scores.last(t, label) for label in scores.conditions for t in _TESTS}
+
+    def method(self, scores: Scores) -> Iterator[str]:
+        yield from (
             f"In-context tests have a burst of {self.task.burst} for every model. New classes have "
             "means that training never saw. Changed labels permute those of the training classes.",
             "The in-weights test leaves the query's class out of the context.",
             "Induction heads are those with at least half the strength of the strongest, on "
             "prompts of their own. An ablated head attends evenly.",
-        ]
-        headline = {(test, _label(setting)): own for (setting, test), own in final.items()}
-        return Findings(
-            "In-context and in-weights learning", method, claims, tables, plots, headline
         )

@@ -1,91 +1,90 @@
-"""Finding induction heads among a model's kept steps, and what they are worth."""
+"""Finding induction heads among a model's kept steps, for the studies that follow them."""
 
-from collections.abc import Callable, Iterator, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import jax
 import numpy as np
-from jaxtyping import Float
 
-from icljax.analysis import ablated, activations, head_scores
-from icljax.analysis.heads import Head, Pattern
-from icljax.core import Task, stream
-from icljax.reporting import Line, Matrix
-from icljax.reporting.findings import Row
+from icljax.analysis import activations, head_scores
+from icljax.analysis.heads import Head
+from icljax.core import Prompt, stream
+from icljax.evaluation import Scores, Series
+from icljax.experiments.study import Figures
+from icljax.reporting import Matrix, Plot, Table
 from icljax.reporting.pictures import matrix_rows
+from icljax.reporting.rows import seed_lines
 from icljax.runs import Trained
 
+_STRONGEST = "strongest head"
 
-class InductionHeads(NamedTuple):
-    """The heads of some seeds of one model.
 
-    Attributes:
-      task: Where their prompts come from.
-      strengths: At each of the kept `steps`, that of the head which ends the strongest.
-      heads: For each seed, the heads that end with at least half that strength, strongest first.
+def follow_heads(
+    scores: Scores,
+    label: str,
+    models: Sequence[Trained],
+    task: Any,
+    prompts: int,
+    names: Callable[[Prompt], Sequence[str]],
+) -> list[list[Head]]:
+    """Records the course of each seed's strongest head, and the first seed's pattern.
+
+    Args:
+      scores: Where they are recorded.
+      label: The name of the condition.
+      models: One for each seed.
+      task: Gives the prompts and the `induction_pattern`.
+      prompts: How many pick the heads. As many others measure them.
+      names: Gives a distinct name for each of the first tokens of a prompt, which are shown.
+
+    Returns:
+      For each seed, the heads that end with at least half the strength of its strongest.
     """
+    steps, pattern, curves, heads = models[0].spec.train.kept_steps, task.induction_pattern, [], []
+    for seed, model in zip(scores.seeds, models, strict=True):
+        last = head_scores(model, pattern, task, prompts=prompts, seed=2 * seed)
+        top, *others = sorted(last, key=lambda head: -last[head])
+        heads.append([top, *(head for head in others if last[head] >= last[top] / 2)])
+        kept = map(model.at, steps)
+        curves.append(
+            [head_scores(m, pattern, task, prompts=prompts, seed=2 * seed + 1)[top] for m in kept]
+        )
+    values = np.array(curves)
+    scores.series[_STRONGEST, label, "induction_strength"] = Series(values[:, None], steps, "heads")
 
-    models: Sequence[Trained]
-    task: Task
-    steps: tuple[int, ...]
-    strengths: Float[np.ndarray, "seeds steps"]
-    heads: list[list[Head]]
-
-    @classmethod
-    def of(
-        cls, models: Sequence[Trained], task: Task, pattern: Pattern, prompts: int
-    ) -> "InductionHeads":
-        """The heads are picked on other prompts than those that measure them."""
-        steps, strengths, heads = models[0].spec.train.kept_steps, [], []
-        for seed, model in enumerate(models):
-            last = head_scores(model, pattern, task, prompts=prompts, seed=2 * seed)
-            ranked = sorted(last, key=lambda head: -last[head])
-            heads.append([ranked[0], *(h for h in ranked[1:] if last[h] >= last[ranked[0]] / 2)])
-            kept = (model.at(step) for step in steps)
-            scores = [
-                head_scores(m, pattern, task, prompts=prompts, seed=2 * seed + 1) for m in kept
-            ]
-            strengths.append([own[ranked[0]] for own in scores])
-        return cls(models, task, steps, np.array(strengths), heads)
-
-    def without(self) -> list[Any]:
-        """Each seed with its induction heads attending evenly."""
-        return [ablated(*own) for own in zip(self.models, self.heads, strict=True)]
-
-    @property
-    def lines(self) -> list[Line]:
-        """One for each of the first seeds, whose heads form at different steps."""
-        return [Line(f"seed {i}", f"Seed {i}", i) for i in range(len(self.models))][:6]
-
-    def rows(self, condition: str) -> Iterator[Row]:
-        """Each seed's strength by step."""
-        for seed, own in enumerate(self.strengths.tolist()):
-            for step, mean in zip(self.steps, own, strict=True):
-                yield {
-                    "learner": f"seed {seed}",
-                    "condition": condition,
-                    "step": step,
-                    "mean": mean,
-                }
-
-    def pattern_rows(self, names: Callable[[Any], Sequence[str]]) -> Iterator[Row]:
-        """The first seed's strongest head on one prompt, before it formed and at the end.
-
-        `names` gives a distinct name for each of the first tokens of a prompt, which are shown.
-        """
-        model, (block, head), own = self.models[0], self.heads[0][0], self.strengths[0]
-        prompt = jax.jit(self.task.sample)(stream(0, "pattern")).prompt
-        before = self.steps[max(int(np.argmax(own > own[-1] / 10)) - 1, 0)]
-        read, tokens = jax.jit(activations, static_argnums=0), names(prompt)
-        for step in dict.fromkeys((before, self.steps[-1])):
-            weights = read(model.learner, model.at(step).params, prompt)[f"block{block}.attention"]
-            shown = np.asarray(weights)[head, : len(tokens), : len(tokens)]
-            yield from matrix_rows(
-                shown, f"Block {block}, head {head}, step {step:,}", tokens, tokens
-            )
+    model, (block, head), rows = models[0], heads[0][0], []  # type: ignore[var-annotated]
+    prompt = jax.jit(task.sample)(stream(0, "pattern")).prompt
+    before = steps[max(int(np.argmax(values[0] > values[0, -1] / 10)) - 1, 0)]
+    read, tokens = jax.jit(activations, static_argnums=0), names(prompt)
+    for step in dict.fromkeys((before, steps[-1])):
+        weights = read(model.learner, model.at(step).params, prompt)[f"block{block}.attention"]
+        shown = np.asarray(weights)[head, : len(tokens), : len(tokens)]
+        rows += matrix_rows(shown, f"Block {block}, head {head}, step {step:,}", tokens, tokens)
+    scores.tables["attention"] = Table(rows)
+    return heads
 
 
-def pattern_figure(caption: str) -> Matrix:
-    """The figure of a table "attention", which `pattern_rows` gives."""
+def strengths(scores: Scores) -> np.ndarray:
+    """`[seeds, kept steps]`: the strength of the head that ends the strongest."""
+    return scores.of(_STRONGEST)[:, 0]
+
+
+def strength_table(scores: Scores) -> Table:
+    """The same as rows, for a table "induction"."""
+    (((_, label, _), (values, steps, _)),) = scores.select(_STRONGEST).series.items()
+    return Table(
+        [
+            {"learner": f"seed {seed}", "condition": label, "step": step, "mean": mean}
+            for seed, curve in zip(scores.seeds, values[:, 0].tolist(), strict=True)
+            for step, mean in zip(steps, curve, strict=True)
+        ]
+    )
+
+
+def head_figures(scores: Scores, strength: str) -> Figures:
+    """The strength by step, which `strength` explains, and the pattern of attention."""
+    axes = ("Induction strength", "induction", "step", "Step", False)
+    yield Plot("induction", strength, seed_lines(scores), *axes)
+    caption = "The first seed's strongest head, before it forms and after training."
     labels = ("Attention", "Token attended to", "Token attending")
-    return Matrix("attention", caption, "attention", False, None, *labels, from_zero=True)
+    yield Matrix("attention", caption, "attention", False, None, *labels, from_zero=True)

@@ -1,6 +1,7 @@
 """Are a model's layers steps of Newton's method, or of gradient descent? Fu et al. 2024."""
 
-from collections.abc import Iterator, Mapping, Sequence
+import itertools
+from collections.abc import Mapping, Sequence
 from typing import Annotated, Any
 
 import jax.numpy as jnp
@@ -9,22 +10,22 @@ from jaxtyping import Float
 
 from icljax.analysis import read_outs
 from icljax.core import FieldError, Range, Task, register
-from icljax.evaluation import Claim, Prompts, estimate, seed_keys
+from icljax.evaluation import Prompts, Scores, Series, positive, seed_keys
 from icljax.evaluation.agreements import TRUTH, answers_and_queries
-from icljax.evaluation.errors import measure
+from icljax.evaluation.errors import RELATIVE, errors
 from icljax.evaluation.likeness import residual_cosine
-from icljax.experiments.mechanisms.algorithms import ByName, Question
-from icljax.experiments.rows import RELATIVE, Y_LABEL, lines, summary_row
-from icljax.experiments.thresholds import LearningThresholds
+from icljax.evaluation.thresholds import Thresholds
+from icljax.experiments.mechanisms.algorithms import Question
+from icljax.experiments.study import Claims, squared_errors
 from icljax.learners import GradientDescent, Newton
 from icljax.reporting import Findings, Matrix, Plot, Table
-from icljax.reporting.findings import Row, curve_rows
+from icljax.reporting.models import Models
 from icljax.reporting.names import readable
 from icljax.reporting.pictures import matrix_rows
-from icljax.runs import Trained
+from icljax.reporting.rows import lines, mean_row, result_rows
 from icljax.tasks import Linear
 
-Cosines = Float[np.ndarray, "layers counts seeds prompts"]
+Cosines = Float[np.ndarray, "layers seeds prompts counts"]
 
 _CASE = "noiseless"
 _SOLVERS = {"newton": Newton, "gradient_descent": GradientDescent}
@@ -32,8 +33,8 @@ _SOLVERS = {"newton": Newton, "gradient_descent": GradientDescent}
 
 def _best_fits(cosines: Cosines) -> tuple[Float[np.ndarray, "layers seeds prompts"], np.ndarray]:
     """Picks each layer's count on half of the prompts, and gives its cosine on the rest too."""
-    picks = cosines[..., ::2].mean(axis=-1).argmax(axis=1)
-    return np.take_along_axis(cosines[..., 1::2], picks[:, None, :, None], axis=1)[:, 0], picks
+    picks = cosines[:, :, ::2].mean(axis=2).argmax(axis=-1)
+    return np.take_along_axis(cosines[:, :, 1::2], picks[..., None, None], axis=-1)[..., 0], picks
 
 
 @register("iterations")
@@ -62,69 +63,58 @@ class Iterations(Question):
     def _counts(self) -> dict[str, tuple[int, ...]]:
         return dict(zip(_SOLVERS, (self.newton_steps, self.descent_steps), strict=True))
 
-    def _answers(self, predictors: Mapping[Any, Any], seeds: int) -> dict[Any, np.ndarray]:
-        """From one example on, since with none every learner's error is the label itself."""
-        condition = Prompts(task=self.tasks[_CASE], count=self.prompts)
-        found, _ = answers_and_queries(predictors, condition, seed_keys(seeds))
-        return {name: answers[:, :, 1:] for name, answers in found.items()}
+    def measure(self, models: Models, seeds: Sequence[int]) -> Scores:
+        """The models' errors, and the cosine of each layer's errors with each solver's."""
+        prompts = Prompts(task=(task := self.tasks[_CASE]), count=self.prompts)
 
-    def _cosines(
-        self, seeds: Sequence[Trained], solvers: Mapping[Any, np.ndarray]
-    ) -> dict[str, Cosines]:
-        cut = [read_outs(model, prompts=self.prompts, seed=i) for i, model in enumerate(seeds)]
-        layers = self._answers({name: [own[name] for own in cut] for name in cut[0]}, len(seeds))
-        truth = layers.pop(TRUTH)
-        return {
-            solver: np.array(
-                [
-                    [
-                        residual_cosine(own, solvers[solver, n], truth, truth)[..., -1]
-                        for n in counts
-                    ]
-                    for own in layers.values()
-                ]
-            )
-            for solver, counts in self._counts.items()
-        }
+        def answers(predictors: Mapping[Any, Any]) -> dict[Any, np.ndarray]:
+            """From one example on, since with none every learner's error is the label itself."""
+            found, _ = answers_and_queries(predictors, prompts, seed_keys(seeds))
+            return {name: values[:, :, 1:] for name, values in found.items()}
 
-    def claims(self, name: str, cosines: Mapping[str, Cosines]) -> Iterator[Claim]:
+        steps = [(solver, n) for solver, counts in self._counts.items() for n in counts]
+        solvers = answers(
+            {(s, n): (_SOLVERS[s](task=task), {"steps": jnp.asarray(n)}) for s, n in steps}
+        )
+        scores = squared_errors(_CASE, prompts, self.trained_on(_CASE)).run(models, seeds)
+        for name, label in self.trained_on(_CASE).items():
+            by_seed = zip(seeds, models[label], strict=True)
+            cut = [read_outs(model, prompts=self.prompts, seed=seed) for seed, model in by_seed]
+            layers = answers({layer: [seed[layer] for seed in cut] for layer in cut[0]})
+            truth = layers.pop(TRUTH)
+            for (layer, given), (solver, counts) in itertools.product(
+                layers.items(), self._counts.items()
+            ):
+                cosines = [residual_cosine(given, solvers[solver, n], truth, truth) for n in counts]
+                values = np.stack(cosines, axis=-1)[:, :, -1]
+                scores.series[f"{name}, {layer}", _CASE, solver] = Series(values, counts)
+        return scores
+
+    def claims(self, name: str, cosines: Mapping[str, Cosines]) -> Claims:
         """From one architecture's cosines with each solver."""
         (newton, picks), (descent, _) = (_best_fits(cosines[solver]) for solver in _SOLVERS)
         statement = (
             f"The layers of {name} are nearer to Newton's method than to gradient descent. The "
             "effect is in the cosine of their errors, at each layer's best number of steps."
         )
-        effect = estimate((newton - descent).mean(axis=0), "prompts")
-        yield Claim(f"newton_fits_better_{name}", statement, effect)
+        yield positive(f"newton_fits_better_{name}", statement, (newton - descent).mean(axis=0))
         if len(picks) > 1:
             slopes = np.polyfit(np.arange(len(picks)), np.take(self.newton_steps, picks), 1)[0]
             statement = f"Each layer of {name} is worth more steps of Newton's method, the effect."
-            yield Claim(f"layers_are_iterations_{name}", statement, estimate(slopes[None], "seeds"))
+            yield positive(f"layers_are_iterations_{name}", statement, slopes)
 
-    def findings(self, models: Mapping[str, ByName]) -> Findings:
-        task, own = self.tasks[_CASE], models[_CASE]
-        seeds = len(next(iter(own.values())))
-        rules = {
-            (solver, n): (_SOLVERS[solver](task=task), {"steps": jnp.asarray(n)})
-            for solver, counts in self._counts.items()
-            for n in counts
-        }
-        solvers = self._answers(rules, seeds)
-        fitted = [{n: (own[n][i].learner, own[n][i].params) for n in own} for i in range(seeds)]
-        errors = measure(fitted, task, self.prompts)
-        bars = LearningThresholds({_CASE: errors}, self.tasks, list(own))
-        claims: list[Claim] = []
-        cells: dict[str, list[Row]] = {solver: [] for solver in _SOLVERS}
-        summary: list[Row] = []
-        results: list[Row] = []
-        for name, trained in own.items():
-            cosines = self._cosines(trained, solvers)
-            claims += [bars.gate(claim, [name], [_CASE]) for claim in self.claims(name, cosines)]
-            results += curve_rows(name, _CASE, "relative_error", errors.relative(name), "prompts")
+    def report(self, scores: Scores) -> Findings:
+        test, names, claims, summary = errors(scores), self.names, [], []  # type: ignore[var-annotated]
+        thresholds = Thresholds(test, self.tasks)
+        cells: dict[str, list[dict[str, Any]]] = {solver: [] for solver in _SOLVERS}
+        for name in names:
+            layers = [n for n in scores.predictors if n.startswith(f"{name}, layer ")]
+            cosines = {s: np.array([scores.of(n, metric=s) for n in layers]) for s in _SOLVERS}
+            claims += [thresholds.gate(c, [name], [_CASE]) for c in self.claims(name, cosines)]
             for solver, values in cosines.items():
-                means, title = values.mean(axis=(2, 3)), f"{readable(name)}: {readable(solver)}"
+                title, rows = f"{readable(name)}: {readable(solver)}", range(1, len(layers) + 1)
                 cells[solver] += matrix_rows(
-                    means, title, range(1, len(means) + 1), self._counts[solver]
+                    values.mean(axis=(1, 2)), title, rows, self._counts[solver]
                 )
                 labels = {
                     "learner": name,
@@ -132,20 +122,30 @@ class Iterations(Question):
                     "n": "",
                     "metric": "residual_cosine",
                 }
-                summary.append(summary_row(_best_fits(values)[0].mean(axis=0), **labels))
+                summary.append(mean_row(_best_fits(values)[0].mean(axis=0), **labels))
         caption = "The cosine of each layer's errors with each solver's. A dot marks a row's best."
         axes = {"value_label": "Cosine of errors", "x_label": "Steps", "y_label": "Layer"}
         plots: list[Matrix | Plot] = [
             Matrix("iterations", caption, "iterations", marked="max", **axes),  # type: ignore[arg-type]
-            Plot("curves", "The error of those models.", lines(list(own)), Y_LABEL, where=RELATIVE),
+            Plot(
+                "curves",
+                "The error of those models.",
+                lines(names),
+                RELATIVE,
+                where={"metric": RELATIVE},
+            ),
         ]
         method = [
             f"Iterations: d = {self.dim}, with no noise. Each layer gets a new linear read-out, "
             "fitted on other prompts. Its best number of steps is picked on half of the test "
             "prompts, and measured on the rest. Gradient descent takes the largest safe rate."
         ]
-        tables = {"results": Table(results), "summary": Table(summary), "learning": bars.table()}
-        tables["iterations"] = Table([row for rows in cells.values() for row in rows])
+        tables = {
+            "results": Table(result_rows(test.select(names, metric=RELATIVE))),
+            "summary": Table(summary),
+            "learning": thresholds.table(names),
+            "iterations": Table([row for rows in cells.values() for row in rows]),
+        }
         return Findings(
-            "", method, claims, tables, plots, {(n, _CASE): errors.late(n) for n in own}
+            "", method, claims, tables, plots, {(n, _CASE): test.late(n) for n in names}
         )

@@ -1,6 +1,6 @@
 """Does a model regularise as the Bayes rule does? Akyürek et al. 2023."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Sequence
 from typing import Annotated
 
 import jax.numpy as jnp
@@ -10,12 +10,14 @@ from jaxtyping import Float
 from icljax.core import FieldError, Range, Task, register
 from icljax.core.limits import Positive
 from icljax.core.targets import squared_error
-from icljax.evaluation import Claim, Match, Measure, Prompts, estimate, score, seed_keys
-from icljax.experiments.mechanisms.algorithms import ByName, Question
-from icljax.experiments.rows import lines, summary_row
+from icljax.evaluation import Measure, Prompts, Scores, Series, positive, within
+from icljax.experiments.mechanisms.algorithms import Question
+from icljax.experiments.study import Claims, Evaluation
 from icljax.learners import Ridge
 from icljax.reporting import Findings, Line, Plot, Table
-from icljax.reporting.findings import Row
+from icljax.reporting.models import Models
+from icljax.reporting.rows import lines, mean_row
+from icljax.reporting.tables import Row
 from icljax.tasks import Linear
 
 _OCTAVES = np.arange(-4, 4.1, 0.5)  # Of the penalties that are tried, about the right one.
@@ -53,30 +55,28 @@ class NearestRidge(Question):
         task = Linear(dim=self.dim, points=2 * self.dim + 1)
         return {f"σ² = {v:.4g}": task.replace(noise=v**0.5) for v in self.variances}
 
-    def _distances(
-        self, task: Task, models: ByName
-    ) -> dict[str, Float[np.ndarray, "penalties seeds prompts"]]:
-        """Prediction distance, over the contexts from 1 example to d − 1."""
-        rules = {
-            i: (Ridge(task=task), {"penalty": jnp.asarray(task.noise**2 * 2**octave, float)})
-            for i, octave in enumerate(_OCTAVES)
-        }
-        own = {name: list(seeds) for name, seeds in models.items()}
-        keys, condition = (
-            seed_keys(len(next(iter(own.values())))),
-            Prompts(task=task, count=self.prompts),
-        )
-        metrics = {name: Measure(squared_error, against=name) for name in own}
-        found = score({**own, **rules}, condition, keys, metrics)
-        return {
-            name: np.array([found.of(i, metric=name)[..., 1 : self.dim].mean(-1) for i in rules])
-            / self.dim
-            for name in own
-        }
+    def measure(self, models: Models, seeds: Sequence[int]) -> Scores:
+        """Prediction distance from each penalty, over the contexts from 1 example to d − 1."""
+        scores, metrics = Scores(), {name: Measure(squared_error, name) for name in self.names}
+        for case, task in self.tasks.items():
+            rules = {
+                str(octave): (
+                    Ridge(task=task),
+                    {"penalty": jnp.asarray(task.noise**2 * 2**octave, float)},
+                )
+                for octave in _OCTAVES
+            }
+            entries, prompts = self.trained_on(case) | rules, Prompts(task=task, count=self.prompts)
+            found = Evaluation(case, prompts, entries, metrics).run(models, seeds)
+            for name in self.names:
+                gaps = [
+                    found.of(rule, metric=name)[..., 1 : self.dim].mean(axis=-1) for rule in rules
+                ]
+                distances = Series(np.stack(gaps, axis=-1) / self.dim, _OCTAVES.tolist())
+                scores.series[name, case, "prediction_distance"] = distances
+        return scores
 
-    def claims(
-        self, name: str, octaves: Float[np.ndarray, "variances seeds"]
-    ) -> Iterator[Claim | Match]:
+    def claims(self, name: str, octaves: Float[np.ndarray, "variances seeds"]) -> Claims:
         """From the nearest penalties, in octaves above σ²/τ²."""
         noise = np.log2(self.variances)
         slopes = np.polyfit(noise, noise[:, None] + octaves, 1)[0]
@@ -84,54 +84,45 @@ class NearestRidge(Question):
             f"The ridge penalty that is nearest to {name} rises with σ². The effect is the slope "
             "of one logarithm against the other, which for the Bayes rule is 1."
         )
-        yield Claim(f"penalty_rises_with_noise_{name}", statement, estimate(slopes[None], "seeds"))
+        yield positive(f"penalty_rises_with_noise_{name}", statement, slopes)
         statement = (
             f"The penalty nearest to {name} is σ²/τ², within a factor of {self.factor:g} at "
             "every σ². The effect is the largest gap, in octaves."
         )
-        gaps = estimate(np.abs(octaves).max(axis=0)[None], "seeds")
-        yield Match(f"penalty_is_bayes_{name}", statement, gaps, float(np.log2(self.factor)))
+        gaps = np.abs(octaves).max(axis=0)
+        yield within(f"penalty_is_bayes_{name}", statement, gaps, float(np.log2(self.factor)))
 
-    def findings(self, models: Mapping[str, ByName]) -> Findings:
-        names = [design.name for design in self.architectures]
+    def report(self, scores: Scores) -> Findings:
+        names = self.names
         octaves: dict[str, list[list[float]]] = {name: [] for name in names}
         curves: list[Row] = []
-        nearest: list[Row] = []
-        summary: list[Row] = []
-        for (case, task), variance in zip(self.tasks.items(), self.variances, strict=True):
+        nearest, summary = [], []
+        for case, variance in zip(self.tasks, self.variances, strict=True):
             place = {"condition": "Nearest penalty", "variance": variance, "tick": variance}
             nearest.append(place | {"learner": "bayes", "mean": variance})
-            for name, distances in self._distances(task, models[case]).items():
+            for name, distances in scores.by_predictor(case).items():
                 labels = {"learner": name, "condition": case}
-                for octave, own in zip(_OCTAVES, distances, strict=True):
-                    curves.append(summary_row(own, **labels, octaves=float(octave)))
-                octaves[name].append([_lowest(own) for own in distances.mean(axis=2).T])
+                for i, octave in enumerate(_OCTAVES.tolist()):
+                    curves.append(mean_row(distances[..., i], **labels, octaves=octave))
+                octaves[name].append([_lowest(seed) for seed in distances.mean(axis=1)])
                 penalties = variance * 2 ** np.array([octaves[name][-1]])
-                nearest.append(summary_row(penalties, "seeds", **place, learner=name))
+                nearest.append(mean_row(penalties, "seeds", **place, learner=name))
                 summary.append(
-                    summary_row(penalties, "seeds", **labels, n="", metric="nearest_penalty")
+                    mean_row(penalties, "seeds", **labels, n="", metric="nearest_penalty")
                 )
         claims = [c for name in names for c in self.claims(name, np.array(octaves[name]))]
-        plots = [
-            Plot(
-                "nearest_penalty",
-                "The ridge penalty whose answers are nearest to each model's.",
-                [*lines(names), Line("bayes", "σ²/τ²", style="--")],
-                "Ridge penalty",
-                "nearest_penalty",
-                "variance",
-                "Variance of the label noise, σ²",
-            ),
-            Plot(
-                "ridge_distance",
-                "Each model's distance from ridge regression. The Bayes rule is at 0.",
-                lines(names),
-                "prediction_distance",
-                "ridge_distance",
-                "octaves",
-                "Penalty, in octaves above σ²/τ²",
-            ),
-        ]
+        caption = "The ridge penalty whose answers are nearest to each model's."
+        drawn = [*lines(names), Line("bayes", "σ²/τ²", style="--")]
+        axes = ("Ridge penalty", "nearest_penalty", "variance", "Variance of the label noise, σ²")
+        plots = [Plot("nearest_penalty", caption, drawn, *axes)]
+        caption = "Each model's distance from ridge regression. The Bayes rule is at 0."
+        axes = (
+            "prediction_distance",
+            "ridge_distance",
+            "octaves",
+            "Penalty, in octaves above σ²/τ²",
+        )
+        plots.append(Plot("ridge_distance", caption, lines(names), *axes))
         method = [
             f"Nearest ridge: d = {self.dim}. Prediction distance is averaged over the contexts "
             "shorter than d, and its least value is interpolated on a grid of half octaves."

@@ -1,15 +1,17 @@
 """Is one layer a step of gradient descent? von Oswald et al. 2023."""
 
-from collections.abc import Mapping
+from collections.abc import Sequence
 
 from icljax.core import Task, register
 from icljax.core.limits import Fraction, Size
 from icljax.core.targets import squared_error
-from icljax.evaluation import Match, Measure, Prompts, estimate, score, seed_keys
-from icljax.experiments.mechanisms.algorithms import ByName, Question
-from icljax.experiments.rows import summary_row
+from icljax.evaluation import Measure, Prompts, Scores, within
+from icljax.experiments.mechanisms.algorithms import Question
+from icljax.experiments.study import Evaluation
 from icljax.learners import GradientDescent
 from icljax.reporting import Findings, Table
+from icljax.reporting.models import Models
+from icljax.reporting.rows import mean_row
 from icljax.tasks import Linear, ScaleInputs
 from icljax.training import Plain
 
@@ -50,33 +52,32 @@ class OneStep(Question):
         task = Linear(dim=self.dim, points=self.examples + 1, inputs="uniform")
         return {_CASE: ScaleInputs(factor=0.5).apply(task)}
 
-    def findings(self, models: Mapping[str, ByName]) -> Findings:
-        task, (rate, best) = self.tasks[_CASE], best_step(self.dim, self.examples)
-        own = {name: list(seeds) for name, seeds in models[_CASE].items()}
-        keys, condition = (
-            seed_keys(len(next(iter(own.values())))),
-            Prompts(task=task, count=self.prompts),
+    def measure(self, models: Models, seeds: Sequence[int]) -> Scores:
+        task, (rate, _) = self.tasks[_CASE], best_step(self.dim, self.examples)
+        entries = self.trained_on(_CASE) | {_STEP: GradientDescent(task=task, rate=rate)}
+        metrics = {"squared_error": Measure(squared_error), "gap": Measure(squared_error, _STEP)}
+        return Evaluation(_CASE, Prompts(task=task, count=self.prompts), entries, metrics).run(
+            models, seeds
         )
-        metrics = {"error": Measure(squared_error), "gap": Measure(squared_error, against=_STEP)}
-        found = score(
-            own | {_STEP: GradientDescent(task=task, rate=rate)}, condition, keys, metrics
-        )
-        errors = {name: scores[..., -1] / 2 for name, scores in found.by_predictor().items()}
+
+    def report(self, scores: Scores) -> Findings:
+        rate, best = best_step(self.dim, self.examples)
+        errors = {name: scores.last(name) / 2 for name in scores.predictors}
         claims = [
-            Match(
+            within(
                 f"one_layer_is_a_gradient_step_{name}",
                 f"One layer of {name} has the error of the best gradient step, {best:.4f}, within "
                 f"{self.margin:.0%}. The effect is their paired difference, as a share of that.",
-                estimate((errors[name] - errors[_STEP]) / best, "prompts"),
+                (errors[name] - errors[_STEP]) / best,
                 self.margin,
             )
-            for name in own
+            for name in self.names
         ]
-        gaps = {name: found.of(name, metric="gap")[..., -1] / task.dim for name in own}
+        gaps = {name: scores.last(name, metric="gap") / self.dim for name in self.names}
         rows = [
-            summary_row(scores, learner=name, condition=_CASE, n=self.examples, metric=metric)
+            mean_row(values, learner=name, condition=_CASE, n=self.examples, metric=metric)
             for metric, each in (("half_squared_error", errors), ("prediction_distance", gaps))
-            for name, scores in each.items()
+            for name, values in each.items()
         ]
         method = [
             f"One step: d = {self.dim}, with {self.examples} examples uniform on (−0.5, 0.5). The "
@@ -84,4 +85,4 @@ class OneStep(Question):
             "closed form. Prediction distance is from that step."
         ]
         tables = {"results": Table(rows), "summary": Table(rows)}
-        return Findings("", method, claims, tables, [], {(n, _CASE): errors[n] for n in own})
+        return Findings("", method, claims, tables, [], {(n, _CASE): errors[n] for n in self.names})

@@ -1,38 +1,28 @@
 """What the experiments on transformers against classic meta-learners share."""
 
 import functools
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Annotated
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Annotated, Any
 
 import jax
 import numpy as np
-from jaxtyping import Float
 
-from icljax.core import FieldError, Learner, Range, Task, build, kind_of, stream
+from icljax.core import FieldError, Learner, Range, Task, kind_of, stream
 from icljax.core.limits import Fraction
-from icljax.evaluation import Match, Prompts, estimate, seed_keys
-from icljax.evaluation.agreements import TRUTH, Agreement, agreement_by_seed
+from icljax.evaluation import Match, Prompts, Scores, regions, within
+from icljax.evaluation.agreements import TRUTH, same_class_as, with_truth
 from icljax.evaluation.claims import undecided
-from icljax.evaluation.decisions import regions
-from icljax.evaluation.errors import listed
-from icljax.evaluation.predictors import Fitted, untrained
-from icljax.experiments.experiment import (
-    Experiment,
-    Models,
-    inequalities,
-    interval_note,
-    models_table,
-)
+from icljax.evaluation.evaluator import as_predictor
+from icljax.evaluation.scores import ByUnit
+from icljax.experiments.study import Evaluation, Figures, Headline, Study
 from icljax.learners import BayesClassifier, count_parameters, sized
 from icljax.reporting import Boundaries, Line, Matrix, Plot, Table
 from icljax.reporting.figures import REFERENCE_STYLES
-from icljax.reporting.findings import Row, interval_columns
+from icljax.reporting.models import Models, inequalities
 from icljax.reporting.pictures import region_rows
-from icljax.runs import ModelSpec
-from icljax.runs.memory import require_scoring
-from icljax.runtime.limits import require_memory
+from icljax.reporting.rows import interval_note, mean_row, result_rows
+from icljax.runs import ModelSpec, Trained
 from icljax.tasks import Mixture
-from icljax.tasks.wrappers import resized
 from icljax.training import Train
 
 # The learner that Wu et al. call optimal for each type: trained, and in its fixed form.
@@ -53,8 +43,6 @@ _LABELS = {
 _TWIN = "_twin"  # Ends the name of a learner's control: the same learner, from the next seed.
 
 ContextSize = Annotated[int, Range(0, 8192)]
-Scores = Float[np.ndarray, "seeds prompts"]
-Entrants = Callable[[int], dict[str, Fitted]]  # By seed.
 
 
 def label(name: str) -> str:
@@ -64,18 +52,11 @@ def label(name: str) -> str:
     return _LABELS.get(name, name.replace("_", " "))
 
 
-def scored(found: Agreement) -> list[str]:
-    """The learners that have curves of their own: neither the controls nor the truth."""
-    return [name for name in found.names[:-1] if not name.endswith(_TWIN)]
+def _next_seeds(label: str, models: Models) -> list[Trained]:
+    return [*models[label][1:], models[label][0]]
 
 
-def bayes(task: Task, particles: int) -> dict[str, Fitted]:
-    """The task's Bayes rule, if one is known."""
-    known = "bayes_classifier" in task.references
-    return {"bayes": untrained(BayesClassifier(task=task, particles=particles))} if known else {}
-
-
-class ClassifierStudy(Experiment):
+class ClassifierStudy(Study):
     """A transformer and its rivals, with the same training, on the types of a mixture.
 
     Attributes:
@@ -89,6 +70,8 @@ class ClassifierStudy(Experiment):
       particles: Samples of the Bayes rule's posterior, where that has no closed form.
       drawn: Prompts of each type whose boundaries are drawn, from `drawn_examples` examples.
     """
+
+    claim_fields = ("margin", "disagreement", "judged")
 
     task: Mixture = Mixture()
     model: Learner
@@ -136,7 +119,7 @@ class ClassifierStudy(Experiment):
 
     @functools.cached_property
     def _rivals(self) -> Sequence[Learner]:
-        if not (self.equal_sizes and all(own.trainable for own in (self.model, *self.rivals))):
+        if not (self.equal_sizes and all(each.trainable for each in (self.model, *self.rivals))):
             return self.rivals
         try:
             return [sized(rival, count_parameters(self.model)) for rival in self.rivals]
@@ -147,140 +130,118 @@ class ClassifierStudy(Experiment):
         """The rival that the paper calls optimal for a type, if it takes part."""
         return next((name for name in NAMED.get(kind, ()) if name in self.learners), None)
 
-    def fixed(self, kind: str) -> dict[str, Fitted]:
-        """The fixed form of a type's named learner."""
-        if kind not in NAMED:
-            return {}
-        return {"fixed": untrained(build(Learner, NAMED[kind][1], task=self.task))}
+    def bayes(self, task: Task) -> dict[str, Learner]:
+        """The task's Bayes rule, if one is known."""
+        known = "bayes_classifier" in task.references
+        return {"bayes": BayesClassifier(task=task, particles=self.particles)} if known else {}
 
     def spec(self, name: str, task: Task) -> ModelSpec:
         """One of the learners, to be trained on `task`."""
         return ModelSpec(task=task, model=self.learners[name].replace(task=task), train=self.train)
 
-    def preflight(self) -> None:
-        pairs = len(self.sizes) * (len(self.learners) + 6) ** 2 * (len(self.types) + 1)
-        require_memory(
-            4 * self.seeds * self.test_prompts * pairs, "keeping the scores", "test_prompts"
+    def evaluation(
+        self, label: str, task: Task, entries: Mapping[str, Any], twins: Sequence[str] = ()
+    ) -> Evaluation:
+        """How often each two entries agree. Those in `twins` also meet their next seed."""
+        controls = {name + _TWIN: functools.partial(_next_seeds, entries[name]) for name in twins}
+        entries = {**entries, **(controls if self.seeds > 1 else {})}
+        prompts = Prompts(
+            task=task, count=self.test_prompts, sizes=self.sizes, queries=self.queries
         )
-        for rule, _ in bayes(
-            resized(self.task, points=max(*self.sizes, 2)), self.particles
-        ).values():
-            require_scoring(rule, 1)
+        return Evaluation(label, prompts, entries, same_class_as(entries))
 
-    def measure(
-        self, entrants: Entrants, task: Task, prompts: int | None = None, twins: Sequence[str] = ()
-    ) -> Agreement:
-        """Each seed's learners on that seed's own prompts, beside the next seed's of `twins`."""
-        count = prompts or self.test_prompts
-        condition = Prompts(task=task, count=count, sizes=self.sizes, queries=self.queries)
-        learners = listed([entrants(seed) for seed in range(self.seeds)])
-        for name in twins if self.seeds > 1 else ():
-            learners[name + _TWIN] = [*learners[name][1:], learners[name][0]]
-        return agreement_by_seed(learners, condition, seed_keys(self.seeds))
+    def draw(self, models: Models, scores: Scores, shown: Mapping[str, Sequence[Any]]) -> None:
+        """Records the first seed's boundaries of some entries of each condition in `shown`."""
+        rows = []
+        for evaluation in (e for e in self.evaluations() if e.label in shown):
+            kind, task, entries = (
+                evaluation.label,
+                evaluation.condition.task,
+                evaluation.entries(models),
+            )
+            firsts = {
+                n: as_predictor(e[0] if isinstance(e, list) else e) for n, e in entries.items()
+            }
+            drawn = {label(n): (p.learner, p.params) for n, p in firsts.items() if n in shown[kind]}  # type: ignore[attr-defined]
+            for i in range(self.drawn):  # The prompts are not picked.
+                key = jax.random.fold_in(stream(0, f"boundaries {kind}"), i)
+                title = kind if self.drawn == 1 else f"{kind} {i + 1}"
+                rows += region_rows(regions(drawn, task, key, self.drawn_examples), title)
+        scores.tables["boundaries"] = Table(rows)
 
-    def agreeing(self, found: Agreement, first: str, second: str = TRUTH) -> Scores:
-        """Agreement, or by default accuracy, averaged over the judged sizes."""
-        return found.at(self.judged).between(first, second).mean(axis=-1, dtype=float)
+    def agreeing(self, scores: Scores, first: str, second: str = TRUTH) -> ByUnit:
+        """In one condition: agreement, or by default accuracy, averaged over the judged sizes."""
+        columns = [self.sizes.index(n) for n in self.judged]
+        return scores.of(first, metric=second)[..., columns].mean(axis=-1, dtype=float)
 
-    def equal(self, id: str, statement: str, found: Agreement, first: str, second: str) -> Match:
-        """The claim that two learners are as accurate as each other."""
-        gap = self.agreeing(found, first) - self.agreeing(found, second)
-        return Match(id, statement, estimate(gap, "prompts"), self.margin)
+    def equal(self, id: str, statement: str, scores: Scores, rival: str) -> Match:
+        """The claim that ICL is as accurate as a rival."""
+        gap = self.agreeing(scores, "icl") - self.agreeing(scores, rival)
+        return within(id, statement, gap, self.margin)
 
-    def one_algorithm(self, id: str, statement: str, found: Agreement, other: str) -> Match:
-        """The claim that ICL and another learner decide as alike as two seeds of either do."""
-        apart = 1 - self.agreeing(found, "icl", other)
-        if other + _TWIN not in found.names:
-            match = Match(id, statement, estimate(apart, "prompts"), self.disagreement)
+    def one_algorithm(self, id: str, statement: str, scores: Scores, rival: str) -> Match:
+        """The claim that ICL and a rival decide as alike as two seeds of either do."""
+        apart = 1 - self.agreeing(scores, "icl", rival)
+        if rival + _TWIN not in scores.predictors:
+            match = within(id, statement, apart, self.disagreement)
             return undecided(match, "its control needs a second seed")
-        by_seed = [1 - self.agreeing(found, name, name + _TWIN) for name in ("icl", other)]
-        excess = apart - np.mean(by_seed, axis=0)
-        return Match(id, statement, estimate(excess, "prompts"), self.disagreement)
+        by_seed = [1 - self.agreeing(scores, name, name + _TWIN) for name in ("icl", rival)]
+        return within(id, statement, apart - np.mean(by_seed, axis=0), self.disagreement)
 
-    def boundaries(self, learners: Mapping[str, Fitted], kind: str, task: Task) -> Iterator[Row]:
-        """The rows of the boundary plots for one type. The prompts are not picked."""
-        named = {label(name): fitted for name, fitted in learners.items()}
-        for i in range(self.drawn):
-            key = jax.random.fold_in(stream(0, f"boundaries {kind}"), i)
-            condition = kind if self.drawn == 1 else f"{kind} {i + 1}"
-            yield from region_rows(regions(named, task, key, self.drawn_examples), condition)
+    def curves(self, scores: Scores) -> Scores:
+        """The accuracies of all but the controls."""
+        return scores.select([n for n in scores.predictors if not n.endswith(_TWIN)], metric=TRUTH)
 
-    @property
-    def note(self) -> str:
-        """What the intervals are over."""
-        return interval_note(self.seeds, self.test_prompts, "prompts")
-
-    def tables(
-        self, found: Mapping[str, Agreement], boundaries: list[Row], models: Models
-    ) -> dict[str, Table]:
-        """Accuracy, agreement and boundaries for each condition."""
-        results, summary, gaps, pairs = [], [], [], []
-        for condition, scores in found.items():
-            for name in scored(scores):
-                row = {"learner": name, "condition": condition}
-                summary.append(row | _columns(self.agreeing(scores, name)))
-                results += [
-                    row | {"n": n, "metric": "accuracy"} | _columns(scores.accuracy(name)[..., i])
-                    for i, n in enumerate(self.sizes)
-                ]
+    def tables(self, scores: Scores) -> dict[str, Table]:
+        summary, gaps, pairs = [], [], []
+        for kind in scores.conditions:
+            one = with_truth(scores.select(condition=kind))
+            for name in self.curves(one).predictors[:-1]:
+                summary.append(mean_row(self.agreeing(one, name), learner=name, condition=kind))
             pairs += [
-                {"condition": condition, "row": label(first), "column": label(second)}
-                | _columns(self.agreeing(scores, first, second))
-                for first in scores.names
-                for second in scores.names
+                mean_row(self.agreeing(one, a, b), condition=kind, row=label(a), column=label(b))
+                for a in one.predictors
+                for b in one.predictors
             ]
-            for n in self.judged if "bayes" in scores.names else ():
-                gap = (scores.at([n]).accuracy("bayes") - scores.at([n]).accuracy("icl"))[..., 0]
-                gaps.append({"condition": condition, "n": n} | _columns(gap))
-        tables = {
-            "results": Table(results),
-            "summary": Table(summary, f"Accuracy at {self._judged}, with {self.note}"),
+            for n in self.judged if "bayes" in one.predictors else ():
+                gap = (one.of("bayes") - one.of("icl"))[..., self.sizes.index(n)]
+                gaps.append(mean_row(gap, condition=kind, n=n))
+        return {
+            "results": Table(result_rows(self.curves(scores), metric="accuracy")),
+            "summary": Table(summary, f"Accuracy at {self._judged}, with {interval_note(scores)}"),
             "gaps": Table(gaps, "How far ICL's accuracy is below the Bayes rule's."),
             "agreement": Table(pairs),
-            "boundaries": Table(boundaries),
-            "models": models_table(models),
-        }
-        return {name: table for name, table in tables.items() if table.rows}
-
-    def _headline(self, found: Mapping[str, Agreement]) -> dict[tuple[str, str], Scores]:
-        return {
-            (n, kind): self.agreeing(own, n) for kind, own in found.items() for n in self.learners
         }
 
     @property
     def _judged(self) -> str:
         return f"{', '.join(map(str, self.judged))} examples, averaged"
 
-    def lines(self, names: Sequence[str]) -> list[Line]:
+    def lines(self, scores: Scores) -> list[Line]:
         """Trained learners keep one colour in every figure; the rest are grey."""
-        colours = {name: i for i, name in enumerate(self.learners)}
+        names, colours = self.curves(scores).predictors, {n: i for i, n in enumerate(self.learners)}
         greys = [name for name in names if name not in colours and name != "bayes"]
         styles = dict(zip(greys, (s for s in REFERENCE_STYLES if s != "-"), strict=False))
         return [Line(name, label(name), colours.get(name), styles.get(name, "-")) for name in names]
 
-    def plots(self, found: Mapping[str, Agreement]) -> list[Plot | Matrix | Boundaries]:
-        """The figures of `tables`."""
-        names = dict.fromkeys(name for scores in found.values() for name in scored(scores))
-        caption = f"Accuracy by context size. Bands are {self.note}"
-        return [
-            Plot("accuracy", caption, self.lines(list(names)), "Accuracy", log_y=False),
-            Boundaries(
-                "boundaries",
-                f"Decision regions from the same {self.drawn_examples} examples, for seed 0. Past "
-                "two dimensions, the other coordinates stay at the examples' mean.",
-            ),
-            Matrix(
-                "agreement",
-                f"How often two learners pick the same class, in percent, at {self._judged}. "
-                f"± gives {self.note}",
-                "agreement",
-                shares=True,
-            ),
-        ]
+    def figures(self, scores: Scores) -> Figures:
+        note = interval_note(scores)
+        caption = f"Accuracy by context size. Bands are {note}"
+        yield Plot("accuracy", caption, self.lines(scores), "Accuracy", log_y=False)
+        yield Boundaries(
+            "boundaries",
+            f"Decision regions from the same {self.drawn_examples} examples, for the first seed. "
+            "Past two dimensions, the other coordinates stay at the examples' mean.",
+        )
+        caption = f"How often two learners pick the same class, in percent, at {self._judged}."
+        yield Matrix("agreement", f"{caption} ± gives {note}", "agreement", shares=True)
 
-    def method(self) -> list[str]:
-        """What holds for both experiments."""
-        return [
+    def headline(self, scores: Scores) -> Headline:
+        by_kind = {kind: scores.select(condition=kind) for kind in scores.conditions}
+        return {(n, k): self.agreeing(by_kind[k], n) for k in by_kind for n in self.learners}
+
+    def method(self, scores: Scores) -> Iterator[str]:
+        yield from (
             f"Tasks have d = {self.task.dim} and {self.task.outputs} classes. Trained learners "
             f"all had {self.train.steps:,} steps of {self.train.batch_size} prompts.",
             f"Every learner sees the same test prompts, each with {self.queries} fresh queries. "
@@ -289,16 +250,8 @@ class ClassifierStudy(Experiment):
             "equal.",
             "Two learners count as one algorithm if they differ on a share of the queries that is "
             f"within {self.disagreement:g} of the share on which two seeds of either differ.",
-        ]
-
-    def _fairness(self, models: Models, suffix: str = "") -> list[str]:
-        return inequalities({label(name): models[name + suffix][0] for name in self.learners})
-
-
-def _columns(scores: Scores) -> Row:
-    return interval_columns(estimate(scores, "prompts"))
-
-
-def fitted(models: Models, name: str, seed: int) -> Fitted:
-    """A trained model, as the evaluator takes it."""
-    return models[name][seed].learner, models[name][seed].params
+        )
+        # The first models are the transformer and its rivals, on one task.
+        yield from inequalities(
+            scores, dict(zip(map(label, self.learners), self.models(), strict=False))
+        )

@@ -11,15 +11,16 @@ from jaxtyping import Array, Float
 from icljax.core import FieldError, Prompt, Range, Task, numbered, register, stream
 from icljax.core.limits import Positive, SampleSize
 from icljax.core.shapes import Key
-from icljax.evaluation import Estimate, Match, estimate
-from icljax.evaluation.decisions import regions
-from icljax.experiments.experiment import Experiment, Models, interval_note
+from icljax.evaluation import Estimate, Match, Scores, Series, regions
+from icljax.experiments.study import Claims, Figures, Study
 from icljax.learners import CNP, MAML, Constructed, FixedMatchNet, FixedProtoNet
 from icljax.learners.neural.constructions import label_aware_weights, relu_norm_error
 from icljax.learners.neural.metric_based import prototypes
-from icljax.reporting import Boundaries, Findings, Line, Matrix, Plot, Table
-from icljax.reporting.findings import Row, curve_rows
+from icljax.reporting import Boundaries, Line, Matrix, Plot, Table
+from icljax.reporting.models import Models
 from icljax.reporting.pictures import region_rows
+from icljax.reporting.rows import interval_note, result_rows
+from icljax.reporting.tables import Row
 from icljax.runs import ModelSpec
 from icljax.runs.memory import require_scoring
 from icljax.runtime.devices import cpu
@@ -61,13 +62,16 @@ def _largest(gaps: np.ndarray) -> Estimate:
 
 
 @register("constructions")
-class Constructions(Experiment):
+class Constructions(Study):
     """Each construction beside its algorithm, in float64. Nothing is trained.
 
     Attributes:
       directions: Units a plane in the ReLU network for ProtoNet's norm.
       tolerance: The largest gap that counts as rounding.
     """
+
+    title = "Transformers that perform meta-learners"
+    claim_fields = ("tolerance",)
 
     task: Task = Prototype(classes=3)
     test_prompts: SampleSize = 256
@@ -146,7 +150,7 @@ class Constructions(Experiment):
             return jnp.stack([differences(learner, prompt, built, direct), *scores])
 
         run = Program(lambda keys: jax.lax.map(one, keys, batch_size=_PROMPTS_AT_ONCE), self.task)
-        keys = (numbered(stream(seed, "test"), self.test_prompts) for seed in range(self.seeds))
+        keys = (numbered(stream(seed, "test"), self.test_prompts) for seed in self.seed_numbers)
         return np.moveaxis(np.stack([run(each) for each in keys]), 2, 0)
 
     def _token_rows(self, name: str, learner: Constructed) -> Iterator[Row]:
@@ -161,51 +165,62 @@ class Constructions(Experiment):
                     labels = {"construction": name, "condition": condition, "row": row}
                     yield labels | {"column": token, "mean": value}
 
-    def findings(self, models: Models) -> Findings:
-        theorems, claims = self.theorems(), []
-        results, summary, tokens, boundaries = [], [], [], []  # type: ignore[var-annotated]
-        for name, (statement, learner, bound) in theorems.items():
+    def observe(self, models: Models, scores: Scores) -> None:
+        tokens, boundaries, sizes = [], [], range(self.task.points)  # type: ignore[var-annotated]
+        for name, (_, learner, _) in self.theorems().items():
             with jax.enable_x64(True), jax.default_device(cpu()):  # A TPU has no float64.
-                gaps, built, direct = self._measure(learner)
-            worst = float(gaps.max())
-            claims.append(Match(name, statement, _largest(gaps), bound))
-            results += curve_rows("transformer", name, "accuracy", built, "prompts")
-            results += curve_rows("algorithm", name, "accuracy", direct, "prompts")
-            transformer = learner.transformer(params := learner.init(stream(0, "init")))
-            summary.append(
-                {"construction": name, "layers": len(transformer.layers)}
-                | {"width": len(transformer.names), "largest_gap": worst, "bound": bound}
-                | {"accuracy": estimate(built[..., -1], "prompts").mean}
-            )
+                gaps, built, direct = (Series(values, sizes) for values in self._measure(learner))
+            scores.series["transformer", name, "accuracy"] = built
+            scores.series["algorithm", name, "accuracy"] = direct
+            scores.series["transformer", name, "gap"] = gaps
             if not learner.directions:
                 tokens += self._token_rows(name, learner)
+                params = learner.init(stream(0, "init"))
                 pair = {"algorithm": (learner.algorithm, params), "transformer": (learner, params)}
                 drawn = regions(pair, self.task, stream(0, "boundaries"), min(16, self.task.points))
                 boundaries += region_rows(drawn, name)
-        claims.append(self._label_aware())
-        note = interval_note(self.seeds, self.test_prompts, "prompts")
+        scores.tables |= {"tokens": Table(tokens), "boundaries": Table(boundaries)}
+
+    def claims_from(self, scores: Scores) -> Claims:
+        for name, (statement, _, bound) in self.theorems().items():
+            yield Match(name, statement, _largest(scores.of("transformer", name, "gap")), bound)
+        yield self._label_aware()
+
+    def tables(self, scores: Scores) -> dict[str, Table]:
+        summary = []
+        for name, (_, learner, bound) in self.theorems().items():
+            transformer = learner.transformer(learner.init(stream(0, "init")))
+            summary.append(
+                {
+                    "construction": name,
+                    "layers": len(transformer.layers),
+                    "width": len(transformer.names),
+                }
+                | {
+                    "largest_gap": float(scores.of("transformer", name, "gap").max()),
+                    "bound": bound,
+                }
+                | {"accuracy": float(scores.last("transformer", name).mean())}
+            )
+        return {
+            "results": Table(result_rows(scores.select(metric="accuracy"))),
+            "summary": Table(
+                summary, "Each construction, and its accuracy with the most examples."
+            ),
+        }
+
+    def figures(self, scores: Scores) -> Figures:
         lines = [Line("transformer", "Transformer", 0), Line("algorithm", "Algorithm", 1, "--")]
-        caption = "The tokens of the {} construction, layer by layer. Colours stop at ±2."
-        plots: list[Plot | Matrix | Boundaries] = [
-            Plot(
-                "accuracy",
-                f"The curves coincide if the theorems hold. Bands are {note}",
-                lines,
-                "Accuracy",
-                log_y=False,
-            ),
-            Boundaries("boundaries", "Decision regions from the same examples."),
-            *(
-                Matrix(
-                    f"tokens_{name}",
-                    caption.format(name.replace("_", " ")),
-                    "tokens",
-                    where={"construction": name},
-                )
-                for name in dict.fromkeys(row["construction"] for row in tokens)
-            ),
-        ]
-        method = [
+        caption = f"The curves coincide if the theorems hold. Bands are {interval_note(scores)}"
+        yield Plot("accuracy", caption, lines, "Accuracy", log_y=False)
+        yield Boundaries("boundaries", "Decision regions from the same examples.")
+        for name in dict.fromkeys(row["construction"] for row in scores.tables["tokens"].rows):
+            caption = f"The tokens of the {name.replace('_', ' ')} construction, layer by layer."
+            where = {"construction": name}
+            yield Matrix(f"tokens_{name}", f"{caption} Colours stop at ±2.", "tokens", where=where)
+
+    def method(self, scores: Scores) -> Iterator[str]:
+        yield from (
             "Each transformer is the generic layer of equations 11 and 16, applied to written-down "
             "weights. It is compared with the algorithm in float64, at every context size from 0.",
             "The effect is the largest gap in any score, so one counterexample contradicts a "
@@ -213,13 +228,4 @@ class Constructions(Experiment):
             "network's gap is relative to the true distance.",
             "The gradient step's start and the amortized learner's network are drawn afresh for "
             "each prompt. They are not trained, so the latter's accuracy is at chance.",
-        ]
-        tables = {
-            "results": Table(results),
-            "summary": Table(
-                summary, "Each construction, and its accuracy with the most examples."
-            ),
-            "tokens": Table(tokens),
-            "boundaries": Table(boundaries),
-        }
-        return Findings("Transformers that perform meta-learners", method, claims, tables, plots)
+        )

@@ -1,6 +1,7 @@
 """Few-shot classification of images from unseen domains: Wu et al. 2025, appendix H."""
 
 import functools
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -8,19 +9,19 @@ import numpy as np
 
 from icljax.core import FieldError, Learner, Range, register, stream
 from icljax.core.limits import Fraction, SampleSize, Size
-from icljax.evaluation import Adaptation, FineTuned, GivenTasks, score, seed_keys
+from icljax.evaluation import Adaptation, FineTuned, GivenTasks, Scores
 from icljax.evaluation.baselines import tuned
 from icljax.evaluation.conditions import Trials
-from icljax.experiments.experiment import Experiment, Models, models_table
-from icljax.experiments.meta_learners.adapting import adapt_tune_test, matched, tuning_sentence
-from icljax.experiments.meta_learners.cross_domain_report import (
+from icljax.experiments.meta_learners.cross_domain_claims import (
+    PUBLISHED,
     PUBLISHED_RECIPE,
-    Method,
-    Scores,
-    report,
+    claims,
+    method_title,
+    published_table,
 )
+from icljax.experiments.study import Claims, Evaluation, Figures, Headline, Study
 from icljax.images import Embedder, Roles
-from icljax.images.domains import load_domains, made_up_domains
+from icljax.images.domains import load_domains, made_up_domains, plain_name
 from icljax.learners import (
     Adapter,
     FixedProtoNet,
@@ -30,14 +31,30 @@ from icljax.learners import (
     Standardised,
     WhitenedLogistic,
 )
-from icljax.reporting import Findings
+from icljax.reporting import Line, Plot, Table
+from icljax.reporting.models import Models, rows_of
+from icljax.reporting.rows import interval_note, mean_row
+from icljax.reporting.tables import Row
 from icljax.runs import ModelSpec
 from icljax.tasks import Episodes
 from icljax.training import MetaMAML, Train
+from icljax.tuning.adapting import adapt_and_score, given, matched, tuning_sentence
+
+# What the two halves of a trial do not share, and the random stream of its test.
+_STREAMS = {"images": "test", "classes": "classes"}
+_MEAN = "mean of all"
+_LINES = [
+    Line("icl", "ICL", 0, "--"),
+    Line("icl_adapted", "ICL, adapted", 0),
+    Line("m2icl_adapted", "M²-ICL, adapted", 1),
+    Line("nearest_prototype", "Nearest prototype", style="-."),
+    Line("logistic_regression", "Logistic regression", style=":"),
+    Line("logistic_regression_adapted", "Logistic regression, given the tasks", 2),
+]
 
 
 @register("cross_domain")
-class CrossDomain(Experiment):
+class CrossDomain(Study):
     """ICL and M²-ICL on unseen image domains, beside two classifiers that train on nothing.
 
     Attributes:
@@ -51,6 +68,9 @@ class CrossDomain(Experiment):
       held_out: The validation and then the test domains. `prepared` sets it, and `task`'s data.
       notes: What `prepared` found of duplicate images, for the report.
     """
+
+    title = "Few-shot classification on unseen domains"
+    claim_fields = ("margin", "data")
 
     data: str = ""
     domains: Roles = Roles()
@@ -114,68 +134,139 @@ class CrossDomain(Experiment):
     def _trials(self, role: str, by_class: bool) -> Trials | None:
         """Trials of the domains of a role. Those `by_class` need domains with enough classes."""
         first, counts = len(self.domains.validation or ()), self.held_out.pool.counts
-        own = np.arange(first) if role == "validation" else np.arange(first, len(counts))
-        own = own[(counts[own] > 0).sum(axis=1) >= (1 + by_class) * self.task.classes]
-        count = len(own) * (self.validation_trials if role == "validation" else self.trials)
+        ids = np.arange(first) if role == "validation" else np.arange(first, len(counts))
+        ids = ids[(counts[ids] > 0).sum(axis=1) >= (1 + by_class) * self.task.classes]
+        count = len(ids) * (self.validation_trials if role == "validation" else self.trials)
         fields = {"task": self.held_out, "prompts": self.episodes, "by_class": by_class}
-        return Trials(domains=tuple(own), count=count, **fields) if count else None  # type: ignore[arg-type]
+        return Trials(domains=tuple(ids), count=count, **fields) if count else None  # type: ignore[arg-type]
 
     def adaptation_passes(self) -> dict[str, int]:
         domains = (len(self.domains.validation or ()), len(self.domains.test or ()))
         trials = domains[0] * self.validation_trials, domains[1] * self.trials
         return {"icl": 4 * self.seeds * self.adaptation.passes(*trials)}
 
-    def _baselines(self, validation: Trials) -> dict[Method, Any]:
-        """Each with the features and the penalty that validate best."""
+    def _rivals(self, models: Models, validation: Trials, tasks: int) -> dict[str, Any]:
+        """ICL as published, and baselines with the features and the penalty that validate best."""
         task, key = self.held_out, stream(0, "validation")
-        rules = {"nearest_prototype": FixedProtoNet, "logistic_regression": LogisticRegression}
-        found: dict[Method, Any] = {
-            (name, 0): tuned(
-                [rule(task=task), Standardised(task=task, base=rule(task=task))], validation, key
-            )
-            for name, rule in rules.items()
+        if not tasks:
+            rules = {
+                "nearest_prototype": FixedProtoNet(task=task),
+                "logistic_regression": LogisticRegression(task=task),
+            }
+            return {
+                name: tuned([rule, Standardised(task=task, base=rule)], validation, key)
+                for name, rule in rules.items()
+            }
+        sizes = {"batch_size": self.adaptation.tasks[-1], "steps": (PUBLISHED_RECIPE.steps,)}
+        recipe = self.adaptation.replace(clip=0, **sizes), tasks, [PUBLISHED_RECIPE]
+        pooling = functools.partial(GivenTasks, tasks=tasks)
+        whitened = tuned([WhitenedLogistic(task=task)], validation, key, pooling)
+        return {
+            "icl_as_published_adapted": [
+                FineTuned(m.learner, m.params, *recipe) for m in models["icl"]
+            ],
+            "logistic_regression_adapted": pooling(*whitened),  # type: ignore[arg-type]
         }
-        for tasks in self.adaptation.tasks:
-            given = functools.partial(GivenTasks, tasks=tasks)
-            best = tuned([WhitenedLogistic(task=task)], validation, key, given)
-            found["logistic_regression", tasks] = given(*best)  # type: ignore[arg-type]
-        return found
 
-    def _split(self, models: Models, split: str, validation: Trials, test: Trials) -> Scores:
-        """Tunes every learner for one kind of trial, and scores it."""
-        tuning, tested = adapt_tune_test(
-            lambda name, tasks: models[name if name == "icl" else f"m2icl {tasks}"],
-            self.adaptation,
-            {"validation": validation, split: test},
-        )
-        rows = {("icl", 0): tested[split]["icl", self.adaptation.tasks[0]].before}
-        rows |= {method: own.after for method, own in tested[split].items()}
-        keys, whole = seed_keys(self.seeds, split), self.adaptation.tasks[-1]
-        published = self.adaptation.replace(
-            batch_size=whole, clip=0, steps=(PUBLISHED_RECIPE.steps,)
-        )
-        for tasks in self.adaptation.tasks:
-            recipe = published, tasks, [PUBLISHED_RECIPE]
-            each = [FineTuned(model.learner, model.params, *recipe) for model in models["icl"]]
-            rows["icl_as_published", tasks] = score({0: each}, test, keys).of(0)
-        rows |= score(self._baselines(validation), test, keys).by_predictor()
-        names = [*(self.domains.validation or ()), *(self.domains.test or ())]
-        values = {row: own.reshape(self.seeds, -1, self.trials) for row, own in rows.items()}
-        return Scores([names[i] for i in test.domains], values, tuning)
+    def observe(self, models: Models, scores: Scores) -> None:
+        """Tunes and scores every learner. A series' metric says what its trials kept apart."""
 
-    def findings(self, models: Models) -> Findings:
-        found = {}
-        for split, by_class in (("test", False), ("classes", True)):
+        def by_seed(name: str, tasks: int) -> dict[int, Any]:
+            label = name if name == "icl" else f"m2icl {tasks}"
+            return dict(zip(scores.seeds, models[label], strict=True))
+
+        for disjoint, split in _STREAMS.items():
+            by_class = disjoint == "classes"
             validation = self._trials("validation", by_class) or self._trials("validation", False)
-            if validation and (test := self._trials("test", by_class)):
-                found[split] = self._split(models, split, validation, test)
-        result = report(found, self.task.support, self._method(models), self.margin)
-        return result._replace(tables=result.tables | {"models": models_table(models)})
+            if not (validation and (test := self._trials("test", by_class))):
+                continue
+            found = adapt_and_score(
+                by_seed, self.adaptation, {"validation": validation, split: test}, {}
+            )
+            for tasks in (0, *self.adaptation.tasks):
+                rivals = Evaluation(
+                    given(tasks), test, self._rivals(models, validation, tasks), split=split
+                )
+                found.series |= rivals.run(models, scores.seeds).series
+            for (name, condition, _), series in found.series.items():
+                if name != "m2icl":  # Each number of tasks has its own, so none goes unadapted.
+                    values = series.values.reshape(self.seeds, -1, 1)
+                    scores.series[name, condition, disjoint] = series._replace(values=values)
+            for name, (rows, caption) in found.tables.items():
+                table = scores.tables.setdefault(name, Table([], caption))
+                table.rows.extend(row | {"disjoint": disjoint} for row in rows)
 
-    def _method(self, models: Models) -> list[str]:
-        task, roles = self.task, self.domains
-        costliest = models[f"m2icl {self.adaptation.tasks[-1]}"][0]
-        return [
+    def _accuracies(self, scores: Scores, disjoint: str) -> dict[tuple[str, int], np.ndarray]:
+        """`[seeds, domains, trials]`, by learner and number of adaptation tasks."""
+        tasks = {given(count): count for count in (0, *self.adaptation.tasks)}
+        return {
+            (name.removesuffix("_adapted"), tasks[label]): s.values.reshape(
+                self.seeds, -1, self.trials
+            )
+            for (name, label, _), s in scores.select(metric=disjoint).series.items()
+        }
+
+    def claims_from(self, scores: Scores) -> Claims:
+        yield from claims(self._accuracies(scores, "images"), self.margin)
+        if unseen := self._accuracies(scores, "classes"):
+            for claim in claims(unseen, self.margin):
+                id, statement = f"{claim.id}_new_classes", f"On unseen classes: {claim.statement}"
+                yield claim._replace(id=id, statement=statement)
+
+    def _rows(self, scores: Scores, disjoint: str) -> Iterator[tuple[tuple[str, int], Row]]:
+        """Each method's accuracy in each test domain, and then in their mean."""
+        names = [*(self.domains.validation or ()), *(self.domains.test or ())]
+        test = self._trials("test", disjoint == "classes")
+        for (name, tasks), values in self._accuracies(scores, disjoint).items():
+            by_domain = dict(
+                zip((names[i] for i in test.domains), values.swapaxes(0, 1), strict=True)
+            )  # type: ignore[union-attr]
+            for domain, trials in (by_domain | {_MEAN: values.mean(axis=1, dtype=float)}).items():
+                labels = {"learner": name + "_adapted" * bool(tasks), "condition": domain}
+                row = mean_row(trials, "trials", **labels, n=self.task.support, metric="accuracy")
+                yield (name, tasks), row
+
+    def tables(self, scores: Scores) -> dict[str, Table]:
+        """A method that does not adapt has the same results at every number of tasks."""
+        results: list[Row] = []
+        wide: dict[str, dict[Any, Row]] = {disjoint: {} for disjoint in _STREAMS}  # As in Table 1.
+        for disjoint, table in wide.items():
+            for method, row in self._rows(scores, disjoint):
+                counts = method[1:] if method[1] else self.adaptation.tasks
+                results += [row | {"tasks": count, "disjoint": disjoint} for count in counts]
+                cell = f"{100 * row['mean']:.1f} ± {100 * (row['high'] - row['mean']):.1f}"
+                paper = {plain_name(name): v for name, v in PUBLISHED.get(method, {}).items()}
+                if disjoint == "images" and (theirs := paper.get(plain_name(row["condition"]))):
+                    cell += f" ({theirs})"
+                table.setdefault(method, {"learner and tasks": method_title(method)})[
+                    row["condition"]
+                ] = cell
+        summary = (
+            f"Accuracy in percent, on images that adaptation did not see, with {interval_note(scores, self.trials)} "
+            "Figures in brackets are the paper's. They are not comparable, since the data differ."
+        )
+        unseen = "The same on classes that adaptation did not see, for domains that have enough."
+        return {
+            "results": Table(results),
+            "summary": Table(list(wide["images"].values()), summary),
+            "classes": Table(list(wide["classes"].values()), unseen),
+            "published": published_table(),
+        }
+
+    def figures(self, scores: Scores) -> Figures:
+        for disjoint in dict.fromkeys(metric for *_, metric in scores.series):
+            caption = f"Accuracy on {disjoint} that adaptation did not see. Bands are {interval_note(scores, self.trials)}"
+            axes = ("results", "tasks", "Adaptation tasks", False, {"disjoint": disjoint})
+            yield Plot(f"disjoint_{disjoint}", caption, _LINES, "Accuracy", *axes)
+
+    def headline(self, scores: Scores) -> Headline:
+        found = self._accuracies(scores, "images").items()
+        return {(method_title(method), _MEAN): v.mean(axis=1, dtype=float) for method, v in found}
+
+    def method(self, scores: Scores) -> Iterator[str]:
+        task, roles, costliest = self.task, self.domains, f"m2icl {self.adaptation.tasks[-1]}"
+        icl, m2icl = (rows_of(scores, "models", name)[0]["passes"] for name in ("icl", costliest))
+        yield from (
             f"Training domains: {', '.join(roles.train or ())}. Validation domains: "
             f"{', '.join(roles.validation or ())}. Images are {self.images.size} pixels a side.",
             *(self.notes or ()),
@@ -183,9 +274,8 @@ class CrossDomain(Experiment):
             "of each class as queries. Labels are shuffled in each episode.",
             "A trial cuts a domain's images, or its classes, in two. Learners adapt on "
             f"one half, and all are scored on the same {self.episodes} episodes of the other.",
-            f"ICL trained for {models['icl'][0].passes:,} passes over a prompt, and the costliest "
-            f"M²-ICL for {costliest.passes:,}, apart from any shared warm start. Each number of "
-            "tasks has its own M²-ICL.",
+            f"ICL trained for {icl:,} passes over a prompt, and the costliest M²-ICL for {m2icl:,}, "
+            "apart from any shared warm start. Each number of tasks has its own M²-ICL.",
             f"On the validation domains, ICL and M²-ICL took {tuning_sentence(self.adaptation)}, "
             "apart for seen classes and for unseen ones.",
             "As published, ICL adapts by 5 steps of Adam at a rate of 0.0001, on all its tasks.",
@@ -193,4 +283,4 @@ class CrossDomain(Experiment):
             "tasks, logistic regression first whitens the variation within their classes.",
             "Claims have intervals over the test domains, and over any seeds. They are wider than "
             "those of the tables, which hold for these domains only.",
-        ]
+        )

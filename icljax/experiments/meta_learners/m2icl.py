@@ -1,49 +1,57 @@
 """Does training for adaptation pay? Wu et al. 2025, section 5.1 and Figure 7."""
 
+import functools
+import itertools
 from collections.abc import Collection, Iterator, Sequence
+from typing import Any
 
 import jax
+import numpy as np
 
 from icljax.core import FieldError, kind_of, register
 from icljax.core.limits import Positive, SampleSize, Size
 from icljax.core.task import blank_prompt
-from icljax.evaluation import Adaptation, Domains, GivenTasks, Judged, references, score, seed_keys
-from icljax.evaluation.conditions import context_sizes
+from icljax.evaluation import Adaptation, Domains, GivenTasks, Judged, Scores, Series
 from icljax.evaluation.leaks import require_unseen_domains
 from icljax.evaluation.metrics import default_metric
 from icljax.evaluation.predictors import Model, untrained
-from icljax.experiments.experiment import Models, Searched, models_table
-from icljax.experiments.meta_learners.adapting import (
+from icljax.experiments.meta_learners.m2icl_claims import ADAPTED, answer, claims, main_claims
+from icljax.experiments.study import Claims, Evaluation, Figures, Headline, Study
+from icljax.learners import Bayes, EmpiricalBayes, LeastSquares
+from icljax.reporting import Line, Plot, Table
+from icljax.reporting.models import Models, rows_of
+from icljax.reporting.names import readable
+from icljax.reporting.rows import interval_note, lines, mean_row, result_rows
+from icljax.runs.memory import gradient_bytes
+from icljax.runtime.devices import mesh_for
+from icljax.runtime.limits import require_memory
+from icljax.tasks import LinearDomains, MarkovChain
+from icljax.tuning.adapting import (
     LEARNERS,
     VALIDATION,
-    adapt_tune_test,
+    adapt_and_score,
+    given,
     matched,
     tuning_sentence,
 )
-from icljax.experiments.meta_learners.arms import TUNED_FIELDS, Arms
-from icljax.experiments.meta_learners.fair_search import FairSearch
-from icljax.experiments.meta_learners.m2icl_report import (
-    Scores,
-    answer,
-    claim_ids,
-    main_claims,
-    report,
-)
-from icljax.learners import Bayes, EmpiricalBayes, LeastSquares
-from icljax.reporting import Findings
-from icljax.runs import Store
-from icljax.runs.memory import gradient_bytes, require_scoring
-from icljax.runs.stored_training import Job
-from icljax.runtime.devices import mesh_for
-from icljax.runtime.limits import require_memory
-from icljax.runtime.progress import advance_run
-from icljax.tasks import LinearDomains, MarkovChain
+from icljax.tuning.arms import TUNED_FIELDS, Arms
+from icljax.tuning.fair_search import FairSearch
 
 _TEST = "test domains"
+_LINES = [
+    Line("icl", "ICL", 0, "--"),
+    Line("icl_adapted", "ICL, adapted", 0),
+    Line("m2icl", "M²-ICL", 1, "--"),
+    Line("m2icl_adapted", "M²-ICL, adapted", 1),
+    Line("empirical_bayes", "Empirical Bayes", 2),
+    Line("bayes", "Bayes, domain unknown", style="-."),
+    Line("bayes_domain", "Bayes, domain known"),
+    Line("least_squares", "Least squares", style=":"),
+]
 
 
 @register("m2icl")
-class M2ICL(Arms):
+class M2ICL(Arms, Study):
     """ICL against M²-ICL on unseen domains, each with and without adaptation.
 
     `Arms` has the fields for training and adapting. A `rate_search` is a `FairSearch`.
@@ -52,6 +60,9 @@ class M2ICL(Arms):
       prompts: Scored tasks in each test domain, apart from its adaptation tasks.
       margin: An advantage below this counts as marginal.
     """
+
+    title = "M²-ICL: does training for adaptation pay?"
+    _training_fields = ("warm_start_rate",)
 
     test_domains: SampleSize = 32
     prompts: Size = 256
@@ -67,7 +78,11 @@ class M2ICL(Arms):
                 "with a domain_share, or a task that defines sample_domain.",
             )
         matched(self.maml, self.train, self.pretrain)
-        ids = claim_ids(self.adaptation.tasks, self._has_empirical_bayes)
+        # Blank scores give the ids of the claims, so that a wrong one is refused before training.
+        names = ["icl", *ADAPTED, *["empirical_bayes"] * self._has_empirical_bayes]
+        labels = itertools.product(names, map(given, (0, *self.adaptation.tasks)), [""])
+        blank = Scores(dict.fromkeys(labels, Series(np.zeros((1, 1, 1)), [0])))
+        ids = [claim.id for claim in self.claims_from(blank)]
         named, usual = self.main_claims or (), main_claims(Adaptation.tasks)
         if named == usual[: len(named)] and not {*named} <= {*ids}:
             # With other numbers of tasks, the same questions are asked of those.
@@ -83,16 +98,8 @@ class M2ICL(Arms):
         held = {*(self.held or ()), *flags}
         return self.replace(held=tuple(field for field in TUNED_FIELDS if field in held) or None)
 
-    def search_jobs(self) -> Iterator[Job]:
-        return iter(FairSearch(self, self.rate_search).first_trials() if self.rate_search else ())
-
-    def searched(self, store: Store, run: bool) -> Searched | None:
-        if not self.rate_search:
-            return super().searched(store, run)
-        return FairSearch(self, self.rate_search).result(store, run)
-
-    def search_passes(self) -> dict[str, int]:
-        return FairSearch(self, self.rate_search).passes() if self.rate_search else {}
+    def search(self) -> FairSearch | None:
+        return self.rate_search and FairSearch(self, self.rate_search)
 
     def preflight(self) -> None:
         if type(self.task) not in (LinearDomains, MarkovChain):  # These draw each domain afresh.
@@ -104,16 +111,11 @@ class M2ICL(Arms):
         task, most = self.task, self.adaptation.tasks[-1]
         devices = jax.local_device_count() if jax.default_backend() == "cpu" else 1
         step = gradient_bytes(self.model, min(self.adaptation.batch_size, most))
-        prompts = 4 * most * task.points * sum(own.size for own in blank_prompt(task, 1)[:2])
+        prompts = 4 * most * task.points * sum(part.size for part in blank_prompt(task, 1)[:2])
         require_memory(
             devices * (step + prompts), "adapting", "adaptation.batch_size or adaptation.tasks"
         )
-
-        kept = 4 * 8 * self.seeds * len(self.adaptation.tasks) * self.test_domains * task.points
-        require_memory(kept, "keeping the scores", "test_domains, task.points or seeds")
-        require_scoring(self.model if task.categorical else LeastSquares(task=task), self.prompts)
-        if isinstance(task, LinearDomains):  # Before its prior is made, which may not fit either.
-            require_scoring(Bayes(task=task), self.prompts)
+        super().preflight()
 
     def adaptation_passes(self) -> dict[str, int]:
         def passes(learner: str, tasks: int) -> int:
@@ -130,67 +132,116 @@ class M2ICL(Arms):
             for learner in LEARNERS
         }
 
+    @property
+    def _test(self) -> Domains:
+        return Domains(task=self.task, count=self.test_domains, prompts=self.prompts)
+
+    def evaluations(self) -> Iterator[Evaluation]:
+        """The reference learners. One of them is told the true domain."""
+        task, on = self.task, functools.partial(Evaluation, condition=self._test, split=_TEST)
+        rules: dict[str, Any] = (
+            {} if task.categorical else {"least_squares": LeastSquares(task=task)}
+        )
+        if isinstance(task, LinearDomains):
+            bayes = Bayes(task=task)
+            rules |= {"bayes": bayes, "bayes_domain": Model(bayes, knowing=bayes.knowing)}
+        yield on(given(0), predictors=rules, references=task if task.categorical else None)
+        for tasks in self.adaptation.tasks if self._has_empirical_bayes else ():
+            rule = functools.partial(self._empirical_bayes, tasks)
+            yield on(given(tasks), predictors={"empirical_bayes": rule})
+
+    def _empirical_bayes(self, tasks: int, models: Models) -> GivenTasks:
+        rule = EmpiricalBayes(task=self.task)
+        return GivenTasks(rule, untrained(rule)[1], tasks)
+
+    def observe(self, models: Models, scores: Scores) -> None:
+        adapted = adapt_and_score(
+            lambda name, _: dict(zip(scores.seeds, models[name], strict=True)),
+            self.adaptation,
+            {VALIDATION: self._test.replace(count=self.validation_domains), _TEST: self._test},
+            self.fixed_recipes,
+        )
+        scores.series = adapted.series | scores.series
+        scores.tables |= adapted.tables
+
+    def claims_from(self, scores: Scores) -> Claims:
+        for claim in claims(scores, self.adaptation.tasks, self.margin):
+            yield claim._replace(main=claim.id in main_claims(self.adaptation.tasks))
+
     def report_answer(self, claims: Sequence[Judged]) -> str:
         return answer(claims, self.adaptation.tasks)
 
-    def findings(self, models: Models) -> Findings:
-        test = Domains(task=self.task, count=self.test_domains, prompts=self.prompts)
-        splits = {VALIDATION: test.replace(count=self.validation_domains), _TEST: test}
-        tuning, tested = adapt_tune_test(
-            lambda name, _: models[name], self.adaptation, splits, self.fixed_recipes
+    def _lines(self, scores: Scores) -> list[Line]:
+        known = [line for line in _LINES if line.learner in scores.predictors]
+        return known + lines(
+            [], [n for n in scores.predictors if n not in dict(k[:2] for k in known)]
         )
-        scores: Scores = {}
-        for (name, tasks), (before, after) in tested[_TEST].items():
-            scores |= {(name, tasks): before, (f"{name}_adapted", tasks): after}
-        advance_run("scoring the reference learners", 0)
-        keys = seed_keys(self.seeds, _TEST)
-        rules = score(self._rules, test, keys).by_predictor()
-        scores |= {(name, tasks): rules[name] for name in rules for tasks in self.adaptation.tasks}
-        if self._has_empirical_bayes:
-            rule = EmpiricalBayes(task=self.task)
-            pooled = {
-                ("empirical_bayes", tasks): GivenTasks(rule, untrained(rule)[1], tasks)
-                for tasks in self.adaptation.tasks
-            }
-            scores |= score(pooled, test, keys).by_predictor()
-        metric, method = default_metric(self.task), self._method(models, bool(tuning))
-        found = report(scores, tuning, metric, method, self.margin, context_sizes(self.task))
-        return found._replace(tables=found.tables | {"models": models_table(models)})
 
-    @property
-    def _rules(self) -> dict[str, Model]:
-        """The reference learners. One of them is told the true domain."""
-        if self.task.categorical:
-            return {kind: Model(*rule) for kind, rule in references(self.task).items()}
-        rules = {"least_squares": Model(LeastSquares(task=self.task), {})}
-        if isinstance(self.task, LinearDomains):
-            bayes = Bayes(task=self.task)
-            rules["bayes"] = Model(*untrained(bayes))
-            rules["bayes_domain"] = Model(bayes, knowing=bayes.knowing)
-        return rules
+    def tables(self, scores: Scores) -> dict[str, Table]:
+        """A learner that is given no tasks has the same curve at every number of them."""
+        metric, results, summary, overview = default_metric(self.task), [], [], []
+        for name, *_ in self._lines(scores):
+            adapts = name not in scores.select(condition=given(0)).predictors
+            means = {"learner": name}
+            for tasks in self.adaptation.tasks:
+                curve = scores.select(name, given(tasks * adapts))
+                results += result_rows(curve, condition=given(tasks), tasks=tasks)
+                row = mean_row(
+                    curve.mean(name), "domains", learner=name, tasks=tasks * adapts, metric=metric
+                )
+                if adapts or tasks == self.adaptation.tasks[0]:
+                    summary.append(row | {"last": float(curve.last(name).mean())})
+                means[given(tasks)] = row["mean"]
+            # Least squares is erratic with noisy labels, and M²-ICL is not meant to go unadapted.
+            overview += [means] * (name not in ("m2icl", "least_squares"))
+        caption = "Error averaged over context lengths, and then at the longest."
+        return {
+            "results": Table(results),
+            "summary": Table(summary, f"{caption} {interval_note(scores)}"),
+            "overview": Table(
+                overview, f"{readable(metric)} on unseen domains, averaged over context lengths."
+            ),
+        }
 
-    def _method(self, models: Models, tuned_each: bool) -> list[str]:
-        icl, m2icl = (models[name][0] for name in ("icl", "m2icl"))
-        start = "one shared warm start" if self.warm_start else "scratch"
-        tuning = (
-            f"On {self.validation_domains} validation domains, each model took "
-            f"{tuning_sentence(self.adaptation)}, for each number of tasks that had no recipe."
+    def figures(self, scores: Scores) -> Figures:
+        caption = "Error on unseen domains, by the number of tasks to adapt on. Bands are "
+        yield Plot(
+            "m2icl", caption + interval_note(scores), self._lines(scores), default_metric(self.task)
         )
-        return [
-            f"From {start}, ICL trained for {icl.passes:,} forward-and-backward passes over a "
-            f"prompt, and M²-ICL for {m2icl.passes:,}, counting its inner loop.",
+
+    def headline(self, scores: Scores) -> Headline:
+        labels = itertools.product(ADAPTED, map(given, self.adaptation.tasks))
+        return {label: scores.mean(*label) for label in labels}
+
+    def method(self, scores: Scores) -> Iterator[str]:
+        icl, m2icl = (rows_of(scores, "models", name)[0]["passes"] for name in LEARNERS)
+        yield (
+            f"From {'one shared warm start' if self.warm_start else 'scratch'}, ICL trained for "
+            f"{icl:,} forward-and-backward passes over a prompt, and M²-ICL for {m2icl:,}, "
+            "counting its inner loop."
+        )
+        yield (
             f"M²-ICL used {'first' if self.maml.first_order else 'second'}-order MAML with "
             f"{self.maml.inner_steps} inner steps. Both learners adapt with the "
-            f"{kind_of(type(self.adapter))!r} adapter.",
-            *[tuning] * tuned_each,
+            f"{kind_of(type(self.adapter))!r} adapter."
+        )
+        if scores.tables["tuning"].rows:
+            yield (
+                f"On {self.validation_domains} validation domains, each model took "
+                f"{tuning_sentence(self.adaptation)}, for each number of tasks that had no recipe."
+            )
+        yield (
             f"Each seed is scored on {self.test_domains} fresh domains, each with {self.prompts:,} "
-            "tasks apart from its adaptation tasks. Every learner sees the same prompts.",
-            "Claims average the score over all context lengths, unless they name one.",
-        ] + (not self.task.categorical) * [
-            "Error is against the noiseless target, and relative error is divided by that of "
-            "predicting zero.",
-            "Empirical Bayes is ridge regression whose centre, covariance and noise are fitted to "
-            "the same adaptation tasks.",
-            "With label noise, least squares has infinite expected error near n = d. Its means and "
-            "intervals there are erratic.",
-        ]
+            "tasks apart from its adaptation tasks. Every learner sees the same prompts."
+        )
+        yield "Claims average the score over all context lengths, unless they name one."
+        if not self.task.categorical:
+            yield (
+                "Error is against the noiseless target, and relative error is divided by that of "
+                "predicting zero. Empirical Bayes is ridge regression whose centre, covariance and "
+                "noise are fitted to the same adaptation tasks."
+            )
+            yield (
+                "With label noise, least squares has infinite expected error near n = d. Its means "
+                "and intervals there are erratic."
+            )

@@ -1,31 +1,31 @@
 """Does ICL on mixed types select an algorithm? Wu et al. 2025, section 4.3."""
 
 import functools
-from collections.abc import Iterator, Mapping
-from typing import Annotated
+from collections.abc import Iterator
+from typing import Annotated, Any
 
 import numpy as np
 
 from icljax.core import FieldError, Range, Task, kind_of, register
 from icljax.core.limits import SampleSize
-from icljax.evaluation import Claim, Match, estimate
-from icljax.evaluation.agreements import Agreement
+from icljax.evaluation import Scores, positive
+from icljax.evaluation.agreements import same_class_as
 from icljax.evaluation.predictors import Fitted, untrained
-from icljax.experiments.experiment import Models, interval_note
-from icljax.experiments.meta_learners.classifier_study import (
-    ClassifierStudy,
-    Scores,
-    bayes,
-    fitted,
-    label,
-)
+from icljax.evaluation.scores import ByUnit
+from icljax.experiments.meta_learners.classifier_study import ClassifierStudy, label
+from icljax.experiments.study import Claims, Evaluation, Figures, Headline
 from icljax.learners import Selector
-from icljax.reporting import Findings, Plot, Table
-from icljax.reporting.findings import Row, interval_columns
+from icljax.reporting import Plot, Table
+from icljax.reporting.models import Models
+from icljax.reporting.rows import interval_note, mean_row
 from icljax.runs import ModelSpec
-from icljax.runtime.progress import tracked
 from icljax.tasks import InputDeviation, Radial
 from icljax.tasks.wrappers import resized
+
+
+def _spread(factor: float) -> str:
+    """The condition whose inputs have this many times the deviation of training."""
+    return f"input deviation × {factor}"
 
 
 @register("mixed_types")
@@ -37,6 +37,8 @@ class MixedTypes(ClassifierStudy):
       deviations: Factors on the deviation of the mixture's inputs, starting from 1.
       shift_prompts: Test prompts at each of them.
     """
+
+    title = "Transformers and meta-learners on mixed types of task"
 
     unseen: Task = Radial()
     deviations: tuple[Annotated[float, Range(1e-3, 1e3)], ...] = (1.0, 2.0, 3.0, 4.0, 5.0)
@@ -63,150 +65,154 @@ class MixedTypes(ClassifierStudy):
             if (named := self.named(kind))
         }
 
-    def _entrants(
-        self, models: Models, others: Mapping[str, Fitted], kind: str, seed: int
-    ) -> dict[str, Fitted]:
-        entrants = {name: fitted(models, name, seed) for name in self.learners}
-        if named := self.named(kind):
-            entrants["specialist"] = fitted(models, f"{named} on {kind}", seed)
-        entrants["selector"] = untrained(Selector(task=self.task))
-        specialists = [fitted(models, name, seed) for name in models if name not in self.learners]
-        if specialists and kind not in self.types:  # It is slow, and no claim needs it elsewhere.
-            learners, params = zip(*specialists, strict=True)
-            entrants["trained_selector"] = Selector(task=self.task, learners=learners), params
-        return entrants | dict(others)
+    @property
+    def _kinds(self) -> list[str]:
+        """The mixture's types, and then the unseen one."""
+        return [*self.types, kind_of(type(self.unseen))]
 
-    def findings(self, models: Models) -> Findings:
-        task, optimal = self.task, bayes(self.task, self.particles)
-        unseen = resized(self.unseen, dim=task.dim, points=task.points, classes=task.outputs)
-        found: dict[str, Agreement] = {}
-        boundaries: list[Row] = []
-        types = self.types | {kind_of(type(unseen)): unseen}
-        for kind, tested in tracked("scoring", "type", types.items()):
-            rule = optimal if kind in self.types else bayes(unseen, self.particles)
-            entrants = functools.partial(self._entrants, models, rule, kind)
-            twins = ("icl", "specialist") if self.named(kind) else ()
-            found[kind] = self.measure(entrants, tested, twins=twins)
-            shown = ("icl", "specialist", "selector", "bayes")
-            drawn = {name: own for name, own in entrants(0).items() if name in shown}
-            boundaries += self.boundaries(drawn, kind, tested)
-
-        shifted = {}
-        for factor in tracked("scoring shifted inputs", "shift", self.deviations):
-            tested = self._shifted(factor)
-            # The same program serves every deviation, which is only the rule's parameters.
-            told = bayes(tested, self.particles)
-            rule = {name: (optimal[name][0], own) for name, (_, own) in told.items()}
-            entrants = functools.partial(self._entrants, models, rule, "")
-            shifted[factor] = self.measure(entrants, tested, self.shift_prompts)
-        names = shifted[1].names[:-1]
-        rows = [
-            {"learner": name, "condition": "shifted inputs", "deviation": factor}
-            | interval_columns(estimate(self.agreeing(scores, name), "prompts"))
-            for name in names
-            for factor, scores in shifted.items()
+    def _trained_selector(self, models: Models) -> list[Fitted]:
+        specialists = [seeds for name, seeds in models.items() if name not in self.learners]
+        selector = Selector(
+            task=self.task, learners=tuple(seeds[0].learner for seeds in specialists)
+        )
+        return [
+            (selector, tuple(m.params for m in seed)) for seed in zip(*specialists, strict=True)
         ]
-        note = interval_note(self.seeds, self.shift_prompts, "prompts")
-        caption = f"Accuracy on the mixture as its inputs spread. Bands are {note}"
-        x_label = "Input deviation, against that in training"
-        shift = Plot("shift", caption, self.lines(names), "Accuracy", "shift", "deviation", x_label)
-        method = [
-            *self.method(),
-            *self._fairness(models),
+
+    def _told(self, task: Task, models: Models) -> Fitted:
+        """One program serves every deviation, which is only the Bayes rule's parameters."""
+        return self.bayes(self.task)["bayes"], untrained(self.bayes(task)["bayes"])[1]
+
+    def evaluations(self) -> Iterator[Evaluation]:
+        mixture, selector = self.task, {"selector": Selector(task=self.task)}
+        trained: dict[str, Any] = {name: name for name in self.learners}
+        for kind, task in self.types.items():
+            specialist = {"specialist": f"{named} on {kind}"} if (named := self.named(kind)) else {}
+            entries = trained | specialist | selector | self.bayes(mixture)
+            yield self.evaluation(kind, task, entries, ("icl", "specialist") if named else ())
+        entries = trained | selector
+        if any(map(self.named, self.types)):  # It is slow, and no claim needs it on seen types.
+            entries["trained_selector"] = self._trained_selector
+        unseen = resized(
+            self.unseen, dim=mixture.dim, points=mixture.points, classes=mixture.outputs
+        )
+        yield self.evaluation(self._kinds[-1], unseen, entries | self.bayes(unseen))
+        for factor in self.deviations:
+            task = self._shifted(factor)
+            told = {name: functools.partial(self._told, task) for name in self.bayes(task)}
+            shifted = self.evaluation(_spread(factor), task, entries | told)
+            fewer = shifted.condition.replace(count=self.shift_prompts)
+            yield shifted._replace(condition=fewer, metrics=same_class_as(()))
+
+    def observe(self, models: Models, scores: Scores) -> None:
+        shown = ("icl", "specialist", "selector", "bayes")
+        self.draw(models, scores, dict.fromkeys(self._kinds, shown))
+
+    def claims_from(self, scores: Scores) -> Claims:
+        by_kind = {kind: scores.select(condition=kind) for kind in self.types}
+        for kind, one in by_kind.items():
+            where = f"On {label(kind)} tasks, ICL"
+            if self.named(kind):
+                statement = f"{where} is as accurate as the specialist, no more and no less."
+                yield self.equal(f"icl_matches_{kind}", statement, one, "specialist")
+                statement = f"{where} makes the same decisions as the specialist."
+                yield self.one_algorithm(f"icl_is_{kind}", statement, one, "specialist")
+            if "bayes" in one.predictors:
+                statement = f"{where} is as accurate as the mixture's Bayes rule."
+                yield self.equal(f"icl_is_optimal_{kind}", statement, one, "bayes")
+        for rival in list(self.learners)[1:] if any(map(self.named, by_kind)) else ():
+            behind = {
+                kind: self.agreeing(one, "specialist") - self.agreeing(one, rival)
+                for kind, one in by_kind.items()
+                if self.named(kind)
+            }
+            worst = max(behind, key=lambda kind: behind[kind][:, ::2].mean())
+            statement = (
+                f"Trained on the mixture, {label(rival)} trails some specialist by over "
+                f"{self.margin:g}; its worst type is {label(worst)}."
+            )
+            yield positive(f"{rival}_falls_short", statement, behind[worst][:, 1::2] - self.margin)
+        yield from self._on_transfer(scores)
+
+    def _on_transfer(self, scores: Scores) -> Claims:
+        """Sections 4.3.1 and 4.3.2: what each learner makes of prompts unlike its training's."""
+        unseen, margin, far = (
+            scores.select(condition=self._kinds[-1]),
+            self.margin,
+            self.deviations[-1],
+        )
+        span = f"from {self.sizes[0]} examples to {self.sizes[-1]}"
+        over, under = f"by over {margin:g}", f"under {margin:g}"
+
+        def gained(name: str) -> ByUnit:
+            return unseen.last(name) - unseen.of(name)[..., 0]
+
+        def lost(name: str) -> ByUnit:
+            ends = (scores.select(condition=_spread(factor)) for factor in (1.0, far))
+            return np.subtract(*(self.agreeing(end, name) for end in ends))
+
+        def lead(winner: str, loser: str) -> ByUnit:
+            return self.agreeing(unseen, winner) - self.agreeing(unseen, loser)
+
+        for rival in list(self.learners)[1:]:
+            statement = (
+                f"{label(rival)} cannot learn the unseen type at all: {span} it gains {under}."
+            )
+            yield positive(f"{rival}_cannot_learn_unseen_type", statement, margin - gained(rival))
+        if "bayes" in unseen.predictors:
+            statement = f"On the unseen type, ICL is not optimal: it trails the Bayes rule {over}."
+            yield positive(
+                "icl_is_not_optimal_unseen_type", statement, lead("bayes", "icl") - margin
+            )
+        if (selector := "trained_selector") in unseen.predictors:
+            opening, id = "ICL is not algorithm selection:", "icl_is_not_selection"
+            statement = f"{opening} on the unseen type it beats the trained selector {over}."
+            yield positive(f"{id}_unseen_type", statement, lead("icl", selector) - margin)
+            statement = f"{opening} the shift costs it more than the trained selector, {over}."
+            yield positive(f"{id}_shift", statement, lost("icl") - lost(selector) - margin)
+        for id, opening, verb, change in (
+            ("unseen_type", f"On the unseen type, {span},", "gains", gained),
+            ("shift", f"At {far:g} times the input deviation,", "loses", lost),
+        ):
+            yield positive(f"icl_{id}", f"{opening} ICL {verb} accuracy.", change("icl"))
+            for name in unseen.select(["selector", selector]).predictors:
+                statement = f"{opening} the {label(name)} {verb} {under}."
+                yield positive(f"{name}_{id}", statement, margin - change(name))
+
+    def tables(self, scores: Scores) -> dict[str, Table]:
+        shifted = {factor: scores.select(condition=_spread(factor)) for factor in self.deviations}
+        rows = [
+            mean_row(
+                self.agreeing(one, name), learner=name, condition="shifted inputs", deviation=factor
+            )
+            for name in shifted[1].predictors
+            for factor, one in shifted.items()
+        ]
+        return super().tables(scores.select(condition=self._kinds)) | {"shift": Table(rows)}
+
+    def figures(self, scores: Scores) -> Figures:
+        yield from super().figures(scores)
+        shifted, x_label = (
+            scores.select(condition=_spread(1.0)),
+            "Input deviation, against that in training",
+        )
+        caption = (
+            f"Accuracy on the mixture as its inputs spread. Bands are {interval_note(shifted)}"
+        )
+        yield Plot(
+            "shift", caption, self.lines(shifted), "Accuracy", "shift", "deviation", x_label, False
+        )
+
+    def headline(self, scores: Scores) -> Headline:
+        return super().headline(scores.select(condition=self._kinds))
+
+    def method(self, scores: Scores) -> Iterator[str]:
+        yield from super().method(scores)
+        yield from (
             "A specialist is the type's named learner, trained on that type alone. The selector "
             "takes whichever of the three fixed forms makes the fewest leave-one-out errors, and "
             "the trained selector does the same with the specialists.",
             "On the mixture's types, the Bayes rule is not told the type. On the unseen type and "
             "under the shift it is told of the change, so it shows what is possible.",
             "A rival's worst type is picked on half of the prompts, and measured on the rest.",
-        ]
-        return Findings(
-            "Transformers and meta-learners on mixed types of task",
-            method,
-            [*self.claims(found), *self.transfer_claims(found[kind_of(type(unseen))], shifted)],
-            self.tables(found, boundaries, models) | {"shift": Table(rows)},
-            [*self.plots(found), shift._replace(log_y=False)],
-            self._headline(found),
         )
-
-    def claims(self, found: Mapping[str, Agreement]) -> Iterator[Claim | Match]:
-        """The claims about the mixture's own types."""
-        contested = [kind for kind in self.types if self.named(kind)]
-        for kind in self.types:
-            scores, where = found[kind], f"On {label(kind)} tasks, ICL"
-            if kind in contested:
-                statement = f"{where} is as accurate as the specialist, no more and no less."
-                yield self.equal(f"icl_matches_{kind}", statement, scores, "icl", "specialist")
-                statement = f"{where} makes the same decisions as the specialist."
-                yield self.one_algorithm(f"icl_is_{kind}", statement, scores, "specialist")
-            if "bayes" in scores.names:
-                statement = f"{where} is as accurate as the mixture's Bayes rule."
-                yield self.equal(f"icl_is_optimal_{kind}", statement, scores, "icl", "bayes")
-        for rival in list(self.learners)[1:] if contested else ():
-            behind = [
-                self.agreeing(found[kind], "specialist") - self.agreeing(found[kind], rival)
-                for kind in contested
-            ]
-            worst = int(np.argmax([gap[:, ::2].mean() for gap in behind]))
-            yield Claim(
-                f"{rival}_falls_short",
-                f"Trained on the mixture, {label(rival)} trails some specialist by over "
-                f"{self.margin:g}; its worst type is {label(contested[worst])}.",
-                estimate(behind[worst][:, 1::2] - self.margin, "prompts"),
-            )
-
-    def transfer_claims(
-        self, unseen: Agreement, shifted: Mapping[float, Agreement]
-    ) -> Iterator[Claim]:
-        """ICL changes with context on the unseen type and with the shift; a selector does not."""
-        yield from self._against_selection(unseen, shifted)
-        span, far = f"from {self.sizes[0]} examples to {self.sizes[-1]}", self.deviations[-1]
-        for name in ("icl", "selector", "trained_selector"):
-            if name not in unseen.names:
-                continue
-            gain = unseen.accuracy(name)[..., -1] - unseen.accuracy(name)[..., 0]
-            loss = self.agreeing(shifted[1], name) - self.agreeing(shifted[far], name)
-            changes = {
-                "unseen_type": (f"On the unseen type, {span}, {{}} gains", gain),
-                "shift": (f"At {far:g} times the input deviation, {{}} loses", loss),
-            }
-            for id, (opening, change) in changes.items():
-                statement, effect = opening.format("ICL") + " accuracy.", change
-                if name != "icl":
-                    statement = opening.format(f"the {label(name)}") + f" under {self.margin:g}."
-                    effect = self.margin - change
-                yield Claim(f"{name}_{id}", statement, estimate(effect, "prompts"))
-
-    def _against_selection(
-        self, unseen: Agreement, shifted: Mapping[float, Agreement]
-    ) -> Iterator[Claim]:
-        """Sections 4.3.1 and 4.3.2: what each learner makes of prompts unlike its training's."""
-
-        def beyond_margin(id: str, statement: str, effect: Scores) -> Claim:
-            return Claim(id, statement, estimate(effect - self.margin, "prompts"))
-
-        def lost(name: str) -> Scores:
-            near, far = (self.agreeing(shifted[f], name) for f in (1, self.deviations[-1]))
-            return near - far
-
-        icl, over = self.agreeing(unseen, "icl"), f"by over {self.margin:g}"
-        for rival in [name for name in list(self.learners)[1:] if name in unseen.names]:
-            gain = unseen.accuracy(rival)[..., -1] - unseen.accuracy(rival)[..., 0]
-            statement = (
-                f"{label(rival)} cannot learn the unseen type at all: from {self.sizes[0]} "
-                f"examples to {self.sizes[-1]} it gains under {self.margin:g}."
-            )
-            effect = estimate(self.margin - gain, "prompts")
-            yield Claim(f"{rival}_cannot_learn_unseen_type", statement, effect)
-        if "bayes" in unseen.names:
-            statement = f"On the unseen type, ICL is not optimal: it trails the Bayes rule {over}."
-            behind = self.agreeing(unseen, "bayes") - icl
-            yield beyond_margin("icl_is_not_optimal_unseen_type", statement, behind)
-        if (selector := "trained_selector") in unseen.names:
-            opening = "ICL is not algorithm selection:"
-            statement = f"{opening} on the unseen type it beats the trained selector {over}."
-            ahead = icl - self.agreeing(unseen, selector)
-            yield beyond_margin("icl_is_not_selection_unseen_type", statement, ahead)
-            statement = f"{opening} the shift costs it more than the trained selector, {over}."
-            more = lost("icl") - lost(selector)
-            yield beyond_margin("icl_is_not_selection_shift", statement, more)

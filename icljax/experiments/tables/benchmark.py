@@ -1,38 +1,45 @@
 """Does a learner that saw only synthetic tables beat the usual ones on real tables?"""
 
 import dataclasses
-from collections import defaultdict
+import itertools
 from collections.abc import Collection, Iterator
 from pathlib import Path
-from typing import Annotated, Any, Self
+from typing import Annotated, Self
 
 import numpy as np
-from jaxtyping import Float
 
 from icljax.core import FieldError, Range, register
 from icljax.core.limits import Size
-from icljax.evaluation import Claim, Match, judge
+from icljax.evaluation import Claim, Match, Scores, Series, judge
 from icljax.evaluation.intervals import crossed_estimate
 from icljax.evaluation.predictors import untrained
-from icljax.experiments.experiment import Models, models_table
-from icljax.experiments.rows import lines
-from icljax.experiments.tables import scoring
-from icljax.experiments.tables.collection import MAX_CLASSES, MIN_QUERIES, OnRealTables
+from icljax.experiments.study import Claims, Figures
+from icljax.experiments.tables.study import MIN_QUERIES, OnRealTables
 from icljax.learners import Tabular
 from icljax.reporting import Findings, Plot, Table
-from icljax.reporting.findings import Row, interval_columns
+from icljax.reporting.findings import interval_columns
+from icljax.reporting.models import Models
 from icljax.reporting.names import readable
+from icljax.reporting.rows import lines
 from icljax.runs import ModelSpec, Trained
 from icljax.runs.plain_inputs import TABLE_ROWS
+from icljax.tables import scoring
+from icljax.tables.collection import MAX_CLASSES
 from icljax.tasks import TablePrior
 from icljax.training import Train
 from icljax.training.settings import OwnSettings
 
 _LEVEL, _MARGIN = 0.9, 0.05
-_OWN = ("icl", "untrained")
 _ROLES = {"classifier": "classification", "regressor": "regression"}
+_FIGURES = {
+    "rank": "The mean rank among five learners, where 1 is the best.",
+    "auc": "The area under the ROC curve, of each class against the rest.",
+    "relative_error": "Squared error over the variance of the labels.",
+}
 
-Found = dict[tuple[str, str], Float[np.ndarray, "seeds tables"]]  # By learner and metric.
+
+def _condition(problem: str, rows: int) -> str:
+    return f"{problem}, {rows} rows"
 
 
 def _before_training(model: Trained, seed: int) -> Trained:
@@ -59,6 +66,8 @@ class RealTables(OnRealTables):
       rows: The numbers of training rows. The claims are about the first.
     """
 
+    title = "From synthetic tables to real ones"
+
     task: TablePrior
     model: Tabular
     stages: tuple[Stage, ...]
@@ -68,15 +77,15 @@ class RealTables(OnRealTables):
     splits: Size = 5
 
     def check(self) -> None:
-        most = max((own.task.outputs for own in self.tables or ()), default=0)
+        most = max((table.task.classes for table in self.real or ()), default=0)
         if not self.pretrained and most > self.stages[-1].classes:
             raise FieldError("stages", f"a table has {most} classes. Give the last stage as many.")
-        for own in self.tables or ():
-            if own.task.points < min(self.rows) + MIN_QUERIES:
+        for table in self.real or ():
+            if table.task.points < min(self.rows) + MIN_QUERIES:
                 raise FieldError(
                     "data",
-                    f"{own.name} has {own.task.points} rows, and needs {min(self.rows)} to train "
-                    f"and {MIN_QUERIES} to test. Take it out, or lower rows.",
+                    f"{table.name} has {table.task.points} rows, and needs {min(self.rows)} to "
+                    f"train and {MIN_QUERIES} to test. Take it out, or lower rows.",
                 )
 
     def given_flags(self, flags: Collection[str]) -> Self:
@@ -100,104 +109,95 @@ class RealTables(OnRealTables):
                 found[role if i == len(self.stages) else f"{role}, stage {i}"] = spec
         return found
 
-    def _scores(self, seeds: list[Trained], rows: int) -> tuple[list[str], Found]:
+    def observe(self, models: Models, scores: Scores) -> None:
+        from icljax.tables.estimators import shipped
+
+        for (role, problem), rows in itertools.product(_ROLES.items(), sorted(set(self.rows))):
+            seeds = [shipped(role)] if self.pretrained else list(models[role])
+            ours = {"icl": seeds, "untrained": list(map(_before_training, seeds, scores.seeds))}
+            found = []
+            for task in self.large_enough(rows, role == "classifier").values():
+                found.append(
+                    scoring.table_scores(ours, scoring.baselines(task), task, rows, self.splits)
+                )
+                if role == "regressor":
+                    shares = [scoring.coverage(m, task, rows, self.splits, _LEVEL) for m in seeds]
+                    found[-1]["icl", "coverage"] = np.array(shares)
+            for name, metric in found[0] if found else ():
+                values = np.stack([table[name, metric] for table in found], axis=1)[..., None]
+                scores.series[name, _condition(problem, rows), metric] = Series(
+                    values, [rows], "tables"
+                )
+
+    def _ranked(self, scores: Scores, problem: str, rows: int) -> Scores:
+        """One condition's scores, and each learner's rank on each table."""
         from scipy.stats import rankdata
 
-        tables = self.large_enough(rows, seeds[0].spec.task.categorical)
-        each: dict[tuple[str, str], list[list[float]]] = defaultdict(list)
-        own = {
-            (name, seed): version
-            for seed, model in enumerate(seeds)
-            for name, version in zip(_OWN, (model, _before_training(model, seed)), strict=True)
-        }
-        for task in tables.values():
-            on, rivals = scoring.splits(task, rows, self.splits), scoring.baselines(task)
-            ours = {label: scoring.estimator(model, task) for label, model in own.items()}
-            scores = scoring.table_scores({**ours, **rivals}, on)
-            for metric in dict.fromkeys(metric for _, metric in scores):
-                for name in _OWN:
-                    each[name, metric].append(
-                        [scores[(name, i), metric] for i in range(len(seeds))]
-                    )
-                for name in rivals:
-                    each[name, metric].append([scores[name, metric]] * len(seeds))
-            if not task.categorical:
-                each["icl", "coverage"].append(
-                    [scoring.coverage(m, task, on, _LEVEL) for m in seeds]
-                )
-        found = {labels: np.transpose(values) for labels, values in each.items()}
-        for metric, sign in (("auc", -1), ("relative_error", 1)):
-            if names := [name for name, of in found if of == metric and name != "untrained"]:
-                ranks = rankdata([sign * found[name, metric] for name in names], axis=0)
-                found |= {(name, "rank"): rank for name, rank in zip(names, ranks, strict=True)}
-        return list(tables), found
+        one = scores.select(condition=(label := _condition(problem, rows)))
+        metric, sign = ("auc", -1) if problem == "classification" else ("relative_error", 1)
+        names = [name for name in one.predictors if name != "untrained"]
+        ranks = rankdata([sign * one.of(name, label, metric) for name in names], axis=0)
+        for name, rank in zip(names, ranks, strict=True):
+            one.series[name, label, "rank"] = Series(rank, [rows], "tables")
+        return one
 
-    def claims(self, problem: str, found: Found) -> Iterator[Claim | Match]:
+    def claims_from(self, scores: Scores) -> Claims:
         """ICL against each rival, paired over tables, and the coverage of its intervals."""
-        metric, sign, better = ("auc", 1, "a higher AUC")
-        if problem == "regression":
-            metric, sign, better = ("rank", -1, "a better rank by squared error")
         where = f"on real tables with {self.rows[0]} training rows"
-        for name in (name for name, own in found if own == metric and name != "icl"):
-            lead = sign * (found["icl", metric] - found[name, metric])
-            statement = (
-                f"ICL has {better} than {readable(name).lower()}, {where}. It is ahead on "
-                f"{(lead.mean(axis=0) > 0).sum()} of {lead.shape[1]}."
-            )
-            yield Claim(f"{problem}_beats_{name}", statement, crossed_estimate(lead, "tables"))
-        if ("icl", "coverage") in found:
-            fall = found["untrained", "relative_error"] - found["icl", "relative_error"]
+        for problem, metric, sign, better in (
+            ("classification", "auc", 1, "a higher AUC"),
+            ("regression", "rank", -1, "a better rank by squared error"),
+        ):
+            one = self._ranked(scores, problem, self.rows[0])
+            for name in one.select(metric=metric).predictors[1:]:
+                lead = sign * (one.last("icl", metric=metric) - one.last(name, metric=metric))
+                statement = (
+                    f"ICL has {better} than {readable(name).lower()}, {where}. It is ahead on "
+                    f"{(lead.mean(axis=0) > 0).sum()} of {lead.shape[1]}."
+                )
+                yield Claim(f"{problem}_beats_{name}", statement, crossed_estimate(lead, "tables"))
+        if one.series:
+            fall = crossed_estimate(one.last("untrained") - one.last("icl"), "tables")
             statement = f"ICL has a lower squared error than its untrained network, {where}."
-            yield Claim(f"{problem}_beats_untrained", statement, crossed_estimate(fall, "tables"))
-            gap = crossed_estimate(found["icl", "coverage"] - _LEVEL, "tables")
+            yield Claim("regression_beats_untrained", statement, fall)
+            gap = crossed_estimate(one.last("icl", metric="coverage") - _LEVEL, "tables")
             statement = f"ICL's 90% intervals cover 85% to 95% of the labels, {where}."
             yield Match("intervals_cover", statement, gap, _MARGIN)
 
-    def findings(self, models: Models) -> Findings:
-        from icljax.tables.estimators import shipped
+    def report(self, scores: Scores) -> Findings:
+        findings = super().report(scores)
+        # Pretrained models have a seed too, though no run here made them.
+        return findings._replace(claims=judge(findings.claims))
 
-        summary: list[Row] = []
-        by_table: list[Row] = []
-        claims: list[Claim | Match] = []
-        for role, problem in _ROLES.items():
-            seeds = [shipped(role)] if self.pretrained else list(models[role])
-            for rows in sorted(set(self.rows)):
-                names, found = self._scores(seeds, rows)
-                claims += self.claims(problem, found) if rows == self.rows[0] else ()
-                for (name, metric), values in found.items():
-                    at: dict[str, Any] = {"learner": name, "condition": problem, "metric": metric}
-                    at |= {"n": rows}
-                    summary.append(at | interval_columns(crossed_estimate(values, "tables")))
-                    for table, own in zip(names, values.mean(axis=0), strict=True):
-                        by_table.append(at | {"table": table, "mean": float(own)})
-        results = [row | {"tick": row["n"]} for row in summary]
+    def tables(self, scores: Scores) -> dict[str, Table]:
+        summary, by_table = [], []
+        for problem, rows in itertools.product(_ROLES.values(), sorted(set(self.rows))):
+            names = self.large_enough(rows, problem == "classification")
+            for (name, _, metric), series in self._ranked(scores, problem, rows).series.items():
+                at = {"learner": name, "condition": problem, "metric": metric, "n": rows}
+                summary.append(
+                    at | interval_columns(crossed_estimate(series.values[..., 0], "tables"))
+                )
+                means = zip(names, series.values.mean(axis=(0, 2)).tolist(), strict=True)
+                by_table += [at | {"table": table, "mean": mean} for table, mean in means]
         caption = f"Means over tables and {self.splits} splits of each, with 95% t intervals."
-        tables = {
-            "results": Table(results),
+        return {
+            "results": Table([row | {"tick": row["n"]} for row in summary]),
             "summary": Table(summary, caption),
             "by_table": Table(by_table),
             "tables": self.contents(),
-        } | ({} if self.pretrained else {"models": models_table(models)})
-        learners = dict.fromkeys(str(row["learner"]) for row in summary)
-        drawn = lines([name for name in learners if name != "untrained"], ["untrained"])
-        axes = ("results", "n", "Training rows", False)
-        plots = [
-            Plot(
-                metric,
-                f"{about} Only the larger tables have the most rows.",
-                drawn,
-                metric,
-                *axes,
-                {"metric": metric},
-            )
-            for metric, about in (
-                ("rank", "The mean rank among five learners, where 1 is the best."),
-                ("auc", "The area under the ROC curve, of each class against the rest."),
-                ("relative_error", "Squared error over the variance of the labels."),
-            )
-            if any(row["metric"] == metric for row in summary)
-        ]
-        method = [
+        }
+
+    def figures(self, scores: Scores) -> Figures:
+        drawn = lines([name for name in scores.predictors if name != "untrained"], ["untrained"])
+        for metric, about in _FIGURES.items():
+            if metric == "rank" or scores.select(metric=metric).series:
+                caption = f"{about} Only the larger tables have the most rows."
+                axes = ("results", "n", "Training rows", False, {"metric": metric})
+                yield Plot(metric, caption, drawn, metric, *axes)
+
+    def method(self, scores: Scores) -> Iterator[str]:
+        yield from (
             "ICL trains on synthetic tables only. Every learner meets the same random splits, and "
             f"is tested on up to {scoring.MAX_QUERIES:,} of the other rows. A table counts at a "
             f"size if that leaves {MIN_QUERIES}.",
@@ -205,6 +205,4 @@ class RealTables(OnRealTables):
             "untrained network is a control, and takes no rank.",
             "The rivals have scikit-learn's defaults. Their numbers are imputed by the median and "
             "standardised, and their text is one-hot.",
-        ]
-        judged = judge(claims)  # Pretrained models have a seed too, though no run here made them.
-        return Findings("From synthetic tables to real ones", method, judged, tables, plots)
+        )

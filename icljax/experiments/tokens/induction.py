@@ -1,26 +1,33 @@
 """How an induction head forms on Markov chains: Edelman et al. 2024."""
 
-import math
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
-from jaxtyping import Float, Int
+from jaxtyping import Int
 
+from icljax.analysis import ablated
 from icljax.core import FieldError, Learner, Prompt, register
 from icljax.core.limits import Positive, SampleSize
-from icljax.evaluation import Claim, Prompts, estimate, references, score, seed_keys
-from icljax.experiments.experiment import Experiment, Models, interval_note, models_table
-from icljax.experiments.mechanisms.induction_heads import InductionHeads, pattern_figure
-from icljax.experiments.rows import lines, summary_row, task_rows
+from icljax.evaluation import Prompts, Scores, Series, positive
+from icljax.experiments.mechanisms.induction_heads import (
+    follow_heads,
+    head_figures,
+    strength_table,
+    strengths,
+)
+from icljax.experiments.study import Claims, Evaluation, Figures, Headline, Study
 from icljax.learners import InContext
 from icljax.models import Attention
-from icljax.reporting import Findings, Plot, Table
+from icljax.reporting import Plot, Table
+from icljax.reporting.models import Models
+from icljax.reporting.rows import interval_note, lines, mean_row, result_rows, seed_lines
 from icljax.runs import ModelSpec
 from icljax.tasks import MarkovChain
 from icljax.training import Train
 
 _MODEL, _ABLATED = "icl", "induction heads ablated"
+_TRAINED, _COURSE = "markov_chain", "by kept step"  # The conditions.
 _SHOWN_TOKENS = 20
 
 
@@ -43,7 +50,7 @@ def _token_names(prompt: Prompt) -> list[str]:
 
 
 @register("induction")
-class Induction(Experiment):
+class Induction(Study):
     """Follows the KL at the last token through training, beside the strongest head.
 
     Attributes:
@@ -51,6 +58,9 @@ class Induction(Experiment):
       margin: A KL this close to the unigram's is at its level.
       goal: The KL that training should end below.
     """
+
+    title = "An induction head on Markov chains"
+    claim_fields = ("margin", "goal")
 
     task: MarkovChain
     model: Learner
@@ -71,10 +81,24 @@ class Induction(Experiment):
     def models(self) -> dict[str, ModelSpec]:
         return {_MODEL: ModelSpec(task=self.task, model=self.model, train=self.train)}
 
-    def stages(
-        self, kl: Float[np.ndarray, "seeds steps"], unigram: Float[np.ndarray, "seeds"]
-    ) -> Stages:
+    def evaluations(self) -> Iterator[Evaluation]:
+        prompts = Prompts(task=self.task, count=self.test_prompts)
+        yield Evaluation(_TRAINED, prompts, {_MODEL: _MODEL}, references=self.task)
+
+    def observe(self, models: Models, scores: Scores) -> None:
+        seeds, steps, (test,) = models[_MODEL], self.train.kept_steps, self.evaluations()
+        heads = follow_heads(scores, _TRAINED, seeds, self.task, 64, _token_names)
+        entries = {str(step): [model.at(step) for model in seeds] for step in steps}
+        entries[_ABLATED] = list(map(ablated, seeds, heads))  # type: ignore[arg-type]
+        found = test._replace(predictors=entries, references=None).run(models, scores.seeds)
+        course = np.stack([found.last(str(step)) for step in steps], axis=-1)
+        scores.series |= found.select(_ABLATED).series | {
+            (_MODEL, _COURSE, "kl"): Series(course, steps)
+        }
+
+    def stages(self, scores: Scores) -> Stages:
         """From each seed's KL at the kept steps, and the unigram's on the same prompts."""
+        kl, unigram = scores.of(_MODEL, _COURSE).mean(axis=1), scores.last("unigram").mean(axis=1)
 
         def first_below(level: Any) -> np.ndarray:
             below = kl < np.reshape(level, (-1, 1))
@@ -82,107 +106,73 @@ class Induction(Experiment):
 
         return Stages(*map(first_below, (unigram + self.margin, unigram - self.margin, self.goal)))
 
-    def claims(
-        self, stages: Stages, strengths: Float[np.ndarray, "seeds steps"]
-    ) -> Iterator[Claim]:
-        """Those on the course of training."""
-        steps, seeds = np.maximum(self.train.kept_steps, 1), np.arange(len(strengths))
-        rest = np.log(steps[stages.leaves] / steps[stages.arrives]) - math.log(2)
-        yield Claim(
+    def claims_from(self, scores: Scores) -> Claims:
+        stages, strength, final = self.stages(scores), strengths(scores), scores.last(_MODEL)
+        steps, seeds = np.maximum(self.train.kept_steps, 1), np.arange(len(strength))
+        statement = f"After training, the KL at the last token is below {self.goal:g}."
+        yield positive("falls_below_the_goal", statement, self.goal - final)
+        yield positive(
             "rests_at_the_unigram",
             f"The KL stays within {self.margin:g} of the unigram's for more steps than it took to "
             "get there. The effect is the log of half the ratio of the two steps.",
-            estimate(rest[None], "seeds"),
+            np.log(steps[stages.leaves] / steps[stages.arrives] / 2),
         )
-        before = strengths[seeds, np.maximum(stages.leaves - 1, 0)]
-        during = strengths[seeds, stages.falls] - before
-        yield Claim(
+        before = strength[seeds, np.maximum(stages.leaves - 1, 0)]
+        yield positive(
             "head_forms_as_the_kl_falls",
             f"The strongest head gains more strength while the KL falls from the unigram's level "
             f"to {self.goal:g} than in all the steps before.",
-            estimate((during - (before - strengths[:, 0]))[None], "seeds"),
+            (strength[seeds, stages.falls] - before) - (before - strength[:, 0]),
+        )
+        yield positive(
+            "ablation_undoes_it",
+            "With its induction heads attending evenly, the model loses over half of its lead on "
+            "the unigram.",
+            scores.last(_ABLATED) - (final + scores.last("unigram")) / 2,
         )
 
-    def findings(self, models: Models) -> Findings:
-        own, keys, steps = list(models[_MODEL]), seed_keys(self.seeds), self.train.kept_steps
-        test, rules = Prompts(task=self.task, count=self.test_prompts), references(self.task)
-        heads = InductionHeads.of(own, self.task, self.task.induction_pattern, 64)
-        curves = score({_MODEL: own, _ABLATED: heads.without()} | rules, test, keys).by_predictor()
-        last = {name: curve[..., -1] for name, curve in curves.items()}
-        kept = score({n: [model.at(n) for model in own] for n in steps}, test, keys).by_predictor()
-        course = {step: curve[..., -1] for step, curve in kept.items()}
-        kl = np.stack([values.mean(axis=1) for values in course.values()], axis=1)
-        stages = self.stages(kl, last["unigram"].mean(axis=1))
-        claims = [
-            Claim(
-                "falls_below_the_goal",
-                f"After training, the KL at the last token is below {self.goal:g}.",
-                estimate(self.goal - last[_MODEL], "prompts"),
-            ),
-            *self.claims(stages, heads.strengths),
-            Claim(
-                "ablation_undoes_it",
-                "With its induction heads attending evenly, the model loses over half of its lead "
-                "on the unigram.",
-                estimate(last[_ABLATED] - (last[_MODEL] + last["unigram"]) / 2, "prompts"),
-            ),
+    def tables(self, scores: Scores) -> dict[str, Table]:
+        curves, steps = scores.select(condition=_TRAINED, metric="kl"), self.train.kept_steps
+        by_step, course, n = scores.of(_MODEL, _COURSE), [], self.task.points - 1
+        for column, step in enumerate(steps):
+            by_seed = zip(seed_lines(scores), by_step[:, None, :, column], strict=False)
+            lasts = {line.learner: kl for line, kl in by_seed}
+            lasts |= {name: curves.last(name) for name in self.task.references}
+            course += [mean_row(lasts[k], learner=k, condition=_TRAINED, step=step) for k in lasts]
+        summary = [mean_row(curves.last(k), learner=k, n=n, metric="kl") for k in curves.predictors]
+        stages = [
+            {"seed": seed}
+            | {name: steps[at[i]] for name, at in self.stages(scores)._asdict().items()}
+            for i, seed in enumerate(scores.seeds)
         ]
-
-        seeds, by_step = heads.lines, []
-        for step in steps:
-            at = {"condition": "markov_chain", "step": step}
-            for i, line in enumerate(seeds):
-                by_step.append(summary_row(course[step][i : i + 1], learner=line.learner, **at))
-            by_step += [summary_row(last[name], learner=name, **at) for name in rules]
-        note, n = interval_note(self.seeds, self.test_prompts, "prompts"), self.task.points - 1
-        tables = {
-            "results": Table(
-                [
-                    r
-                    for k, v in curves.items()
-                    for r in task_rows(k, "markov_chain", "kl", v, self.task)
-                ]
-            ),
-            "summary": Table(
-                [
-                    summary_row(values, learner=name, n=n, metric="kl")
-                    for name, values in last.items()
-                ],
-                f"KL from the true distribution at the last token, with {note}",
-            ),
+        caption = f"KL from the true distribution at the last token, with {interval_note(curves)}"
+        return {
+            "results": Table(result_rows(curves)),
+            "summary": Table(summary, caption),
             "stages": Table(
-                [
-                    {"seed": i} | {name: steps[at[i]] for name, at in stages._asdict().items()}
-                    for i in range(self.seeds)
-                ],
+                stages,
                 "The first kept steps at which the KL arrives at the unigram's level, leaves it, "
                 f"and falls below {self.goal:g}. A stage that is never reached has the last step.",
             ),
-            "course": Table(by_step),
-            "induction": Table(list(heads.rows("markov_chain"))),
-            "attention": Table(list(heads.pattern_rows(_token_names))),
-            "models": models_table(models),
+            "course": Table(course),
+            "induction": strength_table(scores),
         }
-        grey, axis = lines([], rules), ("step", "Step", False)
-        strength = "Attention to tokens that followed the present one, beyond even attention."
-        plots: list[Any] = [
-            Plot("course", "KL at the last token.", seeds + grey, "kl", "course", *axis),
-            Plot("induction", strength, seeds, "Induction strength", "induction", *axis),
-            pattern_figure("The first seed's strongest head, before it forms and after training."),
-            Plot(
-                "curves",
-                f"After training. Bands are {note}",
-                lines([_MODEL, _ABLATED], rules),
-                "kl",
-            ),
-        ]
-        method = [
+
+    def figures(self, scores: Scores) -> Figures:
+        drawn = seed_lines(scores) + lines([], self.task.references)
+        yield Plot("course", "KL at the last token.", drawn, "kl", "course", "step", "Step", False)
+        caption = "Attention to tokens that followed the present one, beyond even attention."
+        yield from head_figures(scores, caption)
+        caption = f"After training. Bands are {interval_note(scores)}"
+        yield Plot("curves", caption, lines([_MODEL, _ABLATED], self.task.references), "kl")
+
+    def headline(self, scores: Scores) -> Headline:
+        return {(_MODEL, "last token"): scores.last(_MODEL)}
+
+    def method(self, scores: Scores) -> Iterator[str]:
+        yield from (
             f"Chains have {self.task.vocabulary} tokens, order {self.task.order} and length "
             f"{self.task.points}. Every kept step of a seed is scored on the same prompts.",
             "Induction heads are those with at least half the strength of the strongest, on "
             "prompts of their own.",
-        ]
-        headline = {(_MODEL, "last token"): last[_MODEL]}
-        return Findings(
-            "An induction head on Markov chains", method, claims, tables, plots, headline
         )

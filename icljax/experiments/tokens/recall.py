@@ -1,8 +1,9 @@
 """How much can a mixer recall with a state of a given size? Arora et al. 2023 and 2024."""
 
 import functools
-from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping
+import itertools
+from collections import defaultdict
+from collections.abc import Iterator
 from typing import Annotated, Any
 
 import numpy as np
@@ -10,21 +11,21 @@ import numpy as np
 from icljax.core import FieldError, InputError, Node, Range, Task, register
 from icljax.core.errors import unknown
 from icljax.core.limits import Fraction, SampleSize, Size
-from icljax.evaluation import Claim, Prompts, estimate, score, seed_keys
-from icljax.evaluation.errors import Scores
+from icljax.evaluation import Prompts, Scores, positive
 from icljax.evaluation.predictors import require_suited
-from icljax.experiments.experiment import Experiment, Models, interval_note, models_table
-from icljax.experiments.rows import lines, summary_row
+from icljax.evaluation.scores import ByUnit
+from icljax.experiments.study import Claims, Evaluation, Figures, Headline, Study
 from icljax.learners import InContext
 from icljax.models import Mixer
-from icljax.reporting import Findings, Plot, Table
+from icljax.reporting import Plot, Table
 from icljax.reporting.names import readable
+from icljax.reporting.rows import interval_note, lines, mean_row
 from icljax.runs import ModelSpec
 from icljax.tasks import AssociativeRecall, Mixture
 from icljax.training import Train
 from icljax.training.settings import OwnSettings
 
-_ACCURACY = {"metric": "accuracy"}
+_PUBLISHED = "published: "  # Starts the label of a model of the published setting.
 _TRAINED = "lengths seen in training"
 
 
@@ -77,29 +78,29 @@ class RecallSetting(Node):
             for times in self.longer or ()
             for pairs in (most.pairs, times * most.pairs)
         ]
-        return {f"{own.pairs} pairs in {own.points} tokens": own for own in (*self.seen, *longer)}
+        return {f"{t.pairs} pairs in {t.points} tokens": t for t in (*self.seen, *longer)}
 
     @functools.cached_property
     def models(self) -> dict[str, tuple[Contender, InContext]]:
         """By label, each on the training task."""
         task: Task = Mixture(tasks=tuple(self.seen)) if len(self.seen) > 1 else self.seen[0]
         sizes: dict[str, Any] = {"width": self.width, "heads": self.heads, "layers": self.layers}
-        longest, found = max(own.points for own in self.tests.values()), {}
-        for own in self.contenders:
+        longest, found = max(test.points for test in self.tests.values()), {}
+        for contender in self.contenders:
             model = InContext(
                 task=task,
-                mixers=(own.mixer,),
+                mixers=(contender.mixer,),
                 positions=longest,
-                learned_positions=own.learned_positions,
+                learned_positions=contender.learned_positions,
                 tied_embeddings=True,
                 **sizes,
             )
-            found[f"{own.name}, state {model.state_size():,}"] = own, model
+            found[f"{contender.name}, state {model.state_size():,}"] = contender, model
         return found
 
 
 @register("recall")
-class RecallStudy(Experiment):
+class RecallStudy(Study):
     """Trains mixers on multi-query associative recall, at several sizes of state.
 
     Attributes:
@@ -109,6 +110,9 @@ class RecallStudy(Experiment):
         with as many contenders are compared over all of them, and others at their largest.
     """
 
+    title = "Recall against the size of the state"
+    claim_fields = ("solved", "order")
+
     study: RecallSetting
     published: RecallSetting | None = None
     solved: Fraction = 0.99
@@ -117,93 +121,103 @@ class RecallStudy(Experiment):
     test_prompts: SampleSize = 512
 
     def check(self) -> None:
-        names = Counter(own.name for own in self.study.contenders)
+        names = {contender.name for contender in self.study.contenders}
         for name in self.order or ():
             if name not in names:
                 raise FieldError("order", unknown("name", name, names))
 
+    @property
+    def _settings(self) -> dict[str, RecallSetting]:
+        """By the prefix of their models' labels."""
+        return ({_PUBLISHED: self.published} if self.published else {}) | {"": self.study}
+
     def models(self) -> dict[str, ModelSpec]:
         return {
-            prefix + label: ModelSpec(task=model.task, model=model, train=own.training(self.train))
-            for prefix, setting in (("published: ", self.published), ("", self.study))
-            for label, (own, model) in (setting.models.items() if setting else ())
+            prefix + label: ModelSpec(task=model.task, model=model, train=each.training(self.train))
+            for prefix, setting in self._settings.items()
+            for label, (each, model) in setting.models.items()
         }
 
-    def _scores(self, setting: RecallSetting, prefix: str, models: Models) -> dict[Any, Scores]:
-        """By model and test."""
-        own = {label: list(models[prefix + label]) for label in setting.models}
-        tests = {
-            k: Prompts(task=task, count=self.test_prompts) for k, task in setting.tests.items()
-        }
-        found = score(own, tests, seed_keys(self.seeds), ["accuracy"])
-        return {(label, test): found.of(label, test)[..., 0] for label in own for test in tests}
+    def evaluations(self) -> Iterator[Evaluation]:
+        for prefix, setting in self._settings.items():
+            entries = {prefix + label: prefix + label for label in setting.models}
+            for test, task in setting.tests.items():
+                yield Evaluation(
+                    test, Prompts(task=task, count=self.test_prompts), entries, ["accuracy"]
+                )
 
-    def claims(self, by_name: Mapping[str, list[Scores]]) -> Iterator[Claim]:
-        """From each name's accuracy at the lengths of training, by size of state."""
-        for better, worse in zip(self.order or (), (self.order or ())[1:], strict=False):
+    @property
+    def _seen(self) -> list[str]:
+        return list(self.study.tests)[: len(self.study.seen)]
+
+    def _recall(self, scores: Scores, label: str) -> ByUnit:
+        """A model's accuracy at the lengths of training."""
+        return np.mean([scores.last(label, test) for test in self._seen], axis=0)
+
+    def _published(self, scores: Scores) -> Iterator[tuple[str, InContext, str, ByUnit]]:
+        """Each contender's name and model, with a test of that setting and its accuracy."""
+        for label, (contender, model) in self.published.models.items() if self.published else ():
+            for (_, test, _), series in scores.select(_PUBLISHED + label).series.items():
+                yield contender.name, model, test, series.values[..., 0]
+
+    def claims_from(self, scores: Scores) -> Claims:
+        by_name = defaultdict(list)  # From the least state to the most.
+        for label, (contender, _) in self.study.models.items():
+            by_name[contender.name].append(self._recall(scores, label))
+        for better, worse in itertools.pairwise(self.order or ()):
             first, second = by_name[better], by_name[worse]
             alike = len(first) == len(second) > 1
             lead = np.mean(first, 0) - np.mean(second, 0) if alike else first[-1] - second[-1]
             where = "as a mean over sizes of state" if alike else "each at its largest state"
             statement = f"{readable(better)} recalls more than {readable(worse)}, {where}."
-            yield Claim(f"{better}_beats_{worse}", statement, estimate(lead, "prompts"))
-        if gains := [own[-1] - own[0] for own in by_name.values() if len(own) > 1]:
+            yield positive(f"{better}_beats_{worse}", statement, lead)
+        if gains := [sizes[-1] - sizes[0] for sizes in by_name.values() if len(sizes) > 1]:
             statement = "A mixer recalls more with its largest state than its least, on average."
-            yield Claim("state_buys_recall", statement, estimate(np.mean(gains, 0), "prompts"))
-
-    def findings(self, models: Models) -> Findings:
-        study, found = self.study, self._scores(self.study, "", models)
-        seen = list(study.tests)[: len(study.seen)]
-        for label in study.models:
-            found[label, _TRAINED] = np.mean([found[label, test] for test in seen], axis=0)
-        by_name: dict[str, list[Scores]] = defaultdict(list)
-        results, by_pairs, summary = [], {}, []
-        for label, (own, model) in study.models.items():
-            by_name[own.name].append(found[label, _TRAINED])
-            sized = {"learner": own.name, "state_size": model.state_size()}
-            row = functools.partial(summary_row, **sized, **_ACCURACY)
-            summary.append(row(found[label, _TRAINED], condition=_TRAINED))
-            for test, task in study.tests.items():
-                point = {"condition": test, "n": task.points - 1, "tick": sized["state_size"]}
-                results.append(row(found[label, test], **point))
-                at = {"condition": f"{task.points} tokens", "pairs": task.pairs}
-                by_pairs[own.name, test] = row(found[label, test], **at)
-        claims = list(self.claims(by_name))
-        for (label, test), accuracy in self._published(models).items():
-            (own, model), where = self.published.models[label], f"published setting: {test}"  # type: ignore[union-attr]
-            sized = {"learner": own.name, "state_size": model.state_size()}
-            summary.append(summary_row(accuracy, **sized, **_ACCURACY, condition=where))
+            yield positive("state_buys_recall", statement, np.mean(gains, axis=0))
+        for name, model, test, accuracy in self._published(scores):
             statement = (
-                f"{readable(own.name)} passes {self.solved:g} with a vocabulary of "
+                f"{readable(name)} passes {self.solved:g} with a vocabulary of "
                 f"{model.task.outputs:,}, {test} and a width of {model.width}."
             )
-            effect = estimate(accuracy - self.solved, "prompts")
-            claims.append(Claim(f"{own.name}_solves_recall", statement, effect))
+            yield positive(f"{name}_solves_recall", statement, accuracy - self.solved)
 
-        note, drawn = interval_note(self.seeds, self.test_prompts, "prompts"), lines(list(by_name))
-        tables = {
+    def tables(self, scores: Scores) -> dict[str, Table]:
+        results, by_pairs, summary = [], {}, []
+        for label, (contender, model) in self.study.models.items():
+            name, size = contender.name, model.state_size()
+            row = functools.partial(mean_row, learner=name, state_size=size, metric="accuracy")
+            summary.append(row(self._recall(scores, label), condition=_TRAINED))
+            for test, task in self.study.tests.items():
+                accuracy = scores.last(label, test)
+                results.append(row(accuracy, condition=test, n=task.points - 1, tick=size))
+                by_pairs[name, test] = row(
+                    accuracy, condition=f"{task.points} tokens", pairs=task.pairs
+                )
+        for name, model, test, accuracy in self._published(scores):
+            sized = {"learner": name, "state_size": model.state_size(), "metric": "accuracy"}
+            summary.append(mean_row(accuracy, **sized, condition=f"published setting: {test}"))
+        return {
             "results": Table(results),
-            "summary": Table(summary, f"Accuracy at the queries, with {note}"),
+            "summary": Table(summary, f"Accuracy at the queries, with {interval_note(scores)}"),
             "by_pairs": Table(list(by_pairs.values())),
-            "models": models_table(models),
         }
-        by_state = ("results", "state_size", "Numbers in the state", False)
-        by_count = ("by_pairs", "pairs", "Pairs", False)
-        plots = [
-            Plot("state", "Accuracy against the size of the state.", drawn, "accuracy", *by_state),
-            Plot("pairs", "Each mixer at its largest state.", drawn, "accuracy", *by_count),
-        ]
-        method = [
+
+    def figures(self, scores: Scores) -> Figures:
+        drawn = lines(contender.name for contender in self.study.contenders)
+        axes = ("accuracy", "results", "state_size", "Numbers in the state", False)
+        yield Plot("state", "Accuracy against the size of the state.", drawn, *axes)
+        axes = ("accuracy", "by_pairs", "pairs", "Pairs", False)
+        yield Plot("pairs", "Each mixer at its largest state.", drawn, *axes)
+
+    def headline(self, scores: Scores) -> Headline:
+        return {(label, _TRAINED): self._recall(scores, label) for label in self.study.models}
+
+    def method(self, scores: Scores) -> Iterator[str]:
+        study = self.study
+        yield from (
             f"Models have depth {study.layers}, width {study.width} and tied embeddings, and "
-            f"differ only in their mixer. They train on {', '.join(seen)}, in equal shares, with a "
-            f"vocabulary of {study.task.vocabulary:,}.",
+            f"differ only in their mixer. They train on {', '.join(self._seen)}, in equal shares, "
+            f"with a vocabulary of {study.task.vocabulary:,}.",
             "The state counts every number that all layers keep to read a training sequence a "
             "token at a time, with their convolutions' last inputs.",
-        ]
-        headline = {(label, _TRAINED): found[label, _TRAINED] for label in study.models}
-        return Findings(
-            "Recall against the size of the state", method, claims, tables, plots, headline
         )
-
-    def _published(self, models: Models) -> dict[Any, Scores]:
-        return self._scores(self.published, "published: ", models) if self.published else {}

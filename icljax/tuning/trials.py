@@ -11,15 +11,15 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from icljax.evaluation import Domains, Recipe
-from icljax.experiments.meta_learners.adapting import VALIDATION, adapted_scores
-from icljax.experiments.meta_learners.arms import RATES_OF, Arms
-from icljax.experiments.meta_learners.grids import Values
-from icljax.experiments.meta_learners.recipe_search import BestRecipe
-from icljax.reporting.findings import Row
+from icljax.reporting.tables import Row
 from icljax.runs import RateSearch, Store, Trained
 from icljax.runs.rate_search import TRIAL_SEED
 from icljax.runs.stored_training import Job
 from icljax.training import DivergenceError
+from icljax.tuning.adapting import VALIDATION, adapted_scores
+from icljax.tuning.arms import RATES_OF, Arms
+from icljax.tuning.grids import Values
+from icljax.tuning.recipe_search import BestRecipe
 
 WARM_START = "the trials' warm start"
 

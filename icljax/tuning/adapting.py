@@ -1,19 +1,21 @@
 """Adapt, tune, test: how every learner that adapts to an unseen domain is scored."""
 
+import functools
 import itertools
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import Float
 
 from icljax.core import FieldError, stream, to_plain
-from icljax.evaluation import Adaptation, Domains, FineTuned, Recipe, score
+from icljax.evaluation import Adaptation, Domains, FineTuned, Recipe, Scores, Series, score
 from icljax.evaluation.fine_tuning import steps_taken
 from icljax.evaluation.identity import scoring_identity
+from icljax.evaluation.metrics import default_metric
 from icljax.reporting import Table
-from icljax.reporting.findings import Row
+from icljax.reporting.tables import Row
 from icljax.runs import Trained
 from icljax.runs.scores import cached_scores
 from icljax.runtime.progress import advance_run
@@ -89,28 +91,15 @@ class Tuning(NamedTuple):
         return labels | recipe._asdict() | {"validation_error": error}
 
 
-def tuning_tables(tuning: list[Tuning]) -> dict[str, Table]:
-    """The chosen recipes, and all that were tried."""
-    return {
-        "recipes": Table(
-            [run.row(run.best) | {"at_edge_of_grid": run.edges} for run in tuning],
-            "The recipe that each learner chose on the validation domains.",
-        ),
-        "tuning": Table([run.row(recipe) for run in tuning for recipe in run.grid]),
-    }
-
-
 def tuning_sentence(adaptation: Adaptation) -> str:
     """How every learner was tuned, for a report's method."""
     grows = f", in a grid that could grow {adaptation.growth} times at the edge of its best"
     return f"the best of the same {len(adaptation.grid)} recipes{grows * bool(adaptation.growth)}"
 
 
-class Tested(NamedTuple):
-    """A learner's test scores without adapting, and after its best recipe."""
-
-    before: Float[np.ndarray, "seeds domains S"]
-    after: Float[np.ndarray, "seeds domains S"]
+def given(tasks: int) -> str:
+    """The name of the condition in which a learner has seen this many tasks of each domain."""
+    return f"{tasks} tasks"
 
 
 def adapted_scores(
@@ -140,50 +129,66 @@ def adapted_scores(
     return scores
 
 
-def adapt_tune_test(
-    models: Callable[[str, int], Sequence[Trained]],
+def tune(
+    learner: str,
+    seed: int,
+    tasks: int,
+    adaptation: Adaptation,
+    errors_of: Callable[[list[Recipe]], Float[np.ndarray, "recipes"]],
+) -> Tuning:
+    """Tries the grid of recipes, and as much beyond its edges as `adaptation.growth` allows."""
+    found = Tuning(learner, seed, tasks, adaptation.grid, errors_of(adaptation.grid))
+    for _ in range(adaptation.growth):
+        if more := found.beyond:
+            errors = np.append(found.errors, errors_of(more))
+            found = found._replace(grid=found.grid + more, errors=errors)
+    return found
+
+
+def adapt_and_score(
+    models: Callable[[str, int], Mapping[int, Trained]],
     adaptation: Adaptation,
     splits: Mapping[str, Domains],
-    fixed: Mapping[tuple[str, int], Recipe] | None = None,
-) -> tuple[list[Tuning], dict[str, dict[tuple[str, int], Tested]]]:
-    """Picks each model's recipe on the first split, and scores that recipe on the others.
+    fixed: Mapping[tuple[str, int], Recipe],
+) -> Scores:
+    """Picks each model's recipe on validation domains, and scores that recipe on test domains.
 
     Args:
-      models: Each seed's model, given one of `LEARNERS` and a number of adaptation tasks.
+      models: The models by seed, given one of `LEARNERS` and a number of adaptation tasks.
       adaptation: The numbers of tasks, and the grid of recipes that every model gets.
-      splits: The validation domains and then the tests, by the name of their random stream.
+      splits: The validation and then the test domains, by the name of their random stream.
       fixed: Recipes that need no tuning, by learner and number of tasks.
 
     Returns:
-      Every tuning run, and each test's scores by learner and number of tasks.
+      LEARNER_adapted `given` each number of tasks, and LEARNER given none. The tables have the
+      recipes that were tried and chosen.
     """
-    validation, *tests = splits
-    seeds = range(len(models(LEARNERS[0], adaptation.tasks[0])))
-    runs = list(itertools.product(LEARNERS, seeds, adaptation.tasks))
+    (validation, tuned_on), (test, scored_on) = splits.items()
+    metric, unit = default_metric(scored_on.task), type(scored_on).__name__.lower()
+    scores, tunings = Scores(), []
 
-    def scores(run: tuple[str, int, int], split: str, recipes: list[Recipe]) -> np.ndarray:
-        name, seed, tasks = run
-        label = f"{'tuning' if split == validation else 'adapting'} {name} (seed {seed})"
-        model = models(name, tasks)[seed]
-        return adapted_scores(model, seed, split, splits[split], adaptation, tasks, recipes, label)
+    def errors(name: str, seed: int, tasks: int, recipes: list[Recipe]) -> np.ndarray:
+        run = (validation, tuned_on, adaptation, tasks, recipes, f"tuning {name} (seed {seed})")
+        means = adapted_scores(models(name, tasks)[seed], seed, *run).mean((1, 2), dtype=float)
+        return means if tuned_on.task.lower_is_better else 1 - means
 
-    def tune(run: tuple[str, int, int]) -> Tuning:
-        found = Tuning(*run, grid=[], errors=np.zeros(0))  # type: ignore[misc]
-        for _ in range(1 + adaptation.growth):
-            if more := found.beyond if found.grid else adaptation.grid:
-                means = scores(run, validation, more).mean(axis=(1, 2), dtype=float)
-                errors = means if splits[validation].task.lower_is_better else 1 - means
-                found = Tuning(*run, found.grid + more, np.append(found.errors, errors))
-        return found
-
-    given = fixed or {}
-    tuning = {run: tune(run) for run in runs if (run[0], run[2]) not in given}
-    tested = {}
-    for split in tests:
-        pairs: dict[tuple[str, int], list[np.ndarray]] = {}
-        for name, seed, tasks in runs:
-            recipe = given.get((name, tasks)) or tuning[name, seed, tasks].best
-            pair = scores((name, seed, tasks), split, [recipe._replace(steps=0), recipe])
-            pairs.setdefault((name, tasks), []).append(pair)
-        tested[split] = {key: Tested(*np.stack(pair, axis=1)) for key, pair in pairs.items()}
-    return list(tuning.values()), tested
+    for name, tasks in itertools.product(LEARNERS, adaptation.tasks):
+        pairs = []
+        for seed, model in models(name, tasks).items():
+            if not (recipe := fixed.get((name, tasks))):
+                errors_of = functools.partial(errors, name, seed, tasks)
+                tunings.append(tune(name, seed, tasks, adaptation, errors_of))
+                recipe = tunings[-1].best
+            recipes, label = [recipe._replace(steps=0), recipe], f"adapting {name} (seed {seed})"
+            pairs.append(
+                adapted_scores(model, seed, test, scored_on, adaptation, tasks, recipes, label)
+            )
+        before, after = (Series(v, scored_on.context_sizes, unit) for v in np.stack(pairs, axis=1))
+        scores.series.setdefault((name, given(0), metric), before)
+        scores.series[f"{name}_adapted", given(tasks), metric] = after
+    chosen = [run.row(run.best) | {"at_edge_of_grid": run.edges} for run in tunings]
+    scores.tables = {
+        "recipes": Table(chosen, "The recipe that each learner chose on the validation domains."),
+        "tuning": Table([run.row(recipe) for run in tunings for recipe in run.grid]),
+    }
+    return scores

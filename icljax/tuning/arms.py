@@ -1,19 +1,18 @@
 """The two arms of the M²-ICL experiment: how each trains and adapts, and what is tuned."""
 
 import math
-from typing import Literal, TypeAlias
+from typing import Literal, Self, TypeAlias
 
 from icljax.core import Learner, Node, Task
 from icljax.core.limits import Positive, Size
 from icljax.core.nodes import identity
 from icljax.evaluation import Adaptation, Recipe
-from icljax.experiments.experiment import Experiment
-from icljax.experiments.meta_learners.adapting import matched
-from icljax.experiments.meta_learners.recipe_search import RecipeSpace
 from icljax.learners import Adapter, Full
-from icljax.runs import ModelSpec
+from icljax.runs import ModelSpec, RateSearch
 from icljax.runs.files import digest
 from icljax.training import MetaMAML, Train
+from icljax.tuning.adapting import matched
+from icljax.tuning.recipe_search import RecipeSpace
 
 # A learner and a number of adaptation tasks, and then the fields of its `Recipe`.
 RecipeRow: TypeAlias = tuple[
@@ -56,7 +55,7 @@ class Tuned(Node):
     at_edge: tuple[str, ...] | None = None
 
 
-class Arms(Experiment):
+class Arms(Node):
     """ICL and M²-ICL at matched compute.
 
     Attributes:
@@ -75,8 +74,6 @@ class Arms(Experiment):
       held: Dotted fields that a search leaves as they are. A flag adds the field that it sets.
     """
 
-    _training_fields = ("warm_start_rate",)
-
     task: Task
     model: Learner
     adapter: Adapter = Full()
@@ -88,11 +85,13 @@ class Arms(Experiment):
     adaptation: Adaptation = Adaptation()
     recipes: tuple[RecipeRow, ...] | None = None
     validation_domains: Size = 8
+    rate_search: RateSearch | None = None
     trial_seeds: Size = 2
     tuned: tuple[Tuned, ...] | None = None
     held: tuple[Literal[TUNED_FIELDS], ...] | None = None  # type: ignore[valid-type]
 
     def models(self) -> dict[str, ModelSpec]:
+        """Any warm start, and then the two arms."""
         first = self.pretrain.replace(learning_rate=self._warm_start_rate)
         base = ModelSpec(task=self.task, model=self.model, train=first)
         shared = base.replace(adapter=self.adapter, start=base if self.warm_start else None)
@@ -111,7 +110,7 @@ class Arms(Experiment):
         values = (self.pretrain.learning_rate, self.train.learning_rate, self.maml.inner_rate)
         return dict(zip(RATE_FIELDS, values, strict=True))
 
-    def at_rates(self, **rates: float) -> "Arms":
+    def at_rates(self, **rates: float) -> Self:
         """The experiment with some of its `rates` changed, and the same warm start."""
         rates = self.rates | rates
         return self.replace(

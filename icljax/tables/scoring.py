@@ -1,7 +1,7 @@
 """Estimators on the same random splits of a real table."""
 
 import functools
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import jax
@@ -51,8 +51,10 @@ def estimator(model: Trained, task: RealTable) -> Any:
     from sklearn.pipeline import make_pipeline
     from sklearn.preprocessing import FunctionTransformer
 
-    own = (tables.Classifier if task.categorical else tables.Regressor)(model)
-    return make_pipeline(FunctionTransformer(_with_text, kw_args={"text": task.text or ()}), own)
+    adapted = (tables.Classifier if task.categorical else tables.Regressor)(model)
+    return make_pipeline(
+        FunctionTransformer(_with_text, kw_args={"text": task.text or ()}), adapted
+    )
 
 
 def baselines(task: RealTable) -> dict[str, Any]:
@@ -77,22 +79,37 @@ def baselines(task: RealTable) -> dict[str, Any]:
     return {name: make_pipeline(columns, learner) for name, learner in learners.items()}
 
 
-def splits(task: RealTable, rows: int, count: int) -> Prompts:
+def _splits(task: RealTable, rows: int, count: int) -> Prompts:
     """Random splits into `rows` training rows, and the rest as queries."""
     queries = min(task.points - rows, MAX_QUERIES)
     return Prompts(task=task, count=count, sizes=(rows,), queries=queries)
 
 
-def table_scores(learners: Mapping[Any, Any], on: Prompts) -> dict[tuple[Any, str], float]:
-    """By learner and metric, the mean over the splits, which are the same on every call."""
+def table_scores(
+    models: Mapping[str, Sequence[Trained]],
+    rivals: Mapping[str, Any],
+    task: RealTable,
+    rows: int,
+    splits: int,
+) -> dict[tuple[str, str], Float[np.ndarray, "seeds"]]:
+    """By learner and metric, each seed's mean over some splits, which are the same for all."""
     metrics: dict[str, Any] = {"auc": auc, "accuracy": accuracy}
-    if not on.task.categorical:
+    if not task.categorical:
         metrics = {"relative_error": squared_error}  # A table's labels have variance 1.
-    found = score(learners, on, seed_keys(1), metrics).values
-    return {(name, metric): float(own.mean()) for (name, _, metric), own in found.items()}
+    each = {(name, i): estimator(m, task) for name in models for i, m in enumerate(models[name])}
+    found = score({**each, **rivals}, _splits(task, rows, splits), seed_keys(1), metrics)  # type: ignore[dict-item]
+    seeds = range(len(each) // len(models))
+    return {
+        (name, metric): np.array(
+            [found.of(name if name in rivals else (name, i), "", metric).mean() for i in seeds],
+            float,
+        )
+        for metric in metrics
+        for name in (*models, *rivals)
+    }
 
 
-def coverage(model: Trained, task: RealTable, on: Prompts, level: float) -> float:
+def coverage(model: Trained, task: RealTable, rows: int, splits: int, level: float) -> float:
     """The share of the labels that fall in the model's central intervals."""
 
     def end(side: int, x: np.ndarray, y: np.ndarray, queries: np.ndarray) -> np.ndarray:
@@ -100,5 +117,5 @@ def coverage(model: Trained, task: RealTable, on: Prompts, level: float) -> floa
         return fitted[-1].predict_interval(fitted[0].transform(queries), level)[:, side]
 
     ends = {side: functools.partial(end, side) for side in (0, 1)}
-    below = score(ends, on, seed_keys(1), {"covered": _covered})
+    below = score(ends, _splits(task, rows, splits), seed_keys(1), {"covered": _covered})
     return float(np.mean(below.of(1) - below.of(0)))

@@ -6,7 +6,7 @@ from collections.abc import Callable, Collection
 from typing import NamedTuple
 
 from icljax.evaluation import Adaptation, Recipe
-from icljax.experiments.meta_learners.grids import Axis, Grid, Values
+from icljax.tuning.grids import Axis, Grid, Values
 
 # Twice the steps must lower the error by this share. Near the best recipe the error is almost
 # flat in the steps, so without a price on them a search would spend most of its time there.

@@ -10,30 +10,37 @@ import json
 import logging
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from icljax.core import InputError, build, to_plain
 from icljax.core.version import __version__
 from icljax.evaluation import Domains
 from icljax.evaluation.identity import scoring_identity
-from icljax.experiments.experiment import Searched
-from icljax.experiments.meta_learners.arms import RATE_FIELDS, RATES_OF, Arms, Tuned, by_arm
-from icljax.experiments.meta_learners.grids import Axis, Grid, Values
-from icljax.experiments.meta_learners.recipe_search import GAIN_PER_DOUBLING
-from icljax.experiments.meta_learners.trials import WARM_START, Trials, trial_jobs
 from icljax.reporting import Table
-from icljax.reporting.findings import Row
+from icljax.reporting.tables import Row
 from icljax.runs import RateSearch, Store
 from icljax.runs.files import digest, write_json
 from icljax.runs.rate_search import TRIAL_SEED
 from icljax.runs.store import locked
 from icljax.runs.stored_training import Job
 from icljax.runtime.hosts import from_leader, is_leader
+from icljax.tuning.arms import RATE_FIELDS, RATES_OF, Arms, Tuned, by_arm
+from icljax.tuning.grids import Axis, Grid, Values
+from icljax.tuning.recipe_search import GAIN_PER_DOUBLING
+from icljax.tuning.trials import WARM_START, Trials, trial_jobs
 
 _log = logging.getLogger("icljax")
 
 # For forecasts: a trial's recipes take about this many times the steps of its best one.
 _RECIPES_PER_TRIAL = 12
+
+
+class Searched(NamedTuple):
+    """An experiment with the winners of its search in its fields, and what to report of that."""
+
+    experiment: Any
+    notes: list[str]
+    tables: dict[str, Table]
 
 
 class FairSearch:

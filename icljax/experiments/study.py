@@ -1,0 +1,181 @@
+"""An experiment as a declaration, and the one runner that carries it out.
+
+A study declares its models and its evaluations, from which `measure` makes `Scores`. Its claims,
+tables and figures are functions of those scores alone, so `report` needs no model.
+"""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Annotated, Any, ClassVar, NamedTuple
+
+from icljax.core import FieldError, Learner, Range, Task, build
+from icljax.core.targets import squared_error
+from icljax.evaluation import Claim, Match, Prompts, Scores, references, score, seed_keys
+from icljax.evaluation.conditions import Condition
+from icljax.evaluation.errors import SQUARED, TRIVIAL
+from icljax.evaluation.evaluator import Metrics
+from icljax.evaluation.scores import ByUnit
+from icljax.experiments.experiment import Experiment
+from icljax.reporting import Boundaries, Findings, Matrix, Plot, Table
+from icljax.reporting.models import Models, models_table
+from icljax.reporting.rows import interval_note, mean_row, result_rows
+from icljax.runs.memory import require_scoring
+from icljax.runs.rate_search import TRIAL_SEED
+from icljax.runtime.limits import require_memory
+from icljax.runtime.progress import tracked
+
+Claims = Iterator[Claim | Match]
+Figures = Iterator[Plot | Matrix | Boundaries]
+Headline = dict[tuple[str, str], ByUnit]
+
+VALIDATION_ERROR = "validation_squared_error"
+
+
+class Evaluation(NamedTuple):
+    """Some predictors to score on the same questions.
+
+    Attributes:
+      label: The name of the condition in the scores.
+      predictors: By name, the label of one of the study's models, a function of all its models that
+        gives a predictor, or any other predictor that `score` takes.
+      metrics: As `score` takes them.
+      references: Adds this task's reference learners, with tuned penalties.
+      split: The random stream of the questions.
+    """
+
+    label: str
+    condition: Condition
+    predictors: Mapping[str, Any]
+    metrics: Metrics | None = None
+    references: Task | None = None
+    split: str = "test"
+
+    def entries(self, models: Models) -> dict[str, Any]:
+        """The predictors and the references, as `score` takes them."""
+        entries = {
+            name: list(models[p]) if isinstance(p, str) else p(models) if callable(p) else p
+            for name, p in self.predictors.items()
+        }
+        rules = references(self.references) if self.references else {}
+        return entries | {kind: rule for kind, rule in rules.items() if kind not in entries}
+
+    def run(self, models: Models, seeds: Sequence[int]) -> Scores:
+        """Each seed's models, on that seed's own questions."""
+        keys = seed_keys(seeds, self.split)
+        return score(self.entries(models), {self.label: self.condition}, keys, self.metrics)
+
+
+def squared_errors(
+    label: str, prompts: Prompts, predictors: Mapping[str, Any], trained_on: Task | None = None
+) -> Evaluation:
+    """The evaluation that `errors` and `Thresholds` read, which adds the trivial predictors.
+
+    With `trained_on`, it also adds that task's reference learners.
+    """
+    trivial = {kind: build(Learner, kind, task=trained_on or prompts.task) for kind in TRIVIAL}
+    return Evaluation(
+        label, prompts, {**predictors, **trivial}, {SQUARED: squared_error}, trained_on
+    )
+
+
+class Study(Experiment):
+    """Define `models`, `evaluations` and `claims_from`, and any other method that does not suit.
+
+    Attributes:
+      first_seed: The seeds count up from this, so that another machine can run further ones.
+      claim_fields: The fields that change no score. Stored scores serve any value of them.
+    """
+
+    title: ClassVar[str] = "A study of in-context learning"
+    claim_fields: ClassVar[tuple[str, ...]] = ("margin",)
+
+    first_seed: Annotated[int, Range(0, TRIAL_SEED - 1)] = 0
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.first_seed + self.seeds > TRIAL_SEED:
+            raise FieldError("first_seed", f"seeds from {TRIAL_SEED} on are for tuning. Lower it.")
+
+    @property
+    def seed_numbers(self) -> range:
+        return range(self.first_seed, self.first_seed + self.seeds)
+
+    @property
+    def _incidental(self) -> tuple[str, ...]:
+        return ("seeds", "first_seed", "main_claims", *self.claim_fields)
+
+    # What is measured.
+
+    def evaluations(self) -> Iterable[Evaluation]:
+        """What to score. It is also called before training, so it computes nothing."""
+        return ()
+
+    def observe(self, models: Models, scores: Scores) -> None:
+        """Adds any other series, tables or notes that only the trained models can give."""
+
+    # What is reported.
+
+    def claims_from(self, scores: Scores) -> Claims:
+        """The claims, with their effects."""
+        yield from ()
+
+    def tables(self, scores: Scores) -> dict[str, Table]:
+        """By name. They include "results", with every curve, and "summary"."""
+        summary = [
+            mean_row(
+                scores.mean(name, label, metric), unit, condition=label, learner=name, metric=metric
+            )
+            for (name, label, metric), (_, _, unit) in scores.series.items()
+        ]
+        caption = f"Scores averaged over context lengths, with {interval_note(scores)}"
+        return {"results": Table(result_rows(scores)), "summary": Table(summary, caption)}
+
+    def figures(self, scores: Scores) -> Figures:
+        """Each is drawn from one of the tables."""
+        yield from ()
+
+    def method(self, scores: Scores) -> Iterator[str]:
+        """Sentences on how the scores were measured."""
+        yield from ()
+
+    def headline(self, scores: Scores) -> Headline:
+        """By learner and condition, the scores by which a sweep compares its settings."""
+        trained = scores.select(list(self.models()))
+        return {(name, label): scores.mean(name, label) for name, label, _ in trained.series}
+
+    # The runner.
+
+    def preflight(self) -> None:
+        specs, numbers, longest = self.models(), 0, {}
+        for _, condition, predictors, metrics, reference_task, _ in sorted(
+            self.evaluations(), key=lambda evaluation: evaluation.condition.task.points
+        ):
+            kinds = reference_task.references if reference_task else ()
+            learners = [specs[p].learner if isinstance(p, str) else p for p in predictors.values()]
+            learners += [build(Learner, kind, task=reference_task) for kind in kinds]
+            longest |= {learner: condition for learner in learners if isinstance(learner, Learner)}
+            curves = len(learners) * len(metrics or [0])
+            numbers += curves * condition.count * len(condition.context_sizes)
+        fields = "seeds, task.points or the number of test prompts"
+        require_memory(4 * self.seeds * numbers, "keeping the scores", fields)
+        for learner, condition in longest.items():
+            require_scoring(learner, min(condition.count, condition.at_once), condition.task)
+
+    def measure(self, models: Models) -> Scores:
+        """All that the report needs from the models."""
+        scores = Scores(seeds=tuple(self.seed_numbers))
+        for evaluation in tracked("scoring", "condition", list(self.evaluations())):
+            scores.series |= evaluation.run(models, scores.seeds).series
+        scores.tables["models"] = models_table(models, scores.seeds)
+        self.observe(models, scores)
+        return scores
+
+    def report(self, scores: Scores) -> Findings:
+        """The findings, from scores that may have been stored or joined."""
+        method, claims = list(self.method(scores)), list(self.claims_from(scores))
+        tables, figures = self.tables(scores), list(self.figures(scores))
+        return Findings(
+            self.title, method, claims, tables, figures, self.headline(scores), "", scores
+        )
+
+    def findings(self, models: Models) -> Findings:
+        return self.report(self.measure(models))

@@ -1,0 +1,88 @@
+"""What a report keeps of its models, so that it can be written again without them."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+
+from icljax.core import kind_of
+from icljax.evaluation import Scores
+from icljax.evaluation.scores import Table
+from icljax.learners import InContext
+from icljax.reporting.tables import Row
+from icljax.runs import Trained
+from icljax.runs.scalars import read_scalars
+
+Models = Mapping[str, Sequence[Trained]]  # By label, and then in the order of the seeds.
+Log = dict[int, float]  # By step.
+
+
+def _each(models: Models, seeds: Sequence[int]) -> Iterator[tuple[Row, Trained]]:
+    for label, by_seed in models.items():
+        for seed, model in zip(seeds, by_seed, strict=True):
+            yield {"model": label, "seed": seed}, model
+
+
+def models_table(models: Models, seeds: Sequence[int]) -> Table:
+    """What each model cost, and where it is."""
+    rows = []
+    for labels, model in _each(models, seeds):
+        learner = model.spec.model
+        encoding = kind_of(type(learner.tokenizer)) if isinstance(learner, InContext) else None
+        rows.append(
+            {
+                **labels,
+                **{size: getattr(learner, size, None) for size in ("width", "layers")},
+                "encoding": encoding,
+                "weights": model.spec.parameters,
+                "steps": model.step,
+                "learning_rate": model.spec.train.learning_rate,
+                "passes": model.passes,
+                "seconds": round(model.seconds),
+                "ms_per_step": model.step_seconds and 1e3 * model.step_seconds,
+                "folder": f"models/{model.folder.parent.name}/{model.folder.name}",
+            }
+        )
+    caption = (
+        "The encoding is how a sequence model turns examples into tokens. Passes count "
+        "forward-and-backward passes over one prompt. Steps, passes and seconds leave out any "
+        "model that this one started from. Seconds include compilation; the time of a step is "
+        "from the fastest run of full-size steps."
+    )
+    return Table(rows, caption)
+
+
+def log_table(models: Models, seeds: Sequence[int]) -> Table:
+    """Each model's log of training, for a table "log"."""
+    each = _each(models, seeds)
+    return Table([labels | line for labels, model in each for line in read_scalars(model.folder)])
+
+
+def watched_table(models: Models, seeds: Sequence[int]) -> Table:
+    """What each model scored while it trained, for a table "watched"."""
+    each = _each(models, seeds)
+    return Table([labels | row for labels, m in each for row in m.history.to_dict("records")])
+
+
+def rows_of(scores: Scores, table: str, label: str) -> list[Row]:
+    """One model's rows of one of those tables."""
+    return [row for row in scores.tables[table].rows if row["model"] == label]
+
+
+def logs(scores: Scores, label: str, scalar: str) -> list[Log]:
+    """One scalar of the table "log", for each seed of a model."""
+    by_seed: dict[int, Log] = defaultdict(dict)
+    for row in rows_of(scores, "log", label):
+        if scalar in row:
+            by_seed[row["seed"]][int(row["step"])] = row[scalar]
+    return [by_seed[seed] for seed in scores.seeds]
+
+
+def inequalities(scores: Scores, rivals: Mapping[str, str]) -> Iterator[str]:
+    """A sentence for each way in which some models, by name, differ by over a tenth."""
+    for column, what in (("weights", "weights"), ("passes", "training passes")) if rivals else ():
+        sizes = {name: rows_of(scores, "models", rivals[name])[0][column] for name in rivals}
+        least, most = min(sizes, key=sizes.__getitem__), max(sizes, key=sizes.__getitem__)
+        if sizes[most] > 1.1 * sizes[least]:
+            yield (
+                f"The rivals are not equal: {most} has {sizes[most]:,} {what}, and {least} "
+                f"has {sizes[least]:,}."
+            )
