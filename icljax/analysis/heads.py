@@ -26,11 +26,11 @@ class _Scoring:
     pattern: Pattern
 
     def __call__(
-        self, learner: InContext, sample: Sample, found: dict[str, Array]
+        self, learner: InContext, sample: Sample, activations: dict[str, Array]
     ) -> dict[int, Array]:
         wanted, scores = self.pattern(sample.prompt), {}
         for block in range(learner.layers):
-            if (weights := found.get(f"block{block}.attention")) is not None:
+            if (weights := activations.get(f"block{block}.attention")) is not None:
                 if wanted.shape != weights.shape[1:]:
                     raise InputError(
                         f"the pattern must be {list(weights.shape[1:])}, as the model's tokens "
@@ -49,10 +49,10 @@ def head_scores(
     right label, and negative at the wrong ones. Tasks that have one offer `induction_pattern`.
     """
     prompts = checked_count("prompts", prompts, 1)
-    found = record(model, task, _Scoring(pattern), stream(seed, "heads"), prompts)
+    by_block = record(model, task, _Scoring(pattern), stream(seed, "heads"), prompts)
     return {
         (block, head): float(mean)
-        for block, scores in found.items()
+        for block, scores in by_block.items()
         for head, mean in enumerate(scores.mean(axis=0))
     }
 
@@ -80,8 +80,8 @@ def ablated(model: Any, heads: Iterable[Head]) -> tuple[InContext, Params]:
     even = _EVENERS[learner.tokenizer.causal]
     windows = [getattr(mixer, "window", None) or 2**30 for mixer in learner.mixers]
     patches = {
-        f"block{block}.attention": jax.tree_util.Partial(even, own, windows[block % len(windows)])
-        for block, own in enumerate(chosen)
-        if own.any()
+        f"block{block}.attention": jax.tree_util.Partial(even, mask, windows[block % len(windows)])
+        for block, mask in enumerate(chosen)
+        if mask.any()
     }
     return patched(learner, params, patches)

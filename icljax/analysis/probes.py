@@ -1,7 +1,6 @@
 """What can be read linearly from each layer of a model."""
 
 import dataclasses
-import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -16,7 +15,6 @@ from icljax.core import InputError, Sample, Task, stream
 from icljax.core.errors import unknown
 from icljax.core.limits import checked_count
 from icljax.core.shapes import Params
-from icljax.core.tokens import has_tokens
 from icljax.evaluation import Estimate, estimate
 from icljax.learners import InContext
 from icljax.runtime.programs import Program
@@ -27,10 +25,7 @@ Values = Float[np.ndarray, "prompts K"]
 _PENALTY = 1e-6  # A share of the features' mean variance.
 _POOLING_ROUNDS = 8
 _MAX_TOKENS = 1024
-_TARGETS: dict[str, Callable[[Sample], Array]] = {
-    "label": lambda sample: sample.truth[-1],
-    "function": lambda sample: ravel_pytree(sample.function)[0],
-}
+_TARGETS = ("label", "function")
 
 
 class Probes(NamedTuple):
@@ -40,23 +35,11 @@ class Probes(NamedTuple):
     control: list[Estimate]
 
 
-def _last_scored(sample: Sample) -> Array:
-    return jnp.max(jnp.arange(len(sample.truth)) * (sample.prompt.weights > 0))
-
-
-def _last_distribution(vocabulary: int, sample: Sample) -> Float[Array, "vocabulary"]:
-    ids, probabilities = jnp.split(sample.truth[_last_scored(sample)], 2)
-    return jnp.zeros(vocabulary).at[ids.astype(jnp.int32)].add(probabilities)
-
-
-def _standardised(x: Array) -> Array:
-    return jax.nn.standardize(x, epsilon=1e-5)
-
-
-def _streams(learner: InContext, found: dict[str, Array]) -> list[Array]:
+def _streams(learner: InContext, activations: dict[str, Array]) -> list[Array]:
     """The residual stream after 0, 1, … blocks, as a layer of the model would read it."""
     names = ["embedding", *(f"block{i}.residual" for i in range(learner.layers))]
-    return [_standardised(found[name]) if learner.layer_norm else found[name] for name in names]
+    streams = [activations[name] for name in names]
+    return [jax.nn.standardize(x, epsilon=1e-5) if learner.layer_norm else x for x in streams]
 
 
 def _ridge(x: Float[np.ndarray, "rows F"], y: Values) -> tuple[np.ndarray, np.ndarray]:
@@ -92,16 +75,20 @@ def _held_out_r2(x: Features, y: Values) -> Estimate:
 
 @dataclasses.dataclass(frozen=True)
 class _Probing:
-    target: Callable[[Sample], Array]
+    target: str | Callable[[Sample], Array]
     pooled: bool
 
-    def __call__(self, learner: InContext, sample: Sample, found: dict[str, Array]) -> Any:
-        # Any token after the last query's holds its label.
+    def __call__(self, learner: InContext, sample: Sample, activations: dict[str, Array]) -> Any:
         stride, rows = learner.tokenizer.stride, len(sample.prompt.x)
-        query = stride * (_last_scored(sample) if learner.task.most_scored else rows - 1)
-        tokens = query - jnp.arange(stride * (rows - 1) + 1 if self.pooled else 1)[::-1]
-        layers = [own[tokens] * (tokens >= 0)[:, None] for own in _streams(learner, found)]
-        return layers, jnp.ravel(self.target(sample))
+        query = jnp.max(jnp.arange(rows) * (sample.prompt.weights > 0))
+        # Any token after the last query's holds its label.
+        tokens = stride * query - jnp.arange(stride * (rows - 1) + 1 if self.pooled else 1)[::-1]
+        layers = [x[tokens] * (tokens >= 0)[:, None] for x in _streams(learner, activations)]
+        if callable(self.target):
+            return layers, jnp.ravel(self.target(sample))
+        if self.target == "function":
+            return layers, ravel_pytree(sample.function)[0]
+        return layers, learner.task.target.dense(sample.truth[query])
 
 
 def probe(
@@ -126,24 +113,22 @@ def probe(
         architecture before any training.
       pooled: Reads a learned weighted sum of the tokens up to the last query, as Akyürek et al.
         2023 do. Otherwise it reads that query's token alone.
-      prompts: How many fit each probe. As many others score it.
-      seed: Of the prompts.
+      prompts: How many prompts each probe is fitted on. It is scored on as many others.
+      seed: Decides the prompts.
     """
     if not callable(target) and target not in _TARGETS:
         raise InputError(unknown("target", target, _TARGETS))
     learner, _ = opened(model)
     prompts, task = checked_count("prompts", prompts, 8), task or learner.task
-    if isinstance(target, str) and target == "label" and has_tokens(task):
-        target = functools.partial(_last_distribution, task.outputs)
-        if task.outputs > _MAX_TOKENS:
-            raise InputError(
-                f"a probe of the label fits each of at most {_MAX_TOKENS:,} tokens. Pass a "
-                "function of the sample as the target."
-            )
+    if target == "label" and task.target.vocabulary > _MAX_TOKENS:
+        raise InputError(
+            f"a probe of the label fits each of at most {_MAX_TOKENS:,} tokens. Pass a function "
+            "of the sample as the target."
+        )
     if control is None:
         control = learner, Program(learner.init, learner)(stream(seed, "control"))
     # A new function each time, since a user's may have been edited.
-    reading = _Probing((lambda s: target(s)) if callable(target) else _TARGETS[target], pooled)
+    reading = _Probing((lambda s: target(s)) if callable(target) else target, pooled)
     scores = []
     for subject in (model, control):
         layers, y = record(subject, task, reading, stream(seed, "probe"), 2 * prompts)
@@ -153,9 +138,9 @@ def probe(
     return Probes(*scores)
 
 
-def _at_queries(learner: InContext, sample: Sample, found: dict[str, Array]) -> Any:
+def _at_queries(learner: InContext, sample: Sample, activations: dict[str, Array]) -> Any:
     rows = slice(-1, None) if learner.order_invariant else slice(None)
-    layers = [own[:: learner.tokenizer.stride][rows] for own in _streams(learner, found)[1:]]
+    layers = [x[:: learner.tokenizer.stride][rows] for x in _streams(learner, activations)[1:]]
     return layers, sample.truth[rows], sample.prompt.weights[rows] > 0
 
 
@@ -172,20 +157,21 @@ def read_outs(
       fit: Gives each a new linear read-out, by least squares on the noiseless labels. Otherwise
         each keeps the model's own, which is the "logit lens".
       prompts: How many the read-outs are fitted on.
-      seed: Of those prompts.
+      seed: Decides those prompts.
     """
     learner, params = opened(model)
     cut = {f"layer {n}": learner.replace(layers=n) for n in range(1, learner.layers + 1)}
     if not fit:
-        return {name: (own, params) for name, own in cut.items()}
-    if has_tokens(learner.task):
+        return {name: (shorter, params) for name, shorter in cut.items()}
+    if learner.task.target.vocabulary:
         raise InputError("least squares cannot fit a read-out of tokens. Pass fit=False.")
     key, prompts = stream(seed, "read-out"), checked_count("prompts", prompts, 8)
     layers, y, scored = record(model, task, _at_queries, key, prompts)
     plain_norm = {"scale": jnp.ones(learner.width), "bias": jnp.zeros(learner.width)}
     fitted = {}
-    for (name, own), x in zip(cut.items(), layers, strict=True):
+    for (name, shorter), x in zip(cut.items(), layers, strict=True):
         kernel, bias = map(jnp.asarray, _ridge(x[scored], y[scored]))
         head = {"final_norm": plain_norm, "read_out": {"kernel": kernel, "bias": bias}}
-        fitted[name] = own.replace(components=0), {**params, "params": {**params["params"], **head}}
+        weights = {**params, "params": {**params["params"], **head}}
+        fitted[name] = shorter.replace(components=0), weights
     return fitted

@@ -53,5 +53,5 @@ def record(model: Any, task: Task | None, read: Reading, key: Key, prompts: int)
     program = _program(learner, task, read, prompts)
     with current_code(learner, params, task, read):
         results = jax.tree.leaves(program.trace(params, key).out_info)
-        require_memory(3 * 4 * sum(own.size for own in results), "keeping activations", "prompts")
+        require_memory(3 * 4 * sum(part.size for part in results), "keeping activations", "prompts")
         return jax.device_get(program(params, key))

@@ -12,7 +12,7 @@ from icljax.core.prompt import Prompt
 from icljax.core.registry import kind_of, register, registered
 from icljax.core.tables import TableTask
 from icljax.core.targets import Classes, Target, Values
-from icljax.core.task import Sample, Task
+from icljax.core.task import Sample, Task, lower_is_better
 from icljax.core.token_target import Tokens
 from icljax.core.tokens import TokenSequence, TokenTask
 
@@ -41,6 +41,7 @@ __all__ = [
     "check",
     "choose_preset",
     "kind_of",
+    "lower_is_better",
     "node",
     "numbered",
     "register",

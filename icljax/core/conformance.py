@@ -10,8 +10,8 @@ from icljax.core.learner import Learner
 from icljax.core.prompt import Prompt
 from icljax.core.shapes import Key, Params
 from icljax.core.tables import TableTask
-from icljax.core.task import Sample, Task, target_of
-from icljax.core.tokens import has_tokens
+from icljax.core.targets import Target
+from icljax.core.task import Sample, Task, validate
 
 
 class ConformanceError(AssertionError):
@@ -42,9 +42,9 @@ def check(subject: Task | Learner, params: Params = None, *, tolerance: float = 
 
 def validate_prompts(task: Task, prompts: int = 256) -> None:
     """Raises `InputError` if a few of a task's prompts have ids out of range, or a faulty mask."""
-    if has_tokens(task) or task.most_scored:
-        drawn = jax.jit(jax.vmap(task.sample))(numbered(stream(0, "check"), prompts)).prompt
-        target_of(task).validate(drawn, task.most_scored)
+    # Compiling the sampler is worth it only if there is something to check.
+    if task.most_scored or type(task.target).validate is not Target.validate:
+        validate(task, jax.jit(jax.vmap(task.sample))(numbered(stream(0, "check"), prompts)).prompt)
 
 
 class _Rules:
@@ -65,31 +65,27 @@ def _check_task(task: Task, rules: _Rules) -> None:
     keys = numbered(stream(0, "check"), 64)
 
     def draw(key: Key) -> Sample:
-        own = task.sample(key)
-        x = jnp.where(jnp.isnan(own.prompt.x), 0, own.prompt.x) if task.missing_cells else None
-        return own if x is None else own._replace(prompt=own.prompt._replace(x=x))
+        """A sample with zeros in its missing cells, so that it can be compared."""
+        sample = task.sample(key)
+        x = jnp.where(jnp.isnan(sample.prompt.x) & task.missing_cells, 0, sample.prompt.x)
+        return sample._replace(prompt=sample.prompt._replace(x=x))
 
     sample = draw(keys[0])
     (x, y, _), rows = sample.prompt, task.points
     rules.hold(x.shape == (rows, task.dim), f"inputs are [points, dim], not {x.shape}")
-    for labels in () if has_tokens(task) else (sample.truth, y):
-        rules.hold(
-            labels.shape == (rows, task.outputs),
-            f"targets are [points, outputs], not {labels.shape}",
-        )
     rules.agree(draw(keys[0]), sample, "the same key gives the same sample")
-    batch = jax.jit(jax.vmap(draw))(keys)
+    batch = jax.device_get(jax.jit(jax.vmap(draw))(keys))
     rules.hold(all(np.isfinite(a).all() for a in jax.tree.leaves(batch)), "samples are finite")
     rules.agree(jax.tree.map(lambda a: a[0], batch), sample, "jit and vmap change nothing")
     rules.hold(np.ptp(batch.prompt.x, axis=0).any(), "other keys give other prompts")
     try:
-        target_of(task).validate(batch.prompt, task.most_scored)
+        validate(task, batch.prompt)
     except InputError as error:
         raise ConformanceError(f"{rules.name} breaks its contract: {error}") from None
-    if has_tokens(task):
-        return _check_distributions(task, batch, rules)
-    if isinstance(task, TableTask):
-        return None
+    for holds, rule in task.target.rules(batch.prompt, batch.truth):
+        rules.hold(holds, rule)
+    if task.target.vocabulary or isinstance(task, TableTask):
+        return  # Their labels are not a function of each row's input, so they have no `truth`.
     # Noisy inputs are not the ones that were labelled.
     clean = np.array_equal(task.observe_inputs(keys[0], x, jnp.ones(task.dim)), x)
     clean &= not (task.noise and np.array_equal(sample.truth, y))  # It is scored on noisy labels.
@@ -101,19 +97,8 @@ def _check_task(task: Task, rules: _Rules) -> None:
     rules.hold(np.isfinite(narrow.prompt.y).all(), "one active dimension gives finite labels")
 
 
-def _check_distributions(task: Task, batch: Sample, rules: _Rules) -> None:
-    scored = np.asarray(jax.vmap(lambda prompt: prompt.weights)(batch.prompt)) > 0
-    ids, probabilities = np.split(np.asarray(batch.truth)[scored], 2, axis=-1)
-    rules.hold(
-        0 <= ids.min() <= ids.max() < task.outputs, "probabilities are of ids in the vocabulary"
-    )
-    rules.agree(probabilities.sum(axis=1), np.ones(len(ids)), "true probabilities sum to 1")
-    own = (probabilities * (ids == np.asarray(batch.prompt.y)[scored])).sum(axis=1)
-    rules.hold((own > 0).all(), "each scored target has a true probability above 0")
-
-
 def _check_learner(learner: Learner, params: Params, rules: _Rules) -> None:
-    task = learner.task
+    task, outputs = learner.task, learner.task.target.outputs
     batch = jax.vmap(task.sample)(numbered(stream(0, "check"), 2)).prompt
     prompt, other = (jax.tree.map(lambda a, i=i: a[i], batch) for i in range(2))
     predict, prequential = jax.jit(learner.predict), jax.jit(learner.prequential)
@@ -126,8 +111,8 @@ def _check_learner(learner: Learner, params: Params, rules: _Rules) -> None:
         return prompt._replace(x=x, y=prompt.y.at[y_from:].set(tail.y[y_from:]))
 
     answers, steps = predict(params, context, queries), prequential(params, prompt)
-    rules.hold(answers.shape == (len(queries), task.outputs), "predict gives [queries, outputs]")
-    rules.hold(steps.shape == (rows, task.outputs), "prequential gives [rows, outputs]")
+    rules.hold(answers.shape == (len(queries), outputs), "predict gives [queries, outputs]")
+    rules.hold(steps.shape == (rows, outputs), "prequential gives [rows, outputs]")
     rules.hold(np.isfinite(predict(params, prompt.first(0), queries)).all(), "n = 0 is finite")
 
     if task.most_scored:
@@ -135,7 +120,7 @@ def _check_learner(learner: Learner, params: Params, rules: _Rules) -> None:
         chosen = jax.jit(learner.prequential_at)(params, prompt, some)
         rules.agree(chosen, steps[some], "prequential_at agrees with prequential")
 
-    invalid = 2**30 if has_tokens(task) else jnp.nan
+    invalid = 2**30 if jnp.issubdtype(prompt.x.dtype, jnp.integer) else jnp.nan
     junk = Prompt(jnp.full_like(prompt.x, invalid), jnp.full_like(prompt.y, invalid), rows)
     padded, cut = then(junk, n, n).first(n), Prompt(prompt.x[:n], prompt.y[:n], n)
     for same in (padded, cut):

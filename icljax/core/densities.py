@@ -28,7 +28,7 @@ class Density(NamedTuple):
 
     @classmethod
     def from_outputs(cls, outputs: Float[Array, "Q 3*components"]) -> "Density":
-        """From a network's logits, means and log deviations, side by side."""
+        """The mixture given by a network's logits, means and log deviations, side by side."""
         logits, means, spreads = jnp.split(outputs, 3, axis=-1)
         return cls(jax.nn.log_softmax(logits), means, jnp.exp(12 * jnp.tanh(spreads / 12)))
 
@@ -39,12 +39,12 @@ class Density(NamedTuple):
 
     @property
     def variance(self) -> Float[Any, "Q"]:
-        """That of the label, noise included."""
+        """The variance of the label, noise included."""
         squares = self.deviations**2 + (self.means - self.mean[..., None]) ** 2
         return (math.e**self.log_weights * squares).sum(axis=-1)
 
     def log_density(self, y: ArrayLike) -> Float[Any, "Q"]:
-        """At one label for each query, in nats."""
+        """The log density at one label for each query, in nats."""
         xp = self.means.__array_namespace__()
         if (y := xp.asarray(y)).shape != self.means.shape[:-1]:
             raise InputError(f"y must hold {len(self.means)} labels, not shape {list(y.shape)}.")

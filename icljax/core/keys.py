@@ -10,7 +10,7 @@ from icljax.core.shapes import Index, Key
 
 
 def checked_seed(seed: object) -> int:
-    """A seed that no other stands for. JAX keeps only the lowest 32 bits of one."""
+    """Refuses a seed that does not fit 32 bits, which JAX would silently make equal to another."""
     return checked_count("seed", seed, 0, 2**32 - 1)
 
 

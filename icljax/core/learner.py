@@ -10,13 +10,11 @@ from jaxtyping import Array, Float, Int
 
 from icljax.core.densities import Density
 from icljax.core.errors import FieldError, InputError
-from icljax.core.fingerprints import is_built_in
 from icljax.core.nodes import Node
 from icljax.core.prompt import Prompt
 from icljax.core.registry import kind_of
 from icljax.core.shapes import Answers, Key, Outputs, Params, Queries, Scalar
 from icljax.core.task import Task
-from icljax.core.tokens import has_tokens
 
 RowLosses: TypeAlias = tuple[Float[Array, "N"], Float[Array, "N"]]
 
@@ -27,25 +25,25 @@ class Learner(Node, abc.ABC):
     Attributes:
       task: The task that the learner is built for. It fixes shapes, loss and prior; prompts may
         come from any task of the same shapes. `check` refuses tasks that make no sense.
+      reads_tokens: If false, a token task is refused.
+      reads_missing: If false, a task with missing cells is refused.
     """
 
     family: ClassVar[str] = "learner"
     given: ClassVar[tuple[str, ...]] = ("task",)
-
-    _reads_tokens: ClassVar[bool] = False
-    _reads_missing: ClassVar[bool] = False
+    reads_tokens: ClassVar[bool] = True
+    reads_missing: ClassVar[bool] = True
 
     task: Task
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if has_tokens(self.task) and is_built_in(type(self)) and not self._reads_tokens:
-            name = kind_of(type(self))
+        name = kind_of(type(self))
+        if self.task.target.vocabulary and not self.reads_tokens:
             raise FieldError(
                 "kind", f"{name!r} cannot read tokens. Use one such as 'icl' or 'bigram'."
             )
-        if self.task.missing_cells and is_built_in(type(self)) and not self._reads_missing:
-            name = kind_of(type(self))
+        if self.task.missing_cells and not self.reads_missing:
             raise FieldError(
                 "kind", f"{name!r} cannot read missing cells. Use 'tabular', or task.missing=0."
             )
@@ -84,7 +82,7 @@ class Learner(Node, abc.ABC):
         """g at each query, given the first `prompt.n` examples."""
 
     def distribution(self, params: Params, prompt: Prompt, x_query: Queries) -> Density:
-        """That of each query's label, noise included. `predict` gives its mean."""
+        """The distribution of each query's label, noise included. `predict` gives its mean."""
         raise InputError(
             f"this {kind_of(type(self))!r} predicts no distribution over a real label. For "
             "regression, train an 'icl' with components=4, or a 'tabular'."
@@ -108,12 +106,12 @@ class Learner(Node, abc.ABC):
 
         `key` is for learners that score only some rows, drawn at random.
         """
-        y, most = prompt.zero_padded().y, self.task.most_scored
-        if prompt.scored is not None and most is not None:
+        y, limit = prompt.zero_padded().y, self.task.most_scored
+        if prompt.scored is not None and limit is not None:
             y = jnp.where(prompt.weights[:, None] > 0, y, 0)  # An unscored label may be anything.
-        if prompt.scored is None or most is None or most >= len(y):
+        if prompt.scored is None or limit is None or limit >= len(y):
             return self.task.loss(self.prequential(params, prompt), y), prompt.weights
-        rows = prompt.scored_rows(most)
+        rows = prompt.scored_rows(limit)
         losses = self.task.loss(self.prequential_at(params, prompt, rows), y[rows])
         return jnp.zeros(len(y)).at[rows].add(jnp.where(rows >= 0, losses, 0)), prompt.weights
 

@@ -42,7 +42,7 @@ class Node:
       family: The registry of this class and its subclasses; empty for plain settings.
       given: Fields that the parent node supplies, and that configs therefore leave out.
       _default_kind: The kind of a family's node whose config names none.
-      _may_be_empty: Tuple fields for which no values is a choice, and not a mistake.
+      _may_be_empty: The tuple fields of a built-in class that may hold no values.
       _revision: A built-in class raises it when a correction changes the weights that it trains.
         It is part of a model's name, so that no model from before the correction is reused.
     """
@@ -130,16 +130,12 @@ def contents(value: Any) -> Iterator[Any]:
         yield from contents(item)
 
 
-def _own_fields(cls: type[Any]) -> list[dataclasses.Field[Any]]:
+def _config_fields(cls: type[Any]) -> list[dataclasses.Field[Any]]:
     return [f for f in dataclasses.fields(cls) if f.init and f.name not in cls.given]
 
 
-def build(base: type[AnyNode], config: Any, **given: Any) -> AnyNode:
+def build(base: type[AnyNode], config: Any, /, **given: Any) -> AnyNode:
     """Makes a node of `base`'s family from a kind, a mapping or a `ConfigDict`."""
-    return _build(base, config, given)
-
-
-def _build(base: type[AnyNode], config: Any, given: Mapping[str, Any]) -> AnyNode:
     if isinstance(config, ConfigDict):
         config = config.to_dict()
     if isinstance(config, str) and base.family:
@@ -154,7 +150,7 @@ def _build(base: type[AnyNode], config: Any, given: Mapping[str, Any]) -> AnyNod
     cls = resolve(base, values.pop("kind", None)) if base.family else base
     if missing := ", ".join(sorted(getattr(cls, "__abstractmethods__", ()))):
         raise FieldError("kind", f"{kind_of(cls)!r} is incomplete. Define {missing}.")
-    fields = {field.name: field for field in _own_fields(cls)}
+    fields = {field.name: field for field in _config_fields(cls)}
     for name in values:
         if name not in fields:
             raise FieldError(name, unknown("field", name, [*fields, *["kind"] * bool(base.family)]))
@@ -190,17 +186,17 @@ def _plain(value: Any, defaults: bool, essential: bool) -> Any:
     plain: dict[str, Any] = {"kind": kind(type(value))} if value.family else {}
     if essential and (revised := revision(type(value))):
         plain["_revision"] = revised
-    for field in _own_fields(type(value)):
-        own = getattr(value, field.name)
+    for field in _config_fields(type(value)):
+        held = getattr(value, field.name)
         if field.name == "kind" and value.family:
             raise FieldError("kind", "names the class in a config. Give the field another name.")
         if essential:
-            wanted = field.name not in value._incidental and _matters(own, field.default)
+            wanted = field.name not in value._incidental and _matters(held, field.default)
         else:
-            wanted = defaults or own != field.default
+            wanted = defaults or held != field.default
         if wanted:
             try:
-                plain[field.name] = _plain(_storable(own), defaults, essential)
+                plain[field.name] = _plain(_storable(held), defaults, essential)
             except FieldError as error:
                 raise error.under(field.name) from None
     return plain
@@ -235,7 +231,7 @@ def revision(cls: type[Node]) -> int:
 def node(cls: type[Node], **values: Any) -> ConfigDict:
     """A config for `cls` with every default written out, so that flags can override each."""
     plain = {"kind": exact_kind(cls)} if cls.family else {}
-    for field in _own_fields(cls):
+    for field in _config_fields(cls):
         if field.default is not dataclasses.MISSING:
             plain[field.name] = to_plain(field.default)
     return ConfigDict(plain | values)
@@ -292,7 +288,7 @@ def _coerce(value: Any, hint: Any, parent: Node) -> Any:
             raise FieldError("", unknown("value", value, map(str, members)))
         return members[value]
     elif isinstance(hint, type) and issubclass(hint, Node) and not isinstance(value, hint):
-        return _build(hint, value, vars(parent))
+        return build(hint, value, **vars(parent))
     elif hint in (int, float):
         number = isinstance(value, numbers.Real) and not isinstance(value, bool)
         if not (number and abs(value) < _FLOAT32_MAX and (hint is float or value == int(value))):

@@ -47,9 +47,9 @@ class Prompt(_Examples):
         """Each row's weight in the loss, which is zero for a row that does not count."""
         return jnp.where(self.mask, 1.0 if self.scored is None else self.scored, 0)
 
-    def scored_rows(self, most: int) -> Int[Array, "most"]:
-        """The first `most` rows that weigh anything, with −1 in place of any that are lacking."""
-        return jnp.nonzero(self.weights > 0, size=most, fill_value=-1)[0]
+    def scored_rows(self, count: int) -> Int[Array, "count"]:
+        """The numbers of the first `count` rows with a positive weight, padded with −1."""
+        return jnp.nonzero(self.weights > 0, size=count, fill_value=-1)[0]
 
     def first(self, n: Index) -> "Prompt":
         """The first `n` examples, at the same static shape."""

@@ -143,12 +143,12 @@ def resolve_function(path: str, owner: type[Any]) -> Callable[..., Any]:
     if path in _FUNCTIONS:  # A notebook may have defined it again since.
         return getattr(sys.modules.get(module), name, _FUNCTIONS[path])
     trusted = _IMPORTING.get() or module in (*_ARRAY_LIBRARIES, owner.__module__)
-    found = _find(path, "") if trusted and _PATH.fullmatch(path) else None
-    home = getattr(found, "__module__", None) or ""
+    function = _find(path, "") if trusted and _PATH.fullmatch(path) else None
+    home = getattr(function, "__module__", None) or ""
     native = module in _ARRAY_LIBRARIES and "." not in name or home == module
     touches_files = path in ("jax.numpy:load", "jax.numpy:save", "jax.numpy:savez")
-    if not callable(found) or not (_IMPORTING.get() or native and not touches_files):
+    if not callable(function) or not (_IMPORTING.get() or native and not touches_files):
         raise FieldError(
             "", f"{path!r} is not a known function. First make a {owner.__name__} that has it."
         )
-    return found
+    return function

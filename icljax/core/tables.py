@@ -21,7 +21,7 @@ class TableTask(Task):
     label exists, so learners are scored on the observed ones.
 
     Attributes:
-      classes: The most that a table has, or 0 for regression.
+      classes: The most classes that a table has, or 0 for regression.
     """
 
     classes: Annotated[int, Range(0, 1024)] = 0
@@ -41,9 +41,6 @@ class TableTask(Task):
     @property
     def references(self) -> tuple[str, ...]:
         return ("mean",) if self.missing_cells else ("mean", "nearest_neighbours")
-
-    def check_wrapping(self) -> None:
-        raise FieldError("base", "a table has no function to pool or shift. Change its fields.")
 
     def sample_function(self, key: Key, domain: Domain, active: Float[Array, "D"]) -> Function:
         return None

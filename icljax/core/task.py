@@ -1,8 +1,6 @@
 """A distribution over prompts, as pure functions."""
 
 import abc
-import dataclasses
-from collections.abc import Callable
 from typing import Annotated, ClassVar, NamedTuple
 
 import jax
@@ -10,10 +8,11 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
+from icljax.core.errors import FieldError, InputError
 from icljax.core.limits import Deviation, Range
 from icljax.core.nodes import Node
 from icljax.core.prompt import Prompt
-from icljax.core.shapes import Answers, Domain, Function, Index, Inputs, Key, Outputs, Queries
+from icljax.core.shapes import Domain, Function, Index, Inputs, Key, Outputs, Queries
 from icljax.core.targets import Target, Values
 
 
@@ -31,8 +30,8 @@ class Task(Node, abc.ABC):
     A subclass defines `sample_function` and `truth`. The rest defaults to scalar regression on
     Gaussian inputs with one domain. Every method handles one prompt; batch with `jax.vmap`.
 
-    The loss, the metrics and the coding of labels belong to its `target`. The members of the same
-    names here read them from it, and a subclass may override any one of them instead.
+    The loss, the metrics and the coding of labels belong to its `target`. To change only the loss
+    or the default metric, a subclass may instead override `loss`, or `metric` and `metric_name`.
 
     >>> class Sine(Task):
     ...     def sample_function(self, key, domain, active):
@@ -54,6 +53,11 @@ class Task(Node, abc.ABC):
     dim: Annotated[int, Range(1, 4096)] = 5
     points: Annotated[int, Range(2, 16384)] = 11
     noise: Deviation = 0.0
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if not isinstance(self.target, Target):
+            raise FieldError("target", "must give an icljax.Target. If it is a field, rename it.")
 
     @property
     def target(self) -> Target:
@@ -82,9 +86,9 @@ class Task(Node, abc.ABC):
 
     @property
     def most_scored(self) -> int | None:
-        """If only the rows of `prompt.scored` have an answer, the most that a prompt has.
+        """The most rows that `prompt.scored` marks in one prompt, or None if all rows are scored.
 
-        Just those are then computed, and a prompt's score is their mean.
+        Only the marked rows are then computed, and a prompt's score is their mean.
         """
         return None
 
@@ -92,13 +96,6 @@ class Task(Node, abc.ABC):
     def missing_cells(self) -> bool:
         """Whether inputs may hold NaN, which stands for a missing value."""
         return False
-
-    def with_parts(self, change: Callable[["Task"], "Task"]) -> "Task | None":
-        """This task around `change` of each task that it is made from; None if there are none."""
-        return None
-
-    def check_wrapping(self) -> None:
-        """Raises `FieldError` if a pool or a shift would make no sense for this task."""
 
     def sample_domain(self, key: Key) -> Domain:
         """What a group of functions has in common; `None` if the task has one domain."""
@@ -160,48 +157,18 @@ class Task(Node, abc.ABC):
         count = jnp.asarray(self.points if n is None else n, jnp.int32)
         return Sample(Prompt(x, self.observe(noise_key, truth), count), truth, function)
 
-    @property
-    def outputs(self) -> int:
-        """Output dimension E."""
-        return _declared_target(self).outputs
+    def loss(self, prediction: Outputs, y: Outputs) -> Float[Array, "N"]:
+        """The training loss of each row, against the observed labels."""
+        return self.target.loss(prediction, y)
 
-    @property
-    def categorical(self) -> bool:
-        """Whether labels are one-hot rows of `outputs` classes, and predictions are logits."""
-        return target_of(self).categorical
-
-    @property
-    def label_shape(self) -> tuple[int, ...]:
-        """The shape of one of a user's plain labels."""
-        return target_of(self).label_shape
+    def metric(self, prediction: Outputs, truth: Outputs) -> Float[Array, "N"]:
+        """The score of each row, against the noiseless targets."""
+        return next(iter(self.target.metrics.values()))(prediction, truth)
 
     @property
     def metric_name(self) -> str:
         """What results call `metric`."""
-        return next(iter(target_of(self).metrics))
-
-    @property
-    def lower_is_better(self) -> bool:
-        """The direction of `metric`."""
-        target = target_of(self)
-        return next(iter(target.metrics)) not in target.higher_is_better
-
-    def loss(self, prediction: Outputs, y: Outputs) -> Float[Array, "N"]:
-        """The training loss of each row, against the observed labels."""
-        return target_of(self).loss(prediction, y)
-
-    def metric(self, prediction: Outputs, truth: Outputs) -> Float[Array, "N"]:
-        """The score of each row, against the noiseless targets."""
-        return next(iter(target_of(self).metrics.values()))(prediction, truth)
-
-    def encode(self, labels: Float[np.ndarray, "N ..."]) -> Float[np.ndarray, "N E"]:
-        """A user's plain labels, as a prompt holds them."""
-        return target_of(self).encode(labels)
-
-    def decode(self, answers: Answers) -> Float[Array, "Q ..."]:
-        """A learner's output, as a user expects it."""
-        decoded = target_of(self).decode(answers)
-        return decoded.reshape(len(answers), *self.label_shape) if self.label_shape else decoded
+        return next(iter(self.target.metrics))
 
 
 def active_coordinates(dim: int, dims: Index | None) -> Float[Array, "D"]:
@@ -211,18 +178,37 @@ def active_coordinates(dim: int, dims: Index | None) -> Float[Array, "D"]:
 
 def blank_prompt(task: Task, rows: int) -> Prompt:
     """Zeros in the shapes of the task's prompts, for tracing a learner without the sampler."""
-    return Prompt(*target_of(task).blank(rows, task.dim), jnp.int32(rows))
+    return Prompt(*task.target.blank(rows, task.dim), jnp.int32(rows))
 
 
-def _declared_target(task: Task) -> Target:
-    """A subclass may use the name `target` for a field of its own, which then hides no target."""
-    if isinstance(task.target, Target):
-        return task.target
-    members = (vars(cls).get("target") for cls in type(task).__mro__)
-    targets = (member.__get__(task) for member in members if isinstance(member, property))
-    return next(target for target in targets if isinstance(target, Target))
+def lower_is_better(task: Task, metric: str | None = None) -> bool:
+    """The direction of one of a task's metrics, by default of `task.metric`.
+
+    A `task.metric` whose name the target does not list has the direction of the target's first.
+    """
+    target, name = task.target, metric or task.metric_name
+    if name == task.metric_name and name not in (*target.metrics, *target.higher_is_better):
+        name = next(iter(target.metrics))
+    return name not in target.higher_is_better
 
 
-def target_of(task: Task) -> Target:
-    """A task's target, at the task's number of outputs."""
-    return dataclasses.replace(_declared_target(task), outputs=task.outputs)
+def validate(task: Task, prompts: Prompt) -> None:
+    """Raises `InputError` for a batch of the task's prompts that compiled code would misread."""
+    task.target.validate(prompts)
+    if task.most_scored is None:
+        return
+    counts = np.count_nonzero(np.asarray(prompts.scored), axis=-1)
+    if counts.max() > task.most_scored:
+        raise InputError(
+            f"a prompt of the task scores {counts.max()} rows, and its most_scored is "
+            f"{task.most_scored}. Raise that."
+        )
+    if not counts.all():
+        raise InputError("a prompt of the task scores no row. Make each score at least one.")
+
+
+# Old names, until their callers have moved.
+for _name in ("outputs", "categorical", "label_shape", "encode", "decode"):
+    setattr(Task, _name, property(lambda task, name=_name: getattr(task.target, name)))
+Task.lower_is_better = property(lower_is_better)
+target_of = lambda task: task.target  # noqa: E731

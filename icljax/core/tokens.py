@@ -68,6 +68,8 @@ class TokenTask(Task):
     points: Length = 64
     vocabulary: Vocabulary = 16
 
+    independent_inputs = False
+
     @abc.abstractmethod
     def sample_sequence(self, key: Key, function: Function) -> TokenSequence:
         """One sequence of `points` tokens."""
@@ -81,12 +83,8 @@ class TokenTask(Task):
         return ("uniform", "unigram", "bigram")
 
     @property
-    def independent_inputs(self) -> bool:
-        return False
-
-    @property
     def most_scored(self) -> int | None:
-        """All the points, if there is a mask. A subclass that gives a closer bound runs faster."""
+        """Under a mask, every position by default. A subclass with a tighter bound runs faster."""
         return self.points if self._has_mask else None
 
     @functools.cached_property
@@ -97,12 +95,8 @@ class TokenTask(Task):
     def metric_name(self) -> str:
         return self.scored_by
 
-    @property
-    def lower_is_better(self) -> bool:
-        return self.scored_by not in Tokens.higher_is_better
-
     def metric(self, prediction: Outputs, truth: Outputs) -> Float[Array, "N"]:
-        return Tokens.metrics[self.scored_by](prediction, truth)
+        return self.target.metrics[self.scored_by](prediction, truth)
 
     def truth(self, function: Function, x: Inputs) -> Outputs:
         raise FieldError("task", "a token has no label apart from its sequence. Use `sample`.")
@@ -141,6 +135,5 @@ class TokenTask(Task):
         return drawn
 
 
-def has_tokens(task: Task) -> bool:
-    """Whether a task's prompts are sequences of ids, also if it is a pool or a mixture."""
-    return isinstance(task.target, Tokens)
+# Old names, until their callers have moved.
+has_tokens = lambda task: bool(task.target.vocabulary)  # noqa: E731

@@ -13,8 +13,7 @@ from jaxtyping import Array, Float, Int
 from icljax.core import FieldError, Node, Prompt, Range, Task, numbered
 from icljax.core.limits import Size
 from icljax.core.shapes import Domain, Index, Key
-from icljax.core.task import target_of
-from icljax.core.tokens import has_tokens
+from icljax.core.task import validate
 from icljax.runtime.devices import largest_divisor
 from icljax.runtime.programs import Program
 from icljax.tasks import Episodes
@@ -23,7 +22,7 @@ from icljax.tasks.wrappers import require_plain_truth, resized
 Count = Annotated[int, Range(1, 2**31 - 1)]
 
 _ROWS_AT_ONCE = 1024
-_ANSWERS_AT_ONCE = 2**22  # Numbers, which a large vocabulary multiplies.
+_ANSWERS_AT_ONCE = 2**22  # Counts logits, so a large vocabulary means fewer prompts at once.
 _PROMPTS_AT_ONCE = 8  # Where each prompt has many queries.
 
 
@@ -72,30 +71,17 @@ class Batch(NamedTuple):
 
 
 def context_sizes(task: Task) -> tuple[int, ...]:
-    """Those that `ask` scores. The mean over a mask of scored rows stands at the longest."""
+    """The numbers of examples that are scored. A task with a mask has one score, at the longest."""
     every = tuple(range(task.points))
     return every if task.most_scored is None else every[-1:]
 
 
-def ask(task: Task, key: Key, domain: Domain = None) -> Questions:
-    """One query after each number of a prompt's examples, or else its scored rows."""
-    prompt, truth, function = task.sample(key, domain)
-    if task.most_scored is not None:
-        rows = prompt.scored_rows(task.most_scored)
-        return Questions(prompt, rows[None], None, truth[rows][None])
-    sizes = jnp.arange(len(prompt.x))
-    if not task.separate_queries:
-        return Questions(prompt, sizes, None, truth[:, None])
-    queries = task.sample_queries(jax.random.fold_in(key, 2**28), function, prompt.x)
-    return Questions(prompt, sizes, queries[:, None], task.truth(function, queries)[:, None])
-
-
 def _ask_the_rest(
-    task: Task, key: Key, domain: Domain, sizes: tuple[int, ...], most: int | None = None
+    task: Task, key: Key, domain: Domain, sizes: tuple[int, ...], limit: int | None = None
 ) -> Questions:
-    """The rows after the longest context, or the first `most`, are the queries at every size."""
+    """The rows after the longest context, up to `limit` of them, are the queries at every size."""
     (prompt, truth, _), rows = task.sample(key, domain), max(*sizes, 1)
-    queries, truth = prompt.x[rows:][:most], truth[rows:][:most]
+    queries, truth = prompt.x[rows:][:limit], truth[rows:][:limit]
     truth = jnp.broadcast_to(truth, (len(sizes), *truth.shape))
     return Questions(prompt.cut(rows), jnp.array(sizes), queries, truth)
 
@@ -128,12 +114,21 @@ class Condition(Node, abc.ABC):
     def at_once(self) -> int:
         """The most prompts that a device answers together. It bounds the memory."""
         task = self.task
-        answers = _ANSWERS_AT_ONCE // ((task.most_scored or task.points) * task.outputs)
+        answers = _ANSWERS_AT_ONCE // ((task.most_scored or task.points) * task.target.outputs)
         return max(1, min(answers, _ROWS_AT_ONCE // task.points ** (1 + task.separate_queries)))
 
     def ask(self, key: Key, domain: Domain = None) -> Questions:
-        """One prompt's questions."""
-        return ask(self.task, key, domain)
+        """One query after each number of a prompt's examples, or else its scored rows."""
+        task = self.task
+        prompt, truth, function = task.sample(key, domain)
+        if task.most_scored is not None:
+            rows = prompt.scored_rows(task.most_scored)
+            return Questions(prompt, rows[None], None, truth[rows][None])
+        sizes = jnp.arange(len(prompt.x))
+        if not task.separate_queries:
+            return Questions(prompt, sizes, None, truth[:, None])
+        queries = task.sample_queries(jax.random.fold_in(key, 2**28), function, prompt.x)
+        return Questions(prompt, sizes, queries[:, None], task.truth(function, queries)[:, None])
 
     @abc.abstractmethod
     def group_shape(self) -> tuple[int, int]:
@@ -149,11 +144,11 @@ class Condition(Node, abc.ABC):
         return self
 
     def batches(self, key: Key) -> Iterator[Batch]:
-        """All the questions. They are drawn apart from the answers, which so compile only once."""
+        """All the questions. Drawing them is a separate program, which all predictors share."""
         (groups, size), total = self.group_shape(), self.count * self.prompts_per_unit
         for first in range(0, -(-total // size), groups):
             drawn = jax.device_get(_drawer(self._drawn_as, groups)(key, first))
-            target_of(self.task).validate(drawn[0].prompt, self.task.most_scored)
+            validate(self.task, drawn[0].prompt)
             yield Batch(self, *drawn, min(groups * size, total - first * size))  # type: ignore[call-arg, arg-type]
 
 
@@ -174,7 +169,7 @@ class Prompts(Condition):
     queries: Size = 32
 
     def check(self) -> None:
-        if self.sizes and (self.task.separate_queries or has_tokens(self.task)):
+        if self.sizes and (self.task.separate_queries or self.task.target.vocabulary):
             raise FieldError("sizes", "this task has its own query at each size. Leave sizes out.")
         super().check()
 

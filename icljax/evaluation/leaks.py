@@ -11,7 +11,7 @@ from icljax.core.nodes import contents
 from icljax.evaluation.conditions import Batch
 from icljax.runtime.programs import Program
 
-# Of the answers' size. A convolution by FFT lets rounding errors reach earlier rows.
+# As shares of the answers' size. A convolution by FFT lets rounding errors reach earlier rows.
 _TOLERANCES = {"float32": 1e-3, "bfloat16": 5e-2}
 _DOMAINS_AT_ONCE, _DOMAIN_BATCHES = 128, 32
 # More repeats among those draws show that there are fewer than about 200,000 domains. A few come

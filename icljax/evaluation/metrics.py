@@ -10,7 +10,6 @@ from icljax.core import InputError, Task
 from icljax.core.errors import unknown
 from icljax.core.shapes import Outputs
 from icljax.core.targets import Metric, choices, squared_error
-from icljax.core.task import target_of
 
 
 class Measure(NamedTuple):
@@ -48,23 +47,21 @@ def default_metric(task: Task) -> str:
     return "relative_error" if task.metric_name == "normalised_error" else task.metric_name
 
 
-def lower_is_better(task: Task, name: str) -> bool:
-    """The direction of one of a task's metrics."""
-    own = name == task.metric_name
-    return task.lower_is_better if own else name not in target_of(task).higher_is_better
-
-
 def measure_named(task: Task, name: str) -> Measure:
     """One of the metrics that a task offers.
 
     "relative_error" is the squared error over that of predicting zero on what is scored. A task
     that knows the latter in closed form uses it, and for any other it is measured.
     """
-    target = target_of(task)
-    known = {own: Measure(metric) for own, metric in target.metrics.items()}
+    target = task.target
+    known = {listed: Measure(metric) for listed, metric in target.metrics.items()}
     if not target.categorical:
         known["relative_error"] = RELATIVE
     known[task.metric_name] = Measure(task.metric)
     if name not in known:
         raise InputError(unknown("metric", name, known))
     return known[name]
+
+
+# Old names, until their callers have moved.
+from icljax.core import lower_is_better  # noqa: E402, F401

@@ -10,9 +10,8 @@ import jax
 import numpy as np
 from jaxtyping import Array, Float
 
-from icljax.core import InputError, Learner, Prompt, Task, stream
+from icljax.core import InputError, Learner, Task, stream
 from icljax.core.shapes import Domain, Index, Params, Queries
-from icljax.core.tokens import has_tokens
 from icljax.evaluation.conditions import Batch, Questions, UnseenDomain, in_turns
 from icljax.evaluation.leaks import require_causal
 from icljax.runtime.devices import mesh_for
@@ -32,7 +31,7 @@ class Predictor(abc.ABC):
 
     @property
     def method(self) -> object:
-        """What the seeds in one list must have in common."""
+        """What predictors must have in common to count as seeds of one method."""
         return type(self)
 
     @property
@@ -47,22 +46,10 @@ class Predictor(abc.ABC):
         """Called after a condition's last batch, to warn of anything that affects the scores."""
 
 
-def shown(prompt: Prompt, task: Task) -> Prompt:
-    """Some prompts as a predictor sees them.
-
-    A model of tokens is told only the ids. So each label is then the next id, and not the row's
-    target, which the ids need not show.
-    """
-    if not has_tokens(task):
-        return prompt
-    rows = prompt.x.shape[-2]
-    return prompt._replace(y=prompt.x[..., np.arange(1, rows + 1).clip(max=rows - 1), :])
-
-
 def answer(learner: Learner, params: Params, questions: Questions) -> Float[Array, "S Q E"]:
     """A learner's answers to one prompt's questions."""
     prompt, sizes, queries, _ = questions
-    prompt = shown(prompt, learner.task)
+    prompt = learner.task.target.shown(prompt)
     if questions.by_row:
         return learner.prequential_at(params, prompt, sizes[0])[None]
     if queries is None:
@@ -83,17 +70,18 @@ def untrained(learner: Learner, seed: int = 0) -> Fitted:
 
 def require_suited(name: object, learner: Learner, task: Task) -> None:
     """Raises `InputError` if a learner cannot read the task's prompts."""
-    own, limit = learner.task, learner.max_context
-    if has_tokens(own) != has_tokens(task):
+    built_for, limit = learner.task, learner.max_context
+    expected, given = built_for.target, task.target
+    if bool(expected.vocabulary) != bool(given.vocabulary):
         raise InputError(
             f"only one of {name} and the task is for tokens. Score it on one like its own."
         )
-    if learner.any_table and own.categorical == task.categorical:
+    if learner.any_table and expected.categorical == given.categorical:
         return
-    if (own.dim, own.outputs) != (task.dim, task.outputs):
+    if (built_for.dim, expected.outputs) != (task.dim, given.outputs):
         raise InputError(
-            f"{name} is for dim {own.dim} and {own.outputs} outputs, and the task has "
-            f"{task.dim} and {task.outputs}. Score it on a task of its sizes."
+            f"{name} is for dim {built_for.dim} and {expected.outputs} outputs, and the task has "
+            f"{task.dim} and {given.outputs}. Score it on a task of its sizes."
         )
     if limit is not None and task.points > limit + 1:
         raise InputError(
@@ -142,7 +130,7 @@ def _answerer(
 ) -> Callable[..., np.ndarray]:
     def group(asked: tuple[Questions, UnseenDomain], params: Params) -> Array:
         questions, domain = asked
-        own = knowing(domain.scored) if knowing else params
-        return in_turns(functools.partial(answer, learner, own), questions, at_once)
+        weights = knowing(domain.scored) if knowing else params
+        return in_turns(functools.partial(answer, learner, weights), questions, at_once)
 
     return map_over_devices(group, mesh_for(learner), learner)

@@ -9,11 +9,10 @@ import jax
 import numpy as np
 from jaxtyping import Float
 
-from icljax.core import InputError, Target, Tokens
+from icljax.core import InputError, Target
 from icljax.core.extras import optional
-from icljax.core.task import target_of
 from icljax.evaluation.conditions import Batch
-from icljax.evaluation.predictors import BatchAnswers, Predictor, shown
+from icljax.evaluation.predictors import BatchAnswers, Predictor
 
 
 class Function(Predictor):
@@ -27,7 +26,7 @@ class Function(Predictor):
         self.function = function
 
     def predict(self, x: np.ndarray, y: np.ndarray, x_query: np.ndarray, batch: Batch) -> Any:
-        """One call."""
+        """The predictions for one context."""
         try:
             return self.function(x, y, x_query)
         except Exception as error:
@@ -35,12 +34,12 @@ class Function(Predictor):
             raise
 
     def answer(self, batch: Batch) -> BatchAnswers:
-        target = target_of(batch.condition.task)
+        target = batch.condition.task.target
         shape = (*batch.questions.truth.shape[:-1], target.outputs)
         prompts, sizes, queries, truth = jax.tree.map(
             lambda array: array.reshape(-1, *array.shape[2:]), batch.questions
         )
-        prompts = shown(prompts, batch.condition.task)
+        prompts = target.shown(prompts)
         answers = np.zeros((*truth.shape[:-1], target.outputs), np.float32)
         if batch.questions.by_row:
             sizes, answers = sizes[:, 0], answers.swapaxes(1, 2)
@@ -89,10 +88,10 @@ class ScikitLearn(Function):
         return type(self.estimator)
 
     def predict(self, x: np.ndarray, y: np.ndarray, x_query: np.ndarray, batch: Batch) -> Any:
-        target = target_of(batch.condition.task)
-        if isinstance(target, Tokens):
+        target = batch.condition.task.target
+        if target.vocabulary:
             raise InputError("an estimator fits rows, and tokens are a sequence. Pass a function.")
-        if len(np.unique(y)) > target.categorical:
+        if len(np.unique(y)) >= (2 if target.categorical else 1):
             try:
                 return self._fit_and_predict(x, y, x_query, target)
             except ValueError as error:

@@ -54,9 +54,8 @@ class Watch(Node):
         for metric in self.metrics or [default_metric(task)]:
             if callable(metric):
                 name = getattr(metric, "__name__", "metric")
-                measures[f"{name} {len(measures) + 1}" if name in measures else name] = Measure(
-                    metric
-                )
+                name = f"{name} {len(measures) + 1}" if name in measures else name
+                measures[name] = Measure(metric)
             else:
                 measures[metric] = measure_named(task, metric)
         return measures
@@ -74,7 +73,7 @@ class Watch(Node):
             raise FieldError("watch", f"{self.label(learner)!r}: {error}") from None
 
     def identity(self, learner: Learner) -> str:
-        """Of the user's code that `scores` runs, if there is any."""
+        """A hash of the user's code that `scores` runs, if there is any."""
         condition = self._condition(learner)
         metrics = tuple(measure.metric for measure in self._measures(condition.task).values())
         return scoring_identity(learner, condition, metrics)
@@ -83,7 +82,7 @@ class Watch(Node):
         """The mean of each metric."""
         condition = self._condition(learner)
         measures = self._measures(condition.task)
-        found = score({"": (learner, params)}, condition, [stream(seed, "watch")], measures)
+        result = score({"": (learner, params)}, condition, [stream(seed, "watch")], measures)
         sizes = condition.context_sizes
         columns = slice(None) if self.n is None else sizes.index(self.n) if self.n >= 0 else -1
-        return {name: float(found.of("", metric=name)[..., columns].mean()) for name in measures}
+        return {name: float(result.of("", metric=name)[..., columns].mean()) for name in measures}

@@ -1,5 +1,7 @@
 """Learners, and adapters for the trainable ones."""
 
+# Importing a class registers its kind. `__all__` lists those that are also used by name.
+# ruff: noqa: F401
 from icljax.learners.adapters import Adapter, Full, LoRA, Prefix
 from icljax.learners.bayes.boolean import Elimination, VersionSpace
 from icljax.learners.bayes.classifier import BayesClassifier
@@ -20,7 +22,13 @@ from icljax.learners.classical.iterative import (
     Newton,
     OnlineGradientDescent,
 )
-from icljax.learners.classical.least_squares import LeastSquares
+from icljax.learners.classical.linear import (
+    AffineRidge,
+    Lasso,
+    LeastSquares,
+    PolynomialRidge,
+    Ridge,
+)
 from icljax.learners.classical.logistic import LogisticRegression
 from icljax.learners.classical.next_token import (
     Backoff,
@@ -34,7 +42,6 @@ from icljax.learners.classical.next_token import (
     Uniform,
     Unigram,
 )
-from icljax.learners.classical.penalised import AffineRidge, Lasso, PolynomialRidge, Ridge
 from icljax.learners.classical.pooling import EmpiricalBayes, WhitenedLogistic
 from icljax.learners.classical.selector import Selector
 from icljax.learners.classical.trees import GreedyTree, SignTree
@@ -58,55 +65,30 @@ __all__ = [
     "CNP",
     "MAML",
     "Adapter",
-    "AffineRidge",
-    "Averaging",
-    "Backoff",
-    "BackoffBigram",
-    "BackoffTrigram",
     "Bayes",
     "BayesClassifier",
-    "Bigram",
     "Constructed",
-    "CopyLast",
     "DiscreteBayes",
-    "Elimination",
     "EmpiricalBayes",
     "Estimator",
     "FixedMatchNet",
     "FixedProtoNet",
     "Full",
-    "GDPlusPlus",
-    "GaussianProcess",
     "GradientDescent",
-    "GreedyTree",
     "InContext",
-    "Lasso",
     "LeastSquares",
     "LoRA",
     "LogisticRegression",
     "MatchNet",
     "Mean",
-    "MeanRule",
-    "NGram",
-    "NearestNeighbours",
-    "Network",
     "Newton",
-    "OnlineGradientDescent",
-    "PolynomialRidge",
-    "Prefix",
     "ProtoNet",
     "Ridge",
     "Selector",
-    "SignTree",
     "SimilarityInContext",
-    "Solver",
     "Standardised",
     "Tabular",
-    "TokenRule",
-    "Trigram",
     "Uniform",
-    "Unigram",
-    "VersionSpace",
     "WhitenedLogistic",
     "Zero",
     "construct_amortized",

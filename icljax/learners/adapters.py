@@ -115,8 +115,6 @@ class Prefix(Adapter):
 
 
 class _WithAdapter(Learner):
-    _reads_tokens = _reads_missing = True
-
     base: Learner
     adapter: Adapter
 

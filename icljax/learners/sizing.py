@@ -71,7 +71,7 @@ def _networks(model: Any, parameters: int, tolerance: float) -> Iterator[Learner
         widths, parameters, key=lambda w: count_parameters(model.replace(width=w))
     )
     around = [model.replace(width=width) for width in widths[max(above - 1, 0) : above + 1]]
-    yield from sorted(around, key=lambda own: abs(count_parameters(own) - parameters))
+    yield from sorted(around, key=lambda candidate: abs(count_parameters(candidate) - parameters))
 
 
 def _sequence_models(model: Any, parameters: int, tolerance: float) -> Iterator[Learner]:
@@ -91,7 +91,7 @@ def _ideal_width(model: InContext, parameters: int) -> float:
     unit, cycle = math.lcm(16, model.width), len(model.mixers)
 
     def weights(width: int) -> float:
-        """From one and two cycles of the mixers, since tracing a deep model is slow."""
+        """Extrapolates from one and two cycles of mixers, since a deep model is slow to trace."""
         once, twice = (
             count_parameters(model.replace(width=width, layers=i * cycle)) for i in (1, 2)
         )

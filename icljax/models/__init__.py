@@ -3,7 +3,7 @@
 from icljax.kernels.matrix_state.operation import Write
 from icljax.models.attention import Attention
 from icljax.models.backbone import Backbone
-from icljax.models.encodings import AsSet, Encoding, Ids, Interleaved, Packed
+from icljax.models.encodings import Encoding
 from icljax.models.hyena import Hyena
 from icljax.models.mamba import Mamba
 from icljax.models.mixer import Architecture, Mixer, MixerLayer
@@ -12,20 +12,16 @@ from icljax.models.recurrent import GLA, DeltaNet, GatedDeltaNet, Mamba2, Recurr
 __all__ = [
     "GLA",
     "Architecture",
-    "AsSet",
     "Attention",
     "Backbone",
     "DeltaNet",
     "Encoding",
     "GatedDeltaNet",
     "Hyena",
-    "Ids",
-    "Interleaved",
     "Mamba",
     "Mamba2",
     "Mixer",
     "MixerLayer",
-    "Packed",
     "Recurrent",
     "Write",
 ]

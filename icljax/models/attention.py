@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, Bool, Float, Int
 
 from icljax.core import FieldError, register
 from icljax.core.limits import Size
@@ -26,12 +26,12 @@ def l1_normalised(scores: Float[Array, "... keys"]) -> Float[Array, "... keys"]:
 
 
 def _tap(layer: MixerLayer, name: str, x: Float[Array, "1 ..."]) -> Float[Array, "1 ..."]:
-    """Kernels take a batch, and a user sees one prompt."""
+    """Taps a value without the batch axis that the kernels need."""
     return layer.tap(name, x[0])[None] if layer.wants(name) else x
 
 
 class Cache(NamedTuple):
-    """The last keys and values of `count` tokens, in a ring, and the convolution's inputs."""
+    """A ring buffer of keys and values after `count` tokens, and the convolution's last inputs."""
 
     keys: Float[Array, "tokens heads size"]
     values: Float[Array, "tokens heads size"]
@@ -46,7 +46,6 @@ class Attention(Mixer):
     Attributes:
       normaliser: What turns the scores ⟨q, k⟩ into weights. "l1" divides them by the sum of their
         sizes, and "linear" by their number, as von Oswald et al. 2023 do.
-      mlp: Whether a feed-forward network follows.
       taps: The length of a short convolution over queries, keys and values, as in Primer (So et
         al. 2021). By default there is none.
       positions: "rotary" turns queries and keys, and "relative" adds a learned vector for each
@@ -57,15 +56,12 @@ class Attention(Mixer):
 
     backend: Backend = "auto"
     normaliser: Literal["softmax", "l1", "linear"] = "softmax"
-    mlp: bool = True
     taps: Taps | None = None
     positions: Literal["none", "rotary", "relative"] = "none"
     reach: Size = 32
     window: Size | None = None
 
-    @property
-    def _incidental(self) -> tuple[str, ...]:
-        return ("backend",)
+    _incidental = ("backend",)
 
     def check(self) -> None:
         if not self._fusable and self.backend not in ("auto", "xla"):
@@ -78,10 +74,6 @@ class Attention(Mixer):
     @property
     def _fusable(self) -> bool:
         return self.normaliser == "softmax" and self.positions != "relative" and not self.window
-
-    @property
-    def followed_by_mlp(self) -> bool:
-        return self.mlp
 
     @property
     def reads_sets(self) -> bool:
@@ -97,8 +89,8 @@ class Attention(Mixer):
             qkv = ShortConvolution(self.taps, name="short")(qkv).astype(qkv.dtype)
         q, k, v = jnp.split(qkv.reshape(1, tokens, 3 * arch.heads, -1), 3, axis=2)
         if self.positions == "rotary":
-            q, k = (rotated(own, jnp.arange(tokens)) for own in (q, k))
-        q, k, v = (_tap(layer, *own) for own in (("queries", q), ("keys", k), ("values", v)))
+            q, k = rotated(q, jnp.arange(tokens)), rotated(k, jnp.arange(tokens))
+        q, k, v = _tap(layer, "queries", q), _tap(layer, "keys", k), _tap(layer, "values", v)
         context = None if layer.context is None else jnp.reshape(layer.context, 1)
         if self._fusable and not layer.wants("attention"):
             mixed = attention(
@@ -107,16 +99,14 @@ class Attention(Mixer):
         else:
             attend = functools.partial(self._explicitly, layer, context=context)
             mixed = confine_nan(attend, q, k, v, context is None, context)
-        return arch.dense(arch.width, "out", residual=True)(
-            _tap(layer, "heads", mixed).reshape(tokens, arch.width)
-        )
+        heads = _tap(layer, "heads", mixed).reshape(tokens, arch.width)
+        return arch.dense(arch.width, "out", residual=True)(heads)
 
     def init_state(self, architecture: Architecture, tokens: int) -> Cache:
         tokens = min(tokens, self.window or tokens)
         past = jnp.zeros((tokens, architecture.heads, architecture.width // architecture.heads))
-        return Cache(
-            past, past, jnp.int32(0), jnp.zeros(((self.taps or 1) - 1, 3 * architecture.width))
-        )
+        recent = jnp.zeros(((self.taps or 1) - 1, 3 * architecture.width))
+        return Cache(past, past, jnp.int32(0), recent)
 
     def step(self, layer: MixerLayer, state: Cache, x: Hidden) -> tuple[Cache, Hidden]:
         arch, (keys, values, count, recent) = layer.architecture, state
@@ -125,24 +115,29 @@ class Attention(Mixer):
             recent, qkv = ShortConvolution(self.taps, name="short").step(recent, qkv)
         q, k, v = qkv.reshape(3, arch.heads, -1).astype(keys.dtype)
         if self.positions == "rotary":
-            q, k = (rotated(own[None], count[None])[0] for own in (q, k))
+            q, k = (rotated(part[None], count[None])[0] for part in (q, k))
         # The token's own score stands apart, so that many queries can share one cache uncopied.
         scores = jnp.hstack([jnp.einsum("hd,thd->ht", q, keys), (q * k).sum(axis=1, keepdims=True)])
         ages = jnp.append((count - 1 - jnp.arange(len(keys))) % len(keys) + 1, 0)
         if self.positions == "relative":
             scores += q @ self._distances(layer)[ages.clip(max=self.reach)].T
         seen = (ages <= count) & (ages < (self.window or jnp.inf))
-        scores, scale = jnp.where(seen, scores, 0), q.shape[1] ** -0.5
-        if self.normaliser == "softmax":
-            weights = jax.nn.softmax(scale * scores, where=seen)
-        else:
-            weights = (
-                l1_normalised(scores) if self.normaliser == "l1" else scale * scores / seen.sum()
-            )
+        weights = self._weights(scores, seen, q.shape[1])
         mixed = jnp.einsum("ht,thd->hd", weights[:, :-1], values) + weights[:, -1:] * v
         place = count % len(keys)
         state = Cache(keys.at[place].set(k), values.at[place].set(v), count + 1, recent)
         return state, arch.dense(arch.width, "out", residual=True)(mixed.reshape(1, -1))
+
+    def _weights(
+        self, scores: Float[Array, "... keys"], seen: Bool[Array, "... keys"], size: int
+    ) -> Float[Array, "... keys"]:
+        """The normaliser, over the keys that are `seen`. `size` is that of one head."""
+        scores = jnp.where(seen, scores, 0)
+        if self.normaliser == "softmax":
+            return jax.nn.softmax(scores / size**0.5, where=seen)
+        if self.normaliser == "l1":
+            return l1_normalised(scores)
+        return scores / (seen.sum(axis=-1, keepdims=True) * size**0.5)
 
     def _distances(self, layer: MixerLayer) -> Float[Array, "reach+1 size"]:
         size = layer.architecture.width // layer.architecture.heads
@@ -151,7 +146,7 @@ class Attention(Mixer):
     def _explicitly(
         self, layer: MixerLayer, q: Heads, k: Heads, v: Heads, context: Int[Array, "1"] | None
     ) -> Heads:
-        """By way of the whole pattern, which the fused kernel never forms."""
+        """Attention that forms the whole matrix of weights, which the fused kernel never does."""
         places = jnp.arange(q.shape[1])
         mask = visible(places[:, None], places, context is None, context)
         if self.window:
@@ -159,11 +154,5 @@ class Attention(Mixer):
         scores = jnp.einsum("bqhd,bkhd->bhqk", q, k)
         if self.positions == "relative":
             scores += relative_scores(q, self._distances(layer))
-        scores = jnp.where(mask, scores, 0)
-        if self.normaliser == "softmax":
-            weights = jax.nn.softmax(scores / q.shape[3] ** 0.5, where=mask)
-        elif self.normaliser == "l1":
-            weights = l1_normalised(scores)
-        else:
-            weights = scores / (mask.sum(axis=1, keepdims=True) * q.shape[3] ** 0.5)
+        weights = self._weights(scores, mask, q.shape[3])
         return jnp.einsum("bhqk,bkhd->bqhd", _tap(layer, "attention", weights), v)

@@ -1,7 +1,6 @@
 """The one sequence model: pre-norm residual blocks around pluggable mixers."""
 
-import itertools
-from typing import Any, Literal, TypeAlias
+from typing import Any, Literal
 
 import flax.linen as nn
 import jax
@@ -13,8 +12,6 @@ from icljax.core.shapes import Hidden, Index, Params
 from icljax.models.mixer import TORCH_UNIFORM, Architecture, Mixer, MixerLayer
 from icljax.models.stacking import STACKED, Stacking
 from icljax.models.taps import Tapped
-
-Similarity: TypeAlias = Float[Array, "T N"] | None
 
 _MAX_UNROLLED_LAYERS = 12  # A loop over layers compiles sooner, and copies more at each step.
 
@@ -35,13 +32,11 @@ class Block(Tapped):
     stride: int = 1
 
     @nn.compact
-    def __call__(
-        self, x: Hidden, examples: Index | None = None, similarity: Similarity = None
-    ) -> Hidden:
+    def __call__(self, x: Hidden, examples: Index | None = None) -> Hidden:
         arch = self.architecture
-        mixer = MixerLayer(self.mixer, arch, examples, similarity, name="mixer")
+        mixer = MixerLayer(self.mixer, arch, examples, name="mixer")
         x = (x + self.tap("mixer_output", mixer(_norm(arch, "mixer_norm", x))))[:: self.stride]
-        if self.mixer.followed_by_mlp:
+        if self.mixer.mlp:
             units = nn.gelu(arch.dense(4 * arch.width, "expand")(_norm(arch, "mlp_norm", x)))
             change = arch.dense(arch.width, "contract", residual=True)(self.tap("mlp", units))
             x = x + self.tap("mlp_output", change)
@@ -70,7 +65,6 @@ class Backbone(Tapped):
         self,
         tokens: Float[Array, "T features"],
         examples: Index | None = None,
-        similarity: Similarity = None,
         rows: Int[Array, "Q"] | None = None,
     ) -> Float[Array, "T E"]:
         """Causal; or, given `examples`, each token sees itself and that many from the start.
@@ -96,14 +90,11 @@ class Backbone(Tapped):
         by_name = self.is_initializing() or {"prefix", "state"} & set(self.variables)
         looped = 0 if by_name or self.inspected else self.stacking.layers
         if looped:
-            x = self._loop(x, examples, similarity)
+            x = self._loop(x, examples)
         strides_early = looped < arch.layers and not self.inspected
         for i in range(looped, arch.layers):
-            mixer, last = self.mixers[i % len(self.mixers)], i == arch.layers - 1
-            block = Block(
-                mixer, arch, self.stride if last and strides_early else 1, name=f"block{i}"
-            )
-            x = block(x, examples, similarity)
+            stride = self.stride if strides_early and i == arch.layers - 1 else 1
+            x = Block(self.layer_mixers[i], arch, stride, name=f"block{i}")(x, examples)
         x = x if strides_early else x[:: self.stride]
         x = _norm(arch, "final_norm", x if rows is None else x[rows])
         if self.embedding == "tied":
@@ -112,20 +103,25 @@ class Backbone(Tapped):
         return self.tap("output", read_out(x))
 
     @property
+    def layer_mixers(self) -> list[Mixer]:
+        """The mixer of each layer."""
+        return [self.mixers[i % len(self.mixers)] for i in range(self.architecture.layers)]
+
+    @property
     def stacking(self) -> Stacking:
-        """Which blocks run as one loop. A user's mixer might tell its layers apart, so has none."""
+        """Which blocks run as one loop. None do with a user's mixer, which may read its name."""
         layers, period = self.architecture.layers, len(self.mixers)
         if layers <= _MAX_UNROLLED_LAYERS or not all(is_built_in(type(m)) for m in self.mixers):
             return Stacking()
         return Stacking(period, layers // period)
 
     @nn.nowrap
-    def _loop(self, x: Hidden, examples: Index | None, similarity: Similarity) -> Hidden:
+    def _loop(self, x: Hidden, examples: Index | None) -> Hidden:
         blocks = [Block(mixer, self.architecture, parent=None) for mixer in self.mixers]
 
         def cycle(x: Any, weights: Params) -> tuple[Hidden, None]:
             for i, block in enumerate(blocks):
-                x = block.apply({"params": weights[str(i)]}, x, examples, similarity)
+                x = block.apply({"params": weights[str(i)]}, x, examples)
             return x, None
 
         weights = self.stacking.stack(self.variables["params"], jnp.stack)
@@ -134,10 +130,9 @@ class Backbone(Tapped):
     @nn.nowrap
     def init_state(self, tokens: int) -> Any:
         """The state before any token, with room for `tokens`. Every mixer must have one."""
-        mixers = itertools.islice(itertools.cycle(self.mixers), self.architecture.layers)
         return {"position": jnp.int32(0)} | {
             f"block{i}": {"mixer": {"mixer": (mixer.init_state(self.architecture, tokens),)}}
-            for i, mixer in enumerate(mixers)
+            for i, mixer in enumerate(self.layer_mixers)
         }
 
     @nn.nowrap

@@ -31,7 +31,6 @@ class Hyena(Mixer):
       fastest: Likewise for the last channel.
       taps: The length of the short convolution.
       convolution: See `icljax.kernels.long_convolution`.
-      mlp: Whether a feed-forward network follows.
     """
 
     order: Annotated[int, Range(2, 64)] = 2
@@ -42,19 +41,9 @@ class Hyena(Mixer):
     fastest: Positive = 0.3
     taps: Taps = 3
     convolution: Method = "auto"
-    mlp: bool = True
 
-    @property
-    def followed_by_mlp(self) -> bool:
-        return self.mlp
-
-    @property
-    def _incidental(self) -> tuple[str, ...]:
-        return ("convolution",)
-
-    @property
-    def any_length(self) -> bool:
-        return False  # Its filters are functions of position within the longest sequence.
+    any_length = False  # Its filters are functions of position within the longest sequence.
+    _incidental = ("convolution",)
 
     def __call__(self, layer: MixerLayer, x: Hidden) -> Hidden:
         groups = ShortConvolution(self.taps, name="short")(self._project(layer, x))
@@ -69,9 +58,8 @@ class Hyena(Mixer):
 
     def step(self, layer: MixerLayer, state: Any, x: Hidden) -> tuple[tuple[Array, Array], Hidden]:
         (recent, past), inputs = state, []
-        recent, groups = ShortConvolution(self.taps, name="short").step(
-            recent, self._project(layer, x)
-        )
+        projected = self._project(layer, x)
+        recent, groups = ShortConvolution(self.taps, name="short").step(recent, projected)
 
         def convolve(i: int, value: Hidden, h: Hidden) -> Hidden:
             inputs.append(value)
@@ -92,9 +80,9 @@ class Hyena(Mixer):
         filters = self._filters(layer, lags)
         skips = layer.param("skip", nn.initializers.normal(1.0), (filters.shape[1],))
         for i, gate in enumerate(reversed(gates)):
-            own, value = slice(i * arch.width, (i + 1) * arch.width), value * gate
-            mixed = convolve(i, value, layer.tap(f"filter{i}", filters[:, own]))
-            value = layer.tap(f"convolved{i}", mixed) + skips[own] * value
+            channels, value = slice(i * arch.width, (i + 1) * arch.width), value * gate
+            mixed = convolve(i, value, layer.tap(f"filter{i}", filters[:, channels]))
+            value = layer.tap(f"convolved{i}", mixed) + skips[channels] * value
         return arch.dense(arch.width, "out", residual=True)(value * last_gate)
 
     def _filters(self, layer: MixerLayer, tokens: int) -> Float[Array, "T channels"]:

@@ -40,13 +40,7 @@ class Mamba(Mixer):
     mlp: bool = False
     backend: Backend = "auto"
 
-    @property
-    def followed_by_mlp(self) -> bool:
-        return self.mlp
-
-    @property
-    def _incidental(self) -> tuple[str, ...]:
-        return ("backend",)
+    _incidental = ("backend",)
 
     def __call__(self, layer: MixerLayer, x: Hidden) -> Hidden:
         u, gate = self._expand(layer, x)
@@ -75,9 +69,8 @@ class Mamba(Mixer):
 
     def _expand(self, layer: MixerLayer, x: Hidden) -> list[Array]:
         arch = layer.architecture
-        return jnp.split(
-            arch.dense(2 * self.expansion * arch.width, "in", bias=False)(x), 2, axis=1
-        )
+        both = arch.dense(2 * self.expansion * arch.width, "in", bias=False)(x)
+        return jnp.split(both, 2, axis=1)
 
     def _select(self, layer: MixerLayer, u: Float[Array, "T channels"]) -> tuple[Array, ...]:
         """Δ, A, B and C, of which all but A depend on the token."""

@@ -6,7 +6,7 @@ from typing import Any, ClassVar, Literal
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float
+from jaxtyping import Array
 
 from icljax.core import FieldError, Node
 from icljax.core.shapes import Hidden, Index
@@ -71,24 +71,21 @@ class Mixer(Node, abc.ABC):
     It may also define `init_state` and `step`, which do the same a token at a time. `predict` then
     reads a context once, however many queries follow it. `layer.tap(name, x)` lets a user read and
     replace one of its values.
+
+    Attributes:
+      mlp: Whether a feed-forward network follows it in its block.
+      any_length: False if it relies on `architecture.tokens` being the longest sequence.
     """
 
     family: ClassVar[str] = "mixer"
+    any_length: ClassVar[bool] = True
 
-    @property
-    def followed_by_mlp(self) -> bool:
-        """Whether its block goes on to a feed-forward network."""
-        return True
+    mlp: bool = True
 
     @property
     def reads_sets(self) -> bool:
         """Whether it obeys `layer.context`, and so can serve the set encoding."""
         return False
-
-    @property
-    def any_length(self) -> bool:
-        """False if it relies on `architecture.tokens` being the longest sequence."""
-        return True
 
     def check_architecture(self, architecture: Architecture) -> None:
         """Raises `FieldError` for sizes that this mixer cannot work with."""
@@ -107,9 +104,9 @@ class Mixer(Node, abc.ABC):
 
     @property
     def has_state(self) -> bool:
-        """Whether both methods are defined. A subclass that changes `__call__` loses them."""
+        """Whether `init_state` and `step` are defined, and no subclass has changed `__call__`."""
         members = (vars(cls) for cls in type(self).__mro__)
-        newest = next(own for own in members if own.keys() & {"step", "__call__"})
+        newest = next(names for names in members if names.keys() & {"step", "__call__"})
         return callable(newest.get("step")) and type(self).init_state is not Mixer.init_state
 
     def state_size(self, architecture: Architecture, tokens: int) -> int:
@@ -120,7 +117,7 @@ class Mixer(Node, abc.ABC):
         if not self.has_state:
             return tokens * architecture.width
         state = jax.tree.leaves(jax.eval_shape(lambda: self.init_state(architecture, tokens)))
-        return sum(own.size for own in state if jnp.issubdtype(own.dtype, jnp.inexact))
+        return sum(part.size for part in state if jnp.issubdtype(part.dtype, jnp.inexact))
 
 
 class MixerLayer(Tapped):
@@ -130,13 +127,11 @@ class MixerLayer(Tapped):
 
     Attributes:
       examples: Under the set encoding, how many tokens are examples; None for a causal model.
-      similarity: Of each token's input to each example's, if the learner gives it.
     """
 
     mixer: Mixer
     architecture: Architecture
     examples: Index | None = None
-    similarity: Float[Array, "T N"] | None = None
 
     @property
     def context(self) -> Index | None:

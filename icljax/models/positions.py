@@ -7,19 +7,16 @@ _LONGEST_PERIOD = 10_000
 
 
 def rotated(
-    x: Float[Array, "... T heads size"], places: Int[Array, "T"]
+    x: Float[Array, "... T heads size"], positions: Int[Array, "T"]
 ) -> Float[Array, "... T heads size"]:
     """Rotary positions (Su et al. 2021). Coordinates i and i + size / 2 turn together.
 
     A last odd coordinate stays as it is.
     """
     half = x.shape[-1] // 2
-    angles = places[:, None, None] * _LONGEST_PERIOD ** (-jnp.arange(half) / max(half, 1))
-    (first, second, rest), cos, sin = (
-        jnp.split(x, [half, 2 * half], -1),
-        jnp.cos(angles),
-        jnp.sin(angles),
-    )
+    angles = positions[:, None, None] * _LONGEST_PERIOD ** (-jnp.arange(half) / max(half, 1))
+    first, second, rest = jnp.split(x, [half, 2 * half], -1)
+    cos, sin = jnp.cos(angles), jnp.sin(angles)
     turned = [first * cos - second * sin, second * cos + first * sin, rest]
     return jnp.concatenate(turned, axis=-1).astype(x.dtype)
 

@@ -19,6 +19,7 @@ from icljax.models.short_convolution import ShortConvolution, Taps
 
 Heads = Float[Array, "T heads size"]
 Expansion = Annotated[int, Range(1, 64)]
+Update = tuple[Heads, Write]  # The queries, and each token's change to the state.
 State = tuple[Float[Array, "taps-1 features"], Float[Array, "heads K V"]]
 
 _TAPS = ("keys", "values", "step_sizes", "log_decay")
@@ -33,25 +34,17 @@ class Recurrent(Mixer):
       key_size: K, in each head. By default, `width / heads`.
       expansion: The size of all heads' values together, as a multiple of `width`.
       taps: The length of the short convolution before the recurrence; None for no convolution.
-      mlp: Whether a feed-forward network follows.
     """
 
     key_size: Annotated[int, Range(1, 1024)] | None = None
     expansion: Expansion = 1
     taps: Taps | None = 4
-    mlp: bool = True
-
-    @property
-    def followed_by_mlp(self) -> bool:
-        return self.mlp
 
     def check_architecture(self, architecture: Architecture) -> None:
         require_whole_heads(architecture)
 
     @abc.abstractmethod
-    def write(
-        self, layer: MixerLayer, x: Hidden, q: Heads, k: Heads, v: Heads
-    ) -> tuple[Heads, Write]:
+    def write(self, layer: MixerLayer, x: Hidden, q: Heads, k: Heads, v: Heads) -> Update:
         """The queries, and each token's change to the state."""
 
     def read(self, layer: MixerLayer, x: Hidden, out: Heads, v: Heads) -> Heads:
@@ -93,9 +86,8 @@ class Recurrent(Mixer):
         )
         if layer.wants("state"):
             start = jnp.zeros((*q.shape[1:], v.shape[2]), jnp.result_type(x, q))
-            out = jnp.einsum(
-                "thkv,thk->thv", layer.tap_recurrence("state", next_state, start, write), q
-            )
+            states = layer.tap_recurrence("state", next_state, start, write)
+            out = jnp.einsum("thkv,thk->thv", states, q)
         else:
             out = _in_chunks(*jax.tree.map(lambda a: a[None], (q, write)))[0]
         return self._output(layer, x, layer.tap("heads", out), v)
@@ -154,9 +146,7 @@ class GLA(Recurrent):
     decay_rank: Size = 16
     temperature: Positive = 16.0
 
-    def write(
-        self, layer: MixerLayer, x: Hidden, q: Heads, k: Heads, v: Heads
-    ) -> tuple[Heads, Write]:
+    def write(self, layer: MixerLayer, x: Hidden, q: Heads, k: Heads, v: Heads) -> Update:
         dense = layer.architecture.dense
         logits = dense(k[0].size, "decay")(dense(self.decay_rank, "decay_in", bias=False)(x))
         log_decay = nn.log_sigmoid(logits).reshape(k.shape) / self.temperature
@@ -176,9 +166,7 @@ class Mamba2(Recurrent):
     def _key_heads(self, architecture: Architecture) -> int:
         return 1
 
-    def write(
-        self, layer: MixerLayer, x: Hidden, q: Heads, k: Heads, v: Heads
-    ) -> tuple[Heads, Write]:
+    def write(self, layer: MixerLayer, x: Hidden, q: Heads, k: Heads, v: Heads) -> Update:
         delta, log_decay = _steps_and_log_decay(layer, x, slowest=1)
         return q, Write(k, delta[..., None] * v, log_decay=log_decay)
 
@@ -192,9 +180,7 @@ class Mamba2(Recurrent):
 class DeltaNet(Recurrent):
     """S ← S + β k (v − Sᵀk)ᵀ, a step of SGD on each token: Yang, Wang, Zhang, Shen and Kim 2024."""
 
-    def write(
-        self, layer: MixerLayer, x: Hidden, q: Heads, k: Heads, v: Heads
-    ) -> tuple[Heads, Write]:
+    def write(self, layer: MixerLayer, x: Hidden, q: Heads, k: Heads, v: Heads) -> Update:
         beta = nn.sigmoid(layer.architecture.dense(k.shape[1], "beta", bias=False)(x))
         return _unit(q) * q.shape[2] ** -0.5, Write(_unit(k), v, beta)
 
@@ -206,9 +192,7 @@ class DeltaNet(Recurrent):
 class GatedDeltaNet(DeltaNet):
     """Mamba-2's decay, then DeltaNet's update: Yang, Kautz and Hatamizadeh 2025."""
 
-    def write(
-        self, layer: MixerLayer, x: Hidden, q: Heads, k: Heads, v: Heads
-    ) -> tuple[Heads, Write]:
+    def write(self, layer: MixerLayer, x: Hidden, q: Heads, k: Heads, v: Heads) -> Update:
         q, write = super().write(layer, x, q, k, v)
         return q, write._replace(log_decay=_steps_and_log_decay(layer, x, slowest=1e-4)[1])
 

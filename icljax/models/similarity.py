@@ -3,20 +3,25 @@
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
+from jaxtyping import Array, Float
 
 from icljax.core.shapes import Hidden
-from icljax.models.attention import Attention
-from icljax.models.mixer import MixerLayer
+from icljax.models.mixer import Mixer, MixerLayer
 
 
-class SimilarityAttention(Attention):
+class SimilarityAttention(Mixer):
     """Softmax heads with the similarity added to their scores, and a linear head on it alone.
 
     The linear head can take a step of kernel regression. Tokens attend to the examples only.
+
+    Attributes:
+      similarity: Between each token's input and each example's. A mixer is made for each prompt.
     """
 
+    similarity: Float[Array, "T N"]
+
     def __call__(self, layer: MixerLayer, x: Hidden) -> Hidden:
-        arch, similarity = layer.architecture, jnp.asarray(layer.similarity)
+        arch, similarity = layer.architecture, self.similarity
         rows = similarity.shape[1]
         seen = jnp.arange(rows) < jnp.asarray(layer.examples)
         q = arch.dense(arch.width, "q")(x).reshape(len(x), arch.heads, -1)

@@ -52,12 +52,12 @@ class Stacking:
         return self._at(STACKED, apart, tree)
 
     def _at(self, name: str, change: Callable[[dict[str, Any]], Any], tree: Any) -> Any:
-        def found(node: Any) -> bool:
+        def has_name(node: Any) -> bool:
             return isinstance(node, Mapping) and name in node
 
         if not self.repeats:
             return tree
-        return jax.tree.map(lambda n: change(dict(n)) if found(n) else n, tree, is_leaf=found)
+        return jax.tree.map(lambda n: change(dict(n)) if has_name(n) else n, tree, is_leaf=has_name)
 
 
 def layer_axes(path: tuple[Any, ...]) -> int:

@@ -64,9 +64,9 @@ class Tapped(nn.Module):
         def advance(state: Array, now: tuple[Any, Any]) -> tuple[Array, Array]:
             state = update(state, now[0])
             if now[1]:
-                own, patched = now[1]
+                original, patched = now[1]
                 # The difference is zero wherever it is used, but it carries a patch's derivative.
-                state = jnp.where(patched == own, state + (patched - own), patched)
+                state = jnp.where(patched == original, state + (patched - original), patched)
             return state, state
 
         states = jax.lax.scan(advance, start, (inputs, ()))[1]

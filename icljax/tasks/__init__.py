@@ -1,5 +1,7 @@
 """Pure samplers of prompts, and shifts of them."""
 
+# Importing a class registers its kind. `__all__` lists those that are also used by name.
+# ruff: noqa: F401
 from icljax.tasks.classification.boolean import Conjunction, Majority, SparseParity
 from icljax.tasks.classification.bursty import BurstyClasses
 from icljax.tasks.classification.episodes import Episodes
@@ -46,18 +48,13 @@ from icljax.tasks.tokens.recall import (
 from icljax.tasks.tokens.regular import RegularLanguage
 
 __all__ = [
-    "Amortized",
     "AssociativeRecall",
     "BareKernel",
     "BurstyClasses",
     "Classification",
-    "Conjunction",
-    "Covariance",
-    "DecisionTree",
     "Duffing",
     "Dynamics",
     "Episodes",
-    "FuzzyRecall",
     "Gaussian",
     "GaussianKernel",
     "InputDeviation",
@@ -68,33 +65,21 @@ __all__ = [
     "LogisticMap",
     "LongerContext",
     "Lorenz",
-    "Majority",
     "MarkovChain",
     "Mixture",
-    "NoisyLinear",
-    "NoisyRecall",
     "Orthant",
     "OrthogonalQuery",
-    "PairWise",
     "PolynomialMap",
     "Pooled",
     "Prototype",
     "Radial",
     "RealTable",
-    "Recall",
-    "Regression",
-    "RegularLanguage",
     "ReluNetwork",
     "RepeatedQuery",
     "ScaleFunction",
     "ScaleInputs",
-    "SelectiveCopying",
     "Shift",
-    "Shifted",
     "Solvable",
-    "SparseLinear",
-    "SparseParity",
-    "System",
     "TablePrior",
     "TanhMap",
     "VanDerPol",

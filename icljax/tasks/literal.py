@@ -66,7 +66,7 @@ class PromptNormalisedKernel(UnscaledKernel):
 
 
 def literal_tasks() -> dict[str, Task]:
-    """Each at a size that the paper uses."""
+    """These tasks by name, each at a size that the paper uses."""
     return {
         "literal polynomial": LiteralPolynomial(dim=10, points=41),
         "literal tanh": LiteralTanh(dim=10, points=41),

@@ -1,6 +1,7 @@
 """A weighted mixture of tasks."""
 
 import dataclasses
+import operator
 from collections.abc import Callable
 from typing import Annotated, Any
 
@@ -13,27 +14,21 @@ from icljax.core import FieldError, Range, Sample, Task, register
 from icljax.core.limits import Positive
 from icljax.core.shapes import Domain, Function, Index, Inputs, Key, Outputs, Queries
 from icljax.core.targets import Target, Values
-from icljax.core.task import target_of
-from icljax.core.tokens import has_tokens
 from icljax.tasks.classification.synthetic import Amortized, PairWise, Prototype
-from icljax.tasks.wrappers import OWN_PRIOR, Composite, given_function, overridden, resized
+from icljax.tasks.wrappers import KNOW_THE_PRIOR, Composite, given_function, overridden, resized
 
 # These ask one task for its rule, which a mixture does not have.
-_OWN_RULES = ("solver", "ngram", "version_space")
+_KNOW_THE_RULE = ("solver", "ngram", "version_space")
 
 
 def _pick(index: Index, options: list[Any]) -> Any:
     return jax.tree.map(lambda *leaves: jnp.stack(leaves)[index], *options)
 
 
-def _require_like_sequences(tasks: tuple[Task, ...]) -> None:
-    samples = (jax.eval_shape(task.sample, jax.random.key(0))[:2] for task in tasks)
-    if len({tuple(own.shape for own in jax.tree.leaves(sample)) for sample in samples}) > 1:
-        raise FieldError(
-            "tasks",
-            "must all be token tasks with a mask, or all without, and with true distributions of "
-            "one size. Mix tasks of one kind.",
-        )
+def _shapes(task: Task) -> tuple[tuple[int, ...], ...]:
+    """The shapes of the arrays in a task's prompt and noiseless labels."""
+    sample = jax.eval_shape(task.sample, jax.random.key(0))
+    return tuple(array.shape for array in jax.tree.leaves(sample[:2]))
 
 
 @register("mixture")
@@ -58,15 +53,20 @@ class Mixture(Composite):
     def check(self) -> None:
         if self.weights and len(self.weights) != len(self.tasks):
             raise FieldError("weights", f"needs one for each of the {len(self.tasks)} tasks.")
-        if len({task.categorical for task in self.tasks}) > 1:
+        if len({task.target.categorical for task in self.tasks}) > 1:
             raise FieldError("tasks", "classification and regression do not mix. Keep one sort.")
         sizes = {"dim": self.dim, "points": self.points, "classes": self.classes}
         tasks = tuple(resized(task, **sizes) for task in self.tasks)
-        for name in ("dim", "points", "outputs"):
-            if len(values := {getattr(task, name) for task in tasks}) > 1:
+        for name in ("dim", "points", "target.outputs"):
+            if len(values := {*map(operator.attrgetter(name), tasks)}) > 1:
+                name = name.removeprefix("target.")
                 raise FieldError("tasks", f"differ in {name}: {sorted(values)}. Give them one.")
-        if any(map(has_tokens, tasks)):
-            _require_like_sequences(tasks)
+        if any(task.target.vocabulary for task in tasks) and len({*map(_shapes, tasks)}) > 1:
+            raise FieldError(
+                "tasks",
+                "must all be token tasks with a mask, or all without, and with true distributions "
+                "of one size. Mix tasks of one kind.",
+            )
         derived = {"dim": tasks[0].dim, "points": tasks[0].points, "noise": tasks[0].noise}
         for name, value in (derived | {"tasks": tasks}).items():
             object.__setattr__(self, name, value)
@@ -76,7 +76,7 @@ class Mixture(Composite):
 
     @property
     def inner(self) -> Task:
-        """The first task, whose target the mixture shares."""
+        """The first task, whose loss the mixture shares."""
         return self.tasks[0]
 
     def _redrawn(self, change: Callable[[Task], Task]) -> Task:
@@ -89,10 +89,6 @@ class Mixture(Composite):
             self, {"tasks": tasks, "sample_domain": lambda key: (index, self.sample_domain(key)[1])}
         )
 
-    def check_wrapping(self) -> None:
-        for task in self.tasks:
-            task.check_wrapping()
-
     @property
     def shares(self) -> Float[np.ndarray, "K"]:
         """The probability of each task."""
@@ -100,32 +96,29 @@ class Mixture(Composite):
         return weights / weights.sum()
 
     @property
-    def _scored_by(self) -> Target:
-        """The tasks' common target, or else plain values."""
-        targets = {target_of(task) for task in self.tasks}
-        return targets.pop() if len(targets) == 1 else Values(self.outputs)
+    def target(self) -> Target:
+        """The first task's target. Regression tasks whose targets differ mix as plain values."""
+        first = self.inner.target
+        alike = first.categorical or all(task.target == first for task in self.tasks)
+        return first if alike else Values(first.outputs)
 
     @property
     def metric_name(self) -> str:
-        return self.inner.metric_name if self.categorical else next(iter(self._scored_by.metrics))
-
-    @property
-    def lower_is_better(self) -> bool:
-        if self.categorical:
-            return self.inner.lower_is_better
-        return self.metric_name not in self._scored_by.higher_is_better
+        target = self.target
+        return self.inner.metric_name if target.categorical else next(iter(target.metrics))
 
     def metric(self, prediction: Outputs, truth: Outputs) -> Float[Array, "N"]:
         """Regression tasks each scale their errors in their own way, so a mixture's are raw."""
-        own = self.inner.metric if self.categorical else self._scored_by.metrics[self.metric_name]
-        return own(prediction, truth)
+        if self.target.categorical:
+            return self.inner.metric(prediction, truth)
+        return Task.metric(self, prediction, truth)
 
     @property
     def references(self) -> tuple[str, ...]:
         kinds = dict.fromkeys(kind for task in self.tasks for kind in task.references)
         exact = all("bayes_classifier" in task.references for task in self.tasks)
-        own = (*OWN_PRIOR, *_OWN_RULES)
-        return ("bayes_classifier",) * exact + tuple(kind for kind in kinds if kind not in own)
+        dropped = (*KNOW_THE_PRIOR, *_KNOW_THE_RULE)
+        return ("bayes_classifier",) * exact + tuple(kind for kind in kinds if kind not in dropped)
 
     @property
     def most_scored(self) -> int | None:
@@ -152,27 +145,27 @@ class Mixture(Composite):
 
     def split_domain(self, domain: Domain) -> tuple[Domain, Domain]:
         index, domains = domain
-        halves = [task.split_domain(own) for task, own in zip(self.tasks, domains, strict=True)]
+        halves = [task.split_domain(part) for task, part in zip(self.tasks, domains, strict=True)]
         first, second = zip(*halves, strict=True)
         return (index, first), (index, second)
 
     def sample_function(self, key: Key, domain: Domain, active: Float[Array, "D"]) -> Function:
         index, domains = domain
         parts = zip(self.tasks, domains, strict=True)
-        return index, tuple(task.sample_function(key, own, active) for task, own in parts)
+        return index, tuple(task.sample_function(key, part, active) for task, part in parts)
 
     def _chosen(self, function: Function, step: Callable[[Task, Function], Any]) -> Any:
         index, functions = function
         return _pick(index, [step(*part) for part in zip(self.tasks, functions, strict=True)])
 
     def sample_inputs(self, key: Key, function: Function) -> Inputs:
-        return self._chosen(function, lambda task, own: task.sample_inputs(key, own))
+        return self._chosen(function, lambda task, f: task.sample_inputs(key, f))
 
     def sample_queries(self, key: Key, function: Function, x: Inputs) -> Queries:
-        return self._chosen(function, lambda task, own: task.sample_queries(key, own, x))
+        return self._chosen(function, lambda task, f: task.sample_queries(key, f, x))
 
     def truth(self, function: Function, x: Inputs) -> Outputs:
-        return self._chosen(function, lambda task, own: task.truth(own, x))
+        return self._chosen(function, lambda task, f: task.truth(f, x))
 
     def sample(
         self, key: Key, domain: Domain = None, *, n: Index | None = None, dims: Index | None = None
@@ -182,6 +175,6 @@ class Mixture(Composite):
             domain = self.sample_domain(jax.random.split(key, 4)[0])
         index, domains = domain
         parts = zip(self.tasks, domains, strict=True)
-        samples = [task.sample(key, own, n=n, dims=dims) for task, own in parts]
+        samples = [task.sample(key, part, n=n, dims=dims) for task, part in parts]
         prompt, truth = _pick(index, [sample[:2] for sample in samples])
         return Sample(prompt, truth, (index, tuple(sample.function for sample in samples)))

@@ -14,17 +14,15 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import jax
 import numpy as np
 
-from icljax.core import FieldError, Task, kind_of
-from icljax.core.fingerprints import is_built_in
+from icljax.core import FieldError, InputError, TableTask, Task, kind_of
 from icljax.core.nodes import contents
 from icljax.core.shapes import Function
-from icljax.core.tokens import has_tokens
 
 AnyTask = TypeVar("AnyTask", bound=Task)
 Steps = Mapping[str, Callable[..., Any]]
 
 # These know the prior of one task, so they are not the best learners on another.
-OWN_PRIOR = ("bayes", "bayes_classifier", "gaussian_process")
+KNOW_THE_PRIOR = ("bayes", "bayes_classifier", "gaussian_process")
 
 
 def _forwarding(cls: type[AnyTask]) -> type[AnyTask]:
@@ -56,8 +54,12 @@ class Composite(Task):
         """The task that does the work."""
 
     @abc.abstractmethod
+    def with_parts(self, change: Callable[[Task], Task]) -> Task:
+        """A new task like this one, made from `change` of each task that this one is made from."""
+
+    @abc.abstractmethod
     def _redrawn(self, change: Callable[[Task], Task]) -> Task:
-        """A copy that draws from `change` of each task that this one draws from."""
+        """Like `with_parts`, for a `change` that gives `overridden` copies. It checks nothing."""
 
     if TYPE_CHECKING:  # A type checker cannot see that `_forwarding` defines these.
 
@@ -78,7 +80,6 @@ class Wrapper(Composite):
     noise: float = dataclasses.field(init=False)
 
     def check(self) -> None:
-        self.base.check_wrapping()
         for name in ("dim", "points", "noise"):
             object.__setattr__(self, name, getattr(self.inner, name))
 
@@ -103,7 +104,7 @@ class Wrapper(Composite):
 
     @property
     def references(self) -> tuple[str, ...]:
-        return tuple(kind for kind in self.inner.references if kind not in OWN_PRIOR)
+        return tuple(kind for kind in self.inner.references if kind not in KNOW_THE_PRIOR)
 
 
 @functools.lru_cache(maxsize=256)
@@ -136,11 +137,18 @@ def given_function(task: Task, function: Function) -> Task:
     return overridden(task, {"sample_function": lambda *_: function})
 
 
+def _with_custom_sample(task: Task) -> list[Task]:
+    """The innermost tasks in `task` that override `sample`."""
+    parts = (part for part in contents(task) if isinstance(part, Task))
+    return [p for p in parts if not isinstance(p, Composite) and type(p).sample is not Task.sample]
+
+
 def require_steps(base: Task, names: Collection[str]) -> None:
-    """Raises `FieldError` if a subclass's own `sample` skips a step that is to be replaced."""
-    for task in contents(base):
-        own = isinstance(task, Task) and not is_built_in(type(task))
-        if own and not isinstance(task, Composite) and (skipped := _skipped_steps(task, names)):
+    """Raises `FieldError` unless `sample` calls each of the steps that are to be replaced."""
+    for task in _with_custom_sample(base):
+        if isinstance(task, TableTask):
+            raise FieldError("base", "a table has no function to pool or shift. Change its fields.")
+        if names and (skipped := _skipped_steps(task, names)):
             raise FieldError(
                 "base",
                 f"{kind_of(type(task))!r} has a `sample` that never calls {skipped[0]}, so this "
@@ -149,26 +157,22 @@ def require_steps(base: Task, names: Collection[str]) -> None:
 
 
 def require_plain_truth(task: Task) -> None:
-    """Raises `FieldError` if a subclass's own `sample` has targets that `truth` does not give.
+    """Raises `FieldError` if an overridden `sample` has targets that `truth` does not give.
 
     Queries that are drawn apart from a prompt are labelled by `truth` alone.
     """
-    for part in contents(task):
-        if not isinstance(part, Task) or is_built_in(type(part)) or isinstance(part, Composite):
-            continue
-        if type(part).sample is not Task.sample:
-            prompt, truth, function = part.sample(jax.random.key(0))
-            if not np.allclose(truth, part.truth(function, prompt.x), 1e-2, 1e-4, equal_nan=True):
-                raise FieldError(
-                    "task",
-                    f"{kind_of(type(part))!r} has a `sample` whose targets are not `truth` of its "
-                    "inputs, so separate queries would be mislabelled. Move it into `truth`.",
-                )
+    for part in _with_custom_sample(task):
+        noiseless = overridden(part, {"noise": 0.0})  # A task may be scored on its noisy labels.
+        prompt, truth, function = noiseless.sample(jax.random.key(0))
+        if not np.allclose(truth, noiseless.truth(function, prompt.x), 1e-2, 1e-4, equal_nan=True):
+            raise FieldError(
+                "task",
+                f"{kind_of(type(part))!r} has a `sample` whose targets are not `truth` of its "
+                "inputs, so separate queries would be mislabelled. Move it into `truth`.",
+            )
 
 
 def _skipped_steps(task: Task, names: Collection[str]) -> list[str]:
-    if type(task).sample is Task.sample:
-        return []
     taken = set()
 
     def watched(name: str, *args: Any, **options: Any) -> Any:
@@ -176,7 +180,10 @@ def _skipped_steps(task: Task, names: Collection[str]) -> list[str]:
         return getattr(task, name)(*args, **options)
 
     spy = overridden(task, {name: functools.partial(watched, name) for name in names})
-    jax.eval_shape(spy.sample, jax.random.key(0))
+    try:
+        jax.eval_shape(spy.sample, jax.random.key(0))
+    except InputError:  # A stored task may not have its data set yet.
+        return []
     return [name for name in names if name not in taken]
 
 
@@ -187,15 +194,17 @@ def nested(task: Task) -> list[Task]:
 
 def change_root(task: Task, change: Callable[[Task], Task]) -> Task:
     """The same wrappers and mixtures, around `change` of each innermost task."""
-    return task.with_parts(lambda part: change_root(part, change)) or change(task)
+    if isinstance(task, Composite):
+        return task.with_parts(lambda part: change_root(part, change))
+    return change(task)
 
 
 def resized(task: Task, **sizes: int) -> Task:
     """`task` with another `dim`, `points` or `classes`. A size of 0 changes nothing."""
-    if sizes.get("classes") and not task.categorical:
+    if sizes.get("classes") and not task.target.categorical:
         raise FieldError("classes", f"{kind_of(type(task))!r} has none. Set it to 0.")
-    if has_tokens(task) and (sizes.get("classes") or sizes.get("dim", 0) > 1):
+    if task.target.vocabulary and (sizes.get("classes") or sizes.get("dim", 0) > 1):
         raise FieldError("dim or classes", "a token task has neither. Set its vocabulary.")
-    own = {"dim": task.dim, "points": task.points, "classes": task.outputs}
-    changes = {name: size for name, size in sizes.items() if size not in (0, own[name])}
+    current = {"dim": task.dim, "points": task.points, "classes": task.target.outputs}
+    changes = {name: size for name, size in sizes.items() if size not in (0, current[name])}
     return change_root(task, lambda root: root.replace(**changes)) if changes else task

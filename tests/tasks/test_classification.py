@@ -89,7 +89,10 @@ def test_tied_classes_share_the_credit():
         (lambda: Mixture(tasks=(Prototype(dim=3), Radial())), r"differ in dim: \[2, 3\]"),
         (lambda: Mixture(weights=(1, 2)), "one for each of the 3"),
         (lambda: Mixture(tasks=(Linear(),), classes=3), "classes: 'linear' has none"),
-        (lambda: Prototype().encode(np.array([0, 2.0])), "y holds 2, but the classes are 0 to 1"),
+        (
+            lambda: Prototype().target.encode(np.array([0, 2.0])),
+            "y holds 2, but the classes are 0 to 1",
+        ),
     ],
 )
 def test_refusals(make, message):

@@ -8,8 +8,8 @@ import pytest
 
 import icljax
 from icljax import InputError, Prompt, Task, tasks
-from icljax.core import Sample, numbered
-from icljax.evaluation import references
+from icljax.core import Sample, lower_is_better, numbered
+from icljax.evaluation import Prompts, references
 from icljax.tasks.wrappers import Composite
 
 KEY = jax.random.key(0)
@@ -47,6 +47,20 @@ def test_a_shift_that_could_change_nothing_is_refused():
 
     with pytest.raises(InputError, match="never calls sample_inputs"):
         tasks.ScaleInputs().apply(Whole())
+
+
+def test_shipped_tasks_that_override_sample_take_pools_and_shifted_queries():
+    noisy = tasks.NoisyLinear(dim=2, points=4)
+    assert Prompts(task=tasks.Orthant().apply(noisy), count=2).task.separate_queries
+    assert tasks.Pooled(base=tasks.Episodes()).points == 50  # As when it is loaded with no images.
+    with pytest.raises(InputError, match="a table has no function"):
+        tasks.LongerContext().apply(tasks.Mixture(tasks=(tasks.TablePrior(),)))
+
+
+def test_an_error_is_relative_only_while_the_signal_power_is_known():
+    for cls in icljax.registered(tasks.Regression).values():
+        assert not cls.__module__.startswith("icljax") or cls().metric_name == "relative_error"
+    assert Raised().metric_name == "normalised_error"
 
 
 def test_a_wrapper_forwards_every_member_of_a_task():
@@ -106,7 +120,7 @@ def test_a_target_of_ones_own_gives_the_loss_and_the_metrics():
     task = tasks.ScaleInputs().apply(Pairs(dim=2, points=4))
     zero, prompt = icljax.learners.Zero(task=task), task.sample(KEY).prompt
     assert zero.loss({}, prompt, KEY) == pytest.approx(np.abs(prompt.y).sum(axis=1).mean())
-    assert (task.outputs, task.metric_name, task.lower_is_better) == (2, "hits", False)
+    assert (task.target.outputs, task.metric_name, lower_is_better(task)) == (2, "hits", False)
     exact = icljax.evaluate({"exact": lambda x, y, q: q}, task, prompts=2, references=False)
     assert exact.scores["exact"].all()
 
@@ -135,8 +149,9 @@ def test_a_mixture_keeps_the_metric_of_a_target_that_its_tasks_share():
         target = property(lambda self: Signs())
 
     shared = tasks.Mixture(tasks=(Signed(), Signed(noise=1.0)))
-    assert (shared.metric_name, shared.lower_is_better) == ("same_sign", False)
-    assert tasks.Mixture(tasks=(Signed(), tasks.Linear())).metric_name == "squared_error"
+    assert (shared.metric_name, lower_is_better(shared)) == ("same_sign", False)
+    mixed = tasks.Mixture(tasks=(Signed(), tasks.Linear()))
+    assert (mixed.metric_name, lower_is_better(mixed)) == ("squared_error", True)
 
 
 @pytest.mark.parametrize("noise", [0.0, 1.0])

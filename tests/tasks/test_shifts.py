@@ -9,7 +9,7 @@ import pytest
 from icljax import InputError, Task, tasks
 from icljax.core import build, numbered, to_plain
 from icljax.evaluation import curves
-from icljax.evaluation.conditions import ask
+from icljax.evaluation.conditions import Prompts
 from icljax.learners import Bayes, InContext
 from icljax.runs import ModelSpec
 from icljax.training import MetaMAML
@@ -22,7 +22,9 @@ Asked = collections.namedtuple("Asked", "prompt queries truth")
 @functools.cache
 def asked(*shifts):
     task = functools.reduce(lambda task, shift: shift.apply(task), shifts, TASK)
-    prompt, _, queries, truth = jax.jit(jax.vmap(lambda key: ask(task, key)))(numbered(KEY, 500))
+    prompt, _, queries, truth = jax.jit(jax.vmap(Prompts(task=task, count=1).ask))(
+        numbered(KEY, 500)
+    )
     return jax.device_get(
         Asked(prompt, None if queries is None else queries[:, :, 0], truth[:, :, 0])
     )

@@ -3,9 +3,10 @@
 import jax
 import jax.numpy as jnp
 
-from icljax.core import FieldError, Learner, Prompt, register
+from icljax.core import FieldError, Prompt, register
 from icljax.core.shapes import Answers, Params, Queries
-from icljax.core.token_target import MIN_PROBABILITY
+from icljax.core.targets import MIN_PROBABILITY
+from icljax.learners.classical.estimators import Estimator
 from icljax.tasks.classification.boolean import MAX_HYPOTHESES, Enumerable
 from icljax.tasks.wrappers import nested
 
@@ -15,7 +16,7 @@ def _logits(chance_of_true: jax.Array) -> Answers:
 
 
 @register("version_space")
-class VersionSpace(Learner):
+class VersionSpace(Estimator):
     """The Bayes rule of a small family: the prior, over the functions that fit every example."""
 
     def check(self) -> None:
@@ -26,10 +27,6 @@ class VersionSpace(Learner):
                 f"'version_space' needs 'majority' or 'sparse_parity', with at most "
                 f"{MAX_HYPOTHESES:,} functions. Lower task.dim, or use another learner.",
             )
-
-    @property
-    def order_invariant(self) -> bool:
-        return True
 
     def predict(self, params: Params, prompt: Prompt, x_query: Queries) -> Answers:
         family = nested(self.task)[-1]
@@ -43,16 +40,12 @@ class VersionSpace(Learner):
 
 
 @register("elimination")
-class Elimination(Learner):
+class Elimination(Estimator):
     """Valiant's (1984) rule for conjunctions: keep every literal that no true example breaks."""
 
     def check(self) -> None:
-        if not self.task.categorical or self.task.outputs != 2:
+        if not self.task.target.categorical or self.task.target.outputs != 2:
             raise FieldError("kind", "'elimination' needs two classes. Use it on 'conjunction'.")
-
-    @property
-    def order_invariant(self) -> bool:
-        return True
 
     def predict(self, params: Params, prompt: Prompt, x_query: Queries) -> Answers:
         true = (prompt.mask & (prompt.y[:, 1] > 0))[:, None]

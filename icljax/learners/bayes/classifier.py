@@ -31,7 +31,7 @@ class Belief(NamedTuple):
 
 
 class _Moments(NamedTuple):
-    """Of the examples' inputs together with each query, which is evidence too."""
+    """Moments of the examples' inputs together with each query, which is evidence too."""
 
     rows: Scalar
     total: Float[Array, "Q D"]
@@ -60,9 +60,9 @@ def _threshold_belief(
     `log_mass` integrates the joint density of that number and the inputs over an interval.
     """
     x, y, _ = prompt.zero_padded()
-    own, asked = cuts(x), cuts(x_query)
-    low = jnp.max(own[:, 1:], where=y > 0, initial=asked[0, -1])
-    high = jnp.min(own[:, :-1], where=y > 0, initial=asked[0, 0])
+    seen, asked = cuts(x), cuts(x_query)
+    low = jnp.max(seen[:, 1:], where=y > 0, initial=asked[0, -1])
+    high = jnp.min(seen[:, :-1], where=y > 0, initial=asked[0, 0])
     # Examples that contradict each other are met halfway.
     possible, low, high = low < high, jnp.minimum(low, high), jnp.maximum(low, high)
     low, high = low - 1e-4 * (low == high), high + 1e-4 * (low == high)
@@ -97,17 +97,17 @@ def _amortized(task: Amortized, deviation: Scalar, prompt: Prompt, x_query: Quer
 def _radial(task: Radial, deviation: Scalar, prompt: Prompt, x_query: Queries) -> Belief:
     """By Gauss–Legendre quadrature over the values of r that the labels allow."""
     (count, _, squares), unit = _Moments.of(prompt, x_query), task.rings(1.0, task.dim)
-    least, most = task.limits
+    smallest, largest = task.limits
 
     def cuts(x: Queries) -> Array:
-        inner = jnp.clip(jnp.linalg.norm(x, axis=1)[:, None] / unit.radii, least, most)
-        return jnp.pad(inner, ((0, 0), (1, 1)), constant_values=(most, least))
+        inner = jnp.clip(jnp.linalg.norm(x, axis=1)[:, None] / unit.radii, smallest, largest)
+        return jnp.pad(inner, ((0, 0), (1, 1)), constant_values=(largest, smallest))
 
     def log_mass(low: Array, high: Array) -> Array:
         half = (high - low)[..., None] / 2
         scale = (low[..., None] + half * (1 + _NODES)) * unit.scale * deviation
         density = _log_gaussian(count * task.dim, squares[:, None, None], scale)
-        return logsumexp(density + jnp.log(half * _WEIGHTS / (most - least)), axis=-1)
+        return logsumexp(density + jnp.log(half * _WEIGHTS / (largest - smallest)), axis=-1)
 
     return _threshold_belief(cuts, log_mass, prompt, x_query)
 
@@ -118,7 +118,7 @@ def _types(task: Task) -> list[tuple[float, Any]]:
     if not isinstance(task, Mixture):
         return [(1.0, task)]
     parts = zip(task.shares, task.tasks, strict=True)
-    return [(share * own, inner) for share, part in parts for own, inner in _types(part)]
+    return [(share * within, inner) for share, part in parts for within, inner in _types(part)]
 
 
 @register("bayes_classifier")
@@ -147,7 +147,7 @@ class BayesClassifier(Estimator):
                 )
 
     @property
-    def order_invariant(self) -> bool:
+    def order_invariant(self) -> bool:  # type: ignore[override]
         """Particles depend on the order, within their sampling error."""
         return not any(isinstance(task, LinearScores) for _, task in _types(self.task))
 

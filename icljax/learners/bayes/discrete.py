@@ -20,7 +20,7 @@ class DiscreteBayes(Estimator):
     """
 
     def check(self) -> None:
-        if not isinstance(self.task, Pooled) or self.task.categorical:
+        if not isinstance(self.task, Pooled) or self.task.target.categorical:
             raise FieldError(
                 "kind", "this rule needs a pool of regressions. Use the task 'pooled'."
             )
@@ -36,7 +36,7 @@ class DiscreteBayes(Estimator):
         return ((values - prompt.y[..., None]) ** 2).sum(axis=1) * prompt.mask[:, None]
 
     def _posterior(self, errors: Float[Array, "... pool"]) -> Float[Array, "... pool"]:
-        """From each function's total squared error. Without noise, the best ones share it all."""
+        """The posterior, from each function's squared error. Without noise, only the best count."""
         variance = max(self.task.noise**2, float(jnp.finfo(errors.dtype).tiny))
         return jax.nn.softmax((errors.min(axis=-1, keepdims=True) - errors) / (2 * variance))
 

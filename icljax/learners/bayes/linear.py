@@ -7,9 +7,9 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from icljax.core import Density, FieldError, Prompt, kind_of, register
-from icljax.core.shapes import Answers, Domain, Key, Outputs, Params, Queries
+from icljax.core.shapes import Domain, Key, Params, Queries
 from icljax.learners.bayes.kalman import Fits, running_fits
-from icljax.learners.classical.estimators import Estimator
+from icljax.learners.classical.estimators import LinearFit
 from icljax.tasks import Gaussian, Linear
 from icljax.tasks.shifts.shifted import prior_task
 
@@ -18,7 +18,7 @@ _ROUNDINGS = 100
 
 
 @register("bayes")
-class Bayes(Estimator):
+class Bayes(LinearFit):
     """The posterior mean, which minimises the expected squared error.
 
     Its parameters are the prior. `init` gives the prior over all domains, and `knowing` the prior
@@ -43,13 +43,6 @@ class Bayes(Estimator):
         """The parameters of the Bayes rule that is told the domain."""
         return cast(Linear, prior_task(self.task)).prior(domain)
 
-    def predict(self, params: Params, prompt: Prompt, x_query: Queries) -> Answers:
-        return jnp.sum(x_query * self._means(params, prompt)[-1], axis=-1, keepdims=True)
-
-    def prequential(self, params: Params, prompt: Prompt) -> Outputs:
-        x = prompt.zero_padded().x
-        return jnp.sum(x * self._means(params, prompt)[:-1], axis=-1, keepdims=True)
-
     def distribution(self, params: Params, prompt: Prompt, x_query: Queries) -> Density:
         x, y, _ = prompt.zero_padded()
 
@@ -61,17 +54,17 @@ class Bayes(Estimator):
 
         return jax.vmap(at)(x_query)
 
-    def _means(self, prior: Gaussian, prompt: Prompt) -> Float[Array, "N+1 D"]:
+    def running_weights(self, params: Params, prompt: Prompt) -> Float[Array, "N+1 D 1"]:
         """E[w | the first i examples] for every i: each component's fit, by its evidence."""
-        logs, means, _ = self._components(prior, prompt)
+        logs, means, _ = self._components(params, prompt)
         if len(means) == 1:
-            return means[0]
-        return jnp.sum(jax.nn.softmax(logs, axis=0)[..., None] * means, axis=0)
+            return means[0, ..., None]
+        return jnp.sum(jax.nn.softmax(logs, axis=0)[..., None] * means, axis=0)[..., None]
 
     def _components(
         self, prior: Gaussian, prompt: Prompt
     ) -> tuple[Float[Array, "C N+1"], Float[Array, "C N+1 D"], Float[Array, "C N"]]:
-        """Each one's log evidence and fit after every example, and its next label's variance."""
+        """Each component's log evidence and fit after every example, and each label's variance."""
         x, y, _ = prompt.zero_padded()
 
         def fit(component: Gaussian) -> Fits:

@@ -32,10 +32,8 @@ def _votes(task: LinearScores, particles: Particles, x: Queries) -> Float[Array,
 
 def _constraints(x: Inputs, y: Outputs) -> Float[Array, "N C C*(D+1)"]:
     """Row (i, c), times a particle's planes, is how far class c beats the label of example i."""
-    rivals, lifted = (
-        jnp.eye(y.shape[1]) - y[:, None],
-        jnp.pad(x, ((0, 0), (0, 1)), constant_values=1),
-    )
+    rivals = jnp.eye(y.shape[1]) - y[:, None]
+    lifted = jnp.pad(x, ((0, 0), (0, 1)), constant_values=1)
     return (rivals[..., None] * lifted[:, None, None]).reshape(*y.shape, -1)
 
 
@@ -83,9 +81,7 @@ def posterior(
         alive = fits.sum()
         kept = cloud.kept.at[i].set(alive > 0)
         survivors = jnp.nonzero(fits | (alive == 0), size=count)[0]
-        particles = cloud.particles[
-            ..., survivors[jnp.arange(count) % jnp.where(alive, alive, count)]
-        ]
+        copies = survivors[jnp.arange(count) % jnp.where(alive, alive, count)]
         binding = jnp.where(kept[:, None, None], constraints, 0)
 
         def move(particles: Particles, key: Key) -> tuple[Particles, None]:
@@ -94,10 +90,8 @@ def posterior(
 
         keys = jax.random.split(jax.random.fold_in(move_key, i), moves)
         chance = jnp.maximum(alive, _UNSEEN) / count
-        after = _Cloud(
-            jax.lax.scan(move, particles, keys)[0], kept, cloud.log_evidence + jnp.log(chance)
-        )
-        return after, cloud
+        moved = jax.lax.scan(move, cloud.particles[..., copies], keys)[0]
+        return _Cloud(moved, kept, cloud.log_evidence + jnp.log(chance)), cloud
 
     prior = jax.random.normal(start_key, (task.classes, task.dim, count))
     empty = _Cloud(prior, jnp.zeros(len(x), bool), jnp.zeros(()))

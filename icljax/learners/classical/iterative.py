@@ -92,9 +92,8 @@ class GDPlusPlus(GradientDescent):
             w = w + self._rate(s, n) * whitening @ (moved.T @ (y - x @ w))
             return w, whitening - gamma * whitening @ s
 
-        return jax.lax.fori_loop(0, steps, step, (0 * x.T @ y, jnp.eye(x.shape[1], dtype=x.dtype)))[
-            0
-        ]
+        start = 0 * x.T @ y, jnp.eye(x.shape[1], dtype=x.dtype)
+        return jax.lax.fori_loop(0, steps, step, start)[0]
 
 
 @register("newton")
@@ -122,9 +121,7 @@ class OnlineGradientDescent(Estimator):
 
     rate: Positive | None = None
 
-    @property
-    def order_invariant(self) -> bool:
-        return False
+    order_invariant = False
 
     @full_precision
     def predict(self, params: Params, prompt: Prompt, x_query: Queries) -> Answers:

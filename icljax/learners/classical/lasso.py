@@ -32,7 +32,7 @@ class _Point(NamedTuple):
 
     Attributes:
       residual: y − Xw. It is carried along, since that subtraction loses a small one's digits.
-      signs: Of the active weights, and 0 for the others.
+      signs: The signs of the active weights, and 0 for the others.
       dependent: Columns that were found to lie in the span of the active ones, and cannot join.
     """
 

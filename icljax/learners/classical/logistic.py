@@ -11,8 +11,7 @@ from jaxtyping import Array, Float
 from icljax.core import Prompt, register
 from icljax.core.limits import Positive, Steps
 from icljax.core.shapes import Answers, Index, Inputs, Key, Outputs, Params, Queries, Scalar
-from icljax.learners.classical.estimators import Estimator
-from icljax.learners.neural.metric_based import require_classes
+from icljax.learners.classical.estimators import Estimator, require_classes
 
 Weights = Float[Array, "D C"]
 
@@ -144,8 +143,8 @@ def _descend(x: Inputs, y: Outputs, penalties: Float[Array, "D 1"], steps: int) 
 
     zeros = jnp.zeros((x.shape[1], y.shape[1]), x.dtype)
     start = _Descent(zeros, zeros, zeros, jnp.ones((), x.dtype), jnp.array(True), 0)
-    most = steps + 4 * zeros.size
-    return jax.lax.while_loop(lambda d: d.unfinished & (d.steps < most), step, start).weights
+    limit = steps + 4 * zeros.size
+    return jax.lax.while_loop(lambda d: d.unfinished & (d.steps < limit), step, start).weights
 
 
 def _line_search(

@@ -11,8 +11,7 @@ from jaxtyping import Array, Float, Int
 from icljax.core import FieldError, Learner, Prompt, Range, kind_of, register
 from icljax.core.limits import Positive
 from icljax.core.shapes import Answers, Index, Outputs, Params, Queries
-from icljax.core.token_target import MIN_PROBABILITY
-from icljax.core.tokens import has_tokens
+from icljax.core.targets import MIN_PROBABILITY
 from icljax.tasks import Mixture, Solvable
 from icljax.tasks.wrappers import nested
 
@@ -24,10 +23,8 @@ Length = Annotated[int, Range(1, 64)]
 class TokenRule(Learner):
     """Predicts from the ids alone, with nothing to train. A subclass defines `probabilities`."""
 
-    _reads_tokens = True
-
     def check(self) -> None:
-        if not has_tokens(self.task):
+        if not self.task.target.vocabulary:
             name = kind_of(type(self))
             raise FieldError(
                 "kind", f"{name!r} needs a token task. Use one such as 'markov_chain'."
@@ -35,7 +32,7 @@ class TokenRule(Learner):
 
     @abc.abstractmethod
     def probabilities(self, ids: Ids, position: Index) -> Probabilities:
-        """Of the target at `position`. Later ids are zeros."""
+        """The distribution of the target at `position`. Later ids are zeros."""
 
     def _logits(self, ids: Ids, position: Index) -> Float[Array, "vocabulary"]:
         seen = jnp.where(jnp.arange(len(ids)) <= position, ids, 0)
@@ -43,9 +40,8 @@ class TokenRule(Learner):
 
     def predict(self, params: Params, prompt: Prompt, x_query: Queries) -> Answers:
         ids = jnp.pad(prompt.x[:, 0], (0, 1))
-        return jax.vmap(lambda query: self._logits(ids.at[prompt.n].set(query[0]), prompt.n))(
-            x_query
-        )
+        sequences = jax.vmap(ids.at[prompt.n].set)(x_query[:, 0])
+        return jax.vmap(self._logits, (0, None))(sequences, prompt.n)
 
     def prequential_at(self, params: Params, prompt: Prompt, rows: Int[Array, "Q"]) -> Answers:
         return jax.vmap(self._logits, (None, 0))(prompt.x[:, 0], rows)
@@ -59,7 +55,7 @@ class Uniform(TokenRule):
     """Every token is as likely as any other."""
 
     def probabilities(self, ids: Ids, position: Index) -> Probabilities:
-        return jnp.full(self.task.outputs, 1 / self.task.outputs)
+        return jnp.full(self.task.target.outputs, 1 / self.task.target.outputs)
 
 
 @register("solver")
@@ -72,7 +68,7 @@ class Solver(TokenRule):
 
     def probabilities(self, ids: Ids, position: Index) -> Probabilities:
         answer = nested(self.task)[-1].answer(ids, position)  # type: ignore[attr-defined]
-        return jnp.zeros(self.task.outputs).at[answer].set(1)
+        return jnp.zeros(self.task.target.outputs).at[answer].set(1)
 
 
 @register("ngram")
@@ -91,7 +87,7 @@ class NGram(TokenRule):
     prior: Positive = 1.0
 
     def counts(self, ids: Ids, position: Index) -> list[Float[Array, "vocabulary"]]:
-        """For contexts of 0, 1, …, n − 1 tokens."""
+        """How often each token followed the last 0, 1, …, n − 1 tokens."""
         root = nested(self.task)[-1]
         root = nested(root.tasks[0])[-1] if isinstance(root, Mixture) else root
         separator, places = getattr(root, "separator", -1), jnp.arange(len(ids))
@@ -99,11 +95,11 @@ class NGram(TokenRule):
         matches = [alike]
         for lag in range(1, self.n or getattr(root, "order", 1) + 1):
             before = jnp.where(places >= lag, jnp.roll(ids, lag), separator)
-            own = jnp.where(position + 1 >= lag, ids[position + 1 - lag], separator)
-            alike &= (before == own) | ~open_ended
-            open_ended &= own != separator
+            recent = jnp.where(position + 1 >= lag, ids[position + 1 - lag], separator)
+            alike &= (before == recent) | ~open_ended
+            open_ended &= recent != separator
             matches.append(alike)
-        return [jnp.zeros(self.task.outputs).at[ids].add(own) for own in matches]
+        return [jnp.zeros(self.task.target.outputs).at[ids].add(match) for match in matches]
 
     def probabilities(self, ids: Ids, position: Index) -> Probabilities:
         weights = self.counts(ids, position)[-1] + self.prior
@@ -141,7 +137,7 @@ class Backoff(NGram):
     prior: Positive = 0.1
 
     def probabilities(self, ids: Ids, position: Index) -> Probabilities:
-        shares = jnp.full(self.task.outputs, 1 / self.task.outputs)
+        shares = jnp.full(self.task.target.outputs, 1 / self.task.target.outputs)
         for counts in self.counts(ids, position):
             shares = (counts + self.prior * shares) / (counts.sum() + self.prior)
         return shares

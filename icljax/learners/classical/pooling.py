@@ -9,11 +9,11 @@ from jaxtyping import Array, Float
 
 from icljax.core import FieldError, Prompt, register
 from icljax.core.limits import Steps
-from icljax.core.shapes import Answers, Inputs, Key, Outputs, Params, Queries
+from icljax.core.shapes import Answers, Inputs, Key, Params, Queries
 from icljax.learners.bayes.kalman import running_fits
-from icljax.learners.classical.estimators import Estimator
+from icljax.learners.classical.estimators import Estimator, LinearFit, require_classes
 from icljax.learners.classical.logistic import LogisticRegression
-from icljax.learners.neural.metric_based import prototypes, require_classes
+from icljax.learners.neural.metric_based import prototypes
 
 _MIN_NOISE = 1e-5  # As a share of the labels' mean square. It keeps noiseless fits finite.
 
@@ -27,7 +27,7 @@ class Pooling(Estimator):
 
 
 @register("empirical_bayes")
-class EmpiricalBayes(Pooling):
+class EmpiricalBayes(Pooling, LinearFit):
     """Ridge regression whose centre, covariance and noise are estimated from a domain's tasks.
 
     It fits w ~ N(μ, Σ) and the noise by expectation–maximisation (Laird and Ware 1982), and then
@@ -37,7 +37,7 @@ class EmpiricalBayes(Pooling):
     steps: Steps = 30
 
     def check(self) -> None:
-        if self.task.outputs != 1:
+        if self.task.target.outputs != 1:
             raise FieldError("kind", "empirical Bayes needs one real label. Use a regression task.")
 
     def init(self, key: Key) -> Params:
@@ -65,18 +65,11 @@ class EmpiricalBayes(Pooling):
             start = params | {"covariance": power / dim * identity, "noise": power / 10}
             return jax.lax.fori_loop(0, self.steps, improve, start)
 
-    def _weights(self, params: Params, prompt: Prompt) -> Float[Array, "N+1 D"]:
-        x, y, _ = prompt.zero_padded()
+    def running_weights(self, params: Params, prompt: Prompt) -> Float[Array, "N+1 D 1"]:
+        x, y, _ = prompt
         centred = y - jnp.sum(x * params["mean"], axis=1, keepdims=True)
         fits = running_fits(x, centred, params["noise"], jnp.linalg.cholesky(params["covariance"]))
-        return params["mean"] + fits.weights[..., 0]
-
-    def predict(self, params: Params, prompt: Prompt, x_query: Queries) -> Answers:
-        return jnp.sum(x_query * self._weights(params, prompt)[-1], axis=1, keepdims=True)
-
-    def prequential(self, params: Params, prompt: Prompt) -> Outputs:
-        weights = self._weights(params, prompt)[:-1]
-        return jnp.sum(prompt.zero_padded().x * weights, axis=1, keepdims=True)
+        return params["mean"][:, None] + fits.weights
 
 
 @register("whitened_logistic")

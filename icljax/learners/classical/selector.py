@@ -4,7 +4,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from icljax.core import FieldError, Learner, Prompt, kind_of, register
+from icljax.core import FieldError, Learner, Prompt, kind_of, lower_is_better, register
 from icljax.core.shapes import Answers, Key, Params, Queries
 from icljax.learners.classical.estimators import Estimator
 
@@ -21,13 +21,14 @@ class Selector(Estimator):
     learners: tuple[Learner, ...] = ("fixed_matchnet", "fixed_protonet", "mean_rule")  # type: ignore[assignment]
 
     def check(self) -> None:
+        shapes = self.task.dim, self.task.target.outputs
         for learner in self.learners:
-            if (learner.task.dim, learner.task.outputs) != (self.task.dim, self.task.outputs):
+            if (learner.task.dim, learner.task.target.outputs) != shapes:
                 name = kind_of(type(learner))
                 raise FieldError("learners", f"{name!r} has other shapes. Build it for this task.")
 
     @property
-    def order_invariant(self) -> bool:
+    def order_invariant(self) -> bool:  # type: ignore[override]
         return all(learner.order_invariant for learner in self.learners)
 
     @property
@@ -49,7 +50,7 @@ class Selector(Estimator):
             return jax.vmap(self.task.metric, (0, None))(answers, y[i][None])[:, 0]
 
         total = jnp.sum(jax.vmap(without)(rows), axis=0, where=prompt.mask[:, None])
-        return total if self.task.lower_is_better else n - total
+        return total if lower_is_better(self.task) else n - total
 
     def predict(self, params: Params, prompt: Prompt, x_query: Queries) -> Answers:
         # Rounding must not break a tie, or the order of the examples would matter.
@@ -59,4 +60,4 @@ class Selector(Estimator):
 
     def _answers(self, params: Params, prompt: Prompt, x: Queries) -> Float[Array, "learners Q E"]:
         pairs = zip(self.learners, params, strict=True)
-        return jnp.stack([learner.predict(own, prompt, x) for learner, own in pairs])
+        return jnp.stack([learner.predict(weights, prompt, x) for learner, weights in pairs])

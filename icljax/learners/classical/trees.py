@@ -58,9 +58,8 @@ def _best_split(
 ) -> tuple[Array, Array]:
     """A column and a threshold midway between two values, or infinity if nothing can be split."""
     values, counts = jnp.take_along_axis(x, order, axis=0), inside[order]
-    later = jnp.pad(
-        jnp.where(counts, values, jnp.inf)[1:], ((0, 1), (0, 0)), constant_values=jnp.inf
-    )
+    kept = jnp.where(counts, values, jnp.inf)
+    later = jnp.pad(kept[1:], ((0, 1), (0, 0)), constant_values=jnp.inf)
     following = jax.lax.cummin(later, reverse=True)
     left = jnp.cumsum(counts, axis=0)
     left_sum = jnp.cumsum(jnp.where(inside[:, None], y - _mean(y, inside), 0)[order], axis=0)

@@ -10,8 +10,8 @@ from jaxtyping import Array, Float
 from icljax.core import Prompt, Range, register
 from icljax.core.limits import Size
 from icljax.core.shapes import Answers, Key, Params, Queries
+from icljax.learners.classical.estimators import require_classes
 from icljax.learners.neural.episodic import Episodic
-from icljax.learners.neural.metric_based import require_classes
 from icljax.models.mlp import MLP
 from icljax.tasks.classification.synthetic import band_edges
 
@@ -51,11 +51,11 @@ class CNP(Amortizing):
 
     def init(self, key: Key) -> Params:
         first, second = jax.random.split(key)
-        task, params = self.task, {}
-        code = pair = task.dim + task.outputs
+        dim, outputs, params = self.task.dim, self.task.target.outputs, {}
+        code = pair = dim + outputs
         if self.encoder:
             code, params = self.width, {"h": self._network(self.width).init(first, jnp.zeros(pair))}
-        return params | {"f": self._network(task.outputs).init(second, jnp.zeros(task.dim + code))}
+        return params | {"f": self._network(outputs).init(second, jnp.zeros(dim + code))}
 
     def embed(self, params: Params, pairs: Float[Array, "N D+E"]) -> Float[Array, "N F"]:
         if not self.encoder:
@@ -63,7 +63,8 @@ class CNP(Amortizing):
         return jnp.asarray(self._network(self.width).apply(params["h"], pairs))
 
     def answer(self, params: Params, x: Float[Array, "D"], mean: Float[Array, "F"]) -> Array:
-        return jnp.asarray(self._network(self.task.outputs).apply(params["f"], jnp.append(x, mean)))
+        f = self._network(self.task.target.outputs)
+        return jnp.asarray(f.apply(params["f"], jnp.append(x, mean)))
 
 
 @register("mean_rule")
@@ -77,7 +78,7 @@ class MeanRule(Amortizing):
         require_classes(self)
 
     def answer(self, params: Params, x: Float[Array, "D"], mean: Float[Array, "F"]) -> Array:
-        edges = band_edges(self.task.outputs, len(x))
+        edges = band_edges(self.task.target.outputs, len(x))
         edges = jnp.pad(edges, 1, constant_values=(-jnp.inf, jnp.inf))
         offset = (x - mean[: len(x)]).sum()
         return jnp.minimum(offset - edges[:-1], edges[1:] - offset)

@@ -16,15 +16,10 @@ from jaxtyping import Array, Float
 
 from icljax.core import FieldError, Learner, Prompt, Range, kind_of, register
 from icljax.core.shapes import Answers, Key, Params, Queries
-from icljax.learners.classical.estimators import Estimator
+from icljax.learners.classical.estimators import Estimator, require_classes
 from icljax.learners.neural.amortized import Amortizing
 from icljax.learners.neural.gradient_based import MAML
-from icljax.learners.neural.metric_based import (
-    ABSENT,
-    FixedMatchNet,
-    FixedProtoNet,
-    require_classes,
-)
+from icljax.learners.neural.metric_based import ABSENT, FixedMatchNet, FixedProtoNet
 from icljax.models.explicit_transformer import (
     ExplicitTransformer,
     FeedForward,
@@ -172,14 +167,14 @@ def construct_network_step(rule: MAML, params: Params) -> ExplicitTransformer:
     gives, which an example cannot point at itself alone.
     """
     theta, unravel = ravel_pytree(params)
-    dim, classes = rule.task.dim, rule.task.outputs
+    dim, classes = rule.task.dim, rule.task.target.outputs
     z = _Layout(dim, classes, aside=dim, gradient=len(theta), out=classes)
     aside, gradient, out = map(z.rows, ("aside", "gradient", "out"))
 
     def differentiate(token: Token) -> Token:
         x, y = (z.x @ token)[None], (z.y @ token)[None]
-        own = jax.grad(lambda flat: rule.inner_losses(unravel(flat), x, y)[0])(theta)
-        return gradient.T @ own * (z.example @ token) + aside.T @ x[0] * (z.query @ token)
+        slope = jax.grad(lambda flat: rule.inner_losses(unravel(flat), x, y)[0])(theta)
+        return gradient.T @ slope * (z.example @ token) + aside.T @ x[0] * (z.query @ token)
 
     def step(token: Token) -> Token:
         flag = z.query @ token
@@ -221,19 +216,19 @@ class Constructed(Estimator):
         return self.algorithm.init(key)
 
     def transformer(self, params: Params) -> ExplicitTransformer:
-        """The weights."""
-        rule, sizes = self.algorithm, (self.task.dim, self.task.outputs)
+        """The transformer that performs the algorithm with these parameters."""
+        rule, sizes = self.algorithm, (self.task.dim, self.task.target.outputs)
         if isinstance(rule, FixedMatchNet):
             return construct_matchnet(*sizes)
         if isinstance(rule, FixedProtoNet):
             return construct_protonet(*sizes, self.directions)
         if isinstance(rule, Amortizing) and not getattr(rule, "encoder", False):
             return construct_amortized(*sizes, lambda x, mean: rule.answer(params, x, mean))
-        if isinstance(rule, MAML) and (rule.layers, rule.inner_steps, rule.inner_loss) == _ONE_STEP:
+        if isinstance(rule, MAML) and rule.inner_steps == 1:
+            if rule.layers or rule.inner_loss != "squared":
+                return construct_network_step(rule, params)
             affine = params["params"]["read_out"]
             return construct_gradient_step(affine["kernel"], affine["bias"], rule.inner_rate)
-        if isinstance(rule, MAML) and rule.inner_steps == 1:
-            return construct_network_step(rule, params)
         raise FieldError(
             "algorithm",
             f"this {kind_of(type(rule))!r} has no construction. Use 'fixed_matchnet', "
@@ -244,6 +239,3 @@ class Constructed(Estimator):
     def predict(self, params: Params, prompt: Prompt, x_query: Queries) -> Answers:
         transformer = self.transformer(params)
         return jax.vmap(lambda query: transformer(prompt, query))(x_query)
-
-
-_ONE_STEP = (0, 1, "squared")

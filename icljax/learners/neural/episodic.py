@@ -31,9 +31,8 @@ def split_losses(
 class Episodic(Learner):
     """A learner that ignores the order of its examples, and trains on one split of each prompt."""
 
-    @property
-    def order_invariant(self) -> bool:
-        return True
+    reads_tokens = reads_missing = False
+    order_invariant = True
 
     def row_losses(self, params: Params, prompt: Prompt, key: Key) -> RowLosses:
         if prompt.scored is not None:  # Rows are weighed by their own context sizes.

@@ -32,7 +32,7 @@ class MAML(Episodic):
 
     @property
     def _network(self) -> MLP:
-        return MLP(self.width, self.layers, self.task.outputs, parent=None)
+        return MLP(self.width, self.layers, self.task.target.outputs, parent=None)
 
     def init(self, key: Key) -> Params:
         return self._network.init(key, jnp.zeros(self.task.dim))

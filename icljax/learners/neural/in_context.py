@@ -1,7 +1,6 @@
 """The in-context learner: a sequence model that reads the examples as tokens."""
 
 import functools
-import itertools
 from collections.abc import Callable
 from typing import Annotated, Any, Literal
 
@@ -10,32 +9,23 @@ import jax.numpy as jnp
 import optax
 from jaxtyping import Array, Float, Int
 
-from icljax.core import (
-    Density,
-    FieldError,
-    InputError,
-    Learner,
-    Prompt,
-    Range,
-    build,
-    kind_of,
-    register,
-)
+from icljax.core import Density, FieldError, InputError, Learner, Prompt, Range, kind_of, register
 from icljax.core.fingerprints import is_built_in
 from icljax.core.learner import RowLosses
 from icljax.core.limits import Size
+from icljax.core.nodes import build
 from icljax.core.shapes import Answers, Index, Key, Outputs, Params, Queries
 from icljax.core.task import blank_prompt
-from icljax.core.tokens import has_tokens
 from icljax.learners.neural.episodic import split_losses
 from icljax.models import Architecture, Attention, Backbone, Mixer
 from icljax.models.encodings import Encoding, Ids, Tokens
 from icljax.models.taps import ACTIVATIONS, PATCHES
 
-_QUERIES_WORTH_A_STATE = 8  # For fewer, a parallel pass each beats reading token by token.
+# With fewer queries, one parallel pass for each is faster than reading a token at a time.
+_MIN_QUERIES_FOR_STATE = 8
 
 
-def _surprise(outputs: Outputs, y: Outputs) -> Float[Array, "N"]:
+def _log_loss(outputs: Outputs, y: Outputs) -> Float[Array, "N"]:
     return -Density.from_outputs(outputs).log_density(y[:, 0])
 
 
@@ -58,7 +48,7 @@ class InContext(Learner):
         density. With 0 it predicts a number, and trains on the task's loss.
     """
 
-    _reads_tokens = True
+    reads_missing = False
 
     width: Size = 64
     heads: Size = 4
@@ -73,8 +63,11 @@ class InContext(Learner):
     tied_embeddings: bool = False
     components: Annotated[int, Range(0, 1024)] = 0
 
+    trainable = True
+
     def check(self) -> None:
-        if (tokens := has_tokens(self.task)) and self.encoding == "packed":
+        tokens = bool(self.task.target.vocabulary)
+        if tokens and self.encoding == "packed":
             object.__setattr__(self, "encoding", "ids")
         try:
             encoding = self.tokenizer
@@ -90,7 +83,7 @@ class InContext(Learner):
             raise FieldError(
                 "tied_embeddings", "only a token task has embeddings. Set it to false."
             )
-        if self.components and (self.task.categorical or self.task.outputs != 1):
+        if self.components and (self.task.target.categorical or self.task.target.outputs != 1):
             raise FieldError("components", "a mixture needs one real label a row. Set it to 0.")
         if self._as_set and (others := [m for m in self.mixers if not m.reads_sets]):
             raise FieldError(
@@ -111,16 +104,12 @@ class InContext(Learner):
     @functools.cached_property
     def tokenizer(self) -> Encoding:
         """`encoding` as an object."""
-        own = self.encoding
-        return own if isinstance(own, Encoding) else build(Encoding, own)  # type: ignore[type-abstract]
+        given = self.encoding
+        return given if isinstance(given, Encoding) else build(Encoding, given)
 
     @property
     def _rows(self) -> int:
         return self.positions or self.task.points
-
-    @property
-    def trainable(self) -> bool:
-        return True
 
     @property
     def _as_set(self) -> bool:
@@ -138,7 +127,7 @@ class InContext(Learner):
     @property
     def shares_context(self) -> bool:
         # An encoding of the user's might put the query into the context's last token.
-        plain = is_built_in(type(self.tokenizer)) and not self._as_set
+        plain = isinstance(self.encoding, str) and not self._as_set
         return plain and all(mixer.has_state for mixer in self.mixers)
 
     @property
@@ -154,22 +143,18 @@ class InContext(Learner):
             layer_norm=self.layer_norm,
         )
         positions = self.learned_positions and not self._as_set
-        outputs = 3 * self.components or self.task.outputs
-        backbone = Backbone(self.mixers, architecture, outputs, positions, parent=None)
+        outputs = 3 * self.components or self.task.target.outputs
         embedding = "tied" if self.tied_embeddings else "untied"
-        return backbone.clone(embedding=embedding) if has_tokens(self.task) else backbone
+        backbone = Backbone(self.mixers, architecture, outputs, positions, parent=None)
+        return backbone.clone(embedding=embedding) if self.task.target.vocabulary else backbone
 
     def state_size(self, rows: int | None = None) -> int:
         """How many numbers all layers keep to read a prompt a token at a time.
 
         `rows` is its length; by default, the task's `points`.
         """
-        arch, tokens = (
-            self.backbone.architecture,
-            (rows or self.task.points) * self.tokenizer.stride,
-        )
-        mixers = itertools.islice(itertools.cycle(self.mixers), self.layers)
-        return sum(mixer.state_size(arch, tokens) for mixer in mixers)
+        backbone, tokens = self.backbone, (rows or self.task.points) * self.tokenizer.stride
+        return sum(m.state_size(backbone.architecture, tokens) for m in backbone.layer_mixers)
 
     def _inputs(self, prompt: Prompt) -> tuple[Tokens, Index | None]:
         """The tokens and, for a set, how many of them are the examples'."""
@@ -199,8 +184,8 @@ class InContext(Learner):
         """Every tapped value of one pass over a prompt. See `icljax.analysis.activations`."""
         self._check_shapes(prompt, prompt.x)
         backbone = self.backbone.clone(stride=self.tokenizer.stride)
-        found = backbone.apply(params, *self._inputs(prompt), mutable=ACTIVATIONS)[1]
-        return dict(found[ACTIVATIONS])
+        collections = backbone.apply(params, *self._inputs(prompt), mutable=ACTIVATIONS)[1]
+        return dict(collections[ACTIVATIONS])
 
     def prequential(self, params: Params, prompt: Prompt) -> Outputs:
         self._check_shapes(prompt, prompt.x)
@@ -215,7 +200,7 @@ class InContext(Learner):
         return self._answers(self._read(params, prompt.zero_padded(), rows))
 
     def row_losses(self, params: Params, prompt: Prompt, key: Key) -> RowLosses:
-        read, loss = functools.partial(self._read, params), _surprise if self.components else None
+        read, loss = functools.partial(self._read, params), _log_loss if self.components else None
         if self._as_set and prompt.scored is None:
             return split_losses(self.task, read, prompt, key, loss)
         if not self.components:
@@ -226,7 +211,7 @@ class InContext(Learner):
             return self._outputs(params, prompt.first(i), prompt.x[i][None])[0]
 
         outputs = jax.vmap(row)(jnp.arange(len(prompt.x))) if self._as_set else read(prompt)
-        return _surprise(outputs, prompt.y), prompt.weights
+        return _log_loss(outputs, prompt.y), prompt.weights
 
     def predict(self, params: Params, prompt: Prompt, x_query: Queries) -> Answers:
         return self._answers(self._outputs(params, prompt, x_query))
@@ -252,7 +237,7 @@ class InContext(Learner):
 
         if (
             self.shares_context
-            and len(x_query) >= _QUERIES_WORTH_A_STATE
+            and len(x_query) >= _MIN_QUERIES_FOR_STATE
             and not {"prefix", PATCHES} & {*params}
         ):
             answer = self._answerer(params, Prompt(x, y, n))  # type: ignore[assignment]
@@ -278,7 +263,7 @@ class InContext(Learner):
 
     def _check_shapes(self, prompt: Prompt, x_query: Queries) -> None:
         dim, rows = self.task.dim, len(prompt.x)
-        outputs = 1 if has_tokens(self.task) else self.task.outputs
+        outputs = 1 if self.task.target.vocabulary else self.task.target.outputs
         shapes = (prompt.x.shape, prompt.y.shape, x_query.shape)
         if shapes != ((rows, dim), (rows, outputs), (len(x_query), dim)):
             raise InputError(

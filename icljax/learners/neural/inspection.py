@@ -37,18 +37,18 @@ def patched(
     if not patches:
         return model, params
     known = jax.eval_shape(model.activations, weight_shapes(model), blank_prompt(model.task, 1))
-    own: dict[str, object] = {}
+    added: dict[str, object] = {}
     for name, patch in patches.items():
         if name not in known:
             raise InputError(unknown("activation", name, known))
         if callable(patch):  # `Partial` lets a function pass through `jit` among the weights.
-            own[name] = patch if isinstance(patch, Partial) else Partial(patch)
+            added[name] = patch if isinstance(patch, Partial) else Partial(patch)
             continue
         try:
-            own[name] = jnp.asarray(patch)
+            added[name] = jnp.asarray(patch)
         except (TypeError, ValueError):
             raise InputError(f"the patch for {name} must be numbers or a function.") from None
-    return model, {**params, PATCHES: {**params.get(PATCHES, {}), **own}}
+    return model, {**params, PATCHES: {**params.get(PATCHES, {}), **added}}
 
 
 def activations(

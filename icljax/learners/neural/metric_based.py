@@ -6,25 +6,15 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from icljax.core import FieldError, Learner, Prompt, Range, kind_of, register
+from icljax.core import Prompt, Range, register
 from icljax.core.limits import Size
 from icljax.core.shapes import Answers, Key, Params, Queries
-from icljax.learners.classical.estimators import Estimator
+from icljax.learners.classical.estimators import Estimator, require_classes
 from icljax.learners.neural.episodic import Episodic
 from icljax.models.mlp import MLP
 
 # What a class with no examples loses, so that it is chosen only if all have none.
 ABSENT = 1e6
-
-
-def require_classes(learner: Learner) -> None:
-    """Raises `FieldError` unless the learner's task is classification."""
-    if not learner.task.categorical:
-        raise FieldError(
-            "kind",
-            f"{kind_of(type(learner))!r} needs classes, and {kind_of(type(learner.task))!r} is "
-            "regression. Use a task such as 'prototype', or another learner.",
-        )
 
 
 def match(context: Prompt, queries: Float[Array, "Q F"]) -> Answers:
@@ -107,9 +97,9 @@ class MatchNet(_Encoded):
         blank = jnp.full((len(queries), 1), params["absent"] - 3)
         weights = jax.nn.softmax(jnp.concatenate([scores, blank], axis=1))
         mean = weights[:, :-1] @ context.y
-        if not self.task.categorical:
+        if not self.task.target.categorical:
             return mean
-        return jnp.log(mean + weights[:, -1:] / self.task.outputs + 1e-12)
+        return jnp.log(mean + weights[:, -1:] / self.task.target.outputs + 1e-12)
 
 
 @register("protonet")

@@ -24,9 +24,8 @@ class Network(Estimator):
             return weights / inputs**0.5, jnp.zeros(outputs)
 
         first, second = jax.random.split(key)
-        return layer(first, self.task.dim, self.hidden), layer(
-            second, self.hidden, self.task.outputs
-        )
+        dim, outputs = self.task.dim, self.task.target.outputs
+        return layer(first, dim, self.hidden), layer(second, self.hidden, outputs)
 
     def predict(self, params: Params, prompt: Prompt, x_query: Queries) -> Answers:
         x, y, n = prompt.zero_padded()

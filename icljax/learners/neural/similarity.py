@@ -13,6 +13,7 @@ from icljax.learners.classical.estimators import Estimator
 from icljax.learners.neural.episodic import Episodic
 from icljax.models import Architecture, Backbone
 from icljax.models.encodings import AsSet
+from icljax.models.mixer import require_whole_heads
 from icljax.models.similarity import SimilarityAttention
 
 
@@ -34,7 +35,7 @@ class Standardised(Estimator):
     base: Learner = "fixed_protonet"  # type: ignore[assignment]
 
     @property
-    def order_invariant(self) -> bool:
+    def order_invariant(self) -> bool:  # type: ignore[override]
         return self.base.order_invariant
 
     def init(self, key: Key) -> Params:
@@ -61,23 +62,24 @@ class SimilarityInContext(Episodic):
     layers: Annotated[int, Range(1, 128)] = 2
     rank: Size = 64
 
+    trainable = True
+
     def check(self) -> None:
-        self._backbone.mixers[0].check_architecture(self._backbone.architecture)
+        require_whole_heads(self._architecture)
 
     @property
-    def trainable(self) -> bool:
-        return True
+    def _architecture(self) -> Architecture:
+        return Architecture(width=self.width, heads=self.heads, layers=self.layers, tokens=1)
 
-    @property
-    def _backbone(self) -> Backbone:
-        sizes = Architecture(width=self.width, heads=self.heads, layers=self.layers, tokens=1)
-        return Backbone((SimilarityAttention(),), sizes, self.task.outputs, False, parent=None)
+    def _backbone(self, similarity: Float[Array, "T N"]) -> Backbone:
+        mixers = (SimilarityAttention(similarity=similarity),)
+        return Backbone(mixers, self._architecture, self.task.target.outputs, False, parent=None)
 
     def init(self, key: Key) -> Params:
         metric_key, key = jax.random.split(key)
-        dim, tokens = self.task.dim, jnp.zeros((1, self.task.outputs + 1))
+        dim, tokens = self.task.dim, jnp.zeros((1, self.task.target.outputs + 1))
         columns = 0.3 * jax.random.normal(metric_key, (dim, self.rank)) / self.rank**0.5
-        backbone = self._backbone.init(key, tokens, 0, jnp.zeros((1, 1)))
+        backbone = self._backbone(jnp.zeros((1, 1))).init(key, tokens, 0)
         return {"scales": jnp.ones(dim), "columns": columns, "backbone": backbone}
 
     def predict(self, params: Params, prompt: Prompt, x_query: Queries) -> Answers:
@@ -85,5 +87,5 @@ class SimilarityInContext(Episodic):
         both = jnp.vstack([x, x_query])
         codes = _unit(jnp.hstack([both * params["scales"], both @ params["columns"]]))
         tokens = AsSet().tokens(Prompt(both[:, :0], jnp.pad(y, ((0, len(x_query)), (0, 0))), n))
-        answers = self._backbone.apply(params["backbone"], tokens, n, codes @ codes[: len(x)].T)
+        answers = self._backbone(codes @ codes[: len(x)].T).apply(params["backbone"], tokens, n)
         return jnp.asarray(answers)[len(x) :]

@@ -23,11 +23,11 @@ class Tabular(Learner):
     Attributes:
       heads: The number of kernel regressions.
       rounds: How many times the network sees their fit and retunes them.
-      layers: Of attention from the queries to the examples.
+      layers: The number of layers of attention from the queries to the examples.
       components: The Gaussians in a predicted distribution.
     """
 
-    _reads_missing = True
+    reads_tokens = False
 
     width: Size = 32
     heads: Annotated[int, Range(1, 64)] = 4
@@ -35,34 +35,23 @@ class Tabular(Learner):
     layers: Annotated[int, Range(0, 16)] = 1
     components: Annotated[int, Range(1, 1024)] = 4
 
+    trainable = True
+    order_invariant = True
+    shares_context = True
+    any_table = True
+
     def check(self) -> None:
         if self.width % 2:
             raise FieldError("width", "two attention heads share it. Make it even.")
-        if not self.task.categorical and self.task.outputs != 1:
+        if not self.task.target.categorical and self.task.target.outputs != 1:
             raise FieldError("kind", "'tabular' predicts one real label a row. Use 'icl'.")
         if not self.task.independent_inputs:
             raise FieldError("kind", "'tabular' needs rows in no order. Use 'icl'.")
 
     @property
-    def trainable(self) -> bool:
-        return True
-
-    @property
-    def order_invariant(self) -> bool:
-        return True
-
-    @property
-    def shares_context(self) -> bool:
-        return True
-
-    @property
-    def any_table(self) -> bool:
-        return True
-
-    @property
     def network(self) -> TableNetwork:
         """The Flax module; `params` are its variables."""
-        components = 0 if self.task.categorical else self.components
+        components = 0 if self.task.target.categorical else self.components
         sizes = (self.width, self.heads, self.rounds, self.layers, components)
         return TableNetwork(*sizes, parent=None)
 
@@ -75,11 +64,11 @@ class Tabular(Learner):
             return self.network.apply(params, prompt, x_query)
 
     def predict(self, params: Params, prompt: Prompt, x_query: Queries) -> Answers:
-        found = self._read(params, prompt, x_query)
-        return found if self.task.categorical else found.mean[:, None]
+        output = self._read(params, prompt, x_query)
+        return output if self.task.target.categorical else output.mean[:, None]
 
     def distribution(self, params: Params, prompt: Prompt, x_query: Queries) -> Density:
-        if self.task.categorical:
+        if self.task.target.categorical:
             return super().distribution(params, prompt, x_query)
         return self._read(params, prompt, x_query)
 
@@ -90,8 +79,10 @@ class Tabular(Learner):
         return jax.lax.map(row, jnp.arange(len(prompt.x)))  # A fit each, so not all at once.
 
     def _losses(self, params: Params, prompt: Prompt, x: Queries, y: Outputs) -> jax.Array:
-        found = self._read(params, prompt, x)
-        return self.task.loss(found, y) if self.task.categorical else -found.log_density(y[:, 0])
+        output = self._read(params, prompt, x)
+        if self.task.target.categorical:
+            return self.task.loss(output, y)
+        return -output.log_density(y[:, 0])
 
     def row_losses(self, params: Params, prompt: Prompt, key: Key) -> RowLosses:
         """The last third of the rows are queries, for a random number of the others."""
@@ -102,9 +93,9 @@ class Tabular(Learner):
                 return self._losses(params, prompt.first(i), x[i][None], y[i][None])[0]
 
             return jax.lax.map(row, jnp.arange(rows)), prompt.weights
-        most, room = 2 * rows // 3, 2 * n // 3
-        context = Prompt(x[:most], y[:most], self.task.sample_context_size(key, room + 1))
-        asked = room + jnp.arange(rows - most)
+        longest, room = 2 * rows // 3, 2 * n // 3
+        context = Prompt(x[:longest], y[:longest], self.task.sample_context_size(key, room + 1))
+        asked = room + jnp.arange(rows - longest)
         losses = self._losses(params, context.first(room), x[asked], y[asked])
         scored = prompt.mask & (jnp.arange(rows) >= room)
         return jnp.zeros(rows).at[asked].set(losses), scored.astype(float)

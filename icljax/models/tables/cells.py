@@ -49,11 +49,11 @@ def weighted_gaps(
     """
     kind = jnp.arange(GAPS)[:, None]
 
-    def sums(own: Cells) -> Float[Array, "rows N outputs"]:
-        apart = jnp.abs(own[:, None] - examples)
+    def sums(some: Cells) -> Float[Array, "rows N outputs"]:
+        apart = jnp.abs(some[:, None] - examples)
         gaps = jnp.where(kind < 2, apart**2, jnp.where(kind == 2, 6 * apart, 2.0 * (apart > 0)))
-        flat = gaps.reshape(len(own) * len(examples), -1) @ weights.reshape(len(weights), -1).T
-        return flat.reshape(len(own), len(examples), -1)
+        flat = gaps.reshape(len(some) * len(examples), -1) @ weights.reshape(len(weights), -1).T
+        return flat.reshape(len(some), len(examples), -1)
 
     return jnp.moveaxis(over_rows(sums, rows, examples.size), -1, 0)
 
@@ -64,11 +64,10 @@ def scale_cells(
     """A missing cell sits at its column's centre, and equals only other missing cells."""
     known = mask[:, None] & ~jnp.isnan(x)
     count, examples = known.sum(axis=0).clip(1), jnp.where(known, x, jnp.nan)
-    low, high = (
-        f(x, 0, where=known, initial=s * jnp.inf) for f, s in ((jnp.min, 1), (jnp.max, -1))
-    )
-    holes = mask.sum() - known.sum(axis=0)
-    varies = (high > low) | (known.any(axis=0) & (holes > 0))
+    low = jnp.min(x, axis=0, where=known, initial=jnp.inf)
+    high = jnp.max(x, axis=0, where=known, initial=-jnp.inf)
+    missing = mask.sum() - known.sum(axis=0)
+    varies = (high > low) | (known.any(axis=0) & (missing > 0))
     # A column goes into [0, 1] first, so that its squares neither overflow nor vanish.
     every = jnp.vstack([examples, queries])
     unit = jnp.where(high > low, (every - low) / (high - low), 0 * every)
@@ -83,12 +82,12 @@ def scale_cells(
 
     rank = 0.5 + over_rows(balance, every, x.size) / (2 * (count + 1))
     cells = jnp.stack([z, ndtri(rank), rank, jnp.where(jnp.isnan(every), -1, rank)], axis=1)
-    summary = _summary(cells[: len(x)], y, mask, varies, holes)
+    summary = _summary(cells[: len(x)], y, mask, varies, missing)
     return Scaled(cells[: len(x)], cells[len(x) :], varies, summary)
 
 
 def _summary(
-    cells: Cells, y: Float[Array, "N K"], mask: Bool[Array, "N"], varies: Array, holes: Array
+    cells: Cells, y: Float[Array, "N K"], mask: Bool[Array, "N"], varies: Array, missing: Array
 ) -> Float[Array, "F statistics"]:
     n = mask.sum().clip(1)
     share, (z, normal, rank, _) = mask / n, cells.swapaxes(0, 1)
@@ -100,8 +99,8 @@ def _summary(
     def overlap(a: Array, b: Array) -> Float[Array, "F B"]:
         return (a.T @ b / n) ** 2
 
-    shapes = [standard(own) for own in (z, normal, normal**2, jnp.cos(3 * jnp.pi * rank))]
-    relevance = [overlap(own, y).sum(axis=1) for own in shapes]
+    shapes = [standard(shape) for shape in (z, normal, normal**2, jnp.cos(3 * jnp.pi * rank))]
+    relevance = [overlap(shape, y).sum(axis=1) for shape in shapes]
     others = overlap(shapes[1], shapes[1]) * varies * (1 - jnp.eye(len(varies)))
     ties = 1 - 12 * share @ (rank - 0.5) ** 2  # Ties make the ranks vary less.
     statistics = [
@@ -109,10 +108,10 @@ def _summary(
         jnp.log1p(share @ z**4) - 1,
         share @ (shapes[0] * shapes[1]),
         jnp.log(jnp.abs(ties - 2 / (n + 1)) + 1e-3) / 3 + 1,
-        4 * holes / n,
+        4 * missing / n,
         2 * others.max(axis=1),
         jnp.log1p(others.sum(axis=1)),
-        *(3 * jnp.sqrt(own + 1e-8) for own in relevance),
-        *(jnp.log1p(n * own) / 2 for own in relevance),
+        *(3 * jnp.sqrt(r2 + 1e-8) for r2 in relevance),
+        *(jnp.log1p(n * r2) / 2 for r2 in relevance),
     ]
     return jnp.stack(statistics, axis=1)

@@ -18,10 +18,10 @@ Matrices = Float[Array, "H rows N"]
 
 
 class Hyperparameters(NamedTuple):
-    """Logarithms, for each of H heads.
+    """The logarithms of the hyperparameters of each of H heads.
 
     Attributes:
-      weights: Of each kind of gap in each column, in the local and then the additive kernel.
+      weights: One for each kind of gap in each column, in the local and then the additive kernel.
       noise: The variance of the labels' noise, where the local kernel has variance 1.
     """
 
@@ -59,10 +59,10 @@ class KernelHeads(NamedTuple):
     def _n(self) -> Array:
         return self.mask.sum().clip(1)
 
-    def _kernels(self, own: Hyperparameters, rows: Cells) -> tuple[Matrices, Matrices, Array]:
+    def _kernels(self, logs: Hyperparameters, rows: Cells) -> tuple[Matrices, Matrices, Array]:
         """The kernel, its local part, and the prior variances. `rows` start with the examples."""
         varies, examples = self.table.varies, self.table.examples
-        weights = jnp.exp(own.weights) * varies / varies.sum().clip(1)
+        weights = jnp.exp(logs.weights) * varies / varies.sum().clip(1)
         gaps = weighted_gaps(rows, examples, weights.reshape(-1, *weights.shape[2:]))
         near, additive = jnp.split(gaps, 2)
         local, share = jnp.exp(-near.clip(max=30)), self.mask / self._n
@@ -72,10 +72,10 @@ class KernelHeads(NamedTuple):
         # The last 1 is the prior variance of an intercept.
         return (local + linear + 1) * self.mask, local * self.mask, 1 + from_centre + 1
 
-    def _noise(self, own: Hyperparameters, variances: Float[Array, "H rows"]) -> Float[Array, "H"]:
-        """With a floor that keeps the covariance positive definite in float32."""
+    def _noise(self, logs: Hyperparameters, variances: Float[Array, "H rows"]) -> Float[Array, "H"]:
+        """The noise variance, floored to keep the covariance positive definite in float32."""
         typical = variances[:, : len(self.mask)] @ self.mask.astype(float) / self._n
-        return jnp.exp(own.noise) + typical * (2e-5 + 2e-6 * self._n)
+        return jnp.exp(logs.noise) + typical * (2e-5 + 2e-6 * self._n)
 
     def _covariance(self, kernel: Matrices, noise: Float[Array, "H"]) -> Matrices:
         diagonal = jnp.where(self.mask, noise[:, None], 1)[..., None] * jnp.eye(len(self.mask))
@@ -87,18 +87,18 @@ class KernelHeads(NamedTuple):
         white = factor @ self.y
         return factor, factor.mT @ white, (white**2).sum(axis=(1, 2)) / self._n + 1e-8
 
-    def slopes(self, own: Hyperparameters) -> tuple[Hyperparameters, Float[Array, "H 2"]]:
+    def slopes(self, logs: Hyperparameters) -> tuple[Hyperparameters, Float[Array, "H 2"]]:
         """How each hyperparameter moves the fit and the complexity, along a new first axis.
 
         The slope of the log evidence is half their difference. Also gives each head's log error on
         left-out examples, and its log scale.
         """
 
-        def covariance_of(own: Hyperparameters) -> Matrices:
-            kernel, _, variances = self._kernels(own, self.table.examples)
-            return self._covariance(kernel, self._noise(own, variances))
+        def covariance_of(logs: Hyperparameters) -> Matrices:
+            kernel, _, variances = self._kernels(logs, self.table.examples)
+            return self._covariance(kernel, self._noise(logs, variances))
 
-        covariance, pull_back = jax.vjp(covariance_of, own)
+        covariance, pull_back = jax.vjp(covariance_of, logs)
         factor, dual, scale = self._solve(covariance)
         precision = factor.mT @ factor
         terms = jnp.stack([dual @ dual.mT / scale[:, None, None], precision]) * self.freedom
@@ -106,11 +106,11 @@ class KernelHeads(NamedTuple):
         error = (residuals**2).sum(axis=(1, 2)) / self._n
         return jax.vmap(pull_back)(terms)[0], jnp.log(jnp.stack([error, scale], axis=1) + 1e-4)
 
-    def estimates(self, own: Hyperparameters) -> Estimates:
-        """At the examples and the queries."""
+    def estimates(self, logs: Hyperparameters) -> Estimates:
+        """Each head's estimates at the examples and the queries."""
         rows, count = jnp.concatenate([self.table.examples, self.table.queries]), len(self.mask)
-        kernel, local, variances = self._kernels(own, rows)
-        noise = self._noise(own, variances)
+        kernel, local, variances = self._kernels(logs, rows)
+        noise = self._noise(logs, variances)
         factor, dual, scale = self._solve(self._covariance(kernel, noise))
         left_out, across = 1 / (factor**2).sum(axis=1), kernel[:, count:]
         means = jnp.hstack([self.y - dual * left_out[..., None], across @ dual])

@@ -23,7 +23,7 @@ _SMALL = nn.initializers.normal(0.02)
 
 
 def _mean(values: Array, counted: Bool[Array, "..."]) -> Array:
-    """Over the first axis."""
+    """The mean over the first axis, of the entries that are `counted`."""
     return jnp.tensordot(counted / counted.sum().clip(1), values, 1)
 
 
@@ -58,9 +58,9 @@ class _Tuner(nn.Module):
         summary, varies = fits.table.summary, fits.table.varies
         columns = nn.Dense(self.width, name="read_in")(summary)
         table = nn.Dense(self.width)(sizes)
-        # Each head starts with a liking for its own kind of gap, and its own amount of noise.
-        liking = 2 * (jnp.arange(self.heads)[:, None] % GAPS == jnp.arange(GAPS)) - 3.0
-        weights = jnp.broadcast_to(liking[..., None], (2, self.heads, GAPS, len(varies)))
+        # Each head starts with a preference for its own kind of gap, and its own amount of noise.
+        preference = 2 * (jnp.arange(self.heads)[:, None] % GAPS == jnp.arange(GAPS)) - 3.0
+        weights = jnp.broadcast_to(preference[..., None], (2, self.heads, GAPS, len(varies)))
         logs = Hyperparameters(weights, jnp.linspace(-2, 0.5, self.heads))
         of_columns, of_table = [summary], [sizes]
         for i in range(self.rounds + 1):
@@ -70,14 +70,14 @@ class _Tuner(nn.Module):
             change = nn.Dense(2 * self.heads * GAPS, kernel_init=_SMALL)(columns).T
             noise = nn.Dense(self.heads, kernel_init=_SMALL)(table)
             logs = Hyperparameters(logs.weights + change.reshape(weights.shape), logs.noise + noise)
-            own = jax.tree.map(_bounded, logs)
+            bounded = jax.tree.map(_bounded, logs)
             if i < self.rounds:
                 # As in most learned optimisers, no gradient flows through the slopes.
-                slopes, quality = fits.slopes(jax.lax.stop_gradient(own))
-                read = jax.tree.map(self._read, own, slopes)
+                slopes, quality = fits.slopes(jax.lax.stop_gradient(bounded))
+                read = jax.tree.map(self._read, bounded, slopes)
                 of_columns = [read.weights.reshape(-1, len(varies)).T]
                 of_table = [jnp.append(read.noise, quality)]
-        return own, table
+        return bounded, table
 
     @nn.nowrap
     def _read(self, logs: Array, slopes: Float[Array, "2 ..."]) -> Float[Array, "4 ..."]:
@@ -94,17 +94,17 @@ class _Reader(nn.Module):
 
     @nn.compact
     def __call__(
-        self, fits: KernelHeads, found: Estimates, extra: Array, table: Array, seen: Array
+        self, fits: KernelHeads, heads: Estimates, extra: Array, table: Array, seen: Array
     ) -> Float[Array, "K Q W"]:
-        count, mask, means = len(fits.mask), fits.mask, found.means.T  # [K, rows, H]
-        by_row = jnp.hstack([jnp.log(found.deviations.T) + 1, found.crowding.T / 5])
+        count, mask, means = len(fits.mask), fits.mask, heads.means.T  # [K, rows, H]
+        by_row = jnp.hstack([jnp.log(heads.deviations.T) + 1, heads.crowding.T / 5])
         by_row = jnp.hstack([by_row, 2 * (by_row - _mean(by_row[:count], mask))])
-        spread = jnp.arcsinh((means - means.mean(axis=-1, keepdims=True)) / found.deviations.T)
-        own = jnp.concatenate([jnp.arcsinh(means), found.votes.T, 2 * spread, extra], axis=-1)
-        tokens = nn.Dense(self.width, name="read_in")(own) + nn.Dense(self.width)(by_row) / 2
+        spread = jnp.arcsinh((means - means.mean(axis=-1, keepdims=True)) / heads.deviations.T)
+        features = jnp.concatenate([jnp.arcsinh(means), heads.votes.T, 2 * spread, extra], axis=-1)
+        tokens = nn.Dense(self.width, name="read_in")(features) + nn.Dense(self.width)(by_row) / 2
         tokens = _Update()(tokens, _mean(tokens, seen), table)
         labels = fits.y.T[..., None]
-        errors = jnp.arcsinh((labels - means[:, :count]) / found.deviations.T[:count])
+        errors = jnp.arcsinh((labels - means[:, :count]) / heads.deviations.T[:count])
         outcomes = jnp.concatenate([jnp.arcsinh(labels), errors, jnp.abs(errors)], axis=-1)
         examples, queries = tokens[:, :count], tokens[:, count:]
         lessons = nn.RMSNorm()(_Update()(nn.Dense(self.width)(outcomes), examples))
@@ -119,8 +119,8 @@ class _Reader(nn.Module):
     @nn.nowrap
     def _attend(self, queries: Array, keys: Array, values: Array, mask: Array) -> Array:
         def split(tokens: Array) -> Float[Array, "K heads rows size"]:
-            own = nn.Dense(self.width, use_bias=False)(tokens)
-            return own.reshape(*own.shape[:2], _ATTENTION_HEADS, -1).swapaxes(1, 2)
+            projected = nn.Dense(self.width, use_bias=False)(tokens)
+            return projected.reshape(*tokens.shape[:2], _ATTENTION_HEADS, -1).swapaxes(1, 2)
 
         q, k, v = map(split, (queries, keys, values))
         weights = jax.nn.softmax(q @ k.mT / q.shape[-1] ** 0.5 + jnp.where(mask, 0, -1e9)) * mask
@@ -154,20 +154,20 @@ class TableNetwork(nn.Module):
             4 * columns / (n + columns),
             1 / freedom,
         ]
-        own, table = _Tuner(self.width, self.heads, self.rounds)(fits, jnp.stack(sizes))
-        found, reader = fits.estimates(own), _Reader(self.width, self.layers)
+        logs, table = _Tuner(self.width, self.heads, self.rounds)(fits, jnp.stack(sizes))
+        heads, reader = fits.estimates(logs), _Reader(self.width, self.layers)
         if self.components:
             moments = jnp.arcsinh(jnp.stack([_mean(fits.y**p, mask)[0] for p in (3, 4)]))
-            extra = jnp.broadcast_to(moments, (1, found.means.shape[1], 2))
-            states = reader(fits, found, extra, table, seen)[0]
-            asked = (own[:, len(x) :].T for own in (found.means[..., 0], found.deviations))
+            extra = jnp.broadcast_to(moments, (1, heads.means.shape[1], 2))
+            states = reader(fits, heads, extra, table, seen)[0]
+            asked = (part[:, len(x) :].T for part in (heads.means[..., 0], heads.deviations))
             return self._density(states, *asked).scaled(scale, centre)
 
         shares = jnp.log(centre + 0.5 / n)[:, None, None]
-        odds = jnp.log(jax.nn.softplus(20 * (centre + scale * found.means).T) / 20 + 1e-2)
+        odds = jnp.log(jax.nn.softplus(20 * (centre + scale * heads.means).T) / 20 + 1e-2)
         rarity = jax.lax.rsqrt(n * centre + 1)[:, None, None]
-        by_class = [jnp.broadcast_to(own, (*odds.shape[:2], 1)) for own in (shares / 2, 3 * rarity)]
-        states = reader(fits, found, jnp.concatenate([odds / 2, *by_class], -1), table, seen)
+        by_class = [jnp.broadcast_to(v, (*odds.shape[:2], 1)) for v in (shares / 2, 3 * rarity)]
+        states = reader(fits, heads, jnp.concatenate([odds / 2, *by_class], -1), table, seen)
         outputs = nn.Dense(self.heads + 1, kernel_init=_SMALL, name="read_out")(states)
         trust = outputs[..., 1:] + 1 / self.heads
         logits = outputs[..., 0] + (trust * odds[:, len(x) :]).sum(axis=-1)
@@ -178,9 +178,9 @@ class TableNetwork(nn.Module):
     def _density(self, states: Array, means: Float[Array, "Q H"], deviations: Array) -> Density:
         """Each component blends the heads, and then moves and stretches the blend."""
         outputs = nn.Dense(self.components * (self.heads + 3), kernel_init=_SMALL, name="read_out")
-        own = outputs(states).reshape(len(states), self.components, -1)
-        logits, shifts, stretches = (own[..., i] for i in range(3))
-        blend = jax.nn.softmax(own[..., 3:])
+        values = outputs(states).reshape(len(states), self.components, -1)
+        logits, shifts, stretches = (values[..., i] for i in range(3))
+        blend = jax.nn.softmax(values[..., 3:])
         stretches = _bounded(stretches + jnp.linspace(-0.7, 0.5, self.components))
         typical = jnp.exp((blend * jnp.log(deviations)[:, None]).sum(axis=-1))
         mean = (blend * means[:, None]).sum(axis=-1) + typical * shifts

@@ -70,9 +70,7 @@ class Conjunction(Boolean):
     density: Fraction = 0.3
     forced: Fraction = 0.3
 
-    @property
-    def references(self) -> tuple[str, ...]:
-        return ("elimination", "logistic_regression", "nearest_neighbours")
+    references = ("elimination", "logistic_regression", "nearest_neighbours")
 
     def sample_function(self, key: Key, domain: Domain, active: Float[Array, "D"]) -> Literals:
         used, sign = jax.random.split(key)
@@ -134,6 +132,5 @@ class SparseParity(Enumerable):
 
     def hypotheses(self) -> tuple[Float[np.ndarray, "H D"], Float[np.ndarray, "H"]]:
         hidden = np.array(list(itertools.combinations(range(self.dim), self.size)))
-        return (hidden[..., None] == np.arange(self.dim)).sum(axis=1, dtype=float), np.ones(
-            len(hidden)
-        )
+        used = (hidden[..., None] == np.arange(self.dim)).sum(axis=1, dtype=float)
+        return used, np.ones(len(used))

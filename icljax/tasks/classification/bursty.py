@@ -49,6 +49,8 @@ class BurstyClasses(Classification):
     test: Literal["none", "new_classes", "changed_labels", "in_weights"] = "none"
     seed: Annotated[int, Range(0, 2**31 - 1)] = 0
 
+    references = ("fixed_protonet",)
+
     def check(self) -> None:
         super().check()
         if self.burst and (self.points - 1) % self.burst:
@@ -59,10 +61,6 @@ class BurstyClasses(Classification):
     @property
     def _in_context(self) -> bool:
         return self.test in ("new_classes", "changed_labels")
-
-    @property
-    def references(self) -> tuple[str, ...]:
-        return ("fixed_protonet",)
 
     def _draw_classes(self, key: Key) -> Int[Array, "N"]:
         """The item class of each row."""

@@ -22,20 +22,16 @@ _MAX_BYTES = 2**30
 
 
 class Pool(NamedTuple):
-    """Class c of domain k has the `counts[k, c]` rows of `features` from `starts[k, c]`."""
+    """Class c of domain k has the `counts[k, c]` rows of `features` from `starts[k, c]`.
+
+    Attributes:
+      groups: Numbers each class's groups of near-duplicates from 0, if any domain has groups.
+    """
 
     features: Float[np.ndarray, "M D"]
     starts: Int[np.ndarray, "K classes"]
     counts: Int[np.ndarray, "K classes"]
-
-
-class GroupedPool(NamedTuple):
-    """A `Pool` in which `groups` numbers each class's groups of near-duplicates from 0."""
-
-    features: Float[np.ndarray, "M D"]
-    starts: Int[np.ndarray, "K classes"]
-    counts: Int[np.ndarray, "K classes"]
-    groups: Int[np.ndarray, "M"]
+    groups: Int[np.ndarray, "M"] | None = None
 
 
 class Part(NamedTuple):
@@ -61,7 +57,7 @@ class Episode(NamedTuple):
 
 
 def _renumbered(groups: Int[np.ndarray, "M"]) -> Int[np.ndarray, "M"]:
-    """From 0, in the order in which they first appear."""
+    """The groups numbered from 0, in the order in which they first appear."""
     numbers: dict[int, int] = {}
     return np.array([numbers.setdefault(group, len(numbers)) for group in groups.tolist()])
 
@@ -113,6 +109,8 @@ class Episodes(Classification):
     points: int = dataclasses.field(init=False)
     data: str = ""
 
+    references = ("fixed_protonet",)
+
     def check(self) -> None:
         super().check()
         object.__setattr__(self, "points", self.classes * (self.shots + self.queries))
@@ -121,10 +119,6 @@ class Episodes(Classification):
     def support(self) -> int:
         """The number of support examples."""
         return self.classes * self.shots
-
-    @property
-    def references(self) -> tuple[str, ...]:
-        return ("fixed_protonet",)
 
     def usable(self, name: str, sizes: Mapping[Any, int], names: Sequence[str] = ()) -> list[Any]:
         """The classes with an episode's images for adapting, and as many again for scoring.
@@ -150,33 +144,30 @@ class Episodes(Classification):
 
     def over(self, domains: Mapping[str, Any]) -> "Episodes":
         """This task on `icljax.images.embed`'s results, by name. Small classes are left out."""
-        if len(widths := {own.features.shape[1]: name for name, own in domains.items()}) != 1:
+        if len(widths := {d.features.shape[1]: name for name, d in domains.items()}) != 1:
             raise InputError(f"the domains' numbers of features differ: {widths}. Embed all alike.")
-        grouped = any(hasattr(own, "groups") for own in domains.values())
-        groups = [self._classes(name, own, grouped) for name, own in domains.items()]
-        counts = np.zeros((len(groups), max(map(len, groups))), np.int32)
-        for row, classes in zip(counts, groups, strict=True):
+        grouped = any(getattr(domain, "groups", None) is not None for domain in domains.values())
+        by_domain = [self._classes(name, domain, grouped) for name, domain in domains.items()]
+        counts = np.zeros((len(by_domain), max(map(len, by_domain))), np.int32)
+        for row, classes in zip(counts, by_domain, strict=True):
             row[: len(classes)] = [len(images) for images, _ in classes]
-        features, numbers = map(np.concatenate, zip(*itertools.chain(*groups), strict=True))
+        features, numbers = map(np.concatenate, zip(*itertools.chain(*by_domain), strict=True))
         if features.nbytes > _MAX_BYTES:
             raise InputError(
                 f"{len(features):,} images' features are over the limit of 1 GiB. Lower "
                 "images.images_a_class."
             )
         starts = (counts.cumsum() - counts.ravel()).reshape(counts.shape).astype(np.int32)
+        groups = numbers.astype(np.int32) if grouped else None
         content = hashlib.sha256(features.data)
-        content.update(counts.tobytes())
-        pool: Pool | GroupedPool = Pool(features, starts, counts)
-        if grouped:
-            pool = GroupedPool(features, starts, counts, numbers.astype(np.int32))
-            content.update(pool.groups.tobytes())
-        data = Dataset.of(pool, content.hexdigest())
+        content.update(counts.tobytes() + (b"" if groups is None else groups.tobytes()))
+        data = Dataset.of(Pool(features, starts, counts, groups), content.hexdigest())
         return self.replace(data=data, dim=features.shape[1])
 
     def _classes(
         self, name: str, domain: Any, grouped: bool
     ) -> list[tuple[np.ndarray, np.ndarray]]:
-        """Each class's distinct images and their groups, in an order that names have no part in."""
+        """Each class's distinct images and their groups, shuffled without regard to names."""
         rows, first = np.unique(np.asarray(domain.features, "f"), axis=0, return_index=True)
         labels, random = np.asarray(domain.labels)[first], np.random.default_rng(0)
         sizes = np.bincount(labels, minlength=len(domain.class_names)).tolist()
@@ -186,20 +177,21 @@ class Episodes(Classification):
                 logging.getLogger("icljax").warning(
                     "%s: leaving out class %r, which has only %d distinct images", name, label, size
                 )
-        groups = np.asarray(getattr(domain, "groups", np.arange(len(domain.labels))))[first]
+        given = getattr(domain, "groups", None)
+        groups = first if given is None else np.asarray(given)[first]
         if grouped:
             kept = self._with_enough_groups(name, {i: groups[labels == i] for i in kept})
         order = [i for i in dict.fromkeys(labels.tolist()) if i in kept]
         members = (
             random.permutation(np.flatnonzero(labels == i)) for i in random.permutation(order)
         )
-        return [(rows[own], _renumbered(groups[own])) for own in members]
+        return [(rows[chosen], _renumbered(groups[chosen])) for chosen in members]
 
     def _with_enough_groups(self, name: str, groups: Mapping[int, np.ndarray]) -> list[int]:
         """The classes in which any quarter of the groups can supply the examples or the queries."""
         least, kept = max(self.shots, self.queries), []
-        for label, own in groups.items():
-            sizes = np.sort(np.unique(own, return_counts=True)[1])
+        for label, members in groups.items():
+            sizes = np.sort(np.unique(members, return_counts=True)[1])
             kept += [label] * int(sizes[: len(sizes) // 4].sum() >= least)
         rule = f"the smallest quarter of a class's groups must hold {least} images"
         if len(kept) < self.classes:
@@ -244,16 +236,16 @@ class Episodes(Classification):
         starts, counts = (table[domain.domain] for table in pool[1:3])
         classes = _members((counts > 0).sum(), len(counts), domain, by_class)
         classes = _pick(class_key, classes, self.classes)
-        most, first = int(self.pool.counts.max()), starts[classes, None]
-        if isinstance(pool, GroupedPool):
-            groups = jnp.take(pool.groups, first + jnp.arange(most), mode="clip")
+        largest, first = int(self.pool.counts.max()), starts[classes, None]
+        if pool.groups is not None:
+            groups = jnp.take(pool.groups, first + jnp.arange(largest), mode="clip")
             keys = jax.random.split(image_key, 2 + self.classes)
             each = jax.vmap(_sides, (0, 0, 0, None, None), out_axes=1)
             examples, queries = each(keys[2:], groups, counts[classes], domain, ~by_class)
             picks = _pick(keys[0], examples, self.shots), _pick(keys[1], queries, self.queries)
             rows = first + jnp.hstack(picks)
         else:
-            images = _members(counts[classes], most, domain, ~by_class)
+            images = _members(counts[classes], largest, domain, ~by_class)
             rows = first + _pick(image_key, images, self.shots + self.queries)
         # Slot s is image s // classes of class s % classes. Support and queries shuffle apart.
         late = jnp.arange(self.points) >= self.support

@@ -83,9 +83,7 @@ class PairWise(LinearScores):
 
     unit: bool = True
 
-    @property
-    def references(self) -> tuple[str, ...]:
-        return ("bayes_classifier", "fixed_matchnet")
+    references = ("bayes_classifier", "fixed_matchnet")
 
     def planes(self, vectors: Float[Array, "C D"]) -> Planes:
         if self.unit:
@@ -98,9 +96,7 @@ class PairWise(LinearScores):
 class Prototype(LinearScores):
     """argmin_c ‖x − p_c‖, which is argmax_c ⟨x, p_c⟩ − ‖p_c‖² / 2."""
 
-    @property
-    def references(self) -> tuple[str, ...]:
-        return ("bayes_classifier", "fixed_protonet")
+    references = ("bayes_classifier", "fixed_protonet")
 
     def planes(self, vectors: Float[Array, "C D"]) -> Planes:
         return Planes(vectors, -inner(vectors, vectors) / 2)
@@ -128,9 +124,7 @@ class Bands(NamedTuple):
 class Amortized(Synthetic):
     """μ ~ N(0, I) and x ~ N(μ, I). The label is the band that Σ_t (x − μ)_t falls in."""
 
-    @property
-    def references(self) -> tuple[str, ...]:
-        return ("bayes_classifier", "mean_rule")
+    references = ("bayes_classifier", "mean_rule")
 
     def sample_function(self, key: Key, domain: Domain, active: Float[Array, "D"]) -> Bands:
         centre = jax.random.normal(key, (self.dim,)) * active
@@ -154,9 +148,7 @@ class Rings(NamedTuple):
 class Radial(Synthetic):
     """Equally likely rings about the origin. Half of the inputs lie within r ~ U(2, 4)."""
 
-    @property
-    def references(self) -> tuple[str, ...]:
-        return ("bayes_classifier", "nearest_neighbours")
+    references = ("bayes_classifier", "nearest_neighbours")
 
     def rings(self, r: Scalar | float, dims: Scalar | int) -> Rings:
         """The function for one r, with `dims` coordinates in use."""
@@ -169,7 +161,7 @@ class Radial(Synthetic):
 
     @property
     def limits(self) -> tuple[float, float]:
-        """Of r."""
+        """The range of r."""
         return 2.0, 4.0
 
     def sample_function(self, key: Key, domain: Domain, active: Float[Array, "D"]) -> Rings:

@@ -34,17 +34,15 @@ class Dynamics(Task):
 
     inputs: Literal["trajectory", "uniform"] = "trajectory"
 
+    references = ("polynomial_ridge", "affine_ridge", "zero", "mean", "copy_last")
+
     @property
     def independent_inputs(self) -> bool:
         return self.inputs == "uniform"
 
-    @property
-    def references(self) -> tuple[str, ...]:
-        return ("polynomial_ridge", "affine_ridge", "zero", "mean", "copy_last")
-
     @abc.abstractmethod
     def sample_coefficients(self, key: Key, active: Float[Array, "D"]) -> Any:
-        """What tells one F from another."""
+        """The random coefficients of one F."""
 
     @abc.abstractmethod
     def step(self, system: System, x: State) -> State:
@@ -55,7 +53,7 @@ class Dynamics(Task):
         return x
 
     def trajectory(self, key: Key, system: System) -> Inputs:
-        """From a uniform start in [−1, 1]^d."""
+        """The states, from a uniform start in [−1, 1]^d."""
         start_key, kick_key = jax.random.split(key)
 
         def advance(x: State, kick: State) -> tuple[State, State]:
@@ -89,9 +87,8 @@ class PolynomialMap(Dynamics):
     kick: Deviation = 0.3
 
     def sample_coefficients(self, key: Key, active: Float[Array, "D"]) -> Float[Array, "D 3*D+1"]:
-        return jax.random.normal(key, (self.dim, 3 * self.dim + 1)) / jnp.sqrt(
-            0.676 * active.sum() + 1
-        )
+        draws = jax.random.normal(key, (self.dim, 3 * self.dim + 1))
+        return draws / jnp.sqrt(0.676 * active.sum() + 1)
 
     def step(self, system: System, x: State) -> State:
         features = jnp.concatenate([x, x**2, x**3, jnp.ones(1)])

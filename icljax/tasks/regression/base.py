@@ -7,7 +7,6 @@ import jax
 from jaxtyping import Array, Float
 
 from icljax.core import Task
-from icljax.core.fingerprints import is_built_in
 from icljax.core.shapes import Function, Inputs, Key, Outputs
 
 
@@ -22,10 +21,13 @@ class Regression(Task):
 
     @property
     def metric_name(self) -> str:
-        """A subclass that draws other targets, and keeps `signal_power`, has only their scale."""
+        """The error is relative only while `signal_power` describes the targets.
+
+        That is unknown for a subclass that changes how they are drawn and inherits `signal_power`.
+        """
         steps = {"sample", "sample_function", "sample_inputs", "truth"}
         for cls in type(self).__mro__:
-            if vars(cls).keys() & {"signal_power", "weight_power"} or is_built_in(cls):
+            if vars(cls).keys() & {"signal_power", "weight_power"}:
                 return "relative_error"
             if vars(cls).keys() & steps:
                 break
@@ -33,7 +35,7 @@ class Regression(Task):
 
     @property
     def input_variance(self) -> float:
-        """Of one coordinate."""
+        """The variance of one input coordinate."""
         return 1.0 if self.inputs == "gaussian" else 1 / 3
 
     @property
@@ -56,6 +58,6 @@ def inner(x: Float[Array, "... D"], w: Float[Array, "... D"]) -> Float[Array, ".
 
 
 def unit_vector(key: Key, active: Float[Array, "D"]) -> Float[Array, "D"]:
-    """Uniform on the sphere of the active coordinates."""
+    """A uniform draw from the sphere of the active coordinates."""
     w = jax.random.normal(key, active.shape) * active
     return w / inner(w, w) ** 0.5

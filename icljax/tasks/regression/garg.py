@@ -18,17 +18,12 @@ class SparseLinear(Regression):
 
     sparsity: Size = 3
 
-    @property
-    def solved_by(self) -> tuple[str, ...]:
-        return ("least_squares",)
+    solved_by = ("least_squares",)
+    references = ("lasso", "least_squares", "averaging", "nearest_neighbours")
 
     @property
     def signal_power(self) -> float:
         return min(self.sparsity, self.dim) * self.input_variance
-
-    @property
-    def references(self) -> tuple[str, ...]:
-        return ("lasso", "least_squares", "averaging", "nearest_neighbours")
 
     def sample_function(
         self, key: Key, domain: Domain, active: Float[Array, "D"]
@@ -56,13 +51,11 @@ class ReluNetwork(Regression):
 
     hidden: Size = 100
 
+    references = ("network", "least_squares", "nearest_neighbours")
+
     @property
     def signal_power(self) -> float:
         return self.dim * self.input_variance
-
-    @property
-    def references(self) -> tuple[str, ...]:
-        return ("network", "least_squares", "nearest_neighbours")
 
     def sample_function(self, key: Key, domain: Domain, active: Float[Array, "D"]) -> TwoLayers:
         draws = jax.random.normal(key, (self.hidden, self.dim + 1))
@@ -92,13 +85,8 @@ class DecisionTree(Regression):
     depth: Annotated[int, Range(1, 16)] = 4
     splits: Literal["active", "any"] = "active"
 
-    @property
-    def signal_power(self) -> float:
-        return 1.0
-
-    @property
-    def references(self) -> tuple[str, ...]:
-        return ("sign_tree", "greedy_tree", "nearest_neighbours", "least_squares")
+    signal_power = 1.0
+    references = ("sign_tree", "greedy_tree", "nearest_neighbours", "least_squares")
 
     def sample_function(self, key: Key, domain: Domain, active: Float[Array, "D"]) -> Tree:
         node_key, leaf_key = jax.random.split(key)

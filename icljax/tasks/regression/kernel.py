@@ -42,13 +42,8 @@ class GaussianKernel(Regression):
     centres: Size = 20
     bandwidth: Positive | None = None
 
-    @property
-    def signal_power(self) -> float:
-        return 1.0
-
-    @property
-    def references(self) -> tuple[str, ...]:
-        return ("gaussian_process", "affine_ridge", "nearest_neighbours", "mean", "copy_last")
+    signal_power = 1.0
+    references = ("gaussian_process", "affine_ridge", "nearest_neighbours", "mean", "copy_last")
 
     def _scales(self, dims: Scalar | int) -> tuple[Scalar, Scalar]:
         """h and log V. V itself would underflow in high dimensions."""
@@ -82,6 +77,8 @@ class BareKernel(GaussianKernel):
 
     It too is divided by its root mean square over all functions and inputs.
     """
+
+    signal_power = 1.0
 
     def _scales(self, dims: Scalar | int) -> tuple[Scalar, Scalar]:
         h, log_squares = super()._scales(dims)

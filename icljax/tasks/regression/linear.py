@@ -9,7 +9,7 @@ from jaxtyping import Array, Float
 from icljax.core import FieldError, Sample, register, stream
 from icljax.core.limits import Deviation, Fraction
 from icljax.core.shapes import Domain, Index, Inputs, Key, Outputs
-from icljax.tasks.regression.base import Regression, unit_vector
+from icljax.tasks.regression.base import Regression, inner, unit_vector
 
 _COVARIANCE_DRAWS = 256
 
@@ -31,14 +31,12 @@ class Linear(Regression):
 
     weights: Literal["gaussian", "unit"] = "gaussian"
 
+    solved_by = ("least_squares",)
+
     @property
     def references(self) -> tuple[str, ...]:
         best = "bayes" if self.weights == "gaussian" else "ridge"
         return ("least_squares", best, "averaging", "nearest_neighbours")
-
-    @property
-    def solved_by(self) -> tuple[str, ...]:
-        return ("least_squares",)
 
     @property
     def weight_power(self) -> float:
@@ -61,8 +59,7 @@ class Linear(Regression):
         return jax.random.normal(key, (self.dim,)) * active
 
     def truth(self, function: Float[Array, "D"], x: Inputs) -> Outputs:
-        # Not a matrix product, which an accelerator would round to fewer bits.
-        return jnp.sum(x * function, axis=-1, keepdims=True)
+        return inner(x, function)[..., None]
 
 
 @register("noisy_linear")
@@ -116,17 +113,12 @@ class LinearDomains(Linear):
     domain_share: Fraction = 0.9
     covariance: Literal["isotropic", "wishart"] = "isotropic"
 
+    references = ("least_squares", "bayes")
+    weight_power = 1.0
+
     def check(self) -> None:
         if self.weights != "gaussian":
             raise FieldError("weights", "a domain's weights are Gaussian. Use the task 'linear'.")
-
-    @property
-    def references(self) -> tuple[str, ...]:
-        return ("least_squares", "bayes")
-
-    @property
-    def weight_power(self) -> float:
-        return 1.0
 
     def sample_domain(self, key: Key) -> Gaussian:
         d, share = self.dim, self.domain_share
@@ -141,7 +133,7 @@ class LinearDomains(Linear):
         self, key: Key, domain: Gaussian, active: Float[Array, "D"]
     ) -> Float[Array, "D"]:
         z = jax.random.normal(key, (self.dim,))
-        return (domain.mean + jnp.sum(domain.factor * z, axis=-1)) * active
+        return (domain.mean + inner(domain.factor, z)) * active
 
     def prior(self, domain: Domain = None) -> Gaussian:
         """Exact, except over all Wishart domains: that is a mixture over 256 draws of Σ."""

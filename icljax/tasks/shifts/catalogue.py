@@ -20,11 +20,9 @@ Factor = Annotated[float, Range(0, 10**6, strict=True)]
 class ScaleInputs(Shift):
     """Inputs times `factor`. The default doubles them."""
 
-    factor: Factor = 2.0
+    caption = "inputs × {factor:.3g}"
 
-    @property
-    def label(self) -> str:
-        return f"inputs × {self.factor:.3g}"
+    factor: Factor = 2.0
 
     def inputs(self, key: Key, x: Inputs) -> Inputs:
         return self.factor * x
@@ -34,11 +32,9 @@ class ScaleInputs(Shift):
 class InputDeviation(Shift):
     """A classification task's inputs spread `factor` times as far: Wu et al. 2025, Figure 6b."""
 
-    factor: Factor = 2.0
+    caption = "deviation × {factor:.3g}"
 
-    @property
-    def label(self) -> str:
-        return f"deviation × {self.factor:.3g}"
+    factor: Factor = 2.0
 
     def prepare(self, task: Task) -> Task:
         if not isinstance(task, Synthetic):
@@ -51,11 +47,9 @@ class InputDeviation(Shift):
 class ScaleFunction(Shift):
     """The function times `factor`, which for a linear one scales w."""
 
-    factor: Factor = 2.0
+    caption = "function × {factor:.3g}"
 
-    @property
-    def label(self) -> str:
-        return f"function × {self.factor:.3g}"
+    factor: Factor = 2.0
 
     def truth(self, y: Outputs) -> Outputs:
         return self.factor * y
@@ -67,9 +61,7 @@ class LabelNoise(Shift):
 
     deviation: Deviation = 0.25
 
-    @property
-    def suits_tokens(self) -> bool:
-        return False
+    suits_tokens = False
 
     def prepare(self, task: Task) -> Task:
         return task.replace(noise=(task.noise**2 + self.deviation**2) ** 0.5)
@@ -89,11 +81,9 @@ class InputNoise(Shift):
 class LongerContext(Shift):
     """`times` as many examples. A model needs `positions` for them."""
 
-    times: Annotated[int, Range(2, 1024)] = 2
+    caption = "context × {times}"
 
-    @property
-    def label(self) -> str:
-        return f"context × {self.times}"
+    times: Annotated[int, Range(2, 1024)] = 2
 
     def prepare(self, task: Task) -> Task:
         return task.replace(points=self.times * (task.points - 1) + 1)
@@ -122,11 +112,9 @@ class Covariance(Shift):
       spectrum: "skewed" has λᵢ ∝ 1 / i. "subspace" has half of them equal and the rest zero.
     """
 
-    spectrum: Literal["skewed", "subspace"] = "skewed"
+    caption = "{spectrum} inputs"
 
-    @property
-    def label(self) -> str:
-        return f"{self.spectrum} inputs"
+    spectrum: Literal["skewed", "subspace"] = "skewed"
 
     def inputs(self, key: Key, x: Inputs) -> Inputs:
         d = x.shape[1]
@@ -146,11 +134,9 @@ class Orthant(Shift):
       query: "anywhere" gives it fresh random signs, and "opposite" reverses the context's.
     """
 
-    query: Literal["anywhere", "opposite"] = "anywhere"
+    caption = "one orthant, query {query}"
 
-    @property
-    def label(self) -> str:
-        return f"one orthant, query {self.query}"
+    query: Literal["anywhere", "opposite"] = "anywhere"
 
     def inputs(self, key: Key, x: Inputs) -> Inputs:
         return jnp.abs(x) * jax.random.rademacher(key, x.shape[1:])

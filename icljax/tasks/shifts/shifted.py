@@ -9,15 +9,19 @@ from jaxtyping import Array, Float
 from icljax.core import FieldError, Node, Task, kind_of, register
 from icljax.core.nodes import contents
 from icljax.core.shapes import Function, Inputs, Key, Outputs, Queries
-from icljax.core.tokens import has_tokens
 from icljax.tasks.classification.synthetic import LinearScores
 from icljax.tasks.wrappers import Steps, Wrapper, change_root, nested, require_steps, with_steps
 
 
 class Shift(Node):
-    """A change to the prompts of a task. A subclass overrides the steps that it changes."""
+    """A change to the prompts of a task. A subclass overrides the steps that it changes.
+
+    Attributes:
+      caption: A format string of its fields for `label`. By default, its kind and their values.
+    """
 
     family: ClassVar[str] = "shift"
+    caption: ClassVar[str] = ""
 
     def apply(self, task: Task) -> "Shifted":
         """The shifted task, which can be shifted again. `FieldError` if it makes no sense."""
@@ -26,11 +30,12 @@ class Shift(Node):
     @property
     def label(self) -> str:
         """What reports call it."""
-        return " ".join([kind_of(type(self)).replace("_", " "), *map(str, vars(self).values())])
+        words = [kind_of(type(self)).replace("_", " "), *map(str, vars(self).values())]
+        return self.caption.format_map(vars(self)) or " ".join(words)
 
     @property
     def suits_tokens(self) -> bool:
-        """Whether it only changes a task's fields, and ones that a token task has."""
+        """Whether it applies to token tasks, whose sequences it can change only through fields."""
         return not any(map(self.overrides, ("inputs", "queries", "truth", "observe_inputs")))
 
     def overrides(self, step: str) -> bool:
@@ -66,13 +71,13 @@ class Shifted(Wrapper):
 
     def check(self) -> None:
         shift, label = self.shift, self.shift.label
-        if has_tokens(self.base) and not shift.suits_tokens:
+        if self.base.target.vocabulary and not shift.suits_tokens:
             raise FieldError("shift", f"{label!r} does not apply to tokens. Score on another task.")
         if not self.base.independent_inputs and any(map(shift.overrides, ("inputs", "queries"))):
             raise FieldError(
                 "shift", f"{label!r} would break up a trajectory. Give the task inputs='uniform'."
             )
-        if self.base.categorical and shift.overrides("truth"):
+        if self.base.target.categorical and shift.overrides("truth"):
             raise FieldError("shift", f"{label!r} would break class labels. Use it on regression.")
         shifts = [task.shift for task in contents(self) if isinstance(task, Shifted)]
         if all(any(s.overrides(step) for s in shifts) for step in ("queries", "observe_inputs")):
@@ -101,26 +106,25 @@ class Shifted(Wrapper):
         shift = self.shift
 
         def sample_inputs(key: Key, function: Function) -> Inputs:
-            return shift.inputs(self._own(key), task.sample_inputs(key, function))
+            return shift.inputs(self._shift_key(key), task.sample_inputs(key, function))
 
         def truth(function: Function, x: Inputs) -> Outputs:
             return shift.truth(task.truth(function, x))
 
         def observe_inputs(key: Key, x: Inputs, active: Float[Array, "D"]) -> Inputs:
-            return (
-                shift.observe_inputs(self._own(key), task.observe_inputs(key, x, active)) * active
-            )
+            seen = task.observe_inputs(key, x, active)
+            return shift.observe_inputs(self._shift_key(key), seen) * active
 
         steps = {"inputs": sample_inputs, "truth": truth, "observe_inputs": observe_inputs}
         return {step.__name__: step for name, step in steps.items() if shift.overrides(name)}  # type: ignore[misc]
 
     @property
     def _keeps_the_posterior(self) -> bool:
-        """Moving inputs tells nothing of the function, unless a task's own inputs depend on it."""
+        """Whether the Bayes rule stays best. Moving inputs breaks it if they hint at classes."""
         if self.shift.overrides("truth") or self.shift.overrides("observe_inputs"):
             return False
         moves_inputs = self.shift.overrides("inputs") or self.shift.overrides("queries")
-        unrelated = not self.categorical or isinstance(nested(self)[-1], LinearScores)
+        unrelated = not self.target.categorical or isinstance(nested(self)[-1], LinearScores)
         return unrelated or not moves_inputs
 
     @property
@@ -132,10 +136,11 @@ class Shifted(Wrapper):
         return self.inner.separate_queries or self.shift.overrides("queries")
 
     def sample_queries(self, key: Key, function: Function, x: Inputs) -> Queries:
-        return self.shift.queries(self._own(key), x, self.inner.sample_queries(key, function, x))
+        fresh = self.inner.sample_queries(key, function, x)
+        return self.shift.queries(self._shift_key(key), x, fresh)
 
-    def _own(self, key: Key) -> Key:
-        """Leaves `key` to the base, so that shifted and plain prompts pair up."""
+    def _shift_key(self, key: Key) -> Key:
+        """A key for the shift. The base keeps `key`, so that shifted and plain prompts pair up."""
         return jax.random.fold_in(key, 2**30 + len(nested(self.base)) - 1)
 
 

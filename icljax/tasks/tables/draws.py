@@ -30,11 +30,11 @@ class Draws:
         return self._take(self._normal, shape)
 
     def uniform(self, low: float | Array, high: float | Array, *shape: int) -> Float[Array, "..."]:
-        """Between `low` and `high`."""
+        """Uniform numbers between `low` and `high`."""
         return low + (high - low) * self._take(self._uniform, shape)
 
     def log_uniform(self, low: float, high: float | Array, *shape: int) -> Float[Array, "..."]:
-        """Between `low` and `high`, evenly on a log scale."""
+        """Numbers between `low` and `high`, uniform on a log scale."""
         return low * (high / low) ** self.uniform(0, 1, *shape)
 
     def chance(self, probability: float | Array, *shape: int) -> Bool[Array, "..."]:

@@ -18,7 +18,7 @@ _WAVES = 32
 
 
 def standardised(values: Float[Array, "N ..."]) -> Float[Array, "N ..."]:
-    """With mean 0 and deviation 1 over the rows."""
+    """The values at mean 0 and deviation 1 over the rows."""
     centred = values - values.mean(axis=0)
     return centred * jax.lax.rsqrt((centred**2).mean(axis=0) + 1e-6)
 
@@ -52,8 +52,8 @@ def causal_network(draw: Draws, rows: int, dim: int, scores: int) -> tuple[Colum
     causes = layer[:, draw.choice(1.0 * roots, scores)] + layer @ draw.normal(width, scores) / 3
     for _ in range(_LAYERS):
         edges = draw.normal(width, width) * jnp.where(draw.chance(density, width, width), 1, 0.05)
-        own = noise * draw.log_uniform(0.4, 2.5, width) * draw.normal(rows, width)
-        layer = _bent(draw, layer @ edges, bends) + own
+        jitter = noise * draw.log_uniform(0.4, 2.5, width) * draw.normal(rows, width)
+        layer = _bent(draw, layer @ edges, bends) + jitter
         nodes.append(layer)
     chosen = jnp.hstack(nodes)[:, draw.order(_LAYERS * width)[: dim + scores]]
     x, others = standardised(chosen[:, :dim]), chosen[:, dim:]
@@ -62,15 +62,14 @@ def causal_network(draw: Draws, rows: int, dim: int, scores: int) -> tuple[Colum
 
 def clusters(draw: Draws, x: Columns, used: Array, scores: int) -> tuple[Columns, Int[Array, "N"]]:
     """Moves and stretches each row of `x` by its cluster. Also gives the clusters."""
-    (rows, dim), most = x.shape, 3 * max(scores, 4)
-    count = jnp.where(draw.chance(0.55), used, draw.uniform(used, most))
-    sizes = (jnp.arange(most) < count) * jnp.exp(draw.uniform(0, 1) * draw.normal(most))
+    (rows, dim), slots = x.shape, 3 * max(scores, 4)
+    count = jnp.where(draw.chance(0.55), used, draw.uniform(used, slots))
+    sizes = (jnp.arange(slots) < count) * jnp.exp(draw.uniform(0, 1) * draw.normal(slots))
     cluster = draw.choice(sizes, rows)
-    differs = jnp.where(draw.chance(draw.uniform(0.15, 1), most, dim), 1, 0.1)
-    centres = draw.log_uniform(0.3, 4) * draw.normal(most, dim) * differs
-    logs = draw.uniform(0, 0.6) * draw.normal(most, dim) + draw.uniform(0, 0.6) * draw.normal(
-        most, 1
-    )
+    differs = jnp.where(draw.chance(draw.uniform(0.15, 1), slots, dim), 1, 0.1)
+    centres = draw.log_uniform(0.3, 4) * draw.normal(slots, dim) * differs
+    logs = draw.uniform(0, 0.6) * draw.normal(slots, dim)
+    logs += draw.uniform(0, 0.6) * draw.normal(slots, 1)
     return standardised(centres[cluster] + jnp.exp(logs)[cluster] * x), cluster
 
 

@@ -103,7 +103,7 @@ class TablePrior(TableTask):
             labels = self._classes(draw, scores, noise, used, mechanism != 1)
         else:
             labels = self._values(draw, scores[:, 0], noise, x[:, 0])
-        return jnp.where(active > 0, self._with_holes(draw, cells, x), 0), labels
+        return jnp.where(active > 0, self._with_missing(draw, cells, x), 0), labels
 
     def _columns(self, draw: Draws, x: Columns) -> tuple[Columns, Columns]:
         """The values that the label depends on, and the cells that a learner sees."""
@@ -149,10 +149,9 @@ class TablePrior(TableTask):
         rounded = step * (jnp.round(y / step) + 0.15 * draw.normal(len(y)))
         return jnp.where(draw.chance(0.1), rounded, y)
 
-    def _with_holes(self, draw: Draws, cells: Columns, x: Columns) -> Columns:
+    def _with_missing(self, draw: Draws, cells: Columns, x: Columns) -> Columns:
         """A cell goes missing at random, or more often the larger or smaller its value is."""
         rates = draw.chance(self.missing) * draw.uniform(-0.2, 0.35, self.dim)
         leaning = draw.chance(0.5) * draw.normal(self.dim)
-        return jnp.where(
-            draw.chance(2 * rates * jax.nn.sigmoid(leaning * x), *x.shape), jnp.nan, cells
-        )
+        missing = draw.chance(2 * rates * jax.nn.sigmoid(leaning * x), *x.shape)
+        return jnp.where(missing, jnp.nan, cells)

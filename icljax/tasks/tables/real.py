@@ -18,7 +18,7 @@ class RealTable(TableTask):
       text: The positions of the columns whose numbers stand for categories.
     """
 
-    rows: str
+    rows: Dataset
     text: tuple[int, ...] | None = None
 
     def check(self) -> None:
@@ -30,15 +30,10 @@ class RealTable(TableTask):
             raise FieldError("rows", f"has shape [{count}, {dim}]. Set points and dim to fit.")
 
     @property
-    def _table(self) -> Dataset:
-        assert isinstance(self.rows, Dataset)
-        return self.rows
-
-    @property
     def missing_cells(self) -> bool:
-        return bool(np.isnan(self._table.on_host["x"]).any())
+        return bool(np.isnan(self.rows.on_host["x"]).any())
 
     def sample_table(self, key: Key, active: Float[Array, "D"]) -> tuple[Inputs, Float[Array, "N"]]:
-        table = self._table.arrays
+        table = self.rows.arrays
         chosen = jnp.argsort(jax.random.uniform(key, table["y"].shape))[: self.points]
         return table["x"][chosen], table["y"][chosen]

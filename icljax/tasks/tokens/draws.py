@@ -8,7 +8,7 @@ from icljax.core.shapes import Key
 
 
 def distinct(key: Key, count: int, population: int) -> Int[Array, "count"]:
-    """Different numbers below `population`, in random order, at a cost that is free of it.
+    """Different numbers below `population`, in random order, at a cost that does not grow with it.
 
     Each is drawn as a rank among those that are left, as in a Lehmer code.
     """

@@ -54,11 +54,11 @@ class MarkovChain(TokenTask):
         return self._table(key) if self.domain_share else None
 
     def sample_function(self, key: Key, domain: Domain, active: Float[Array, "D"]) -> Transitions:
-        own = self._table(key)
-        return own if domain is None else own + self.domain_share * (domain - own)
+        table = self._table(key)
+        return table if domain is None else table + self.domain_share * (domain - table)
 
     def stationary(self, table: Transitions) -> Float[Array, "states"]:
-        """Over the last `order` tokens, read as the digits of a number."""
+        """The stationary distribution. A state is the last `order` tokens, read as digits."""
 
         def mix(_: int, shares: Array) -> Array:
             moved = (shares[:, None] * table).reshape(self.vocabulary, -1).sum(axis=0)

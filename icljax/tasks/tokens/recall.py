@@ -19,13 +19,11 @@ Ids = Int[Array, "N"]
 class Solvable(TokenTask):
     """A task whose scored targets follow from the ids alone, by a rule that `Solver` applies."""
 
+    references = ("solver", "uniform")
+
     @abc.abstractmethod
     def answer(self, ids: Ids, position: Index) -> Int[Array, ""]:
         """The target at a scored position, from the ids up to it."""
-
-    @property
-    def references(self) -> tuple[str, ...]:
-        return ("solver", "uniform")
 
 
 class Pairs(NamedTuple):
@@ -137,7 +135,7 @@ class Recall(Solvable):
         pairs = jnp.where(noisy[:, None], noise, jnp.stack([keys, function[keys]], axis=1))
         seen = ~noisy & (jnp.argmax(pairs[:, :1] == pairs[:, 0], axis=1) < places)
         ids, scored = pairs.ravel(), jnp.stack([seen, seen & False], axis=1).ravel()
-        return TokenSequence(*(own[: self.points] for own in (ids, jnp.roll(ids, -1), scored)))
+        return TokenSequence(*(part[: self.points] for part in (ids, jnp.roll(ids, -1), scored)))
 
     def answer(self, ids: Ids, position: Index) -> Int[Array, ""]:
         return _after_first(ids, position)

@@ -45,24 +45,21 @@ class RegularLanguage(TokenTask):
     strings: Annotated[int, Range(2, 16_384)] = 19
     longest: Size = 49
 
+    references = ("uniform", "backoff_bigram", "backoff_trigram")
+
     @property
     def separator(self) -> int:
         """The id before each string."""
         return self.vocabulary - 1
 
-    @property
-    def references(self) -> tuple[str, ...]:
-        return ("uniform", "backoff_bigram", "backoff_trigram")
-
     def sample_function(self, key: Key, domain: Domain, active: Float[Array, "D"]) -> Automaton:
         draws, places, size = jax.random.split(key, 6), jnp.arange(self.most_states), self.separator
         states = jax.random.randint(draws[0], (), 4, self.most_states + 1)
-        alphabet = jax.random.permutation(draws[1], size) < jax.random.randint(
-            draws[2], (), 4, size + 1
-        )
+        letters = jax.random.randint(draws[2], (), 4, size + 1)
+        alphabet = jax.random.permutation(draws[1], size) < letters
 
         def choose(key: Key, allowed: Array) -> Array:
-            each = jax.vmap(lambda key, own: weighted(key, _EDGES, jnp.where(own, 0, -jnp.inf)))
+            each = jax.vmap(lambda key, row: weighted(key, _EDGES, jnp.where(row, 0, -jnp.inf)))
             return each(jax.random.split(key, len(places)), allowed)
 
         return Automaton(

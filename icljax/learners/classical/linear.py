@@ -1,4 +1,4 @@
-"""Linear fits with a penalty. The penalty is their one parameter, so tuning it compiles nothing."""
+"""Least squares, ridge and the lasso. A penalty is a parameter, so tuning it compiles nothing."""
 
 from typing import Annotated
 
@@ -8,14 +8,25 @@ from jaxtyping import Array, Float
 
 from icljax.core import Prompt, Range, register
 from icljax.core.limits import Positive, Steps
-from icljax.core.shapes import Answers, Inputs, Key, Outputs, Params, Queries
+from icljax.core.shapes import Answers, Inputs, Key, Params, Queries
 from icljax.learners.bayes.kalman import running_fits
-from icljax.learners.classical.estimators import Estimator
+from icljax.learners.classical.estimators import Estimator, LinearFit
 from icljax.learners.classical.lasso import lasso_weights
 from icljax.tasks import Linear
 
 _MIN_PENALTY = 1e-8
 _GRID = (1e-5, 1e-4, 1e-3, 3e-3, 0.01, 0.03, 0.1, 0.3, 1.0, 3.0, 10.0)
+
+
+@register("least_squares")
+class LeastSquares(LinearFit):
+    """The minimum-norm least-squares fit, with no intercept.
+
+    With label noise its expected error is infinite near n = d, so sample means there are erratic.
+    """
+
+    def running_weights(self, params: Params, prompt: Prompt) -> Float[Array, "N+1 D E"]:
+        return running_fits(prompt.x, prompt.y, 0.0).weights
 
 
 class Penalised(Estimator):
@@ -37,7 +48,7 @@ class Penalised(Estimator):
 
 
 @register("ridge")
-class Ridge(Penalised):
+class Ridge(Penalised, LinearFit):
     """Minimises ‖y − Xw‖² + penalty ‖w‖².
 
     On a linear task the default penalty is σ² / Var wᵢ, which makes it the best linear learner.
@@ -50,20 +61,9 @@ class Ridge(Penalised):
             return max(task.noise**2 * task.dim / task.weight_power, _MIN_PENALTY)
         return super().default_penalty
 
-    def features(self, x: Inputs) -> Float[Array, "N features"]:
-        """What the fit is linear in."""
-        return x
-
-    def predict(self, params: Params, prompt: Prompt, x_query: Queries) -> Answers:
-        return jnp.sum(self.features(x_query)[..., None] * self._fits(params, prompt)[-1], axis=1)
-
-    def prequential(self, params: Params, prompt: Prompt) -> Outputs:
-        features = self.features(prompt.zero_padded().x)
-        return jnp.sum(features[..., None] * self._fits(params, prompt)[:-1], axis=1)
-
-    def _fits(self, params: Params, prompt: Prompt) -> Float[Array, "N+1 features E"]:
-        x, y, _ = prompt.zero_padded()
-        return running_fits(self.features(x) * prompt.mask[:, None], y, params["penalty"]).weights
+    def running_weights(self, params: Params, prompt: Prompt) -> Float[Array, "N+1 F E"]:
+        features = self.features(prompt.x) * prompt.mask[:, None]
+        return running_fits(features, prompt.y, params["penalty"]).weights
 
 
 @register("polynomial_ridge")
