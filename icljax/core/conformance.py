@@ -36,7 +36,7 @@ def check(subject: Task | Learner, params: Params = None, *, tolerance: float = 
         if isinstance(subject, Task):
             _check_task(subject, rules)
         else:
-            params = subject.init(stream(0, "check init")) if params is None else params
+            params = jax.jit(subject.init)(stream(0, "check init")) if params is None else params
             _check_learner(subject, params, rules)
 
 
@@ -99,7 +99,7 @@ def _check_task(task: Task, rules: _Rules) -> None:
 
 def _check_learner(learner: Learner, params: Params, rules: _Rules) -> None:
     task, outputs = learner.task, learner.task.target.outputs
-    batch = jax.vmap(task.sample)(numbered(stream(0, "check"), 2)).prompt
+    batch = jax.jit(jax.vmap(task.sample))(numbered(stream(0, "check"), 2)).prompt
     prompt, other = (jax.tree.map(lambda a, i=i: a[i], batch) for i in range(2))
     predict, prequential = jax.jit(learner.predict), jax.jit(learner.prequential)
     rows, queries = task.points, other.x[:3]

@@ -36,7 +36,7 @@ class Audit(NamedTuple):
 
     def __repr__(self) -> str:
         return "\n".join(
-            f"{'FLAG' if c.flagged else 'ok':<4}  {c.name:<16}{c.value:<10.3g}{c.meaning}"
+            f"{'FLAG' if c.flagged else 'ok':<4}  {c.name:<18}{c.value:<10.3g}{c.meaning}"
             for c in self.checks
         )
 
