@@ -1,6 +1,6 @@
 """Image domains as ResNet-18 features. Reading images needs the `images` extra."""
 
-from icljax.images.domains import Roles
-from icljax.images.features import Embedder, Features, embed
+from icljax.images.domains import Roles, embed
+from icljax.images.features import Embedder, Features
 
 __all__ = ["Embedder", "Features", "Roles", "embed"]

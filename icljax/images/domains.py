@@ -1,4 +1,4 @@
-"""A folder of domains, and the role of each."""
+"""Loading domains of images: one alone, or a folder of them with a role for each."""
 
 import contextlib
 import logging
@@ -10,23 +10,14 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
-from jaxtyping import Bool
 
 from icljax.core import FieldError, InputError, Node
 from icljax.core.errors import unknown
-from icljax.images.cache import Cache, open_cache
+from icljax.images.cache import open_cache
 from icljax.images.duplicates import also_in
-from icljax.images.features import (
-    Embedder,
-    Features,
-    Survey,
-    grouped,
-    is_ready,
-    read_features,
-    report_skipped,
-)
+from icljax.images.features import Embedder, Features, grouped, read_features
 from icljax.images.labels import numbered
-from icljax.images.resnet import FEATURES
+from icljax.images.resnet import FEATURES, WEIGHTS
 from icljax.images.sources import HUB, is_stray, open_images, readable
 from icljax.runtime.hosts import from_slow_leader
 
@@ -92,10 +83,10 @@ class Roles(Node):
         def source(role: str, name: str) -> tuple[str, str]:
             if name.startswith(HUB):
                 return name, name
-            own = spelled.get(plain_name(re.sub(r"(?i)\.(zip|npz)$", "", name)))
-            if own is None:
+            entry = spelled.get(plain_name(re.sub(r"(?i)\.(zip|npz)$", "", name)))
+            if entry is None:
                 raise FieldError(f"domains.{role}", unknown("domain", name, entries))
-            return own, entries[own]
+            return entry, entries[entry]
 
         for role, known in _KNOWN.items():
             usual = [spelled[n] for n in spelled if n in known.split() and n not in named]
@@ -116,55 +107,69 @@ class Roles(Node):
         return found
 
 
-def _stand_in(embedder: Embedder, survey: Survey, cache: Cache) -> Features:
-    """For a dry run. An image that is not in the cache gets a row made of its file's hash."""
-    rows = np.empty((len(survey.images), FEATURES), np.float32)
-    for row, (_, key) in zip(rows, survey.images, strict=True):
-        cached = cache.get(key)
-        row[:] = np.resize(np.frombuffer(key, np.uint8), FEATURES) if cached is None else cached
-    entries = [entry for entry, _ in survey.images]
-    found = Features(rows, *numbered([entry.label for entry in entries]), tuple(survey.skipped))
-    return embedder.with_groups(found, entries)
-
-
-def embed_all(
+def _embed_all(
     sources: Mapping[str, str],
     embedder: Embedder,
-    cache: Path,
-    check_classes: CheckClasses,
+    cache: Path | None,
+    check_classes: CheckClasses = lambda *_: None,
     dry_run: bool = False,
 ) -> dict[str, Features]:
     """Every domain's features. All are listed and checked before any is embedded."""
     found, listed = {}, {}
     with contextlib.ExitStack() as stack:
         for name, source in sources.items():
-            if is_ready(source):
-                found[name] = own = read_features(source, embedder.images_a_class)
-                check_classes(name, Counter(own.labels.tolist()), own.class_names)
+            if source.lower().endswith(".npz"):
+                found[name] = read_features(source, embedder.images_a_class)
+                labels, class_names = found[name].labels, found[name].class_names
             else:
                 listed[name] = stack.enter_context(open_images(source))
-                numbers, class_names = numbered([entry.label for entry in listed[name]])
-                most = embedder.images_a_class or len(listed[name])
-                sizes = np.minimum(np.bincount(numbers), most).tolist()
-                check_classes(name, dict(enumerate(sizes)), class_names)
-        for name, own in found.items() if listed else ():
-            if (width := own.features.shape[1]) != FEATURES:
+                labels, class_names = numbered([entry.label for entry in listed[name]])
+            sizes = np.bincount(labels).clip(0, embedder.images_a_class).tolist()
+            check_classes(name, dict(enumerate(sizes)), class_names)
+        for name, domain in found.items() if listed else ():
+            if (width := domain.features.shape[1]) != FEATURES:
                 raise FieldError(
                     "data", f"{name} has {width} features, and images {FEATURES}. Embed all alike."
                 )
-        store = stack.enter_context(open_cache(cache, create=bool(listed) and not dry_run))
-        surveys = {name: embedder.survey(sources[name], own, store) for name, own in listed.items()}
-        missing = sum(store.get(key) is None for s in surveys.values() for _, key in s.images)
-        if dry_run and missing:
+        store = stack.enter_context(open_cache(cache if listed else None, create=not dry_run))
+        surveys = {name: embedder.survey(sources[name], listed[name], store) for name in listed}
+        keys = (key for survey in surveys.values() for _, key in survey.images)
+        if dry_run and (missing := sum(store.get(key) is None for key in keys)):
             embedder.check_weights()
             _log.warning(f"Up to {missing:,} images are still to embed, so the hashes will change.")
-        for name, survey in surveys.items():
-            read = _stand_in if dry_run and missing else Embedder.features
-            found[name] = read(embedder, survey, store)
-    if embedder.groups and not any(hasattr(own, "groups") for own in found.values()):
+        found |= {name: embedder.features(surveys[name], store, dry_run) for name in surveys}
+    if embedder.groups and all(domain.groups is None for domain in found.values()):
         _log.warning("images.groups finds no near-duplicates in the paths of any domain.")
-    report_skipped(sum(len(own.skipped) for own in found.values()))
+    if skipped := sum(len(domain.skipped) for domain in found.values()):
+        _log.warning("Skipped %d unreadable image%s.", skipped, "s" * (skipped > 1))
     return {name: found[name] for name in sources}
+
+
+def embed(
+    source: str | os.PathLike[str],
+    size: int = 224,
+    *,
+    weights: str | os.PathLike[str] = WEIGHTS,
+    cache: str | os.PathLike[str] | None = "~/.cache/icljax",
+    images_a_class: int | None = None,
+    groups: str = "",
+) -> Features:
+    """The ResNet-18 features of one domain, by class and then by file name.
+
+    Args:
+      source: A folder or zip of `class/image` files, an `.npz` of ready features, or
+        `hf:NAME[:SPLIT]` for a Hugging Face data set.
+      size: The side of the square that the network sees.
+      weights: A repository on the Hugging Face hub, or a local safetensors file.
+      cache: The folder that keeps finished features; None to keep nothing.
+      images_a_class: Takes at most this many of each class, evenly spaced.
+      groups: A regular expression that finds, in an image's path, its group of near-duplicates.
+    """
+    embedder = Embedder(
+        size=size, weights=os.fspath(weights), images_a_class=images_a_class, groups=groups
+    )
+    source = os.path.expanduser(source)
+    return _embed_all({source: source}, embedder, Path(cache) if cache else None)[source]
 
 
 def _without_seen_images(
@@ -185,14 +190,15 @@ def _without_seen_images(
                         f"Dropped {shared.sum():,} of the {len(shared):,} images of the {role} "
                         f"domain {name}, which are also in the {first_role} domain {first}."
                     )
-                    domain = _rows(domain, ~shared)
+                    domain = _rows(domain, np.flatnonzero(~shared))
                     try:
                         check_classes(name, Counter(domain.labels.tolist()), domain.class_names)
                     except InputError:
                         raise InputError(
                             f"{notes[-1]} Too few are left. Use another domain."
                         ) from None
-            if (sizes := np.bincount(getattr(domain, "groups", [0]))).max() > 1:
+            if domain.groups is not None:
+                sizes = np.bincount(domain.groups)
                 notes.append(
                     f"In {name}, {sizes[sizes > 1].sum():,} images are near-duplicates, in "
                     f"{(sizes > 1).sum():,} groups. No group is both shown and scored."
@@ -203,10 +209,9 @@ def _without_seen_images(
     return Loaded(kept, tuple(notes))
 
 
-def _rows(domain: Features, chosen: Bool[np.ndarray, "M"]) -> Features:
-    part = domain._replace(features=domain.features[chosen], labels=domain.labels[chosen])
-    groups = getattr(domain, "groups", np.arange(len(chosen)))
-    return grouped(Features(*part), groups[chosen].tolist())
+def _rows(domain: Features, rows: np.ndarray) -> Features:
+    part = domain._replace(features=domain.features[rows], labels=domain.labels[rows])
+    return grouped(part, (rows if domain.groups is None else domain.groups[rows]).tolist())
 
 
 def load_domains(
@@ -224,9 +229,9 @@ def load_domains(
 
     def load() -> Loaded:
         by_role = roles.sources(data)
-        sources = {name: source for own in by_role.values() for name, source in own.items()}
+        sources = {name: source for role in by_role.values() for name, source in role.items()}
         # A copy of the embedder reads the weights again, in case their file has changed.
-        domains = embed_all(sources, embedder.replace(), cache, check_classes, dry_run)
+        domains = _embed_all(sources, embedder.replace(), cache, check_classes, dry_run)
         found = {role: {name: domains[name] for name in names} for role, names in by_role.items()}
         return _without_seen_images(found, check_classes)
 

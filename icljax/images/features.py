@@ -4,7 +4,6 @@ import functools
 import hashlib
 import itertools
 import logging
-import os
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
@@ -17,11 +16,11 @@ from tqdm.auto import tqdm
 from icljax.core import FieldError, IcljaxError, InputError, Node, Range
 from icljax.core.shapes import Params
 from icljax.images import resnet
-from icljax.images.cache import Cache, open_cache
+from icljax.images.cache import Cache
 from icljax.images.duplicates import duplicate_groups
 from icljax.images.labels import as_text, labelled_rows, numbered
 from icljax.images.pixels import is_faint, open_image, square
-from icljax.images.sources import Entry, open_images
+from icljax.images.sources import Entry
 
 Item = TypeVar("Item")
 
@@ -33,37 +32,31 @@ _log = logging.getLogger("icljax")
 
 
 class Features(NamedTuple):
-    """A domain. `labels` index `class_names`, and `skipped` names the unreadable images."""
+    """One domain's images as rows of features.
+
+    Attributes:
+      labels: Each image's class, as an index into `class_names`.
+      skipped: The names of the images that could not be read.
+      groups: A number for each image, which near-duplicates share. None if there are none.
+    """
 
     features: Float[np.ndarray, "M F"]
     labels: Int[np.ndarray, "M"]
     class_names: list[str]
     skipped: tuple[str, ...] = ()
+    groups: Int[np.ndarray, "M"] | None = None
 
 
-class GroupedFeatures(Features):
-    """A domain in which images with one number in `groups` are near-duplicates."""
-
-    groups: Int[np.ndarray, "M"]
-
-
-def _numbered_groups(groups: Iterable[object]) -> list[int]:
+def _renumbered(groups: Iterable[object]) -> Int[np.ndarray, "M"]:
     numbers: dict[object, int] = {}
-    return [numbers.setdefault(group, len(numbers)) for group in groups]
+    return np.array([numbers.setdefault(group, len(numbers)) for group in groups], int)
 
 
-def grouped(found: Features, groups: Sequence[object]) -> Features:
-    """`found` with each image's group, or as it is if no two images of a class share one.
-
-    The given groups are joined with those that the features show.
-    """
-    known = _numbered_groups(zip(found.labels, groups, strict=True))
-    own = _numbered_groups(duplicate_groups(found.features, found.labels, np.array(known, int)))
-    if len(set(own)) == len(own):
-        return found
-    result = GroupedFeatures(*found)
-    result.groups = np.array(own)
-    return result
+def grouped(domain: Features, known: Sequence[object]) -> Features:
+    """`domain` with its `groups`: the `known` ones, joined wherever the features show more."""
+    within_class = _renumbered(zip(domain.labels, known, strict=True))
+    groups = _renumbered(duplicate_groups(domain.features, domain.labels, within_class))
+    return domain._replace(groups=groups if len({*groups}) < len(groups) else None)
 
 
 class Survey(NamedTuple):
@@ -74,14 +67,14 @@ class Survey(NamedTuple):
     skipped: list[str]
 
 
-def evenly(items: Sequence[Item], most: int | None) -> list[Item]:
-    """At most that many, evenly spaced."""
-    count = min(len(items), most or len(items))
+def _evenly(items: Sequence[Item], limit: int | None) -> list[Item]:
+    """At most `limit` of the items, evenly spaced."""
+    count = min(len(items), limit or len(items))
     return [items[i * len(items) // count] for i in range(count)]
 
 
 def _skip(entry: Entry, error: Exception, skipped: list[str]) -> None:
-    """Decoders and zips raise errors of many types. Only a stated limit stops the run."""
+    """Notes an unreadable image, whatever its decoder raised. One over a limit stops the run."""
     if isinstance(error, IcljaxError | MemoryError):
         raise error
     _log.warning("Skipping %s: %s", entry.name, error)
@@ -111,11 +104,6 @@ class Embedder(Node):
         except re.error as error:
             raise FieldError("groups", f"is not a regular expression ({error}). Mend it.") from None
 
-    def with_groups(self, found: Features, entries: Sequence[Entry]) -> Features:
-        """The features of `entries`, with the groups that their paths name."""
-        matches = [re.search(self.groups or _GTSRB_FRAME, entry.name) for entry in entries]
-        return grouped(found, [m[min(1, m.re.groups)] if m else i for i, m in enumerate(matches)])
-
     @functools.cached_property
     def _settings(self) -> bytes:
         return repr((_RECIPE, self.size, resnet.identity(self.weights))).encode()
@@ -131,7 +119,7 @@ class Embedder(Node):
     def survey(self, source: str, entries: list[Entry], cache: Cache) -> Survey:
         """Hashes each image, and checks the header of any that is not in the cache."""
         classes = itertools.groupby(entries, lambda entry: entry.label)
-        taken = [e for _, own in classes for e in evenly(list(own), self.images_a_class)]
+        taken = [e for _, members in classes for e in _evenly([*members], self.images_a_class)]
         found, settings = Survey(source, [], []), self._settings
         for entry in tqdm(taken, f"reading {source}", unit="image", delay=3, mininterval=1):
             try:
@@ -145,9 +133,11 @@ class Embedder(Node):
         return found
 
     def _decoded(self, survey: Survey, cache: Cache) -> Iterator[tuple[bytes, np.ndarray]]:
-        missing = [image for image in survey.images if cache.get(image[1]) is None]
-        name = os.path.basename(survey.source)
-        for entry, key in tqdm(missing, name, unit="image", mininterval=1) if missing else ():
+        """The key and the pixels of each image that the cache lacks."""
+        if not (missing := [image for image in survey.images if cache.get(image[1]) is None]):
+            return
+        self.check_weights()  # Bad weights are refused before the progress bar starts.
+        for entry, key in tqdm(missing, Path(survey.source).name, unit="image", mininterval=1):
             try:
                 pixels = square(open_image(entry.name, entry.read()), self.size)
             except Exception as error:
@@ -155,41 +145,37 @@ class Embedder(Node):
             else:
                 yield key, pixels
 
-    def features(self, survey: Survey, cache: Cache) -> Features:
-        """Embeds what the cache lacks, one batch in memory at a time."""
-        if any(cache.get(key) is None for _, key in survey.images):
-            self.check_weights()  # Bad weights are refused before the progress bar starts.
+    def features(self, survey: Survey, cache: Cache, dry_run: bool = False) -> Features:
+        """Embeds what the cache lacks, one batch in memory at a time.
+
+        A dry run embeds nothing, and gives each such image a row made of its file's hash.
+        """
         decoded = self._decoded(survey, cache)
-        while batch := list(itertools.islice(decoded, _BATCH)):
+        while not dry_run and (batch := list(itertools.islice(decoded, _BATCH))):
             keys, pixels = zip(*batch, strict=True)
             padded = np.resize(np.stack(pixels), (_BATCH, self.size, self.size, 3))
             rows = np.asarray(resnet.forward(self._params, padded))
-            faint = [key for key, own in batch if is_faint(own)]
+            faint = [key for key, image in batch if is_faint(image)]
             cache.put(zip(keys, rows, strict=False), faint)
         features, kept = np.empty((len(survey.images), resnet.FEATURES), np.float32), list[Entry]()
         for entry, key in survey.images:
-            if (row := cache.get(key)) is not None:
+            if (row := cache.get(key)) is None and dry_run:
+                row = np.resize(np.frombuffer(key, np.uint8), resnet.FEATURES)
+            if row is not None:
                 features[len(kept)] = row
                 kept.append(entry)
         if not kept:
             raise InputError(f"none of the images in {survey.source} can be read. Replace them.")
         if names := [entry.name for entry, key in survey.images if cache.is_faint(key)]:
             _log.warning(
-                "%s: almost no contrast in %d, such as %s. If they should show something, save "
-                "them with values from 0 to 255 and no transparency.",
-                survey.source,
-                len(names),
-                ", ".join(names[:3]),
+                f"{survey.source}: almost no contrast in {len(names)}, such as "
+                f"{', '.join(names[:3])}. If they should show something, save them with values "
+                "from 0 to 255 and no transparency."
             )
         labels = numbered([entry.label for entry in kept])
-        return self.with_groups(
-            Features(features[: len(kept)], *labels, tuple(survey.skipped)), kept
-        )
-
-
-def is_ready(source: str) -> bool:
-    """Whether a source holds features, and not images."""
-    return source.lower().endswith(".npz")
+        domain = Features(features[: len(kept)], *labels, tuple(survey.skipped))
+        matches = [re.search(self.groups or _GTSRB_FRAME, entry.name) for entry in kept]
+        return grouped(domain, [m[min(1, m.re.groups)] if m else i for i, m in enumerate(matches)])
 
 
 def read_features(path: str, images_a_class: int | None = None) -> Features:
@@ -228,44 +214,6 @@ def read_features(path: str, images_a_class: int | None = None) -> Features:
         raise InputError(f"{path} has features that are NaN or infinite. Drop those rows.")
     if images_a_class:
         members = (np.flatnonzero(numbers == i).tolist() for i in range(len(names)))
-        rows = sorted(row for own in members for row in evenly(own, images_a_class))
+        rows = sorted(row for member in members for row in _evenly(member, images_a_class))
         features, numbers, groups = features[rows], numbers[rows], groups[rows]
     return grouped(Features(features, numbers, [as_text(name) for name in names]), groups.tolist())
-
-
-def report_skipped(count: int) -> None:
-    """The last word on unreadable images."""
-    if count:
-        _log.warning("Skipped %d unreadable image%s.", count, "s" * (count > 1))
-
-
-def embed(
-    source: str | os.PathLike[str],
-    size: int = 224,
-    *,
-    weights: str | os.PathLike[str] = resnet.WEIGHTS,
-    cache: str | os.PathLike[str] | None = "~/.cache/icljax",
-    images_a_class: int | None = None,
-    groups: str = "",
-) -> Features:
-    """The ResNet-18 features of one domain, by class and then by file name.
-
-    Args:
-      source: A folder or zip of `class/image` files, an `.npz` of ready features, or
-        `hf:NAME[:SPLIT]` for a Hugging Face data set.
-      size: The side of the square that the network sees.
-      weights: A repository on the Hugging Face hub, or a local safetensors file.
-      cache: The folder that keeps finished features; None to keep nothing.
-      images_a_class: Takes at most this many of each class, evenly spaced.
-      groups: A regular expression that finds, in an image's path, its group of near-duplicates.
-    """
-    embedder = Embedder(
-        size=size, weights=os.fspath(weights), images_a_class=images_a_class, groups=groups
-    )
-    source = os.path.expanduser(source)
-    if is_ready(source):
-        return read_features(source, images_a_class)
-    with open_images(source) as entries, open_cache(Path(cache) if cache else None) as store:
-        found = embedder.features(embedder.survey(source, entries, store), store)
-    report_skipped(len(found.skipped))
-    return found

@@ -1,5 +1,6 @@
 """From an image file to the network's square of pixels."""
 
+import contextlib
 import io
 import warnings
 from typing import Any
@@ -14,16 +15,7 @@ MAX_PIXELS = 64_000_000
 
 _CROP = 0.95  # The share of the shorter side that the weights were validated on.
 _FORMATS = ("AVIF", "BMP", "GIF", "JPEG", "PNG", "PPM", "TIFF", "WEBP")
-_ORIENTATION_TAG, _SAMPLE_FORMAT_TAG = 0x112, 0x153
-_TO_UPRIGHT = {
-    2: "FLIP_LEFT_RIGHT",
-    3: "ROTATE_180",
-    4: "FLIP_TOP_BOTTOM",
-    5: "TRANSPOSE",
-    6: "ROTATE_270",
-    7: "TRANSVERSE",
-    8: "ROTATE_90",
-}
+_SAMPLE_FORMAT_TAG = 0x153
 
 
 def open_image(name: str, data: bytes) -> Any:
@@ -46,7 +38,11 @@ def square(image: Any, size: int) -> UInt8[np.ndarray, "size size 3"]:
     """Upright, on white where transparent, scaled by its shorter side and cropped at the centre."""
     pillow = optional("PIL.Image", "images")
     stored_type = _stored_type(image)
-    image = _upright(image)
+    with warnings.catch_warnings(action="ignore"):
+        image.load()
+        # Pillow turns the pixels before it rewrites the EXIF block, where any faulty tag can fail.
+        with contextlib.suppress(Exception):
+            optional("PIL.ImageOps", "images").exif_transpose(image, in_place=True)
     if stored_type:
         image = pillow.fromarray(_eight_bits(np.asarray(image).astype(stored_type)))
     if image.has_transparency_data:
@@ -62,21 +58,6 @@ def square(image: Any, size: int) -> UInt8[np.ndarray, "size size 3"]:
 def is_faint(pixels: UInt8[np.ndarray, "size size 3"]) -> bool:
     """Whether a square is so nearly one colour that the network sees next to nothing in it."""
     return bool(np.ptp(pixels, axis=(0, 1)).max() < 20)
-
-
-def _upright(image: Any) -> Any:
-    """Decodes the image, and turns it as its EXIF block says, if that part can be read.
-
-    Pillow's `exif_transpose` also writes the block anew, so any faulty tag would make it fail.
-    """
-    pillow = optional("PIL.Image", "images")
-    with warnings.catch_warnings(action="ignore"):
-        image.load()
-        try:
-            turn = _TO_UPRIGHT.get(image.getexif().get(_ORIENTATION_TAG))
-        except Exception:  # A faulty block can fail in any way.
-            turn = None
-    return image.transpose(pillow.Transpose[turn]) if turn else image
 
 
 def _stored_type(image: Any) -> type | None:

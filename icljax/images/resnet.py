@@ -2,7 +2,6 @@
 
 import functools
 import hashlib
-import logging
 import re
 from collections.abc import Mapping
 from pathlib import Path
@@ -93,7 +92,6 @@ def identity(weights: str) -> str:
 
 def _download(repository: str) -> Path:
     hub = optional("huggingface_hub", "images")
-    logging.getLogger("huggingface_hub").setLevel(logging.ERROR)  # It reports each retry.
     revision = _REVISION if repository == WEIGHTS else None
     try:
         path = Path(hub.hf_hub_download(repository, "model.safetensors", revision=revision))

@@ -4,6 +4,7 @@ import contextlib
 import functools
 import logging
 import os
+import re
 import unicodedata
 import zipfile
 from collections.abc import Callable, Iterator
@@ -17,23 +18,8 @@ from icljax.images.labels import Label, labelled_rows
 HUB = "hf:"
 MAX_BYTES = 2**28
 
-# The last two are listed so that they are named if Pillow cannot read them.
-_SUFFIXES = {
-    ".bmp",
-    ".gif",
-    ".jfif",
-    ".jpeg",
-    ".jpg",
-    ".pbm",
-    ".pgm",
-    ".png",
-    ".ppm",
-    ".tif",
-    ".tiff",
-    ".webp",
-    ".avif",
-    ".heic",
-}
+# AVIF and HEIC files are listed so that the user is told if Pillow cannot read them.
+_IMAGE_NAME = re.compile(rb"(?i)\.(avif|bmp|gif|heic|jfif|jpe?g|p[bgp]m|png|tiff?|webp)$")
 _UTF8_NAMES = 0x800
 _LABEL_TYPES = ("int", "uint", "float", "bool", "string", "large_string")
 _log = logging.getLogger("icljax")
@@ -78,10 +64,9 @@ def open_images(source: str) -> Iterator[list[Entry]]:
         yield entries
 
 
-def _within_limit(name: str, size: Callable[[], int], read: Callable[[], bytes]) -> bytes:
-    if size() > MAX_BYTES:
+def _require_within_limit(name: str, size: int) -> None:
+    if size > MAX_BYTES:
         raise InputError(f"{name} is over the limit of {MAX_BYTES >> 20} MiB. Shrink or remove it.")
-    return read()
 
 
 def _folder_files(folder: str) -> Files:
@@ -89,7 +74,8 @@ def _folder_files(folder: str) -> Files:
         raise InputError(f"cannot list {error.filename} ({error.strerror}). Mend or remove it.")
 
     def read(path: str) -> bytes:
-        return _within_limit(path, lambda: os.path.getsize(path), Path(path).read_bytes)
+        _require_within_limit(path, os.path.getsize(path))
+        return Path(path).read_bytes()
 
     paths = []
     for parent, folders, names in os.walk(folder, onerror=refuse, followlinks=True):
@@ -122,19 +108,19 @@ def _zip_files(archive: zipfile.ZipFile) -> Files:
         where = f"{archive.filename}/{readable(name(info))}"
         if info.flag_bits & 1:
             raise InputError(f"{where} has a password. Zip it again without one.")
-        return _within_limit(where, lambda: info.file_size, lambda: archive.read(info))
+        _require_within_limit(where, info.file_size)
+        return archive.read(info)
 
     return {name(i): functools.partial(read, i) for i in archive.infolist() if not i.is_dir()}
 
 
 def _by_folder(source: str, files: Files) -> list[Entry]:
-    """The class is the first folder below any that wrap the whole domain."""
+    """The images among some files. An image's class is its first folder that not all share."""
     paths = {name: [p for p in name.split(b"/") if p not in (b"", b".")] for name in files}
     paths = {
         name: parts
         for name, parts in paths.items()
-        if os.path.splitext(readable(name))[1].lower() in _SUFFIXES
-        and not any(is_stray(readable(part)) for part in parts)
+        if _IMAGE_NAME.search(name) and not any(is_stray(readable(part)) for part in parts)
     }
     depth = 0
     while True:
@@ -148,12 +134,10 @@ def _by_folder(source: str, files: Files) -> list[Entry]:
     if deep := [parts for parts in inside if len(parts) > depth + 2]:
         example, label = readable(b"/".join(deep[0])), readable(deep[0][depth])
         _log.warning("%s: files like %s count as class %r", source, example, label)
+    folders = {name: parts[depth] for name, parts in paths.items() if len(parts) > depth + 1}
     entries = [
-        Entry(
-            Label(readable(parts[depth]), parts[depth]), f"{source}/{readable(name)}", files[name]
-        )
-        for name, parts in sorted(paths.items())
-        if len(parts) > depth + 1
+        Entry(Label(readable(folder), folder), f"{source}/{readable(name)}", files[name])
+        for name, folder in sorted(folders.items())
     ]
     return sorted(entries, key=lambda entry: entry[:2])
 

@@ -21,6 +21,7 @@ def differences(chosen: Sequence[Mapping[str, str]], found: Sequence[Findings]) 
     for field, first, second in _pairs(chosen):
         rest = ", ".join(f"{path} = {v}" for path, v in chosen[first].items() if path != field)
         labels = {"field": field, "value": chosen[second][field], "against": chosen[first][field]}
+        labels |= {"at": rest} if rest else {}
         before, after = found[first].headline or {}, found[second].headline or {}
         for (learner, condition), scores in after.items():
             # Other numbers of seeds or of test prompts leave nothing to pair.
@@ -28,12 +29,13 @@ def differences(chosen: Sequence[Mapping[str, str]], found: Sequence[Findings]) 
                 gap = estimate(scores - before[learner, condition], "test units")
                 side = "higher" if gap.low > 0 else "lower" if gap.high < 0 else "unclear"
                 side = "the same" if gap.low == gap.high == 0 else side
-                own = ({"at": rest} if rest else {}) | {"learner": learner, "condition": condition}
-                rows.append(labels | own | {"comes_out": side} | interval_columns(gap))
+                result = {"learner": learner, "condition": condition, "comes_out": side}
+                rows.append(labels | result | interval_columns(gap))
     return Table(rows, caption)
 
 
 def _pairs(chosen: Sequence[Mapping[str, str]]) -> Iterator[tuple[str, int, int]]:
+    """Each field, with the numbers of two settings that differ in that field alone."""
     for field in chosen[0]:
         alike: dict[tuple[str, ...], list[int]] = {}
         for i, values in enumerate(chosen):

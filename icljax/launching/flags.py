@@ -1,4 +1,4 @@
-"""What a user's flags mean for an experiment: each beats the preset, and each must do something."""
+"""The rules for a user's flags: a flag beats the preset, and one that has no effect is refused."""
 
 import copy
 import dataclasses
@@ -41,7 +41,7 @@ def with_flags(config: ConfigDict, flags: Collection[str]) -> Experiment:
     return (sharing(experiment, ()) if shared else experiment).given_flags(flags)
 
 
-def is_about_training(experiment: Experiment, flag: str) -> bool:
+def _only_affects_training(experiment: Experiment, flag: str) -> bool:
     """Whether a field can have no effect but on the models that are trained.
 
     An experiment of the user's own might use any field for anything.
@@ -60,8 +60,8 @@ def is_about_training(experiment: Experiment, flag: str) -> bool:
     return False
 
 
-def trained_models(experiment: Experiment) -> list[Any]:
-    """All that decides how an experiment's models train, and what they write as they do."""
+def _training_plan(experiment: Experiment) -> list[Any]:
+    """The specs of an experiment's models as plain data, without the fields that go unused."""
 
     def in_effect(spec: ModelSpec) -> Any:
         defaults = {field.name: field.default for field in dataclasses.fields(Train)}
@@ -74,17 +74,19 @@ def trained_models(experiment: Experiment) -> list[Any]:
 def idle_flags(
     config: ConfigDict, experiment: Experiment, flags: Collection[str], before: Mapping[str, str]
 ) -> set[str]:
-    """The flags with which the experiment trains just what it would with their earlier values."""
+    """The flags that change no model, compared with their fields' values `before` them."""
 
     def is_idle(flag: str) -> bool:
         undone = copy.deepcopy(config)
         try:
             set_fields(undone, {flag: before[flag]}, optional=lambda _: False)
-            return trained_models(with_flags(undone, flags)) == trained_models(experiment)
+            return _training_plan(with_flags(undone, flags)) == _training_plan(experiment)
         except InputError:  # The flag is what makes the config valid.
             return False
 
-    changed = (flag for flag in flags if flag in before and is_about_training(experiment, flag))
+    changed = (
+        flag for flag in flags if flag in before and _only_affects_training(experiment, flag)
+    )
     return set(filter(is_idle, changed))
 
 
@@ -94,12 +96,12 @@ def idle_sweeps(fields: Sequence[str], settings: Mapping[tuple[str, ...], Experi
     def is_idle(i: int) -> bool:
         first, models = next(iter(settings)), {}  # type: ignore[var-annotated]
         for values, experiment in settings.items():
-            found = trained_models(experiment)
+            found = _training_plan(experiment)
             if models.setdefault((*values[:i], *values[i + 1 :]), found) != found:
                 return False
         return any(values[i] != first[i] for values in settings)
 
-    about = [all(is_about_training(e, field) for e in settings.values()) for field in fields]
+    about = [all(_only_affects_training(e, field) for e in settings.values()) for field in fields]
     return {field for i, field in enumerate(fields) if about[i] and is_idle(i)}
 
 

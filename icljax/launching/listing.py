@@ -39,12 +39,11 @@ def listing() -> str:
         "Objectives (--config.objective.kind=NAME)": Objective,
         "Adapters (--config.adapter.kind=NAME)": Adapter,
     }
-    sections: dict[str, Mapping[str, str | None]] = {
-        "Experiments (--config=configs/NAME.py)": configs,
-        "Presets (--config=configs/NAME.py:PRESET)": _PRESETS,
-    }
-    sections |= {
-        title: {kind: inspect.getdoc(cls) for kind, cls in sorted(registered(base).items())}
-        for title, base in families.items()
-    }
-    return "\n\n".join(_section(*section) for section in sections.items())
+    sections = [
+        _section("Experiments (--config=configs/NAME.py)", configs),
+        _section("Presets (--config=configs/NAME.py:PRESET)", _PRESETS),
+    ]
+    for title, base in families.items():
+        kinds = sorted(registered(base).items())
+        sections.append(_section(title, {kind: inspect.getdoc(cls) for kind, cls in kinds}))
+    return "\n\n".join(sections)

@@ -22,6 +22,7 @@ from icljax.core.registry import exact_kind, resolve
 from icljax.experiments.experiment import Experiment
 
 SWEEP = "sweep"
+# Attributes of a config: each flag with the value that it gave, and each field's value before it.
 _FLAGS, _BEFORE = "_icljax_flags", "_icljax_before_flags"
 
 
@@ -89,17 +90,15 @@ def _value_at(config: Any, path: str) -> str | None:
     return as_text(config)
 
 
-def _has_own_sweep(config: Any) -> bool:
+def _has_sweep_field(config: Any) -> bool:
+    """Whether the experiment has an ordinary field named "sweep", which then lists no settings."""
     return SWEEP in field_types(resolve(Experiment, config.get("kind")))
 
 
 def swept_fields(config: Any) -> dict[str, tuple[str, ...]]:
     """The values that a config lists for each swept field, as text."""
-    if (
-        not isinstance(config, ConfigDict | Mapping)
-        or SWEEP not in config
-        or _has_own_sweep(config)
-    ):
+    is_config = isinstance(config, ConfigDict | Mapping)
+    if not (is_config and SWEEP in config) or _has_sweep_field(config):
         return {}
     try:
         return {path: tuple(map(str, values)) for path, values in config[SWEEP]}
@@ -110,7 +109,7 @@ def swept_fields(config: Any) -> dict[str, tuple[str, ...]]:
 def apply_overrides(config: ConfigDict, overrides: Mapping[str, str]) -> None:
     """`sweep.FIELD` lists values for a field. Setting a swept field itself ends its sweep."""
     config.unlock()
-    swept, can_sweep = swept_fields(config), not (overrides and _has_own_sweep(config))
+    swept, can_sweep = swept_fields(config), not (overrides and _has_sweep_field(config))
     lists = {p: text for p, text in overrides.items() if p.startswith(f"{SWEEP}.") and can_sweep}
     flags = {path: text for path, text in overrides.items() if path not in lists}
     for path, text in lists.items():
@@ -119,20 +118,20 @@ def apply_overrides(config: ConfigDict, overrides: Mapping[str, str]) -> None:
             raise FieldError(path, "is both set and swept. Leave out one of the two flags.")
         swept[path] = tuple(map(str, values if isinstance(values, tuple | list) else _items(text)))
     swept = {path: values for path, values in swept.items() if path not in flags}
-    # A field of a swept node may exist only for some of its kinds, so each setting tries it.
     # Earlier flags outlast a change of kind, if the new kind has their fields.
     kinds = [path for path in flags if steps_of(path)[-1:] == ["kind"]]
     earlier = {p: text for p, text in explicit_flags(config).items() if p not in flags | swept}
     again = {path: text for path, text in earlier.items() if depends_on(path, kinds)}
     before = {path: _value_at(config, path) for path in flags} | vars(config).get(_BEFORE, {})
     vars(config)[_BEFORE] = before
+    # A field of a swept node may exist only for some of its kinds, so it need not apply yet.
     set_fields(config, again | flags, lambda path: path in again or depends_on(path, swept))
     given = (earlier | flags).items()
     vars(config)[_FLAGS] = {path: (text, _value_at(config, path)) for path, text in given}
     if swept:
         with config.ignore_type():
             config[SWEEP] = tuple(swept.items())
-    elif SWEEP in config and not _has_own_sweep(config):
+    elif SWEEP in config and not _has_sweep_field(config):
         del config[SWEEP]
 
 
@@ -233,6 +232,7 @@ def _is_optional_tuple(hint: Any) -> bool:
 
 
 def _assign(config: ConfigDict, name: str, hint: Any, text: str) -> None:
+    """Sets one field, reading the text as its annotation and its present value suggest."""
     whole = typing.get_args(hint)[:1] == (int,) and typing.get_origin(hint) is Annotated
     old = config.get(name)
     is_text = hint in (str, Path) or isinstance(old, str) and not text.startswith("{")
@@ -241,9 +241,9 @@ def _assign(config: ConfigDict, name: str, hint: Any, text: str) -> None:
     value = text if is_text else _literal(text)
     several = isinstance(old, tuple | list) or _is_optional_tuple(hint)
     if hint == tuple[str, ...] | None and value is not None and text[:1] not in "([":
-        value = tuple(item.strip() for item in text.split(","))  # A name may look like a number.
+        value = tuple(_items(text))  # A name may look like a number.
     elif several and isinstance(value, str):
-        value = tuple(_literal(item.strip()) for item in text.strip("()[]").split(","))
+        value = tuple(map(_literal, _items(text)))
     elif isinstance(old, tuple | list) and not isinstance(value, tuple | list | None):
         value = (value,)
     if whole and not isinstance(value, int | float):

@@ -2,16 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from icljax.reporting.findings import Line, Plot
 from icljax.reporting.names import distinct_labels, line_labels, readable
-from icljax.reporting.scales import REFERENCE, ROUNDING_ERROR, Values, spaced
+from icljax.reporting.scales import REFERENCE, ROUNDING_ERROR
 from icljax.reporting.style import MARKERS, PALETTE, as_typed
-from icljax.reporting.tables import Row
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -30,20 +29,8 @@ def _float(value: Any) -> float:
         return np.nan
 
 
-def _column(rows: Sequence[Row], name: str) -> Values:
-    return np.array([_float(row.get(name)) for row in rows])
-
-
-def _centres(rows: Sequence[Row]) -> Values:
-    return np.array([_float(row["median" if "median" in row else "mean"]) for row in rows])
-
-
-def _tick(plot: Plot, row: Row) -> str:
-    return str(row.get("tick", row[plot.x]))
-
-
 def _looks(lines: Sequence[Line]) -> list[dict[str, Any]]:
-    """Each line's colour, dashes and marker. A line that would repeat another gets its own."""
+    """Each line's colour, dashes and marker. A line that would repeat another gets new ones."""
     looks: list[dict[str, Any]] = []
     taken = set()
     for line in lines:
@@ -65,63 +52,65 @@ def _looks(lines: Sequence[Line]) -> list[dict[str, Any]]:
 
 
 class Curves:
-    """The rows of one figure, from which each of its panels is drawn in the same way."""
+    """The rows of one figure, from which each of its panels is drawn in the same way.
 
-    def __init__(self, plot: Plot, rows: Sequence[Row]) -> None:
-        learners = {str(row["learner"]) for row in rows}
-        self.plot = plot
-        self.lines = [line for line in plot.lines if line.learner in learners]
-        drawn = {line.learner for line in self.lines}
-        self.rows = [row for row in rows if str(row["learner"]) in drawn]
-        self.log = plot.log_y and not (_centres(self.rows) < 0).any()
-        ticks = {_tick(plot, row): _float(row[plot.x]) for row in self.rows}
-        numeric = all(np.isfinite(x) and _float(tick) == x for tick, x in ticks.items())
-        self.categories = [] if numeric else list(ticks)
+    `points` has the numbers `x`, `y`, `low` and `high`, and `learner`, `condition` and `tick`.
+    """
 
-    @property
-    def labels(self) -> list[str]:
-        """Each line's label."""
+    def __init__(self, plot: Plot, rows: Iterable[Mapping[str, Any]]) -> None:
+        import pandas
+
+        table = pandas.DataFrame(list(map(dict, rows)), dtype=object)
+        self.plot, self.is_median, self.has_ticks = plot, "median" in table, "tick" in table
+        learners = table["learner"].map(str)
+        self.lines = [line for line in plot.lines if (learners == line.learner).any()]
         labels = line_labels({line.learner: line.label for line in self.lines})
-        return [labels[line.learner] for line in self.lines]
+        self.labels = [labels[line.learner] for line in self.lines]
+        table = table[learners.isin(labels)]
+        numbers = table.reindex(columns=["low", "high"]).assign(
+            x=table[plot.x], y=table["median" if self.is_median else "mean"]
+        )
+        texts = table.reindex(columns=["learner", "condition"]).assign(
+            tick=table["tick" if self.has_ticks else plot.x]
+        )
+        self.points = points = numbers.map(_float).join(texts.map(str))
+        self.log = plot.log_y and not (points.y < 0).any()
+        is_numeric = (np.isfinite(points.x) & (points.tick.map(_float) == points.x)).all()
+        self.categories = [] if is_numeric else list(points.tick.unique())
 
     def label_y(self, axes: Axes) -> None:
         """Names the metric, and says so if the curves are medians."""
-        label = readable(self.plot.y_label)
-        label += " (median)" if any("median" in row for row in self.rows) else ""
+        label = readable(self.plot.y_label) + " (median)" * self.is_median
         axes.set_ylabel(label, **as_typed(label))
 
     def draw(self, axes: Axes, condition: str | None = None) -> list[Line2D]:
         """Draws the rows of one condition, or all rows, and gives the lines for a legend."""
         from matplotlib.ticker import MaxNLocator
 
-        rows = [r for r in self.rows if condition is None or str(r["condition"]) == condition]
+        panel = self.points[(self.points.condition == condition) | (condition is None)]
         handles = []
         for i, (line, look) in enumerate(zip(self.lines, _looks(self.lines), strict=True)):
-            own = [row for row in rows if str(row["learner"]) == line.learner]
+            points = panel[panel.learner == line.learner]
             if self.categories:
                 beside = 0.6 * ((i + 0.5) / len(self.lines) - 0.5)
-                x = np.array([self.categories.index(_tick(self.plot, r)) + beside for r in own])
-            else:
-                own.sort(key=lambda row: float(row[self.plot.x]))
-                x = _column(own, self.plot.x)
-            handles.append(self._draw_line(axes, line, look, x, own))
-            handles[-1].set_label(self.labels[i])
+                points = points.assign(x=[self.categories.index(t) + beside for t in points.tick])
+            look["label"] = self.labels[i]
+            handles.append(self._draw_line(axes, line, look, points.sort_values("x")))
         axes.set_xlabel(self.plot.x_label, **as_typed(self.plot.x_label))
         if self.categories:
-            self._tick_categories(axes)
-        elif any("tick" in row for row in rows):
-            self._tick_values(axes)
+            _tick_categories(axes, self.categories)
+        elif self.has_ticks:
+            _tick_values(axes, dict(zip(self.points.x, self.points.tick, strict=True)))
         else:
-            whole = bool((_column(rows, self.plot.x) % 1 == 0).all())
+            whole = all(panel.x % 1 == 0)
             axes.xaxis.set_major_locator(MaxNLocator(6, integer=whole, steps=[1, 2, 5, 10]))
         return handles
 
-    def _draw_line(
-        self, axes: Axes, line: Line, look: dict[str, Any], x: Values, rows: Sequence[Row]
-    ) -> Line2D:
+    def _draw_line(self, axes: Axes, line: Line, look: dict[str, Any], points: Any) -> Line2D:
         from matplotlib.markers import CARETDOWNBASE, CARETUP
 
-        y, colour = _centres(rows), look["color"]
+        x, y, low, high = points[["x", "y", "low", "high"]].to_numpy(float).T
+        colour = look["color"]
         finite = np.pad(np.isfinite(y), 1)
         # A point with no neighbour has no line to it, and only a marker can show it.
         alone = finite[1:-1] & ~finite[:-2] & ~finite[2:]
@@ -138,7 +127,6 @@ class Curves:
         if line.color is None and not self.categories:
             return handle
 
-        low, high = _column(rows, "low"), _column(rows, "high")
         if self.plot.y_label in ("accuracy", "auc") and not ((y < 0) | (y > 1)).any():
             low, high = low.clip(0), high.clip(max=1)  # A t interval knows no bounds.
         if self.log:
@@ -154,27 +142,27 @@ class Curves:
             axes.fill_between(x, low, high, color=colour, alpha=0.15, linewidth=0)
         return handle
 
-    def _tick_categories(self, axes: Axes) -> None:
-        labels = list(distinct_labels(self.categories).values())
-        crowded = len(labels) * max(map(len, labels)) > 30
-        slant: dict[str, Any] = {"rotation": 35, "ha": "right", "rotation_mode": "anchor"}
-        slant = slant if crowded else {}
-        axes.set_xticks(range(len(labels)), labels, **as_typed(*labels), **slant)
-        axes.set_xlim(-0.5, len(labels) - 0.5)
-        axes.grid(False, axis="x")
 
-    def _tick_values(self, axes: Axes) -> None:
-        """Labels the swept values as they were typed, on a log axis if they span a wide range."""
-        ticks = {float(row[self.plot.x]): _tick(self.plot, row) for row in self.rows}
-        places = np.array(sorted(ticks))
-        positive = places[places > 0]
-        if places[0] >= 0 and len(positive) and positive[-1] >= 10 * positive[0]:
-            if places[0] == 0:
-                axes.set_xscale("symlog", linthresh=positive[0], linscale=0.6)
-            else:
-                axes.set_xscale("log")
-            axes.minorticks_off()
-        along = axes.xaxis.get_transform().transform(places)
-        share = (2 + max(map(len, ticks.values()))) / 36
-        shown = spaced(list(places), along, share * (along[-1] - along[0]))
-        axes.set_xticks(shown, [ticks[place] for place in shown])
+def _tick_categories(axes: Axes, names: Sequence[str]) -> None:
+    labels = list(distinct_labels(names).values())
+    slant: dict[str, Any] = {"rotation": 35, "ha": "right", "rotation_mode": "anchor"}
+    is_crowded = len(labels) * max(map(len, labels)) > 30
+    axes.set_xticks(range(len(labels)), labels, **as_typed(*labels), **slant if is_crowded else {})
+    axes.set_xlim(-0.5, len(labels) - 0.5)
+    axes.grid(False, axis="x")
+
+
+def _tick_values(axes: Axes, ticks: Mapping[float, str]) -> None:
+    """Labels the swept values as they were typed, on a log axis if they span a wide range."""
+    places = np.array(sorted(ticks))
+    positive = places[places > 0]
+    if places[0] >= 0 and len(positive) and positive[-1] >= 10 * positive[0]:
+        axes.set_xscale("symlog", linthresh=positive[0], linscale=0.6)  # It has room for a zero.
+        axes.minorticks_off()
+    along = dict(zip(places, axes.xaxis.get_transform().transform(places), strict=True))
+    label_width = np.ptp([*along.values()]) * (2 + max(map(len, ticks.values()))) / 36
+    shown = [places[0]]
+    for place in places[1:]:
+        if along[place] - along[shown[-1]] >= label_width:
+            shown.append(place)
+    axes.set_xticks(shown, [ticks[place] for place in shown])

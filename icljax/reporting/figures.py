@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import io
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
 from pathlib import Path
@@ -10,15 +9,12 @@ from typing import TYPE_CHECKING, Any
 
 from icljax.reporting.curves import OPEN_INTERVAL, Curves
 from icljax.reporting.damage import reading
-from icljax.reporting.effects import CAPTION, MAX_DRAWN, draw_effects
 from icljax.reporting.findings import Boundaries, Matrix, Plot
 from icljax.reporting.names import distinct_labels
 from icljax.reporting.pictures import draw_boundaries, draw_matrices
-from icljax.reporting.scales import is_shaded, set_y_scale
-from icljax.reporting.style import STYLE, as_typed
+from icljax.reporting.scales import SHADE, set_y_scale
+from icljax.reporting.style import as_typed, grid_shape, panel_grid
 from icljax.reporting.tables import Row, read_table
-from icljax.reporting.verdicts import Record
-from icljax.runs.files import write_atomically
 
 if TYPE_CHECKING:
     from matplotlib.artist import Artist
@@ -27,6 +23,10 @@ if TYPE_CHECKING:
     from matplotlib.legend import Legend
 
 REFERENCE_STYLES = ("--", "-", ":", "-.", "long dashes")
+_AXIS_NOTES = {
+    SHADE: "Where it is shaded, the log axis is compressed, or runs linearly to zero.",
+    OPEN_INTERVAL: "An arrowhead under a point says that its interval reaches far lower.",
+}
 
 
 def add_legend(
@@ -41,22 +41,15 @@ def add_legend(
 
 def draw(plot: Plot, rows: Sequence[Row]) -> Figure:
     """One panel for each condition, over one legend. The figure grows to fit its text."""
-    from matplotlib.figure import Figure
-
     curves = Curves(plot, rows)
     titles = distinct_labels(dict.fromkeys(str(row["condition"]) for row in rows))
-    across = min(3 if len(titles) in (5, 6, 9) else 4, len(titles))
-    down = -(-len(titles) // across)
-    figure = Figure(layout="constrained")
-    panels = figure.subplots(down, across, sharey=True, squeeze=False)
-    for axes, (condition, title) in zip(panels.flat, titles.items(), strict=False):
+    figure = panel_grid(list(titles.values()), sharey=True)
+    panels, (down, across) = figure.axes, grid_shape(figure)
+    for axes, condition in zip(panels, titles, strict=True):
         handles = curves.draw(axes, condition)
-        axes.set_title(title, **as_typed(title))
-    for axes in panels.flat[len(titles) :]:
-        axes.remove()
-    for axes in panels[:, 0]:
+    for axes in panels[::across]:
         curves.label_y(axes)
-    set_y_scale(panels[0, 0], curves.log)
+    set_y_scale(panels[0], curves.log)
 
     def inches(artist: Artist) -> tuple[float, float]:
         box = artist.get_window_extent()
@@ -73,19 +66,15 @@ def draw(plot: Plot, rows: Sequence[Row]) -> Figure:
         if inches(legend)[0] < width - 0.1:
             break
     legend_width, legend_height = inches(legend)
-    ticks = max(inches(tick)[1] for tick in panels[0, 0].get_xticklabels())
+    ticks = max(inches(tick)[1] for tick in panels[0].get_xticklabels())
     figure.set_size_inches(max(width, legend_width + 0.1), legend_height + (2.4 + ticks) * down)
     return figure
 
 
 def axis_notes(figure: Figure) -> str:
     """Sentences for the caption, which explain any marks that the log axis needed."""
-    notes = []
-    if any(map(is_shaded, figure.axes)):
-        notes.append("Where it is shaded, the log axis is compressed, or runs linearly to zero.")
-    if any(marks.get_gid() == OPEN_INTERVAL for axes in figure.axes for marks in axes.collections):
-        notes.append("An arrowhead under a point says that its interval reaches far lower.")
-    return " ".join(notes)
+    marks = {artist.get_gid() for axes in figure.axes for artist in axes.get_children()}
+    return " ".join(note for mark, note in _AXIS_NOTES.items() if mark in marks)
 
 
 def figure_rows(folder: Path, plot: Plot | Matrix | Boundaries) -> list[dict[str, str]]:
@@ -102,37 +91,8 @@ def drawing(folder: Path, plot: Plot | Matrix | Boundaries) -> AbstractContextMa
     return reading(f"{folder / plot.table}.csv as figure {plot.name!r} of report.json")
 
 
-def write_figure(folder: Path, plot: Plot | Matrix | Boundaries) -> tuple[bytes, str]:
-    """Writes `figures/NAME.png` and `.pdf`, and gives the PNG and its caption."""
-    import matplotlib
-
-    with matplotlib.rc_context(STYLE):
-        with drawing(folder, plot):
-            rows = figure_rows(folder, plot)
-            if isinstance(plot, Matrix):
-                figure = draw_matrices(plot, rows)
-            elif isinstance(plot, Boundaries):
-                figure = draw_boundaries(plot, rows)
-            else:
-                figure = draw(plot, rows)
-        return _save(figure, folder, plot.name), f"{plot.caption} {axis_notes(figure)}".strip()
-
-
-def write_effects(folder: Path, claims: Sequence[Record]) -> tuple[bytes, str]:
-    """`write_figure` for the effects of the main claims."""
-    import matplotlib
-
-    rest = f" These are the first {MAX_DRAWN} of {len(claims)}." * (len(claims) > MAX_DRAWN)
-    with matplotlib.rc_context(STYLE):
-        with reading(folder / "claims.json"):
-            figure = draw_effects(claims[:MAX_DRAWN])
-        return _save(figure, folder, "main_claims"), CAPTION + rest
-
-
-def _save(figure: Figure, folder: Path, name: str) -> bytes:
-    (folder / "figures").mkdir(exist_ok=True)
-    for suffix, metadata in (("pdf", {"CreationDate": None}), ("png", None)):
-        image = io.BytesIO()
-        figure.savefig(image, format=suffix, dpi=300, metadata=metadata)
-        write_atomically(folder / "figures" / f"{name}.{suffix}", image.getvalue())
-    return image.getvalue()
+def draw_saved(folder: Path, plot: Plot | Matrix | Boundaries) -> Figure:
+    """A figure of `report.json`, from the saved rows of its table."""
+    painters: dict[type, Any] = {Plot: draw, Matrix: draw_matrices, Boundaries: draw_boundaries}
+    with drawing(folder, plot):
+        return painters[type(plot)](plot, figure_rows(folder, plot))

@@ -22,9 +22,9 @@ def history_rows(seeds: Sequence[Trained], condition: str = "") -> Iterator[Row]
     import pandas
 
     scores = pandas.concat([model.history for model in seeds])
-    for (watch, metric, step), own in scores.groupby(["watch", "metric", "step"], sort=False):
+    for (watch, metric, step), group in scores.groupby(["watch", "metric", "step"], sort=False):
         labels = {"learner": watch, "condition": condition, "step": int(step), "metric": metric}
-        yield labels | interval_columns(estimate(own["score"].to_numpy()[None], "seeds"))
+        yield labels | interval_columns(estimate(group["score"].to_numpy()[None], "seeds"))
 
 
 def history_plot(rows: Sequence[Row], metric: str, name: str = "history") -> Plot:

@@ -38,7 +38,7 @@ _ESCAPES = str.maketrans(
 
 
 def escape(words: str) -> str:
-    """LaTeX that prints `words` as typed."""
+    """LaTeX that prints `words` as typed. pandas' own escapes miss `<`, `[` and Greek letters."""
     return re.sub(r"([-,])(?=\1)", r"\1{}", words.translate(_ESCAPES))  # Two hyphens make a dash.
 
 
@@ -53,25 +53,24 @@ def number(value: Any) -> str:
 
 def tabular(grid: Sequence[Sequence[str]], alignment: str, caption: str = "") -> str:
     """Cells that are already LaTeX, with the header first. A caption makes it a floating table."""
-    header, *body = (" & ".join(cells) + r" \\" for cells in grid)
-    lines = [r"\toprule", header, r"\midrule", *body, r"\bottomrule"]
-    lines = [rf"\begin{{tabular}}{{{alignment}}}", *lines, r"\end{tabular}"]
-    if caption:
-        start = [r"\begin{table}", r"\centering", rf"\caption{{{escape(caption)}}}"]
-        lines = [*start, *lines, r"\end{table}"]
-    return "\n".join(lines) + "\n"
+    import pandas
+
+    cells = pandas.DataFrame(grid[1:], columns=grid[0]).style.format(str).hide()
+    floating = {"caption": escape(caption), "position_float": "centering"} if caption else {}
+    return cells.to_latex(column_format=alignment, hrules=True, **floating)
 
 
 def table(
     rows: Sequence[Mapping[str, Any]], caption: str = "", learners: Mapping[str, str] | None = None
 ) -> str:
     """Rows as a table, with text escaped and with the names that figures show."""
-    rows, columns, alignment = labelled(rows, learners or {}), [], ""
-    for column in rows[0] if rows else ():
+    if not (rows := labelled(rows, learners or {})):
+        return ""
+    columns, alignment = [], ""
+    for column in rows[0]:
         values = [row[column] for row in rows]
-        words = dict.fromkeys(text.cell(value) for value in values)
         cells = [number(v) if is_number(v) else escape(text.cell(v)) for v in values]
         columns.append([escape(heading(column)), *cells])
-        words_column = r"p{0.45\linewidth}" if max(map(len, words)) > 45 else "l"
-        alignment += "r" if any(map(is_number, values)) else words_column
-    return tabular(list(zip(*columns, strict=True)), alignment, caption) if columns else ""
+        of_text = r"p{0.45\linewidth}" if any(len(str(v)) > 45 for v in values) else "l"
+        alignment += "r" if any(map(is_number, values)) else of_text
+    return tabular(list(zip(*columns, strict=True)), alignment, caption)

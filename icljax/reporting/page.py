@@ -1,33 +1,56 @@
 """The self-contained `report.html`, made from an experiment's saved files only."""
 
+from __future__ import annotations
+
 import base64
+import io
 import json
 import os
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from icljax.reporting import latex, text, verdicts
-from icljax.reporting.figures import write_effects, write_figure
+from icljax.reporting import effects, latex, text, verdicts
+from icljax.reporting.damage import reading
+from icljax.reporting.figures import axis_notes, draw_saved
 from icljax.reporting.findings import learner_labels, read_claims, read_layout
 from icljax.reporting.names import heading, labelled
+from icljax.reporting.style import STYLE
 from icljax.reporting.tables import read_rows
 from icljax.runs.files import read_json, write_atomically
 
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
-def _embedded(name: str, image: bytes, caption: str) -> tuple[str, str, str]:
-    return name, caption, base64.b64encode(image).decode()
+
+def _write_figure(folder: Path, name: str, figure: Figure, caption: str) -> tuple[str, str, str]:
+    """Writes `figures/NAME.pdf` and `.png`, and gives the name, the caption and a base64 PNG."""
+    (folder / "figures").mkdir(exist_ok=True)
+    for suffix, metadata in (("pdf", {"CreationDate": None}), ("png", None)):
+        image = io.BytesIO()
+        figure.savefig(image, format=suffix, dpi=300, metadata=metadata)
+        write_atomically(folder / "figures" / f"{name}.{suffix}", image.getvalue())
+    caption = f"{caption} {axis_notes(figure)}".strip()
+    return name, caption, base64.b64encode(image.getvalue()).decode()
 
 
 def render(folder: str | os.PathLike[str]) -> Path:
     """Writes the figures, LaTeX tables and page of a results folder, and gives the page's path."""
     import jinja2
+    import matplotlib
 
     folder = Path(folder).expanduser()
     layout, claims = read_layout(folder), read_claims(folder)
     config = read_json(folder / "config.json", "Run the experiment again.")
     tables = [(name, caption, read_rows(folder, name)) for name, caption in layout.tables.items()]
     main, labels = verdicts.main_claims(claims), learner_labels(layout.plots)
-    figures = [_embedded(plot.name, *write_figure(folder, plot)) for plot in layout.plots]
-    effects = _embedded("main_claims", *write_effects(folder, main)) if main else None
+    with matplotlib.rc_context(STYLE):
+        figures = [
+            _write_figure(folder, plot.name, draw_saved(folder, plot), plot.caption)
+            for plot in layout.plots
+        ]
+        with reading(folder / "claims.json"):
+            strips = main and effects.draw_effects(main)
+        main_figure = strips and _write_figure(folder, "main_claims", strips, effects.caption(main))
     for name, caption, rows in tables:
         write_atomically(folder / f"{name}.tex", latex.table(rows, caption, labels))
     templates = jinja2.Environment(
@@ -43,7 +66,7 @@ def render(folder: str | os.PathLike[str]) -> Path:
         answer=layout.answer or verdicts.answer(claims),
         main=main,
         exploratory=verdicts.exploratory_claims(claims),
-        effects=effects,
+        effects=main_figure,
         few_seeds=verdicts.FEW_SEEDS,
         config=json.dumps(config, indent=2, ensure_ascii=False),
         figures=figures,

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from jaxtyping import Float
 
+from icljax.analysis import Probes
 from icljax.core import InputError
 from icljax.core.errors import unknown
 from icljax.core.limits import checked_count
@@ -15,7 +16,7 @@ from icljax.evaluation import Agreement, Regions, estimate
 from icljax.evaluation.agreements import SAME_CLASS, TRUTH
 from icljax.reporting.curves import Curves
 from icljax.reporting.figures import add_legend
-from icljax.reporting.findings import Matrix, Plot, interval_columns
+from icljax.reporting.findings import Line, Matrix, Plot, interval_columns
 from icljax.reporting.names import readable
 from icljax.reporting.pictures import draw_matrix, draw_regions
 from icljax.reporting.scales import set_y_scale
@@ -36,13 +37,13 @@ def _axes(ax: Axes | None) -> Axes:
     return plt.subplots(figsize=FIGURE_SIZE, layout="constrained")[1]
 
 
-def _legend_beside(ax: Axes, own: list[Line2D]) -> None:
+def _legend_beside(ax: Axes, lines: list[Line2D]) -> None:
     """A legend to the right of the axes, for these lines and for whatever was labelled before."""
     from matplotlib import rcParams
 
     before = ax.get_legend()
     listed = [entry.get_text() for entry in before.get_texts()] if before else []
-    ours = [line for line in ax.lines if line in own or line.get_label() in listed]
+    ours = [line for line in ax.lines if line in lines or line.get_label() in listed]
     handles = list(dict.fromkeys([*ours, *ax.get_legend_handles_labels()[0]]))
     labels = [str(handle.get_label()) for handle in handles]
     place = {"loc": "upper left", "bbox_to_anchor": (1.02, 1), "borderaxespad": 0}
@@ -59,7 +60,7 @@ def _legend_beside(ax: Axes, own: list[Line2D]) -> None:
 
 def plot_rows(rows: Iterable[Mapping[str, Any]], plot: Plot, ax: Axes | None = None) -> Axes:
     """One panel of a `Plot`, from rows like those of `results.csv`."""
-    curves, ax = Curves(plot, [dict(row) for row in rows]), _axes(ax)
+    curves, ax = Curves(plot, rows), _axes(ax)
     lines = curves.draw(ax)
     curves.label_y(ax)
     set_y_scale(ax, curves.log)
@@ -71,9 +72,7 @@ def plot_regions(regions: Regions, learner: str, ax: Axes | None = None) -> Axes
     """The decision regions of one learner, or of "truth", under the examples."""
     if learner not in regions.classes:
         raise InputError(unknown("learner", learner, regions.classes))
-    ax = _axes(ax)
-    draw_regions(ax, regions, learner)
-    ax.set_title(readable(learner), **as_typed(learner))
+    draw_regions(ax := _axes(ax), regions, learner)
     return ax
 
 
@@ -87,15 +86,10 @@ def plot_agreement(agreement: Agreement, ax: Axes | None = None) -> Axes:
         for a in names
         for b in names
     ]
-    if measure == SAME_CLASS:
-        draw_matrix(ax, Matrix("agreement", "", "", shares=True), rows)
-        return ax
-    return _heat_map(ax, Matrix("", "", "", value_label=readable(measure)), rows)
-
-
-def _heat_map(ax: Axes, plot: Matrix, rows: list[Any]) -> Axes:
-    draw_matrix(ax, plot, rows)
-    ax.figure.colorbar(ax.images[-1], ax=ax, label=plot.value_label)
+    label = "" if measure == SAME_CLASS else readable(measure)
+    image = draw_matrix(ax, Matrix("", "", "", shares=not label, value_label=label), rows)
+    if label:
+        ax.figure.colorbar(image, ax=ax, label=label)
     return ax
 
 
@@ -117,20 +111,16 @@ def plot_attention(
             f"a pattern is [heads, tokens, tokens] with a name for each token, not "
             f"{list(pattern.shape)}. Pass an activation such as 'block0.attention'."
         )
-    shown = (
-        heads.mean(axis=0)
-        if head is None
-        else heads[checked_count("head", head, 0, len(heads) - 1)]
-    )
-    ax = _axes(ax)
+    if head is not None:
+        heads = heads[[checked_count("head", head, 0, len(heads) - 1)]]
+    ax, shown = _axes(ax), heads.mean(axis=0)
     image = ax.imshow(shown, vmin=min(0, np.nanmin(shown)))
     ax.figure.colorbar(image, ax=ax, label="Attention")
     ax.set(xlabel="Token attended to", ylabel="Token attending")
     ax.grid(False)
+    ax.locator_params(integer=True)
     for axis, turn in ((ax.xaxis, 90), (ax.yaxis, 0)):
-        if tokens is None:
-            axis.get_major_locator().set_params(integer=True)  # type: ignore[call-arg]
-        else:
+        if tokens is not None:
             names = list(map(str, tokens))
             axis.set_ticks(range(len(names)), names, rotation=turn, **as_typed(*names))
     return ax
@@ -152,3 +142,14 @@ def plot_implied_weights(
     ax.set_ylabel("Implied weights")
     _legend_beside(ax, handles)
     return ax
+
+
+def plot_probes(probes: Probes, ax: Axes | None = None) -> Axes:
+    """Each layer's R² on held-out prompts, beside the control's. Layer 0 is the embedding."""
+    rows = [
+        {"learner": name, "layer": layer} | interval_columns(score)
+        for name, scores in probes._asdict().items()
+        for layer, score in enumerate(scores)
+    ]
+    lines = [Line("model", "Model", 0), Line("control", "Control", 1, "--")]
+    return plot_rows(rows, Plot("", "", lines, "Held-out R²", "", "layer", "Layer", False), ax)

@@ -8,6 +8,7 @@ compressed above a ceiling. Each end is added only if the data need it, and is s
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -22,7 +23,7 @@ Values = Float[np.ndarray, "points"]
 # An error this far below one is what rounding leaves of zero, in 32-bit arithmetic.
 ROUNDING_ERROR = 1e-8
 REFERENCE = "reference"  # The `gid` of a reference's line.
-_SHADE = "not logarithmic"
+SHADE = "not logarithmic"  # The `gid` of the shading over a linear or compressed end.
 
 
 class LogScale(NamedTuple):
@@ -78,30 +79,16 @@ def _choose(main: Sequence[Values], every: Sequence[Values]) -> tuple[LogScale, 
     return LogScale(10.0**floor, height / 9, 10.0**ceiling, squeeze), bool(reaches_floor)
 
 
-def _tick_label(value: float, _: int | None = None) -> str:
-    if value == 0 or 1e-3 <= abs(value) < 1e4:
-        return f"{value:g}"
-    digits, power = f"{value:.3e}".split("e")
-    factor = "" if float(digits) == 1 else rf"{float(digits):g}\times"
-    return rf"$\mathdefault{{{factor}10^{{{int(power)}}}}}$"
-
-
-def spaced(places: Sequence[float], heights: Values, least: float) -> list[float]:
-    """The places that are `least` apart in height. Of two that are closer, the earlier is kept."""
-    kept: dict[float, float] = {}
-    for place, height in zip(places, heights, strict=True):
-        if all(abs(height - other) >= least for other in kept.values()):
-            kept[place] = height
-    return sorted(kept)
-
-
-def _shade(axes: Axes, start: float, end: float) -> None:
-    from matplotlib.patches import Rectangle
-
-    across = axes.get_yaxis_transform()
-    shade = Rectangle((0, start), 1, end - start, transform=across, gid=_SHADE, zorder=0)
-    shade.set(facecolor="0.955", linewidth=0, in_layout=False)
-    axes.add_artist(shade)
+def _curves(panels: Sequence[Axes], with_references: bool) -> list[Values]:
+    """The finite heights of each curve. A line across a whole panel, as of `axhline`, is none."""
+    curves = (
+        np.asarray(line.get_ydata(orig=False))
+        for panel in panels
+        for line in panel.lines
+        if line.get_transform() == panel.transData
+        if with_references or line.get_gid() != REFERENCE
+    )
+    return [curve[np.isfinite(curve)] for curve in curves if np.isfinite(curve).any()]
 
 
 def set_y_scale(axes: Axes, log: bool) -> None:
@@ -109,57 +96,42 @@ def set_y_scale(axes: Axes, log: bool) -> None:
 
     The axis is linear if `log` is false, or if any curve is negative.
     """
-    from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullFormatter, NullLocator
+    from matplotlib import patches, ticker
 
+    if not log:
+        return
     panels = axes.get_shared_y_axes().get_siblings(axes)
-    for old in [patch for panel in panels for patch in panel.patches if patch.get_gid() == _SHADE]:
+    for old in [patch for panel in panels for patch in panel.patches if patch.get_gid() == SHADE]:
         old.remove()
-    main, every = [], []
-    for line in (line for panel in panels for line in panel.lines):
-        values = np.asarray(line.get_ydata(orig=False))
-        is_curve = any(line.get_transform() == panel.transData for panel in panels)
-        if is_curve and np.isfinite(values).any():
-            every.append(values[np.isfinite(values)])
-            if line.get_gid() != REFERENCE:
-                main.append(every[-1])
-    if not (log and every and min(map(min, every)) >= 0 and max(map(max, every)) > 0):
-        if log:
-            axes.set_yscale("linear")
+    every = _curves(panels, with_references=True)
+    if not (every and min(map(min, every)) >= 0 and max(map(max, every)) > 0):
+        axes.set_yscale("linear")
         return
 
-    scale, reaches_floor = _choose(main, every)
-    if scale.squeeze < 1:
+    scale, reaches_floor = _choose(_curves(panels, with_references=False), every)
+    if is_squeezed := scale.squeeze < 1:
         axes.set_yscale("function", functions=(scale.forward, scale.inverse))
     elif reaches_floor:
-        # Matplotlib divides `linscale` by 1 - 1 / base.
-        axes.set_yscale("symlog", linthresh=scale.floor, linscale=0.9 * scale.depth)
+        axes.set_yscale("symlog", linthresh=scale.floor, linscale=scale.depth)
     else:
         axes.set_yscale("log")
-    lowest = 0 if reaches_floor else min(panel.dataLim.minposy for panel in panels)
-    ends = scale.forward(np.array([lowest, max(panel.dataLim.y1 for panel in panels)]))
-    ends += max(0.04 * (ends[1] - ends[0]), 0.02) * np.array([-1, 1])
-    bottom, top = scale.inverse(ends)
-    axes.set_ylim(bottom, top, auto=None)
-    axes.yaxis.set_major_formatter(FuncFormatter(_tick_label))
-    axes.yaxis.set_minor_formatter(NullFormatter())
-    if axes.get_yscale() == "log":
-        decades = LogLocator(subs=(1, 2, 5) if top < 50 * bottom else (1,))
-        axes.yaxis.set_major_locator(MaxNLocator(5) if top < 6 * bottom else decades)
-        return
+    axes.autoscale(axis="y")
+    bottom, top = axes.get_ylim()
 
-    powers = 10.0 ** np.arange(np.log10(scale.floor).round(), np.log10(top))
-    unshaded = powers[powers < scale.ceiling] if scale.squeeze < 1 else powers
-    between = [*(2 * unshaded), *(5 * unshaded)] if ends[1] - ends[0] < 2.6 else []
-    ticks = [tick for tick in (0, scale.ceiling, *powers, *between) if bottom <= tick <= top]
-    axes.set_yticks(spaced(ticks, scale.forward(np.array(ticks)), (ends[1] - ends[0]) / 15))
-    axes.yaxis.set_minor_locator(NullLocator())
-    for panel in panels:
-        if reaches_floor:
-            _shade(panel, bottom, scale.floor)
-        if scale.squeeze < 1:
-            _shade(panel, scale.ceiling, top)
-
-
-def is_shaded(axes: Axes) -> bool:
-    """Whether an end of the log axis is linear or compressed."""
-    return any(patch.get_gid() == _SHADE for patch in axes.patches)
+    # From `low` to `high` the axis is an ordinary logarithmic one.
+    low, high = scale.floor if reaches_floor else bottom, scale.ceiling if is_squeezed else top
+    multiples = (1, 2, 5) if high < 150 * low else (1,)
+    locator: ticker.Locator = ticker.LogLocator(subs=multiples, numticks=9)
+    locator = ticker.MaxNLocator(5) if high < 6 * low else locator
+    if reaches_floor or is_squeezed:
+        inner = [tick for tick in locator.tick_values(low, high) if low <= tick <= high]
+        spike = [10 ** np.floor(np.log10(max(map(max, every))))] if is_squeezed else []
+        locator = ticker.FixedLocator([0, *inner, *spike])
+    powers = ticker.LogFormatterSciNotation(minor_thresholds=(np.inf, np.inf))
+    axes.yaxis.set(major_locator=locator, minor_formatter=ticker.NullFormatter())
+    axes.yaxis.set_major_formatter("{x:g}" if low >= 1e-4 and high < 1e4 else powers)
+    for panel, (start, end) in itertools.product(panels, [(bottom, low), (high, top)]):
+        if start < end:
+            shade = patches.Rectangle((0, start), 1, end - start, facecolor="0.955", zorder=0)
+            shade.set(transform=panel.get_yaxis_transform(), gid=SHADE, in_layout=False)
+            panel.add_artist(shade)

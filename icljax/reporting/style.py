@@ -1,7 +1,13 @@
 """The look that all figures share."""
 
+from __future__ import annotations
+
 import functools
-from typing import Any
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 # Okabe and Ito's palette, which colour-blind readers can tell apart.
 PALETTE = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9")
@@ -45,3 +51,22 @@ def as_typed(*texts: str) -> dict[str, Any]:
     fonts = {_font_with(letter) for text in texts for letter in text if not letter.isascii()}
     families = [*matplotlib.rcParams["font.family"], *sorted(filter(None, fonts))]
     return {"parse_math": False, "usetex": False, "fontfamily": families}
+
+
+def panel_grid(titles: Sequence[str], across: int | None = None, sharey: bool = False) -> Figure:
+    """A figure with one titled panel for each title, in rows of `across`, by default up to four."""
+    from matplotlib.figure import Figure
+
+    across = min(across or (3 if len(titles) in (5, 6, 9) else 4), len(titles))
+    figure = Figure(layout="constrained")
+    panels = figure.subplots(-(-len(titles) // across), across, sharey=sharey, squeeze=False)
+    for axes, title in zip(panels.flat, titles, strict=False):
+        axes.set_title(title, **as_typed(title))
+    for axes in panels.flat[len(titles) :]:
+        axes.remove()
+    return figure
+
+
+def grid_shape(figure: Figure) -> tuple[int, int]:
+    """The numbers of rows and of columns in a `panel_grid`."""
+    return figure.axes[0].get_gridspec().get_geometry()  # type: ignore[union-attr]

@@ -20,7 +20,7 @@ _LINE_WIDTH = 80
 
 
 def main_claims(claims: Iterable[Record]) -> list[Record]:
-    """The main claims. A report from before there were any has only exploratory ones."""
+    """The main claims. A stored entry that has no `main` is exploratory."""
     return [claim for claim in claims if claim.get("main")]
 
 
@@ -30,7 +30,7 @@ def exploratory_claims(claims: Iterable[Record]) -> list[Record]:
 
 
 def scope(claim: Record) -> str:
-    """What an entry's verdict is about. An entry of release 0.1.0 has only its interval to tell."""
+    """What an entry's verdict is about. A stored entry with no `scope` goes by its interval."""
     seeds = claim["count"] if claim["interval_over"] == "seeds" else 1
     return claim.get("scope", "method" if seeds >= SEEDS_FOR_A_METHOD else "these models")
 

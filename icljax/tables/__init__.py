@@ -3,7 +3,7 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from icljax.core import InputError
+from icljax.core.extras import optional
 from icljax.tables.files import read_csv
 
 if TYPE_CHECKING:
@@ -14,10 +14,7 @@ __all__ = ["Classifier", "Regressor", "read_csv"]
 
 def require_scikit_learn() -> None:
     """Raises `InputError` if the extra is not installed."""
-    try:
-        importlib.import_module("sklearn")
-    except ImportError:
-        raise InputError('tables need scikit-learn. Run: pip install "icljax[tables]"') from None
+    optional("sklearn", "tables")
 
 
 def __getattr__(name: str) -> Any:

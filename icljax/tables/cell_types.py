@@ -89,7 +89,7 @@ def words(text: Any) -> Any:
 
 
 def cell_types(columns: Sequence[Any], separator: str = ",") -> list[CellType]:
-    """The type of each column of text, which a file separated by `separator`."""
+    """The type of each column of text. A file's `separator` hints at its decimal mark."""
     known = list(map(_known, columns))
     # "1,234" and "1.234" may be thousands, so the other numbers say which mark is decimal.
     marks = [mark for mark in ".," if any(_shows_decimals(column, mark) for column in known)]
@@ -102,7 +102,7 @@ def _shows_decimals(column: Any, mark: str) -> bool:
 
 
 def _cell_type(column: Any, marks: list[str], separator: str) -> CellType:
-    """Most of the different cells decide, so that a mark which fills many cells counts once."""
+    """The type of most distinct cells, so that a dash in half of the rows counts only once."""
     distinct = column.drop_duplicates()
     if distinct.empty:
         return CellType("categories")
@@ -112,11 +112,8 @@ def _cell_type(column: Any, marks: list[str], separator: str) -> CellType:
         return CellType("times")
     numeric = _look_like_numbers(column)
     numbers, others = column[numeric], column[~numeric]
-    if (
-        numbers.nunique() <= others.nunique()
-        and numeric.mean() <= 0.5
-        or _are_levels(numbers, others)
-    ):
+    mostly_words = numbers.nunique() <= others.nunique() and numeric.mean() <= 0.5
+    if mostly_words or _are_levels(numbers, others):
         return CellType("categories")
     has_commas = numbers.str.contains(",").any()
     if has_commas:  # Commas that could be thousands are decimal only if no point is.
@@ -127,14 +124,14 @@ def _cell_type(column: Any, marks: list[str], separator: str) -> CellType:
 
 
 def _look_like_numbers(column: Any) -> Any:
-    """Letters after a number are its unit only if few kinds follow, unlike in postcodes."""
+    """Which cells are numbers, perhaps with a unit. Many different "units" mean postcodes."""
     numeric = column.str.fullmatch(_DRESSED_NUMBER) & ~column.str.fullmatch(_DOTTED_CODE)
     units = column.str.extract(f"^{_DRESSED_NUMBER}$")[0]
     return numeric & (units.isna() | (units.nunique() <= _MAX_UNITS))
 
 
 def _are_levels(numbers: Any, others: Any) -> bool:
-    """A word that is common among a few numbers is a level, as in 2, 4 and "more"."""
+    """Whether a column's numbers and other cells are all categories, as 2, 4 and "more" are."""
     recurs = others.duplicated().any() and len(others) >= len(numbers) / 20
     common = (recurs or 2 * len(others) >= len(numbers)) and others.str.contains(r"\w").all()
     with_units = numbers.str.contains(r"[^\W\deE]").mean() >= 0.5
@@ -143,6 +140,7 @@ def _are_levels(numbers: Any, others: Any) -> bool:
 
 
 def _guessed_formats(cells: Sequence[str]) -> Iterator[str]:
+    """The formats of dates that pandas sees in these cells, with the day first and second."""
     from pandas.tseries.api import guess_datetime_format
 
     for cell in cells:

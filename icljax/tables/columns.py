@@ -9,6 +9,7 @@ from icljax.core import InputError
 from icljax.tables.cell_types import CellType, cell_types, words
 
 _DATES = ("date", "datetime", "datetime64", "period")
+_TEXT = ("string", "bytes", "empty", "mixed", "mixed-integer", "interval")
 
 
 class Scale(NamedTuple):
@@ -29,7 +30,7 @@ class Scale(NamedTuple):
 
 
 def _as_text(column: Any) -> Any:
-    """pandas turns 1 into 1.0 beside a missing cell, and it must stay the same category."""
+    """Each cell as text. 1.0 becomes "1", since pandas makes floats of integers beside a NaN."""
 
     def text(cell: Any) -> str:
         return str(int(cell) if isinstance(cell, float) and cell.is_integer() else cell).strip()
@@ -37,7 +38,7 @@ def _as_text(column: Any) -> Any:
     return column.astype(object).map(text, na_action="ignore").astype(object)
 
 
-def _held(column: Any) -> str:
+def _inferred_type(column: Any) -> str:
     import pandas
 
     return pandas.api.types.infer_dtype(column.dropna().astype(object))
@@ -45,7 +46,7 @@ def _held(column: Any) -> str:
 
 def _is_text(column: Any) -> bool:
     """Whether its cells still have to be read, as those of a file do."""
-    return _held(column) in ("string", "bytes", "empty", "mixed", "mixed-integer", "interval")
+    return _inferred_type(column) in _TEXT
 
 
 def _numbers(column: Any) -> Float[np.ndarray, "N"]:
@@ -53,7 +54,7 @@ def _numbers(column: Any) -> Float[np.ndarray, "N"]:
     import pandas
 
     cells = column.astype(object).where(column.notna(), np.nan)
-    if (held := _held(column)) in _DATES:
+    if (held := _inferred_type(column)) in _DATES:
         starts = cells.map(lambda cell: getattr(cell, "start_time", cell))
         dates = pandas.to_datetime(starts, utc=True).dt.tz_localize(None).to_numpy("datetime64[us]")
         return (dates - np.datetime64(0, "us")) / np.timedelta64(1, "s")
@@ -72,7 +73,7 @@ def _numbers(column: Any) -> Float[np.ndarray, "N"]:
 
 
 def _levels(column: Any) -> dict[str, int]:
-    """Those of an ordered type in their order. Otherwise numbers by size, and then words."""
+    """Numbers the categories: in their declared order, or else numbers by size and then words."""
     if getattr(column.dtype, "ordered", False):
         return {level: i for i, level in enumerate(_as_text(column.cat.categories.to_series()))}
     levels = words(_as_text(column)).dropna().drop_duplicates()
@@ -108,7 +109,7 @@ class Columns:
         return tuple(i for i, coding in enumerate(self.codings) if isinstance(coding, dict))
 
     def encode(self, frame: Any) -> Float[np.ndarray, "N F"]:
-        """With NaN for a missing cell."""
+        """The cells of a frame with the same columns as numbers, with NaN for a missing one."""
         cells, columns = np.empty(frame.shape, np.float32), frame.reset_index(drop=True).items()
         for i, (coding, (_, column)) in enumerate(zip(self.codings, columns, strict=True)):
             if isinstance(coding, dict):
@@ -119,8 +120,8 @@ class Columns:
 
 
 def _type_of(column: Any) -> CellType:
-    """Of a column that is not text. Later rows may still come as text."""
-    return CellType("dates", "ISO8601") if _held(column) in _DATES else CellType("numbers")
+    """The type of a column that is not text, in case its queries later come as text."""
+    return CellType("dates", "ISO8601") if _inferred_type(column) in _DATES else CellType("numbers")
 
 
 def _values(column: Any, kind: CellType, fitted: bool = False) -> Float[np.ndarray, "N"]:

@@ -19,7 +19,7 @@ from icljax.core import Density, InputError
 from icljax.runs import Trained, load
 from icljax.runs.plain_inputs import require_table_fits
 from icljax.tables.columns import Columns, Scale
-from icljax.tables.holes import completions, widening
+from icljax.tables.imputation import completions, widening
 from icljax.tables.rows import without_copies
 
 _ANY_CELLS: dict[str, Any] = {"dtype": None, "ensure_all_finite": False}
@@ -77,11 +77,10 @@ class _InContext(BaseEstimator):
         return self.columns_.encode(self._frame(X, reset=False))
 
     def _answers(self, queries: np.ndarray, method: str, rows: Any = slice(None)) -> Any:
-        """The model's from some training `rows`, for each way to fill a query's missing cells."""
+        """Calls the model on some training `rows`, once for each imputation of each query."""
         cells, labels = self.cells_[rows], self.labels_[rows]
-        coded = (
-            labels[:, None] == np.unique(labels) if self._role == "classifier" else labels[:, None]
-        )
+        column = labels[:, None]
+        coded = column == np.unique(labels) if self._role == "classifier" else column
         filled, chosen = completions(cells, coded, queries)
         found = getattr(self.model_, method)(cells, labels, filled)
         return jax.tree.map(lambda part: part[chosen].astype(float), found)
@@ -102,9 +101,9 @@ class Classifier(ClassifierMixin, _InContext):
         """Stores the training rows, which `predict` reads in context."""
         check_classification_targets(y := self._store(X, y))
         classes, labels = np.unique(y, return_inverse=True)
-        if len(classes) > (most := self.model_.spec.task.outputs):
+        if len(classes) > (limit := self.model_.spec.task.outputs):
             raise InputError(
-                f"y has {len(classes):,} classes, and the limit is {most}. Merge the rare ones, "
+                f"y has {len(classes):,} classes, and the limit is {limit}. Merge the rare ones, "
                 "or wrap this in OneVsRestClassifier."
             )
         self.classes_, self.labels_ = classes, labels

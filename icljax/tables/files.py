@@ -40,7 +40,7 @@ def read_csv(
         cells, separator = _cells(Path(path).read_text("utf-8-sig"))
         at = _target(list(cells.columns), target)
         table = _typed(cells, separator, at, categories)
-        labels = _checked(table.iloc[:, at].dropna())
+        labels = _one_spelling(table.iloc[:, at].dropna())
     except OSError as error:
         raise InputError(f"cannot read {path} ({error.strerror}). Check the path.") from None
     except UnicodeDecodeError:
@@ -102,7 +102,7 @@ def _require_header(columns: list[Any], types: list[CellType]) -> None:
 
     alike = list(map(fits, columns, types))
     measured = [fit for fit, kind in zip(alike, types, strict=True) if kind.kind != "categories"]
-    if all(measured) if measured else 2 * sum(alike) >= len(alike):
+    if (measured and all(measured)) or 2 * sum(alike) >= len(alike):
         raise InputError(
             f"its first row, with {columns[alike.index(True)].name!r}, looks like the others. "
             "Start with a row of names in words."
@@ -131,14 +131,12 @@ def _cells(text: str) -> tuple[Any, str]:
     cells = cells.fillna("").apply(lambda column: column.str.strip()).rename(lambda i: i + 1)
     filled = (cells != "").sum(axis=1)
     whole = pandas.Series(widths, cells.index) == usual
-    # The header is the first row that names most columns. A title has fewer cells, even if a comma
-    # in it makes two.
+    # Spreadsheets put titles above the header, so take the first row that fills most columns.
+    # "Harvest, 2024" splits into two cells, so two are enough only in a row of the usual width.
     headers = cells.index[(filled >= 3 - whole) & (2 * filled > (cells != "").any().sum())]
     if not len(headers):
         raise InputError("it has one column. Separate cells with commas, semicolons or tabs.")
     names, rows = cells.loc[headers[0]], cells[(filled > 0) & (cells.index > headers[0])]
-    if names[names != ""].str.replace(",", ".").str.fullmatch(NUMBER).mean() >= 0.5:
-        raise InputError(f"row {headers[0]} holds numbers. Start with a row of names in words.")
     for row in (headers[0], *rows.index):
         if not whole[row]:
             raise InputError(
@@ -156,6 +154,7 @@ def _cells(text: str) -> tuple[Any, str]:
 
 
 def _target(names: list[str], target: str | None) -> int:
+    """The position of the target's column. An exact name wins over one in another letter case."""
     at = [i for i, name in enumerate(names) if name == target] or [
         i for i, name in enumerate(names) if not target or name.casefold() == target.casefold()
     ]
@@ -166,7 +165,8 @@ def _target(names: list[str], target: str | None) -> int:
     return at[-1]
 
 
-def _checked(labels: Any) -> Any:
+def _one_spelling(labels: Any) -> Any:
+    """Gives the labels back, unless two classes differ only in letter case."""
     spellings: dict[str, Any] = {}
     for label in labels.unique():
         if (other := spellings.setdefault(str(label).casefold(), label)) != label:

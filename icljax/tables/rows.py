@@ -11,7 +11,7 @@ from icljax.core import InputError
 _SUM = re.compile(r"(?i)(?:.* |sub-?)?(?:totals?|totale|sum|summe|gesamt):?|total .*")
 _MEAN = re.compile(r"(?i)(?:average|mean|avg)[:.]?")
 _MIN_ROWS_TO_SUM = 4
-_MAX_NAMED_ROWS = 16  # To look at. So many totals are enough to refuse a file.
+_MAX_NAMED_ROWS = 16  # Only this many rows that say "Total" are checked, which is enough.
 
 _TOO_RARE = 1e-3  # A repeat with less than this chance is taken for a copy.
 _MIN_DISTINCT_ROWS = 16
@@ -82,15 +82,15 @@ def without_copies(cells: Float[np.ndarray, "N F"], labels: np.ndarray) -> Int[n
 
 
 def _cannot_recur(distinct: Float[np.ndarray, "D F+1"], rows: int) -> Bool[np.ndarray, "D"]:
-    """Which of some different rows, with their labels last, no other example would equal."""
+    """Which of some distinct rows, with their labels last, would not come up twice by chance."""
     sharing = np.empty(distinct.shape)  # How many of the rows have each cell's value.
     for i, column in enumerate(distinct.T):
         _, values, counts = np.unique(column, return_inverse=True, return_counts=True)
         sharing[:, i] = counts[values]
-    is_own = sharing == 1
-    if is_own[:, -1].mean() >= 0.5:  # The labels are measurements.
-        return is_own[:, -1]
+    is_unique = sharing == 1
+    if is_unique[:, -1].mean() >= 0.5:  # The labels are measurements.
+        return is_unique[:, -1]
     unlikely = rows * np.prod(sharing / len(distinct), axis=1) < _TOO_RARE
     # Related columns agree more often than that, but then equal inputs often differ in label.
     inputs_tell = len(np.unique(distinct[:, :-1], axis=0)) >= 0.9 * len(distinct)
-    return (unlikely | (is_own.sum(axis=1) > 1)) & inputs_tell
+    return (unlikely | (is_unique.sum(axis=1) > 1)) & inputs_tell

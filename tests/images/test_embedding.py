@@ -261,8 +261,8 @@ def test_the_default_weights_are_pinned_and_checked(tmp_path, monkeypatch):
 
 def domains_of(root, numbers):
     """Domains of two classes. Equal numbers stand for equal images."""
-    for name, own in numbers.items():
-        greys = (np.random.default_rng(n).integers(0, 256, (9, 9), np.uint8) for n in own)
+    for name, seeds in numbers.items():
+        greys = (np.random.default_rng(n).integers(0, 256, (9, 9), np.uint8) for n in seeds)
         files = {f"{i % 2}/{i}.png": encoded(Image.fromarray(g)) for i, g in enumerate(greys)}
         folder(root / name, files)
     return str(root)
@@ -275,7 +275,7 @@ def test_images_in_two_roles_are_dropped_from_the_later(tmp_path, batches, dry_r
     data, embedder = domains_of(tmp_path / "data", numbers), Embedder(size=32)
     domains, notes = load_domains(Roles(), data, embedder, tmp_path / "c", PAIRS.usable, dry_run)
     assert bool(batches) != dry_run
-    sizes = {name: len(own.labels) for role in domains.values() for name, own in role.items()}
+    sizes = {name: len(d.labels) for role in domains.values() for name, d in role.items()}
     assert sizes == {"birds": 8, "fungi": 8, "flowers": 9, "mnist": 8, "gtsrb": 8}
     assert [note.partition(" images")[0] for note in notes] == [
         "Dropped 1 of the 10",
@@ -507,7 +507,7 @@ def test_roles_default_to_the_papers(tmp_path, caplog):
     data = str(folder(tmp_path, dict.fromkeys(names, b"")))
 
     def roles(**given):
-        return [list(own) for own in Roles(**given).sources(data).values()]
+        return [list(role) for role in Roles(**given).sources(data).values()]
 
     assert roles() == [["Birds"], ["flowers"], ["Traffic Signs"]]
     assert caplog.messages == ["These domains have no role, and are not used: mine"]
@@ -543,6 +543,6 @@ def test_the_frames_of_one_sign_are_a_group(tmp_path, batches):
     signs = embed(archive(tmp_path / "traffic_signs.zip", files), 32, cache=None)
     assert signs.groups.tolist() == [0, 0, 1, 2, 3, 4, 4]
     birds = embed(archive(tmp_path / "birds.zip", files), 32, cache=None)
-    assert getattr(birds, "groups", None) is None
+    assert birds.groups is None
     with pytest.raises(InputError, match="groups: is not a regular expression"):
         Embedder(groups="(")

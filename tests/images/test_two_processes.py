@@ -27,7 +27,7 @@ def load(data):
     usable = Episodes(classes=2, shots=1, queries=1).usable
     return domains.load_domains(Roles(), data, Embedder(size=32), Path(sys.argv[2]), usable)
 roles = load("data").domains.values()
-greys = [own.features[:, 0].tolist() for role in roles for own in role.values()]
+greys = [domain.features[:, 0].tolist() for role in roles for domain in role.values()]
 try:
     load("nowhere")
 except InputError as error:
@@ -38,8 +38,8 @@ except InputError as error:
 @pytest.mark.slow
 def test_only_the_leader_embeds_and_all_get_its_features_or_its_error(tmp_path):
     pillow, greys = pytest.importorskip("PIL.Image"), np.arange(24).reshape(3, 8).tolist()
-    for name, own in zip(("birds", "flowers", "mnist"), greys, strict=True):
-        for i, grey in enumerate(own):
+    for name, levels in zip(("birds", "flowers", "mnist"), greys, strict=True):
+        for i, grey in enumerate(levels):
             (folder := tmp_path / f"data/{name}/{i // 4}").mkdir(parents=True, exist_ok=True)
             pillow.new("L", (8, 8), grey).save(folder / f"{i}.png")
     with socket.create_server(("127.0.0.1", 0)) as free:

@@ -60,6 +60,8 @@ def test_no_curve_is_cropped_or_squashed(reference, scale):
         assert np.ptp(heights(axes, MODEL)) > 0.4
         assert ("shaded" in axis_notes(axes.figure)) == (scale in ("symlog", "function"))
         assert sum(0 <= height <= 1 for height in heights(axes, axes.get_yticks())) >= 2
+        if scale == "function":
+            assert axes.get_yticks()[-1] == pytest.approx(reference.max())
 
 
 def test_an_interval_that_reaches_zero_does_not_flood_a_log_axis():
@@ -124,7 +126,7 @@ def test_points_differ_where_only_dashes_would_tell_their_lines_apart():
     lines = [Line(f"learner {i}", f"learner {i}", 0, style) for i, style in enumerate(styles)]
     rows = [row | {"tick": "lora"} for line in lines for row in rows_of(line.learner, [1])]
     points = draw(PLOT._replace(lines=lines), rows).axes[0].lines
-    assert len({(own.get_marker(), own.get_fillstyle()) for own in points}) == len(styles)
+    assert len({(line.get_marker(), line.get_fillstyle()) for line in points}) == len(styles)
 
 
 def test_names_stay_as_typed_on_axes_that_are_drawn_later(folder, names):

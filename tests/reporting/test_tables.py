@@ -66,7 +66,7 @@ def test_a_spreadsheets_harmless_changes_are_read(tmp_path):
     [
         ("007", "7", "column 'learner' were changed"),
         ("0.1234567890123456", "0.12", "column 'mean' were changed, rounded"),
-        ("0.1234567890123456", '"0,12"', "row 2 has '0,12' as its 'mean'"),
+        ("0.1234567890123456", '"0,12"', "column 'mean' were changed"),
         (",", ";", "split at commas"),
     ],
 )

@@ -168,7 +168,7 @@ def test_a_target_is_named_in_any_case(tmp_path):
         ("a\n1\n2\n", "one column"),
         ("a,y\n1,\n2,\n", "the target 'y' is empty"),
         ("a,b\n", "needs a header, some rows"),
-        ("1,2,a\n3,4,b\n", "row 1 holds numbers"),
+        ("1,2,a\n3,4,b\n", "first row, .* looks like the others"),
         (CLEAN + "1,red\n", "row 6 has 2 cells"),
         (CLEAN + "1,5,red,a\n", "row 6 has 4 cells"),
         (CLEAN + "12%,red,a\n", "'size' holds numbers, but row 6 has '12%'"),
@@ -185,6 +185,7 @@ def test_a_target_is_named_in_any_case(tmp_path):
             "Lyon,2021-03-04,5.5,yes\nGraz,2020-01-04,7.5,no\n",
             "first row, .* looks like the others",
         ),
+        ("1,?,3,a\n4,5,6,b\n7,8,9,b\n", "first row, .* looks like the others"),
         ("red,flat,yes\nred,house,no\nblue,flat,yes\n", "first row, .* looks like the others"),
         (SHOPS + "Total,,58\n", "row 6 sums up"),
         (SHOPS + ",11,58\n", "row 6 sums up"),
@@ -210,7 +211,7 @@ def test_a_folder_gives_each_table_its_kind_and_skips_stray_files(tmp_path):
         frame.to_csv(tmp_path / folder / "grades.CSV", index=False)
     for stray in ("._grades.csv", "~$grades.csv", "notes.txt"):
         (tmp_path / "mine" / stray).write_bytes(b"\xff")
-    found = {own.name: own.task for own in prepared(tmp_path / "*").tables}
+    found = {table.name: table.task for table in prepared(tmp_path / "*").tables}
     assert {name: (task.classes, task.text) for name, task in found.items()} == {
         "Regression/grades.CSV": (0, (1,)),
         "mine/grades.CSV": (3, (1,)),

@@ -16,13 +16,13 @@ from sklearn.utils.estimator_checks import check_estimator
 from icljax import InputError
 from icljax.experiments.tables import scoring
 from icljax.experiments.tables.collection import _table
-from icljax.runs import trained
+from icljax.runs import plain_inputs, trained
 from icljax.tables import Classifier, Regressor
 from icljax.tables.columns import Columns
 from icljax.tables.estimators import shipped
 from icljax.tables.rows import without_copies
 
-X, Y = (own[np.random.default_rng(0).permutation(150)] for own in load_iris(return_X_y=True))
+X, Y = (part[np.random.default_rng(0).permutation(150)] for part in load_iris(return_X_y=True))
 
 
 def shares(x, y, queries):
@@ -122,9 +122,9 @@ def test_intervals_cover_where_being_missing_is_informative(missing_if):
     rng, inside = np.random.default_rng(0), []
     for _ in range(8):
         x = rng.normal(size=(340, 3))
-        y, holes = 5 * x[:, 0] + x[:, 1] + 0.3 * rng.normal(size=340), missing_if(x[:, 0])
-        x[holes, 0] = np.nan
-        asked = 96 + np.flatnonzero(holes[96:])
+        y, missing = 5 * x[:, 0] + x[:, 1] + 0.3 * rng.normal(size=340), missing_if(x[:, 0])
+        x[missing, 0] = np.nan
+        asked = 96 + np.flatnonzero(missing[96:])
         low, high = Regressor().fit(x[:96], y[:96]).predict_interval(x[asked]).T
         inside.append(np.mean((low < y[asked]) & (y[asked] < high)))
     assert np.mean(inside) > 0.87
@@ -157,8 +157,8 @@ def test_a_users_own_model_is_opened_and_must_be_of_the_right_kind(tmp_path):
 
 @pytest.mark.parametrize("name", ["classifier", "regressor"])
 def test_a_shipped_model_is_under_2_mb(name):
-    files = [own for own in shipped(name).folder.rglob("*") if own.is_file()]
-    assert 0 < sum(own.stat().st_size for own in files) < 2e6
+    files = [file for file in shipped(name).folder.rglob("*") if file.is_file()]
+    assert 0 < sum(file.stat().st_size for file in files) < 2e6
 
 
 @pytest.mark.slow
@@ -182,27 +182,29 @@ def test_the_regressor_is_close_to_the_exact_posterior_of_a_linear_model():
 @pytest.mark.slow
 def test_a_missing_cell_widens_an_interval_unless_it_tells_the_label():
     x = np.random.default_rng(0).normal(size=(296, 3))
-    y, holes = 10 * x[:, 0] + x[:, 1], np.arange(296) >= 86
-    x[holes, 0] = np.nan
+    y, missing = 10 * x[:, 0] + x[:, 1], np.arange(296) >= 86
+    x[missing, 0] = np.nan
     low, high = Regressor().fit(x[:96], y[:96]).predict_interval(x[96:]).T
     assert 0.75 < np.mean((low < y[96:]) & (y[96:] < high)) < 0.97
-    assert Classifier().fit(x[:96], holes[:96]).predict(x[96:]).mean() > 0.9
+    assert Classifier().fit(x[:96], missing[:96]).predict(x[96:]).mean() > 0.9
 
 
 @pytest.mark.slow
 def test_the_order_of_unseen_levels_does_not_leak_into_a_score():
     frame = pd.DataFrame({"id": [f"P{i:03}" for i in range(126)]})
     task = _table("sorted", frame, pd.Series(np.arange(126) // 63), True).task
-    own = {"icl": scoring.estimator(shipped("classifier"), task)}
-    assert scoring.table_scores(own, scoring.splits(task, 64, 2))["icl", "auc"] == pytest.approx(
+    models = {"icl": scoring.estimator(shipped("classifier"), task)}
+    assert scoring.table_scores(models, scoring.splits(task, 64, 2))["icl", "auc"] == pytest.approx(
         0.5, abs=0.1
     )
 
 
 @pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.SkipTestWarning")
-@pytest.mark.parametrize("estimator", [Classifier, Regressor])
-def test_scikit_learns_own_checks_pass(estimator):
+@pytest.mark.parametrize(("estimator", "rows"), [(Classifier, 320), (Regressor, 224)])
+def test_scikit_learns_own_checks_pass(monkeypatch, estimator, rows):
+    # Time grows with the cube of the padded rows, and these checks have at most `rows`.
+    monkeypatch.setattr(plain_inputs, "TABLE_ROWS", (64, rows))
     check_estimator(estimator())
 
 

@@ -60,8 +60,8 @@ def test_a_transformers_head_learns_the_exact_gaussian_posterior(tmp_path):
         labels = exact.rvs(random_state=rng)
         found = model.predict_distribution(x, y, queries)
         gaps[n].append(np.mean(exact.logpdf(labels) - found.log_density(labels)))
-    print("KL", {n: np.mean(own) for n, own in gaps.items()})
-    assert all(-0.01 < np.mean(own) < 0.06 for own in gaps.values())
+    print("KL", {n: np.mean(gap) for n, gap in gaps.items()})
+    assert all(-0.01 < np.mean(gap) < 0.06 for gap in gaps.values())
 
 
 def test_the_whitener_and_its_derivative_match_a_float64_cholesky():
