@@ -195,7 +195,7 @@ def evaluate(
     for name, learner in learners:
         require_suited(name, learner, task)
         require_scoring(learner, prompts, task)
-    numbers = len(by_seed) + keep * (task.dim + (2 + len(by_seed)) * task.outputs)
+    numbers = len(by_seed) + keep * (task.dim + (2 + len(by_seed)) * task.target.outputs)
     numbers *= task.most_scored or task.points
     require_memory(4 * seeds * prompts * numbers, "keeping the scores", "prompts")
 

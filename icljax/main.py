@@ -75,6 +75,7 @@ def _is_aftermath(error: BaseException | None) -> bool:
 
 def _configure_logging() -> None:
     logging.getLogger("absl").setLevel(logging.ERROR)
+    logging.getLogger("huggingface_hub").setLevel(logging.ERROR)  # It reports each retry.
     logging.getLogger().setLevel(logging.WARNING)
     log = logging.getLogger("icljax")
     log.setLevel(logging.INFO)

@@ -205,10 +205,3 @@ def validate(task: Task, prompts: Prompt) -> None:
         )
     if not counts.all():
         raise InputError("a prompt of the task scores no row. Make each score at least one.")
-
-
-# Old names, until their callers have moved.
-for _name in ("outputs", "categorical", "label_shape", "encode", "decode"):
-    setattr(Task, _name, property(lambda task, name=_name: getattr(task.target, name)))
-Task.lower_is_better = property(lower_is_better)
-target_of = lambda task: task.target  # noqa: E731

@@ -133,7 +133,3 @@ class TokenTask(Task):
         if any(jnp.issubdtype(jnp.result_type(part), jnp.inexact) for part in drawn[:2]):
             raise refuse("give integer ids and targets")
         return drawn
-
-
-# Old names, until their callers have moved.
-has_tokens = lambda task: bool(task.target.vocabulary)  # noqa: E731

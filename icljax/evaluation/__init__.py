@@ -1,7 +1,6 @@
 """The evaluator, intervals and claims."""
 
 from icljax.evaluation.agreements import Agreement, agreement, implied_weights
-from icljax.evaluation.audit_checks import Audit
 from icljax.evaluation.baselines import references
 from icljax.evaluation.claims import (
     Claim,
@@ -21,7 +20,7 @@ from icljax.evaluation.intervals import Estimate, estimate
 from icljax.evaluation.metrics import Measure
 from icljax.evaluation.pooled import GivenTasks
 from icljax.evaluation.scores import Scores, Series
-from icljax.evaluation.task_audit import audit
+from icljax.evaluation.task_audit import Audit, audit
 from icljax.evaluation.watch import Watch
 
 __all__ = [

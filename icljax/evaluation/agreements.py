@@ -10,7 +10,6 @@ from jaxtyping import Float
 from icljax.core import InputError, Task
 from icljax.core.errors import unknown
 from icljax.core.shapes import Key
-from icljax.core.tokens import has_tokens
 from icljax.evaluation.conditions import Prompts
 from icljax.evaluation.evaluator import score
 from icljax.evaluation.likeness import LIKENESSES, Answers, Queries, fitted_weights
@@ -90,11 +89,11 @@ def agreement(
       measure: For classes, "same_class". For regression, "prediction_distance", which is the
         default, "weight_distance" or "residual_cosine".
     """
-    if has_tokens(task):
+    if task.target.vocabulary:
         raise InputError(
             "agreement asks queries of its own, which tokens lack. Use evaluate(keep=True)."
         )
-    known = [SAME_CLASS] if task.categorical else list(LIKENESSES)
+    known = [SAME_CLASS] if task.target.categorical else list(LIKENESSES)
     if (measure := measure or known[0]) not in known:
         raise InputError(unknown("measure for this task", measure, known))
     condition = Prompts(task=task, count=prompts, sizes=tuple(sizes), queries=queries)
@@ -130,7 +129,7 @@ def implied_weights(
 
     They are the least-squares fit to its answers at `queries` inputs: Akyürek et al. 2023.
     """
-    if task.categorical or task.outputs > 1:
+    if task.target.categorical or task.target.outputs > 1:
         raise InputError("implied weights are those of one real output. Pass such a regression.")
     condition = Prompts(task=task, count=prompts, sizes=(n,), queries=queries)
     answers, x = answers_and_queries(learners, condition, [key])

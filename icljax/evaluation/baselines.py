@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from icljax.core import Learner, Task, build, stream
+from icljax.core import Learner, Task, build, lower_is_better, stream
 from icljax.core.shapes import Key
 from icljax.evaluation.conditions import Condition, Prompts
 from icljax.evaluation.evaluator import score
@@ -44,4 +44,4 @@ def tuned(
     predictors = {i: predictor(*entry) for i, entry in enumerate(entries)}
     scores = score(predictors, validation, [key], [task.metric_name])
     means = np.array([scores.late(i).mean() for i in predictors])
-    return entries[np.argmin(np.nan_to_num(means if task.lower_is_better else -means, nan=np.inf))]
+    return entries[np.argmin(np.nan_to_num(means if lower_is_better(task) else -means, nan=np.inf))]

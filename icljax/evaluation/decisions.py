@@ -42,7 +42,7 @@ def regions(
 
     Any other coordinates stay at the examples' mean.
     """
-    if not task.categorical:
+    if not task.target.categorical:
         raise InputError(f"{kind_of(type(task))!r} has no classes. Pass a classification task.")
     sample = Program(resized(task, points=examples + 1).sample, task)(key)
     x, y = (np.asarray(part)[:examples] for part in sample.prompt[:2])

@@ -204,7 +204,7 @@ def _program(
             return adapted, in_turns(own, questions, at_once).astype(float)
 
         def skip(so_far: Adapted, stop: Array) -> tuple[Adapted, Array]:
-            return so_far, jnp.zeros((*questions.truth.shape[:-1], task.outputs))
+            return so_far, jnp.zeros((*questions.truth.shape[:-1], task.target.outputs))
 
         start = Adapted(params, optimizer.init(learner.partition(params)[0]), jnp.int32(0))
         return jax.lax.scan(lambda a, s: jax.lax.cond(s < 0, skip, reach, a, s), start, stops)[1]

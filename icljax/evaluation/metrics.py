@@ -61,7 +61,3 @@ def measure_named(task: Task, name: str) -> Measure:
     if name not in known:
         raise InputError(unknown("metric", name, known))
     return known[name]
-
-
-# Old names, until their callers have moved.
-from icljax.core import lower_is_better  # noqa: E402, F401

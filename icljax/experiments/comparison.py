@@ -4,19 +4,28 @@ import functools
 from collections.abc import Iterator
 from typing import Annotated, ClassVar
 
-from icljax.core import FieldError, InputError, Learner, Node, Range, Task, register
+from icljax.core import (
+    FieldError,
+    InputError,
+    Learner,
+    Node,
+    Range,
+    Task,
+    build,
+    lower_is_better,
+    register,
+)
 from icljax.core.limits import SampleSize
-from icljax.core.tokens import has_tokens
 from icljax.evaluation import Prompts, Scores, estimate
 from icljax.evaluation.claims import undecided
 from icljax.evaluation.errors import errors
-from icljax.evaluation.metrics import RELATIVE, default_metric, lower_is_better, measure_named
+from icljax.evaluation.metrics import RELATIVE, default_metric, measure_named
 from icljax.evaluation.predictors import require_suited
 from icljax.evaluation.thresholds import Thresholds
 from icljax.experiments.contrasts import UNSHIFTED, Contrast
 from icljax.experiments.experiment import require_distinct
 from icljax.experiments.study import Claims, Evaluation, Figures, Headline, Study, squared_errors
-from icljax.learners import Adapter, Full, Uniform, Zero, sized
+from icljax.learners import Adapter, Full, sized
 from icljax.reporting import Plot, Table
 from icljax.reporting.models import inequalities
 from icljax.reporting.rows import interval_note, lines
@@ -145,8 +154,8 @@ class Comparison(Study):
             )
         task, trained = self.task, {name: name for name in self.models()}
         prompts = Prompts(task=task, count=self.test_prompts)
-        if trained and task.categorical:
-            guess = (Uniform if has_tokens(task) else Zero)(task=task)
+        if trained and task.target.categorical:
+            guess = build(Learner, task.target.blind_guess, task=task)
             yield Evaluation(_LEARNING, prompts, trained | {_GUESS: guess})
         elif trained:
             yield squared_errors(_LEARNING, prompts, trained)
@@ -154,9 +163,9 @@ class Comparison(Study):
     def _has_learned(self, scores: Scores, name: str) -> bool:
         """A classifier, or a model of tokens, must beat a blind guess by more than chance."""
         scores, task = scores.select(condition=_LEARNING), self.task
-        if not task.categorical:
+        if not task.target.categorical:
             return Thresholds(errors(scores), {_LEARNING: task}).passed(name, _LEARNING)
-        lead = (scores.late(name) - scores.late(_GUESS)) * (-1 if task.lower_is_better else 1)
+        lead = (scores.late(name) - scores.late(_GUESS)) * (-1 if lower_is_better(task) else 1)
         return estimate(lead.reshape(1, -1), "prompts").low > 0
 
     def claims_from(self, scores: Scores) -> Claims:

@@ -4,13 +4,12 @@ import functools
 import logging
 from collections.abc import Iterator
 
-from icljax.core import FieldError, Learner, Task, kind_of, register
+from icljax.core import FieldError, Learner, Task, build, kind_of, lower_is_better, register
 from icljax.core.limits import SampleSize
-from icljax.core.tokens import has_tokens
 from icljax.evaluation import Prompts, Scores, positive, seed_keys
 from icljax.evaluation.metrics import default_metric
 from icljax.experiments.study import Claims, Evaluation, Figures, Headline, Study
-from icljax.learners import Adapter, Full, InContext, Uniform, Zero
+from icljax.learners import Adapter, Full, InContext
 from icljax.reporting import Plot, Table
 from icljax.reporting.models import Models, log_table, logs
 from icljax.reporting.names import readable
@@ -93,7 +92,7 @@ class Training(Study):
             prompts = Prompts(task=asked, count=self.test_prompts)
             yield Evaluation(label, prompts, {self._name: entry}, [default_metric(task)], asked)
         if task.most_scored:  # Its scored rows all have some context, so n = 0 is no yardstick.
-            guess = (Uniform if has_tokens(task) else Zero)(task=task)
+            guess = build(Learner, task.target.blind_guess, task=task)
             yield Evaluation(_GUESS, Prompts(task=task, count=self.test_prompts), {_GUESS: guess})
 
     def observe(self, models: Models, scores: Scores) -> None:
@@ -114,7 +113,7 @@ class Training(Study):
         else:
             id, before = "learns_in_context", scores.of(name)[..., 0]
             statement = f"{name} does better with {task.points - 1} examples than with none."
-        gain = (before - scores.last(name)) * (1 if task.lower_is_better else -1)
+        gain = (before - scores.last(name)) * (1 if lower_is_better(task) else -1)
         yield positive(id, statement, gain)
 
     def tables(self, scores: Scores) -> dict[str, Table]:
@@ -140,7 +139,7 @@ class Training(Study):
         metric = default_metric(self.task)
         caption = f"{readable(metric)} by context length. Bands are {interval_note(scores)}"
         drawn = lines([self._name], self.task.references)
-        yield Plot("curves", caption, drawn, metric, log_y=self.task.lower_is_better)
+        yield Plot("curves", caption, drawn, metric, log_y=lower_is_better(self.task))
         if scores.tables["log"].rows:
             caption = "Training loss, averaged over the steps since the point before."
             yield Plot("loss", caption, seed_lines(scores), "Loss", "training", "step", "Step")

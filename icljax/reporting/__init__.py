@@ -7,9 +7,9 @@ from icljax.reporting.plots import (
     plot_agreement,
     plot_attention,
     plot_implied_weights,
+    plot_probes,
     plot_regions,
 )
-from icljax.reporting.probes import plot_probes
 from icljax.reporting.results import Report, Results
 
 __all__ = [

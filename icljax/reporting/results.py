@@ -15,7 +15,7 @@ import jax
 import numpy as np
 from jaxtyping import Float
 
-from icljax.core import InputError, Prompt, Task, kind_of
+from icljax.core import InputError, Prompt, Task, kind_of, lower_is_better
 from icljax.core.errors import unknown
 from icljax.evaluation import Estimate, Scores, estimate
 from icljax.evaluation.evaluator import Kept
@@ -71,7 +71,7 @@ class Transcript(NamedTuple):
             truth = np.where(sizes[..., None] >= 0, truth, np.nan).swapaxes(-2, -3)
         predictions = {}
         for name, answers in kept.answers.items():
-            plain = np.asarray(task.decode(answers[seeds].reshape(-1, task.outputs)))  # type: ignore[arg-type]
+            plain = np.asarray(task.target.decode(answers[seeds].reshape(-1, task.target.outputs)))  # type: ignore[arg-type]
             predictions[name] = plain.reshape(*truth.shape[:-2], *plain.shape[1:])
         asked = prompts.x if queries is None else queries[..., 0, :]
         return cls(prompts, asked, truth[..., 0, :], predictions)
@@ -161,7 +161,7 @@ class Results:
         if log_y is None:
             negative = any((self.measured.of(name) < 0).any() for name in self.scores)
             is_default = self.metric == self.task.metric_name
-            falls = self.task.lower_is_better if is_default else is_error(self.metric)
+            falls = lower_is_better(self.task) if is_default else is_error(self.metric)
             log_y = falls and not negative
         plot = Plot("", "", lines(trained, self.references), self.metric, log_y=log_y)
         return plot_rows(self.rows(**options), plot, ax)

@@ -7,7 +7,6 @@ from jaxtyping import Int
 from numpy.typing import ArrayLike
 
 from icljax.core import InputError, Learner, Prompt, Tokens
-from icljax.core.tokens import has_tokens
 
 _LARGEST = 1e15  # Its square, summed over a layer, still fits float32.
 _QUERIES_AT_ONCE = 32
@@ -48,7 +47,7 @@ def token_ids(
 ) -> Int[np.ndarray, "n 1"]:
     """A list of ids, which leaves the model room for `more`."""
     ids, limit = (
-        Tokens(learner.task.outputs).ids(name, numbers(name, values, ("n",))),
+        Tokens(learner.task.target.outputs).ids(name, numbers(name, values, ("n",))),
         learner.max_context,
     )
     if not len(ids):
@@ -70,15 +69,15 @@ def examples(
     by default each next id.
     """
     task, limit, scored = learner.task, learner.max_context, None
-    if has_tokens(task):
+    if task.target.vocabulary:
         x = token_ids(learner, x_name, x, spare)
         y = np.append(x[1:], [-1]) if y is None else numbers(y_name, y, (len(x),))
-        y, scored = task.encode(np.where(y == -1, 0, y)), (y != -1).astype(np.float32)
+        y, scored = task.target.encode(np.where(y == -1, 0, y)), (y != -1).astype(np.float32)
     elif y is None:
         raise InputError(f"{y_name} is missing. Pass the labels of {x_name}.")
     else:
         x = numbers(x_name, x, ("n", task.dim))
-        y = task.encode(numbers(y_name, y, (len(x), *task.label_shape)))
+        y = task.target.encode(numbers(y_name, y, (len(x), *task.target.label_shape)))
     n = len(x)
     if limit is not None and n + spare > limit + 1:
         raise InputError(
@@ -129,7 +128,7 @@ def _table(
     n, dim = x.shape
     require_table_fits(n, dim)
     x_query = numbers("x_query", x_query, ("q", dim), holes=True)
-    y = learner.task.encode(numbers("y", y, (n, *learner.task.label_shape)))
+    y = learner.task.target.encode(numbers("y", y, (n, *learner.task.target.label_shape)))
     more = ((0, 0), (0, min(size for size in TABLE_COLUMNS if size >= dim) - dim))
     prompt = Prompt(np.pad(x, more), y, n)  # type: ignore[arg-type]
     return resized(prompt, min(size for size in TABLE_ROWS if size >= n)), np.pad(x_query, more)

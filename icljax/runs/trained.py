@@ -25,7 +25,6 @@ from icljax.core.keys import checked_seed
 from icljax.core.learner import RowLosses
 from icljax.core.limits import NonNegative, Positive, Size, StepsOrZero, checked_count
 from icljax.core.shapes import Params, Queries
-from icljax.core.tokens import has_tokens
 from icljax.evaluation import Watch
 from icljax.learners import InContext
 from icljax.learners.neural.generation import generate
@@ -117,7 +116,7 @@ class Trained:
         A model of tokens takes just a list of ids, and gives the probability of each token at its
         end, `[vocabulary]`.
         """
-        if has_tokens(self.spec.task):
+        if self.spec.task.target.vocabulary:
             _refuse_labels(y, x_query)
             prompt = examples(self.learner, x, None, "x", "y", spare=0)
             context, query = prompt._replace(n=prompt.n - 1), prompt.x[prompt.n - 1][None]
@@ -148,7 +147,7 @@ class Trained:
             _Writing(count=count, temperature=temperature),
             sequence_model(self.learner, self.params),
         )
-        if not (has_tokens(model.task) and model.shares_context) or "prefix" in params:
+        if not (model.task.target.vocabulary and model.shares_context) or "prefix" in params:
             raise InputError(
                 "only a model of tokens, with no prefix and with mixers that have a state, can "
                 "generate. Use predict."
@@ -180,7 +179,7 @@ class Trained:
           patches: Values to replace, by name. See `patched`.
         """
         model, params = self.patched(patches or {})
-        if has_tokens(model.task):
+        if model.task.target.vocabulary:
             _refuse_labels(y, x_query)
         prompt = examples(self.learner, x, y, "x", "y", spare=int(x_query is not None)).cut(len(x))  # type: ignore[arg-type]
         if x_query is not None:
@@ -221,7 +220,7 @@ class Trained:
         nothing is scored. With no `y`, each next id is the target.
         """
         recipe = _Recipe(steps=steps, learning_rate=learning_rate, optimizer=optimizer)
-        if y is None and has_tokens(self.spec.task) and isinstance(x, Sized):
+        if y is None and self.spec.task.target.vocabulary and isinstance(x, Sized):
             y = [None] * len(x)
         if not (isinstance(x, Iterable) and isinstance(y, Iterable)):
             raise InputError("x and y must each be a list of arrays, with one array a task.")
@@ -282,8 +281,6 @@ def _refuse_labels(*arguments: ArrayLike | None) -> None:
 class _EveryRow(Learner):
     """A learner whose loss is over every row that a prompt scores, whatever the task's bound."""
 
-    _reads_tokens = True
-
     base: Learner
 
     def predict(self, params: Params, prompt: Prompt, x_query: Queries) -> jax.Array:
@@ -325,7 +322,7 @@ def _adapt(
 @functools.partial(jax.jit, static_argnums=0)
 @full_precision
 def _predict(learner: Learner, params: Params, prompt: Prompt, x_query: Queries) -> jax.Array:
-    return learner.task.decode(learner.predict(params, prompt, x_query))
+    return learner.task.target.decode(learner.predict(params, prompt, x_query))
 
 
 @functools.partial(jax.jit, static_argnums=0)

@@ -48,7 +48,7 @@ class _InContext(BaseEstimator):
         model = load(model) if isinstance(model, str | os.PathLike) else model
         if not isinstance(model, Trained):
             raise InputError("model must be what icljax.train gives, or the folder of one.")
-        if model.spec.task.categorical != (self._role == "classifier"):
+        if model.spec.task.target.categorical != (self._role == "classifier"):
             raise InputError(f"the model is not a {self._role}. Pass one, or leave model out.")
         return model
 
@@ -101,7 +101,7 @@ class Classifier(ClassifierMixin, _InContext):
         """Stores the training rows, which `predict` reads in context."""
         check_classification_targets(y := self._store(X, y))
         classes, labels = np.unique(y, return_inverse=True)
-        if len(classes) > (limit := self.model_.spec.task.outputs):
+        if len(classes) > (limit := self.model_.spec.task.target.outputs):
             raise InputError(
                 f"y has {len(classes):,} classes, and the limit is {limit}. Merge the rare ones, "
                 "or wrap this in OneVsRestClassifier."

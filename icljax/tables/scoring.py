@@ -51,7 +51,7 @@ def estimator(model: Trained, task: RealTable) -> Any:
     from sklearn.pipeline import make_pipeline
     from sklearn.preprocessing import FunctionTransformer
 
-    adapted = (tables.Classifier if task.categorical else tables.Regressor)(model)
+    adapted = (tables.Classifier if task.target.categorical else tables.Regressor)(model)
     return make_pipeline(
         FunctionTransformer(_with_text, kw_args={"text": task.text or ()}), adapted
     )
@@ -62,10 +62,10 @@ def baselines(task: RealTable) -> dict[str, Any]:
     from sklearn import compose, ensemble, impute, linear_model, neighbors, preprocessing
     from sklearn.pipeline import make_pipeline
 
-    kind = "Classifier" if task.categorical else "Regressor"
+    kind = "Classifier" if task.target.categorical else "Regressor"
     # More iterations only let the same fit converge.
     logistic = {"logistic_regression": linear_model.LogisticRegression(max_iter=1000)}
-    learners = (logistic if task.categorical else {"ridge": linear_model.Ridge()}) | {
+    learners = (logistic if task.target.categorical else {"ridge": linear_model.Ridge()}) | {
         "nearest_neighbours": getattr(neighbors, f"KNeighbors{kind}")(),
         "random_forest": getattr(ensemble, f"RandomForest{kind}")(random_state=0),
         "gradient_boosting": getattr(ensemble, f"GradientBoosting{kind}")(random_state=0),
@@ -94,7 +94,7 @@ def table_scores(
 ) -> dict[tuple[str, str], Float[np.ndarray, "seeds"]]:
     """By learner and metric, each seed's mean over some splits, which are the same for all."""
     metrics: dict[str, Any] = {"auc": auc, "accuracy": accuracy}
-    if not task.categorical:
+    if not task.target.categorical:
         metrics = {"relative_error": squared_error}  # A table's labels have variance 1.
     each = {(name, i): estimator(m, task) for name in models for i, m in enumerate(models[name])}
     found = score({**each, **rivals}, _splits(task, rows, splits), seed_keys(1), metrics)  # type: ignore[dict-item]

@@ -14,7 +14,6 @@ from jaxtyping import Array, Float
 from icljax.core import FieldError, Learner, numbered
 from icljax.core.fingerprints import is_built_in
 from icljax.core.shapes import Index, Key, Params, Scalar
-from icljax.core.tokens import has_tokens
 from icljax.kernels.rows import is_wide
 from icljax.learners import InContext
 from icljax.learners.sizing import skips_optimisation, weight_shapes
@@ -112,9 +111,7 @@ class Trainer:
         if jax.default_backend() != "cpu":
             return self.train.batch_size
         # Each microbatch also adds up the gradient of a whole vocabulary's embeddings.
-        rows = max(
-            _CPU_MICROBATCH_ROWS, self.learner.task.outputs // 2 * has_tokens(self.learner.task)
-        )
+        rows = max(_CPU_MICROBATCH_ROWS, self.learner.task.target.vocabulary // 2)
         return rows // (self.objective.prompts * self.learner.task.points)
 
     def init(self, params: Params) -> State:

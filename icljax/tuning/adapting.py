@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Float
 
-from icljax.core import FieldError, stream, to_plain
+from icljax.core import FieldError, lower_is_better, stream, to_plain
 from icljax.evaluation import Adaptation, Domains, FineTuned, Recipe, Scores, Series, score
 from icljax.evaluation.fine_tuning import steps_taken
 from icljax.evaluation.identity import scoring_identity
@@ -170,7 +170,7 @@ def adapt_and_score(
     def errors(name: str, seed: int, tasks: int, recipes: list[Recipe]) -> np.ndarray:
         run = (validation, tuned_on, adaptation, tasks, recipes, f"tuning {name} (seed {seed})")
         means = adapted_scores(models(name, tasks)[seed], seed, *run).mean((1, 2), dtype=float)
-        return means if tuned_on.task.lower_is_better else 1 - means
+        return means if lower_is_better(tuned_on.task) else 1 - means
 
     for name, tasks in itertools.product(LEARNERS, adaptation.tasks):
         pairs = []

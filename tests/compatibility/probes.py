@@ -62,7 +62,7 @@ def preset_models(preset, workdir):
 def predictions(model):
     """A trained model's answers at two fixed queries, after three fixed examples."""
     task = model.spec.task
-    x, y = _waves(5, task.dim), np.array([0, 1, 1]) if task.categorical else _waves(3)
+    x, y = _waves(5, task.dim), np.array([0, 1, 1]) if task.target.categorical else _waves(3)
     return np.ravel(model.predict(x[:3], y, x[3:])).tolist()
 
 

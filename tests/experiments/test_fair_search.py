@@ -14,13 +14,13 @@ from hypothesis import strategies as st
 import icljax
 from icljax.evaluation import Adaptation, Recipe
 from icljax.experiments.meta_learners import trials
-from icljax.tuning.grids import Axis, Grid
-from icljax.tuning.recipe_search import RecipeSpace
 from icljax.launching import launch, read_config
 from icljax.launching.sweeps import build_experiment
 from icljax.launching.tuning import trial_jobs
 from icljax.runs import Store, Trained
 from icljax.training import DivergenceError, MetaMAML
+from icljax.tuning.grids import Axis, Grid
+from icljax.tuning.recipe_search import RecipeSpace
 
 MEASURED = Path(__file__).parents[2] / "docs" / "measured"
 BOTH = Adaptation(schedules=("constant", "cosine"))

@@ -12,13 +12,13 @@ from hypothesis import strategies as st
 from icljax.core import InputError, Task, build
 from icljax.evaluation import Adaptation, Domains, Recipe, judge, score, seed_keys
 from icljax.experiments import M2ICL, Experiment
-from icljax.tuning import adapting
-from icljax.tuning.adapting import Tuning
 from icljax.experiments.meta_learners.m2icl_report import answer, claims, report
 from icljax.launching import launch, read_config
 from icljax.reporting.tables import read_table
 from icljax.tasks import LinearDomains
 from icljax.training.forecast import Work
+from icljax.tuning import adapting
+from icljax.tuning.adapting import Tuning
 
 
 @given(

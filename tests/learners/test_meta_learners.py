@@ -33,8 +33,8 @@ def test_logistic_regression_matches_scikit_learn(penalty):
         0.2 * np.random.default_rng(1).normal(size=(30, 40)).astype("f") + 3,
         np.arange(25) % 3,
     )
-    oracle = linear_model.LogisticRegression(C=1 / penalty, tol=1e-10, max_iter=10_000)
-    want = oracle.fit(x[:22].astype(float), labels[:22]).predict_proba(x[25:])
+    oracle = linear_model.LogisticRegression(tol=1e-10, max_iter=10_000)
+    want = oracle.fit(x[:22].astype(float), labels[:22], 1 / penalty).predict_proba(x[25:])
     context = Prompt(x[:25], np.eye(3, dtype="f")[labels], 22)
     got = LogisticRegression(task=TASK.replace(dim=40)).predict(penalty, context, x[25:])
     np.testing.assert_allclose(jax.nn.softmax(got), want, atol=3e-3)

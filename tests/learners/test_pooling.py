@@ -46,5 +46,5 @@ def test_whitened_logistic_regression_matches_scikit_learn():
     values, vectors = np.linalg.eigh(0.5 * scatter * 4 / np.trace(scatter) + 0.5 * np.eye(4))
     z = (x[0] - x[1:].mean(axis=(0, 1))) @ vectors / np.sqrt(values)
     z /= np.linalg.norm(z, axis=1, keepdims=True)
-    want = LogisticRegression(C=10, tol=1e-8).fit(z[:9], labels[:9]).predict_proba(z[9:])
+    want = LogisticRegression(tol=1e-8).fit(z[:9], labels[:9], 10).predict_proba(z[9:])
     np.testing.assert_allclose(got, want, atol=1e-3)

@@ -43,8 +43,8 @@ def assert_logistic_matches_scikit_learn(x, labels, n, penalty):
     if len(seen) > 1:
         # For two classes scikit-learn fits one vector, the difference of ours.
         strength = (2 if len(seen) == 2 else 1) / penalty
-        peer = linear_model.LogisticRegression(C=strength, solver="newton-cholesky", tol=1e-10)
-        want[:, seen] = peer.fit(x[:n], labels[:n]).predict_proba(x)
+        peer = linear_model.LogisticRegression(solver="newton-cholesky", tol=1e-10)
+        want[:, seen] = peer.fit(x[:n], labels[:n], sample_weight=strength).predict_proba(x)
     else:
         want[:] = np.eye(3)[seen] if n else 1 / 3
     learner = LOGISTIC.replace(task=LOGISTIC.task.replace(dim=x.shape[1]))

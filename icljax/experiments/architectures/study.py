@@ -4,7 +4,7 @@ import functools
 from collections.abc import Iterator
 from typing import Annotated, Any, Literal
 
-from icljax.core import FieldError, Node, Range, Task
+from icljax.core import FieldError, Node, Range, Task, lower_is_better
 from icljax.core.errors import unknown
 from icljax.core.limits import SampleSize, Size
 from icljax.core.targets import squared_error
@@ -68,7 +68,7 @@ class Problem(OwnSettings):
     objective: Objective = Plain()
 
     def check(self) -> None:
-        if not self.task.lower_is_better:
+        if not lower_is_better(self.task):
             raise FieldError("task", "these experiments compare squared errors. Use a regression.")
 
 

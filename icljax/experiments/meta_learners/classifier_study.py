@@ -89,7 +89,7 @@ class ClassifierStudy(Study):
     drawn_examples: Annotated[int, Range(1, 8192)] = 16
 
     def check(self) -> None:
-        if not self.task.categorical:
+        if not self.task.target.categorical:
             raise FieldError("task.tasks", "must be classification. For regression use train.py.")
         if len(self.types) < len(self.task.tasks):
             raise FieldError("task.tasks", "has two of one kind. List each kind once.")
@@ -242,7 +242,7 @@ class ClassifierStudy(Study):
 
     def method(self, scores: Scores) -> Iterator[str]:
         yield from (
-            f"Tasks have d = {self.task.dim} and {self.task.outputs} classes. Trained learners "
+            f"Tasks have d = {self.task.dim} and {self.task.target.outputs} classes. Trained learners "
             f"all had {self.train.steps:,} steps of {self.train.batch_size} prompts.",
             f"Every learner sees the same test prompts, each with {self.queries} fresh queries. "
             "Classes that tie share the credit.",

@@ -79,11 +79,11 @@ class Constructions(Study):
     tolerance: Positive = 1e-9
 
     def check(self) -> None:
-        if not self.task.categorical:
+        if not self.task.target.categorical:
             raise FieldError("task.kind", "the theorems are about classes. Try 'prototype'.")
         if self.directions % 2:
             raise FieldError("directions", f"must be even, as in {self.directions + 1}.")
-        if (width := (self.task.dim + 3) * (self.task.outputs + 1)) > 512:
+        if (width := (self.task.dim + 3) * (self.task.target.outputs + 1)) > 512:
             raise FieldError(
                 "task", f"(dim + 3) × (classes + 1) is {width:,}, and the limit is 512. Lower one."
             )
@@ -120,7 +120,7 @@ class Constructions(Study):
 
     def _label_aware(self) -> Match:
         """Proposition D.1, for random orthonormal embeddings and random wanted weights."""
-        classes, random, gaps = self.task.outputs, np.random.default_rng(0), []
+        classes, random, gaps = self.task.target.outputs, np.random.default_rng(0), []
         for _ in range(min(self.test_prompts, 1024)):
             u = np.linalg.qr(random.normal(size=(2 * classes, classes + 1)))[0].T
             wanted = random.normal(size=(classes + 1, classes + 1))

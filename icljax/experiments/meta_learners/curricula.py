@@ -6,7 +6,16 @@ from collections.abc import Iterator
 import numpy as np
 from jaxtyping import Float
 
-from icljax.core import FieldError, InputError, Learner, Node, Task, kind_of, register
+from icljax.core import (
+    FieldError,
+    InputError,
+    Learner,
+    Node,
+    Task,
+    kind_of,
+    lower_is_better,
+    register,
+)
 from icljax.core.errors import unknown
 from icljax.core.limits import Fraction, Positive, SampleSize
 from icljax.evaluation import Claim, Prompts, Scores, positive, within
@@ -76,7 +85,7 @@ class Curricula(Study):
                 raise FieldError(field, unknown("arm", name, self._curricula))
         if self.train.patience:
             raise FieldError("train.patience", "every arm must train equally long. Set it to 0.")
-        if not self.task.lower_is_better:
+        if not lower_is_better(self.task):
             raise FieldError("task", "this experiment compares squared errors. Use a regression.")
 
     @property

@@ -8,7 +8,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from icljax.core import FieldError, kind_of, register
+from icljax.core import FieldError, kind_of, lower_is_better, register
 from icljax.core.limits import Positive, SampleSize, Size
 from icljax.core.task import blank_prompt
 from icljax.evaluation import Adaptation, Domains, GivenTasks, Judged, Scores, Series
@@ -70,7 +70,7 @@ class M2ICL(Arms, Study):
 
     def check(self) -> None:
         domain = jax.eval_shape(lambda: self.task.sample_domain(jax.random.key(0)))
-        if domain is None or not self.task.lower_is_better:
+        if domain is None or not lower_is_better(self.task):
             raise FieldError(
                 "task.kind",
                 f"this experiment needs domains and an error to lower, which "
@@ -92,7 +92,7 @@ class M2ICL(Arms, Study):
 
     @property
     def _has_empirical_bayes(self) -> bool:
-        return self.task.outputs == 1
+        return self.task.target.outputs == 1
 
     def given_flags(self, flags: Collection[str]) -> "M2ICL":
         held = {*(self.held or ()), *flags}
@@ -140,12 +140,12 @@ class M2ICL(Arms, Study):
         """The reference learners. One of them is told the true domain."""
         task, on = self.task, functools.partial(Evaluation, condition=self._test, split=_TEST)
         rules: dict[str, Any] = (
-            {} if task.categorical else {"least_squares": LeastSquares(task=task)}
+            {} if task.target.categorical else {"least_squares": LeastSquares(task=task)}
         )
         if isinstance(task, LinearDomains):
             bayes = Bayes(task=task)
             rules |= {"bayes": bayes, "bayes_domain": Model(bayes, knowing=bayes.knowing)}
-        yield on(given(0), predictors=rules, references=task if task.categorical else None)
+        yield on(given(0), predictors=rules, references=task if task.target.categorical else None)
         for tasks in self.adaptation.tasks if self._has_empirical_bayes else ():
             rule = functools.partial(self._empirical_bayes, tasks)
             yield on(given(tasks), predictors={"empirical_bayes": rule})
@@ -235,7 +235,7 @@ class M2ICL(Arms, Study):
             "tasks apart from its adaptation tasks. Every learner sees the same prompts."
         )
         yield "Claims average the score over all context lengths, unless they name one."
-        if not self.task.categorical:
+        if not self.task.target.categorical:
             yield (
                 "Error is against the noiseless target, and relative error is divided by that of "
                 "predicting zero. Empirical Bayes is ridge regression whose centre, covariance and "

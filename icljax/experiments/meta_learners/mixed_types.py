@@ -46,7 +46,7 @@ class MixedTypes(ClassifierStudy):
 
     def check(self) -> None:
         super().check()
-        if not self.unseen.categorical or kind_of(type(self.unseen)) in self.types:
+        if not self.unseen.target.categorical or kind_of(type(self.unseen)) in self.types:
             raise FieldError("unseen.kind", "must be a classification task outside the mixture.")
         if self.deviations[0] != 1 or len(set(self.deviations)) < max(2, len(self.deviations)):
             raise FieldError("deviations", "must be 1 and then others, as in (1, 2, 5).")

@@ -48,7 +48,7 @@ class PriorAblation(OnRealTables):
     test_prompts: SampleSize = 2048
 
     def check(self) -> None:
-        if not self.task.categorical:
+        if not self.task.target.categorical:
             raise FieldError("task.classes", "this study is of classifiers. Set it to 2 or more.")
         for part in self.parts:
             if part not in PARTS or not getattr(self.task, part):

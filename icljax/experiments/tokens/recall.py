@@ -177,7 +177,7 @@ class RecallStudy(Study):
         for name, model, test, accuracy in self._published(scores):
             statement = (
                 f"{readable(name)} passes {self.solved:g} with a vocabulary of "
-                f"{model.task.outputs:,}, {test} and a width of {model.width}."
+                f"{model.task.target.outputs:,}, {test} and a width of {model.width}."
             )
             yield positive(f"{name}_solves_recall", statement, accuracy - self.solved)
 

@@ -1,1 +1,0 @@
-from icljax.reporting.plots import plot_probes as plot_probes
