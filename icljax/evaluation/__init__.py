@@ -10,6 +10,7 @@ from icljax.evaluation.claims import (
     no_worse,
     positive,
     reaches,
+    undecided,
     within,
 )
 from icljax.evaluation.conditions import Domains, Prompts
@@ -19,14 +20,16 @@ from icljax.evaluation.fine_tuning import Adaptation, FineTuned, Recipe
 from icljax.evaluation.intervals import Estimate, estimate
 from icljax.evaluation.metrics import Measure
 from icljax.evaluation.pooled import GivenTasks
-from icljax.evaluation.scores import Scores, Series
+from icljax.evaluation.scores import ByUnit, Scores, Series
 from icljax.evaluation.task_audit import Audit, audit
+from icljax.evaluation.thresholds import Thresholds
 from icljax.evaluation.watch import Watch
 
 __all__ = [
     "Adaptation",
     "Agreement",
     "Audit",
+    "ByUnit",
     "Claim",
     "Domains",
     "Estimate",
@@ -40,6 +43,7 @@ __all__ = [
     "Regions",
     "Scores",
     "Series",
+    "Thresholds",
     "Watch",
     "agreement",
     "audit",
@@ -55,5 +59,6 @@ __all__ = [
     "regions",
     "score",
     "seed_keys",
+    "undecided",
     "within",
 ]

@@ -7,7 +7,7 @@ from typing import Any, Literal, NamedTuple, TypeVar
 import numpy as np
 
 from icljax.core import FieldError
-from icljax.evaluation.intervals import Estimate, estimate
+from icljax.evaluation.intervals import Estimate, interval_of
 
 Verdict = Literal["supported", "contradicted", "inconclusive"]
 Scope = Literal["method", "these models"]
@@ -110,18 +110,14 @@ class Match(NamedTuple):
 
 def positive(id: str, statement: str, effect: np.ndarray, unit: str = "prompts") -> Claim:
     """The claim that the mean of `[seeds, units]` or `[seeds]` paired effects is above zero."""
-    return Claim(id, statement, _estimate(effect, unit))
+    return Claim(id, statement, interval_of(effect, unit))
 
 
 def within(
     id: str, statement: str, effect: np.ndarray, margin: float, unit: str = "prompts"
 ) -> Match:
     """The claim that the mean of such effects is within ± `margin` of zero."""
-    return Match(id, statement, _estimate(effect, unit), margin)
-
-
-def _estimate(effect: np.ndarray, unit: str) -> Estimate:
-    return estimate(effect, unit) if effect.ndim > 1 else estimate(effect[None], "seeds")
+    return Match(id, statement, interval_of(effect, unit), margin)
 
 
 def _p_value(effect: Estimate, border: float) -> float:
@@ -188,7 +184,7 @@ class Judged(NamedTuple):
 
 
 AnyClaim = Claim | Match | Judged
-Kind = TypeVar("Kind", Claim, Match)
+Kind = TypeVar("Kind", bound=Claim | Match)
 
 
 def judge(claims: Sequence[AnyClaim], *, trained: bool = True) -> list[Judged]:
@@ -197,7 +193,7 @@ def judge(claims: Sequence[AnyClaim], *, trained: bool = True) -> list[Judged]:
     Main claims are corrected among themselves, so that the chance of any wrong verdict on them is
     at most 5%, however much else is explored. An exploratory claim is corrected for all the claims.
 
-    >>> lead = Claim("lead", "A beats B.", estimate(np.array([[0.8], [1.0], [1.4]]), "prompts"))
+    >>> lead = positive("lead", "A beats B.", np.array([0.8, 1.0, 1.4]))
     >>> [(judged.verdict, judged.scope) for judged in judge([lead])]
     [('supported', 'method')]
     >>> judge([lead] * 10)[0].verdict
@@ -236,7 +232,7 @@ def holm(p_values: Sequence[float]) -> list[float]:
 
 def undecided(claim: Kind, reason: str) -> Kind:
     """The claim with no verdict, since its effect cannot test it. `reason` ends a sentence."""
-    return claim._replace(
+    return claim._replace(  # type: ignore[return-value]
         statement=f"{claim.statement} Not judged, since {reason}.",
         effect=claim.effect._replace(low=-math.inf, high=math.inf),
     )

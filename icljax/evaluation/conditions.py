@@ -3,7 +3,7 @@
 import abc
 import functools
 from collections.abc import Callable, Iterator
-from typing import Annotated, Any, NamedTuple
+from typing import Annotated, Any, ClassVar, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -92,6 +92,8 @@ class Condition(Node, abc.ABC):
     Unit i depends only on the key and on i, so every predictor meets the same questions, on any
     number of devices.
     """
+
+    unit: ClassVar[str] = "prompts"
 
     task: Task
     count: Count
@@ -199,6 +201,8 @@ class Prompts(Condition):
 class Domains(Condition):
     """Fresh domains, each scored by the mean of `prompts` prompts. A predictor may adapt first."""
 
+    unit = "domains"
+
     prompts: Size = 256
 
     @property
@@ -230,6 +234,8 @@ class Trials(Domains):
       domains: The task's domains to test, by number. They share the `count` trials equally.
       by_class: Whether the halves have different classes, or only different images.
     """
+
+    unit = "trials"
 
     task: Episodes
     domains: tuple[int, ...]

@@ -106,7 +106,7 @@ def score(
             ]
             marks, questions, answers = (_stacked(parts) for parts in zip(*runs, strict=True))
             for (name, metric), values in marks.items():
-                series = Series(values, condition.context_sizes, type(condition).__name__.lower())
+                series = Series(values, condition.context_sizes, condition.unit)
                 scores.series[name, label, metric] = series
             for name, each in by_seed.items():
                 _finish(name, each, any(np.isnan(marks[name, m]).any() for m in measures))

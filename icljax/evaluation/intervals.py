@@ -126,3 +126,13 @@ def crossed_estimate(scores: Float[np.ndarray, "seeds units"], unit: str) -> Est
     variance = sum(scores.mean(axis).var(ddof=1) / scores.shape[1 - axis] for axis in (0, 1))
     mean, half = float(scores.mean()), float(stdtrit(count - 1, 0.975) * np.sqrt(variance))
     return Estimate(mean, mean - half, mean + half, f"seeds and {unit}", count)
+
+
+def interval_of(values: Float[np.ndarray, "seeds *units"], unit: str = "prompts") -> Estimate:
+    """The estimate that suits some scores, which may be just one for each seed.
+
+    Real "tables" are the same for every seed, so they get a `crossed_estimate`.
+    """
+    if values.ndim == 1:
+        return estimate(values[None], "seeds")
+    return (crossed_estimate if unit == "tables" else estimate)(values, unit)

@@ -5,8 +5,7 @@ from typing import Annotated
 from icljax.core import FieldError, InputError, Node, Range, Task, kind_of, register
 from icljax.evaluation import audit
 from icljax.experiments.experiment import Experiment
-from icljax.reporting import Findings, Table
-from icljax.reporting.models import Models
+from icljax.reporting import Findings, Models, Table
 from icljax.runs import ModelSpec
 
 

@@ -16,19 +16,16 @@ from icljax.core import (
     register,
 )
 from icljax.core.limits import SampleSize
-from icljax.evaluation import Prompts, Scores, estimate
-from icljax.evaluation.claims import undecided
+from icljax.evaluation import Prompts, Scores, Thresholds, estimate, undecided
 from icljax.evaluation.errors import errors
 from icljax.evaluation.metrics import RELATIVE, default_metric, measure_named
 from icljax.evaluation.predictors import require_suited
-from icljax.evaluation.thresholds import Thresholds
 from icljax.experiments.contrasts import UNSHIFTED, Contrast
 from icljax.experiments.experiment import require_distinct
 from icljax.experiments.study import Claims, Evaluation, Figures, Headline, Study, squared_errors
 from icljax.learners import Adapter, Full, sized
-from icljax.reporting import Plot, Table
+from icljax.reporting import Plot, Table, interval_note, lines
 from icljax.reporting.models import inequalities
-from icljax.reporting.rows import interval_note, lines
 from icljax.runs import ModelSpec
 from icljax.tasks import Shift
 from icljax.training import Objective, Plain, Train
@@ -149,9 +146,8 @@ class Comparison(Study):
             # One scale serves all conditions, even where a closed form is known for some.
             relative = self._metric == "relative_error"
             metrics = {self._metric: RELATIVE if relative else measure_named(task, self._metric)}
-            yield Evaluation(
-                label, Prompts(task=task, count=self.test_prompts), entries, metrics, task
-            )
+            prompts = Prompts(task=task, count=self.test_prompts)
+            yield Evaluation(label, prompts, entries, metrics, references=task)
         task, trained = self.task, {name: name for name in self.models()}
         prompts = Prompts(task=task, count=self.test_prompts)
         if trained and task.target.categorical:
@@ -173,9 +169,8 @@ class Comparison(Study):
             falls = lower_is_better(self._tasks[contrast.condition], self._metric)
             claim = contrast.measured(scores, falls)
             rivals = {name: name for name in contrast.sides.values() if name in self.models()}
-            claim = claim._replace(
-                statement=" ".join([claim.statement, *inequalities(scores, rivals)])
-            )
+            statement = " ".join([claim.statement, *inequalities(scores, rivals)])
+            claim = claim._replace(statement=statement)
             failed = [name for name in rivals if not self._has_learned(scores, name)]
             yield undecided(claim, f"{failed[0]} has not learned") if failed else claim
 

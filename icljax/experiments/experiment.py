@@ -9,8 +9,7 @@ from icljax.core import FieldError, Node, Range
 from icljax.core.errors import unknown
 from icljax.evaluation import Judged, Watch
 from icljax.evaluation.claims import MAX_MAIN_CLAIMS, AnyClaim
-from icljax.reporting import Findings
-from icljax.reporting.models import Models
+from icljax.reporting import Findings, Models
 from icljax.runs import ModelSpec, RateSearch
 from icljax.tuning.fair_search import FairSearch
 

@@ -9,15 +9,23 @@ from typing import Annotated, Any, ClassVar, NamedTuple
 
 from icljax.core import FieldError, Learner, Range, Task, build
 from icljax.core.targets import squared_error
-from icljax.evaluation import Claim, Match, Prompts, Scores, references, score, seed_keys
+from icljax.evaluation import ByUnit, Claim, Match, Prompts, Scores, references, score, seed_keys
 from icljax.evaluation.conditions import Condition
 from icljax.evaluation.errors import SQUARED, TRIVIAL
 from icljax.evaluation.evaluator import Metrics
-from icljax.evaluation.scores import ByUnit
 from icljax.experiments.experiment import Experiment
-from icljax.reporting import Boundaries, Findings, Matrix, Plot, Table
-from icljax.reporting.models import Models, models_table
-from icljax.reporting.rows import interval_note, mean_row, result_rows
+from icljax.reporting import (
+    Boundaries,
+    Findings,
+    Matrix,
+    Models,
+    Plot,
+    Table,
+    interval_note,
+    mean_row,
+    result_rows,
+)
+from icljax.reporting.models import models_table
 from icljax.runs.memory import require_scoring
 from icljax.runs.rate_search import TRIAL_SEED
 from icljax.runtime.limits import require_memory
@@ -72,9 +80,8 @@ def squared_errors(
     With `trained_on`, it also adds that task's reference learners.
     """
     trivial = {kind: build(Learner, kind, task=trained_on or prompts.task) for kind in TRIVIAL}
-    return Evaluation(
-        label, prompts, {**predictors, **trivial}, {SQUARED: squared_error}, trained_on
-    )
+    metrics = {SQUARED: squared_error}
+    return Evaluation(label, prompts, {**predictors, **trivial}, metrics, trained_on)
 
 
 class Study(Experiment):
@@ -121,10 +128,8 @@ class Study(Experiment):
     def tables(self, scores: Scores) -> dict[str, Table]:
         """By name. They include "results", with every curve, and "summary"."""
         summary = [
-            mean_row(
-                scores.mean(name, label, metric), unit, condition=label, learner=name, metric=metric
-            )
-            for (name, label, metric), (_, _, unit) in scores.series.items()
+            mean_row(values.mean(axis=-1), unit, condition=label, learner=name, metric=metric)
+            for (name, label, metric), (values, _, unit) in scores.series.items()
         ]
         caption = f"Scores averaged over context lengths, with {interval_note(scores)}"
         return {"results": Table(result_rows(scores)), "summary": Table(summary, caption)}
@@ -145,15 +150,14 @@ class Study(Experiment):
     # The runner.
 
     def preflight(self) -> None:
-        specs, numbers, longest = self.models(), 0, {}
-        for _, condition, predictors, metrics, reference_task, _ in sorted(
-            self.evaluations(), key=lambda evaluation: evaluation.condition.task.points
-        ):
-            kinds = reference_task.references if reference_task else ()
-            learners = [specs[p].learner if isinstance(p, str) else p for p in predictors.values()]
-            learners += [build(Learner, kind, task=reference_task) for kind in kinds]
+        specs, numbers = self.models(), 0
+        longest: dict[Learner, Condition] = {}  # Each learner is traced once, where it needs most.
+        for each in sorted(self.evaluations(), key=lambda each: each.condition.task.points):
+            entries, condition, task = each.predictors.values(), each.condition, each.references
+            learners = [specs[p].learner if isinstance(p, str) else p for p in entries]
+            learners += [build(Learner, k, task=task) for k in task.references] if task else []
             longest |= {learner: condition for learner in learners if isinstance(learner, Learner)}
-            curves = len(learners) * len(metrics or [0])
+            curves = len(learners) * len(each.metrics or [0])
             numbers += curves * condition.count * len(condition.context_sizes)
         fields = "seeds, task.points or the number of test prompts"
         require_memory(4 * self.seeds * numbers, "keeping the scores", fields)
@@ -173,9 +177,8 @@ class Study(Experiment):
         """The findings, from scores that may have been stored or joined."""
         method, claims = list(self.method(scores)), list(self.claims_from(scores))
         tables, figures = self.tables(scores), list(self.figures(scores))
-        return Findings(
-            self.title, method, claims, tables, figures, self.headline(scores), "", scores
-        )
+        headline = self.headline(scores)
+        return Findings(self.title, method, claims, tables, figures, headline, scores=scores)
 
     def findings(self, models: Models) -> Findings:
         return self.report(self.measure(models))

@@ -10,10 +10,10 @@ from icljax.evaluation import Prompts, Scores, positive, seed_keys
 from icljax.evaluation.metrics import default_metric
 from icljax.experiments.study import Claims, Evaluation, Figures, Headline, Study
 from icljax.learners import Adapter, Full, InContext
-from icljax.reporting import Plot, Table
-from icljax.reporting.models import Models, log_table, logs
+from icljax.reporting import Models, Plot, Table, interval_note, lines, mean_row, result_rows
+from icljax.reporting.models import log_table, logs
 from icljax.reporting.names import readable
-from icljax.reporting.rows import interval_note, lines, mean_row, result_rows, seed_lines
+from icljax.reporting.rows import seed_lines
 from icljax.runs import ModelSpec
 from icljax.runs.memory import require_scoring
 from icljax.tasks import Shift
@@ -133,7 +133,8 @@ class Training(Study):
         return {
             "results": Table(result_rows(scores)),
             "summary": Table(summary, interval_note(scores)),
-        } | ({"training": Table(losses)} if losses else {})
+            "training": Table(losses),
+        }
 
     def figures(self, scores: Scores) -> Figures:
         metric = default_metric(self.task)

@@ -43,8 +43,8 @@ class GivenScores:
                 for path, (setting, seed) in found.items():
                     if setting == wanted:
                         self._files[study].setdefault(seed, path)
-        for study, files in self._files.items():
-            if unused := sorted({*files} - {*study.seed_numbers}):
+        for study in studies:
+            if unused := sorted({*self._files[study]} - {*study.seed_numbers}):
                 logging.getLogger("icljax").warning(
                     "The scores of seeds %s are left out. Set seeds and first_seed to cover them.",
                     unused,
@@ -84,5 +84,5 @@ def _mismatch(
         for wanted in studies.values()
         for stored in found
     ]
-    nearest = min(differences, key=lambda names: ("kind" in names, len(names)))
-    return f"scores: those in {folder} differ in {nearest[0]}. Use the config and flags that made them."
+    field = min(differences, key=lambda names: ("kind" in names, len(names)))[0]
+    return f"scores: those in {folder} differ in {field}. Use the config and flags that made them."

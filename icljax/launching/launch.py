@@ -19,9 +19,9 @@ from icljax.launching.given_scores import GivenScores, setting_of
 from icljax.launching.plan import SECONDS_TO_REPORT, plan, seconds_left
 from icljax.launching.sweeps import Sweep, build_experiment
 from icljax.launching.tuning import Tuner, record_rates, trial_jobs
-from icljax.launching.watching import with_history
 from icljax.reporting import Findings, render
 from icljax.reporting.findings import save
+from icljax.reporting.history import with_history
 from icljax.reporting.models import watched_table
 from icljax.reporting.seed_files import joined, write_seeds
 from icljax.reporting.terminal import closing_screen

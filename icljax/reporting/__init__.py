@@ -2,6 +2,7 @@
 
 from icljax.reporting.findings import Boundaries, Findings, Line, Matrix, Plot, Table
 from icljax.reporting.history import plot_history
+from icljax.reporting.models import Models
 from icljax.reporting.page import render
 from icljax.reporting.plots import (
     plot_agreement,
@@ -11,16 +12,21 @@ from icljax.reporting.plots import (
     plot_regions,
 )
 from icljax.reporting.results import Report, Results
+from icljax.reporting.rows import interval_note, lines, mean_row, result_rows
 
 __all__ = [
     "Boundaries",
     "Findings",
     "Line",
     "Matrix",
+    "Models",
     "Plot",
     "Report",
     "Results",
     "Table",
+    "interval_note",
+    "lines",
+    "mean_row",
     "plot_agreement",
     "plot_attention",
     "plot_history",
@@ -28,4 +34,5 @@ __all__ = [
     "plot_probes",
     "plot_regions",
     "render",
+    "result_rows",
 ]

@@ -14,7 +14,7 @@ from icljax.evaluation.scores import Scores, Table
 from icljax.reporting import verdicts
 from icljax.reporting.damage import reading
 from icljax.reporting.names import line_labels
-from icljax.reporting.tables import Row, read_table, write_table  # noqa: F401
+from icljax.reporting.tables import Row, write_table
 from icljax.runs.files import read_json, write_json
 from icljax.runs.provenance import environment
 from icljax.runs.spec import FORMAT_VERSION

@@ -61,8 +61,8 @@ _LABELS = {name: name.replace("_", " ").capitalize() for name in _PLAIN_WORDS.sp
 }
 _COLUMNS = """
     at_edge_of_grid at_every_setting fall_in_loss highest_tried inner_rate inner_steps interval_over
-    its_error largest_gap learning_rate learning_rates lowest_tried ms_per_step raw_zero seed_spread
-    state_size support_tasks validation_error
+    its_error largest_gap learning_rate learning_rates lowest_tried ms_a_step ms_per_step raw_zero
+    seed_spread state_size support_tasks validation_error
 """
 _NAME_COLUMNS = ("learner", "model", "condition", "metric")
 _HEADINGS = {column: column.replace("_", " ") for column in _COLUMNS.split()}

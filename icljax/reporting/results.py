@@ -236,9 +236,8 @@ class Report:
     def scores(self) -> Scores:
         """Every seed's scores, from which the claims and the figures were computed."""
         if not (paths := list(self.folder.glob(PATTERN))):
-            raise InputError(
-                f"{self.folder} has no {PATTERN}. Open one setting of a sweep, or run the study again."
-            )
+            fix = "Open one setting of a sweep, or run the study again."
+            raise InputError(f"{self.folder} has no {PATTERN}. {fix}")
         return joined(list(map(read_seed, paths)))
 
     def _rows(self, table: str) -> list[Row]:

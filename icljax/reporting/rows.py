@@ -3,8 +3,8 @@
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from icljax.evaluation import Scores, estimate
-from icljax.evaluation.scores import ByUnit
+from icljax.evaluation import ByUnit, Scores
+from icljax.evaluation.intervals import interval_of
 from icljax.reporting.figures import REFERENCE_STYLES
 from icljax.reporting.findings import Line, curve_rows, interval_columns
 from icljax.reporting.tables import Row
@@ -12,7 +12,7 @@ from icljax.reporting.tables import Row
 
 def mean_row(values: ByUnit, unit: str = "prompts", /, **labels: Any) -> Row:
     """Some labels, and then a mean with its interval."""
-    return labels | interval_columns(estimate(values, unit))
+    return labels | interval_columns(interval_of(values, unit))
 
 
 def result_rows(

@@ -74,9 +74,9 @@ def joined(parts: Sequence[Scores]) -> Scores:
     for part in others:
         for name in tables.keys() & part.tables.keys():
             tables[name].rows.extend(row for row in part.tables[name].rows if "seed" in row)
-    names: dict[str, Path] = {}
+    folders: dict[str, Path] = {}
     for row in tables["models"].rows if "models" in tables else ():
-        if names.setdefault(row["model"], name := Path(row["folder"]).parent) != name:
+        if folders.setdefault(row["model"], folder := Path(row["folder"]).parent) != folder:
             raise InputError(
                 f"seeds {first.seeds[0]} and {row['seed']} trained {row['model']} differently, as "
                 "when two searches choose two rates. Copy the folder rates/ of the first workdir "

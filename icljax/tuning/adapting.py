@@ -164,7 +164,7 @@ def adapt_and_score(
       recipes that were tried and chosen.
     """
     (validation, tuned_on), (test, scored_on) = splits.items()
-    metric, unit = default_metric(scored_on.task), type(scored_on).__name__.lower()
+    metric, unit = default_metric(scored_on.task), scored_on.unit
     scores, tunings = Scores(), []
 
     def errors(name: str, seed: int, tasks: int, recipes: list[Recipe]) -> np.ndarray:

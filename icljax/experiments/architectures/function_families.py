@@ -9,15 +9,13 @@ import numpy as np
 
 from icljax.core import FieldError, Range, register
 from icljax.core.errors import unknown
-from icljax.evaluation import Scores, positive
+from icljax.evaluation import ByUnit, Scores, positive
 from icljax.evaluation.errors import best, errors, rises
-from icljax.evaluation.scores import ByUnit
 from icljax.evaluation.thresholds import SOLVED
 from icljax.experiments.architectures.study import ArchitectureStudy, Problem
 from icljax.experiments.architectures.system_claims import Ranking
 from icljax.experiments.study import VALIDATION_ERROR, Claims, Figures
-from icljax.reporting import Plot, Table
-from icljax.reporting.rows import interval_note, lines, mean_row, result_rows
+from icljax.reporting import Plot, Table, interval_note, lines, mean_row, result_rows
 from icljax.tasks import BareKernel, Dynamics, GaussianKernel, Linear
 from icljax.tasks.wrappers import change_root
 
@@ -107,7 +105,7 @@ class FunctionFamilies(ArchitectureStudy):
     def _kernel_claims(self, test: Scores, validation: Scores) -> Claims:
         """Figure 4b, and section 6.2."""
         name, first = self._name, {type(p.task): _case(p) for p in reversed(self.problems)}
-        kernel, bare, linear = map(first.get, (GaussianKernel, BareKernel, Linear))
+        kernel, bare, linear = (first.get(cls) for cls in (GaussianKernel, BareKernel, Linear))
 
         def excess_rises(case: str) -> ByUnit:
             reference = best(validation, self.cases[case].task.references, case)

@@ -4,9 +4,8 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from icljax.evaluation import Claim, Match, Scores, positive, within
+from icljax.evaluation import ByUnit, Claim, Match, Scores, positive, within
 from icljax.evaluation.errors import rises
-from icljax.evaluation.scores import ByUnit
 from icljax.experiments.architectures.study import Subjects
 
 # A claim, and the architectures that must have learned the task for it to be judged.

@@ -7,18 +7,24 @@ import numpy as np
 
 from icljax.core import register
 from icljax.core.limits import Positive
-from icljax.evaluation import Claim, Estimate, Scores, positive, within
-from icljax.evaluation.claims import undecided
+from icljax.evaluation import ByUnit, Claim, Estimate, Scores, positive, undecided, within
 from icljax.evaluation.errors import RELATIVE, best, errors
-from icljax.evaluation.scores import ByUnit
 from icljax.experiments.architectures.linear_claims import linear_claims
 from icljax.experiments.architectures.study import ArchitectureStudy, Subjects
 from icljax.experiments.experiment import Experiment
 from icljax.experiments.study import VALIDATION_ERROR, Claims, Figures
-from icljax.reporting import Findings, Plot, Table
-from icljax.reporting.models import Models, log_table, logs, rows_of
+from icljax.reporting import (
+    Findings,
+    Models,
+    Plot,
+    Table,
+    interval_note,
+    lines,
+    mean_row,
+    result_rows,
+)
+from icljax.reporting.models import log_table, logs, rows_of
 from icljax.reporting.names import readable
-from icljax.reporting.rows import interval_note, lines, mean_row, result_rows
 from icljax.tasks import Dynamics
 from icljax.training.forecast import work_of
 
@@ -63,7 +69,7 @@ class Architectures(ArchitectureStudy):
         gate, roles, cases = self.thresholds(test).gate, self.subjects, list(self.cases)
         yield from self._on_dynamics(test, validation)
         for claim, names in linear_claims(test, validation, roles, self.margin):
-            yield gate(claim, names, [roles.linear])  # type: ignore[type-var]
+            yield gate(claim, names, [roles.linear])
         # Least squares blows up near n = d, which the longest context is well past.
         kernel = test.select(condition=roles.kernel)
         for rule in ("least_squares", "affine_ridge"):
@@ -162,9 +168,9 @@ class Architectures(ArchitectureStudy):
         ):
             labels = [f"{rival} on {roles.linear}" for rival in (name, roles.transformer)]
             if {*labels} <= {*specs}:
-                more = np.subtract(*(list(map(measure, early_losses(label))) for label in labels))
+                theirs, gpt2s = (np.array([*map(measure, early_losses(label))]) for label in labels)
                 opening = "In the first quarter of training on linear regression,"
-                yield positive(id, f"{opening} {words} than the transformer's.", more)
+                yield positive(id, f"{opening} {words} than the transformer's.", theirs - gpt2s)
         labels = [f"{name} on {roles.dynamics}" for name in (roles.mamba, roles.transformer)]
         if {*labels} <= {*specs}:
             mamba, gpt2 = (sum(work_of(specs[label].learner)) for label in labels)

@@ -7,17 +7,12 @@ import numpy as np
 
 from icljax.core import FieldError, Task, register
 from icljax.core.limits import Positive
-from icljax.evaluation import Prompts, Scores, positive
-from icljax.evaluation.claims import undecided
+from icljax.evaluation import ByUnit, Prompts, Scores, Thresholds, positive, undecided
 from icljax.evaluation.errors import RELATIVE, SQUARED, best, errors, halved, rises
-from icljax.evaluation.scores import ByUnit
-from icljax.evaluation.thresholds import Thresholds
 from icljax.experiments.architectures.study import ArchitectureStudy, Subjects
 from icljax.experiments.study import Claims, Evaluation, Figures, squared_errors
-from icljax.reporting import Table
-from icljax.reporting.models import Models
+from icljax.reporting import Models, Table, interval_note, mean_row, result_rows
 from icljax.reporting.names import readable
-from icljax.reporting.rows import interval_note, mean_row, result_rows
 from icljax.tasks import (
     InputNoise,
     LabelNoise,
@@ -48,10 +43,8 @@ def _label(case: str, shift: str) -> str:
 
 
 def _mean_square(task: Task) -> float:
-    prompts = Prompts(task=task, count=4096)
-    return (
-        squared_errors("", prompts, {})._replace(split="validation").run({}, [0]).of("zero").mean()
-    )
+    zero = squared_errors("", Prompts(task=task, count=4096), {})._replace(split="validation")
+    return zero.run({}, seeds=[0]).of("zero").mean()
 
 
 @register("shifts")
@@ -185,9 +178,8 @@ class Shifts(ArchitectureStudy):
                 one, at = test.select(condition=label), {"problem": case, "shift": shift}
                 results += result_rows(one, condition=shift, problem=case)
                 means = {name: float(one.late(name).mean()) for name in names}
-                summary.append(
-                    at | means | {"raw_zero": float(one.late("zero", label, SQUARED).mean())}
-                )
+                means["raw_zero"] = float(one.late("zero", label, SQUARED).mean())
+                summary.append(at | means)
                 late += [mean_row(one.late(name), learner=name, **at) for name in one.predictors]
         return {
             "results": Table(results),
@@ -196,9 +188,8 @@ class Shifts(ArchitectureStudy):
                 summary, "Late relative error, then the raw error of predicting zero."
             ),
             "learning": self.thresholds(test).table(names),
-        } | (
-            {"skipped": Table(skipped, "Shifts that make no sense for a task.")} if skipped else {}
-        )
+            "skipped": Table(skipped, "Shifts that make no sense for a task."),
+        }
 
     def figures(self, scores: Scores) -> Figures:
         for i, (case, problem) in enumerate(self.cases.items()):

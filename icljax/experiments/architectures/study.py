@@ -8,19 +8,16 @@ from icljax.core import FieldError, Node, Range, Task, lower_is_better
 from icljax.core.errors import unknown
 from icljax.core.limits import SampleSize, Size
 from icljax.core.targets import squared_error
-from icljax.evaluation import Prompts, Scores
+from icljax.evaluation import Prompts, Scores, Thresholds
 from icljax.evaluation.errors import RELATIVE, TRIVIAL, errors
 from icljax.evaluation.predictors import Fitted
-from icljax.evaluation.thresholds import Thresholds
 from icljax.experiments.experiment import require_distinct
 from icljax.experiments.study import VALIDATION_ERROR, Evaluation, Headline, Study, squared_errors
 from icljax.kernels.backends import Backend, pallas_runs
 from icljax.learners import InContext, LeastSquares, sized
 from icljax.models import Attention, Encoding, Mixer
-from icljax.reporting import Plot
-from icljax.reporting.models import Models
+from icljax.reporting import Models, Plot, lines
 from icljax.reporting.names import readable
-from icljax.reporting.rows import lines
 from icljax.runs import ModelSpec
 from icljax.training import Objective, Plain, Train
 from icljax.training.settings import OwnSettings

@@ -3,8 +3,8 @@
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from icljax.evaluation import Claim, positive
-from icljax.evaluation.scores import ByUnit, Curves
+from icljax.evaluation import ByUnit, Claim, positive
+from icljax.evaluation.scores import Curves
 
 _FEW = 3  # "Only a few examples."
 

@@ -11,8 +11,7 @@ from icljax.evaluation import Scores
 from icljax.experiments.architectures.study import Design
 from icljax.experiments.experiment import require_distinct
 from icljax.experiments.study import Study
-from icljax.reporting import Findings, Table
-from icljax.reporting.models import Models
+from icljax.reporting import Findings, Models, Table
 from icljax.runs import ModelSpec
 from icljax.training import Plain, Train
 from icljax.training.settings import OwnSettings

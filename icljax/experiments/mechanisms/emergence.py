@@ -11,8 +11,7 @@ import numpy as np
 from icljax.analysis import ablated
 from icljax.core import FieldError, Learner, Prompt, Range, register
 from icljax.core.limits import SampleSize
-from icljax.evaluation import Prompts, Scores, Watch, positive
-from icljax.evaluation.scores import ByUnit
+from icljax.evaluation import ByUnit, Prompts, Scores, Watch, positive
 from icljax.experiments.mechanisms.induction_heads import (
     follow_heads,
     head_figures,
@@ -22,9 +21,8 @@ from icljax.experiments.mechanisms.induction_heads import (
 from icljax.experiments.study import Claims, Evaluation, Figures, Headline, Study
 from icljax.learners import InContext
 from icljax.models import Attention
-from icljax.reporting import Line, Plot, Table
-from icljax.reporting.models import Models, watched_table
-from icljax.reporting.rows import interval_note, mean_row
+from icljax.reporting import Line, Models, Plot, Table, interval_note, mean_row
+from icljax.reporting.models import watched_table
 from icljax.runs import ModelSpec
 from icljax.tasks import BurstyClasses
 from icljax.training import Train
@@ -105,9 +103,8 @@ class Emergence(Study):
         kept, specs = self.train.replace(keep=self.scored_at), {}
         for setting in self._settings:
             task, train = self._task(setting), kept if setting == self._settings[-1] else self.train
-            specs[_label(setting)] = ModelSpec(
-                task=task, model=self.model.replace(task=task), train=train
-            )
+            model = self.model.replace(task=task)
+            specs[_label(setting)] = ModelSpec(task=task, model=model, train=train)
         return specs
 
     def watches(self, label: str) -> tuple[Watch, ...]:

@@ -10,19 +10,16 @@ from jaxtyping import Float
 
 from icljax.analysis import read_outs
 from icljax.core import FieldError, Range, Task, register
-from icljax.evaluation import Prompts, Scores, Series, positive, seed_keys
+from icljax.evaluation import Prompts, Scores, Series, Thresholds, positive, seed_keys
 from icljax.evaluation.agreements import TRUTH, answers_and_queries
 from icljax.evaluation.errors import RELATIVE, errors
 from icljax.evaluation.likeness import residual_cosine
-from icljax.evaluation.thresholds import Thresholds
 from icljax.experiments.mechanisms.algorithms import Question
 from icljax.experiments.study import Claims, squared_errors
 from icljax.learners import GradientDescent, Newton
-from icljax.reporting import Findings, Matrix, Plot, Table
-from icljax.reporting.models import Models
+from icljax.reporting import Findings, Matrix, Models, Plot, Table, lines, mean_row, result_rows
 from icljax.reporting.names import readable
 from icljax.reporting.pictures import matrix_rows
-from icljax.reporting.rows import lines, mean_row, result_rows
 from icljax.tasks import Linear
 
 Cosines = Float[np.ndarray, "layers seeds prompts counts"]
@@ -72,20 +69,21 @@ class Iterations(Question):
             found, _ = answers_and_queries(predictors, prompts, seed_keys(seeds))
             return {name: values[:, :, 1:] for name, values in found.items()}
 
-        steps = [(solver, n) for solver, counts in self._counts.items() for n in counts]
-        solvers = answers(
-            {(s, n): (_SOLVERS[s](task=task), {"steps": jnp.asarray(n)}) for s, n in steps}
-        )
+        rules = {
+            (solver, n): (_SOLVERS[solver](task=task), {"steps": jnp.asarray(n)})
+            for solver, counts in self._counts.items()
+            for n in counts
+        }
+        solved = answers(rules)
         scores = squared_errors(_CASE, prompts, self.trained_on(_CASE)).run(models, seeds)
         for name, label in self.trained_on(_CASE).items():
             by_seed = zip(seeds, models[label], strict=True)
             cut = [read_outs(model, prompts=self.prompts, seed=seed) for seed, model in by_seed]
             layers = answers({layer: [seed[layer] for seed in cut] for layer in cut[0]})
             truth = layers.pop(TRUTH)
-            for (layer, given), (solver, counts) in itertools.product(
-                layers.items(), self._counts.items()
-            ):
-                cosines = [residual_cosine(given, solvers[solver, n], truth, truth) for n in counts]
+            for layer, solver in itertools.product(layers, _SOLVERS):
+                given, counts = layers[layer], self._counts[solver]
+                cosines = [residual_cosine(given, solved[solver, n], truth, truth) for n in counts]
                 values = np.stack(cosines, axis=-1)[:, :, -1]
                 scores.series[f"{name}, {layer}", _CASE, solver] = Series(values, counts)
         return scores
@@ -113,9 +111,8 @@ class Iterations(Question):
             claims += [thresholds.gate(c, [name], [_CASE]) for c in self.claims(name, cosines)]
             for solver, values in cosines.items():
                 title, rows = f"{readable(name)}: {readable(solver)}", range(1, len(layers) + 1)
-                cells[solver] += matrix_rows(
-                    values.mean(axis=(1, 2)), title, rows, self._counts[solver]
-                )
+                means = values.mean(axis=(1, 2))
+                cells[solver] += matrix_rows(means, title, rows, self._counts[solver])
                 labels = {
                     "learner": name,
                     "condition": solver,
@@ -146,6 +143,5 @@ class Iterations(Question):
             "learning": thresholds.table(names),
             "iterations": Table([row for rows in cells.values() for row in rows]),
         }
-        return Findings(
-            "", method, claims, tables, plots, {(n, _CASE): test.late(n) for n in names}
-        )
+        headline = {(name, _CASE): test.late(name) for name in names}
+        return Findings("", method, claims, tables, plots, headline)

@@ -14,9 +14,7 @@ from icljax.evaluation import Measure, Prompts, Scores, Series, positive, within
 from icljax.experiments.mechanisms.algorithms import Question
 from icljax.experiments.study import Claims, Evaluation
 from icljax.learners import Ridge
-from icljax.reporting import Findings, Line, Plot, Table
-from icljax.reporting.models import Models
-from icljax.reporting.rows import lines, mean_row
+from icljax.reporting import Findings, Line, Models, Plot, Table, lines, mean_row
 from icljax.reporting.tables import Row
 from icljax.tasks import Linear
 
@@ -105,11 +103,9 @@ class NearestRidge(Question):
                 for i, octave in enumerate(_OCTAVES.tolist()):
                     curves.append(mean_row(distances[..., i], **labels, octaves=octave))
                 octaves[name].append([_lowest(seed) for seed in distances.mean(axis=1)])
-                penalties = variance * 2 ** np.array([octaves[name][-1]])
-                nearest.append(mean_row(penalties, "seeds", **place, learner=name))
-                summary.append(
-                    mean_row(penalties, "seeds", **labels, n="", metric="nearest_penalty")
-                )
+                penalties = variance * 2 ** np.array(octaves[name][-1])
+                nearest.append(mean_row(penalties, **place, learner=name))
+                summary.append(mean_row(penalties, **labels, n="", metric="nearest_penalty"))
         claims = [c for name in names for c in self.claims(name, np.array(octaves[name]))]
         caption = "The ridge penalty whose answers are nearest to each model's."
         drawn = [*lines(names), Line("bayes", "σ²/τ²", style="--")]

@@ -9,9 +9,7 @@ from icljax.evaluation import Measure, Prompts, Scores, within
 from icljax.experiments.mechanisms.algorithms import Question
 from icljax.experiments.study import Evaluation
 from icljax.learners import GradientDescent
-from icljax.reporting import Findings, Table
-from icljax.reporting.models import Models
-from icljax.reporting.rows import mean_row
+from icljax.reporting import Findings, Models, Table, mean_row
 from icljax.tasks import Linear, ScaleInputs
 from icljax.training import Plain
 
@@ -56,9 +54,8 @@ class OneStep(Question):
         task, (rate, _) = self.tasks[_CASE], best_step(self.dim, self.examples)
         entries = self.trained_on(_CASE) | {_STEP: GradientDescent(task=task, rate=rate)}
         metrics = {"squared_error": Measure(squared_error), "gap": Measure(squared_error, _STEP)}
-        return Evaluation(_CASE, Prompts(task=task, count=self.prompts), entries, metrics).run(
-            models, seeds
-        )
+        prompts = Prompts(task=task, count=self.prompts)
+        return Evaluation(_CASE, prompts, entries, metrics).run(models, seeds)
 
     def report(self, scores: Scores) -> Findings:
         rate, best = best_step(self.dim, self.examples)

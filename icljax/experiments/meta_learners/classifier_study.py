@@ -9,18 +9,26 @@ import numpy as np
 
 from icljax.core import FieldError, Learner, Range, Task, kind_of, stream
 from icljax.core.limits import Fraction
-from icljax.evaluation import Match, Prompts, Scores, regions, within
+from icljax.evaluation import ByUnit, Match, Prompts, Scores, regions, undecided, within
 from icljax.evaluation.agreements import TRUTH, same_class_as, with_truth
-from icljax.evaluation.claims import undecided
 from icljax.evaluation.evaluator import as_predictor
-from icljax.evaluation.scores import ByUnit
 from icljax.experiments.study import Evaluation, Figures, Headline, Study
 from icljax.learners import BayesClassifier, count_parameters, sized
-from icljax.reporting import Boundaries, Line, Matrix, Plot, Table
+from icljax.reporting import (
+    Boundaries,
+    Line,
+    Matrix,
+    Models,
+    Plot,
+    Table,
+    interval_note,
+    mean_row,
+    result_rows,
+)
 from icljax.reporting.figures import REFERENCE_STYLES
-from icljax.reporting.models import Models, inequalities
+from icljax.reporting.models import inequalities
 from icljax.reporting.pictures import region_rows
-from icljax.reporting.rows import interval_note, mean_row, result_rows
+from icljax.reporting.tables import Row
 from icljax.runs import ModelSpec, Trained
 from icljax.tasks import Mixture
 from icljax.training import Train
@@ -152,17 +160,13 @@ class ClassifierStudy(Study):
 
     def draw(self, models: Models, scores: Scores, shown: Mapping[str, Sequence[Any]]) -> None:
         """Records the first seed's boundaries of some entries of each condition in `shown`."""
-        rows = []
-        for evaluation in (e for e in self.evaluations() if e.label in shown):
-            kind, task, entries = (
-                evaluation.label,
-                evaluation.condition.task,
-                evaluation.entries(models),
-            )
-            firsts = {
-                n: as_predictor(e[0] if isinstance(e, list) else e) for n, e in entries.items()
-            }
-            drawn = {label(n): (p.learner, p.params) for n, p in firsts.items() if n in shown[kind]}  # type: ignore[attr-defined]
+        rows: list[Row] = []
+        for evaluation in (each for each in self.evaluations() if each.label in shown):
+            kind, task, drawn = evaluation.label, evaluation.condition.task, {}
+            for name, entry in evaluation.entries(models).items():
+                if name in shown[kind]:
+                    first: Any = as_predictor(entry[0] if isinstance(entry, list) else entry)
+                    drawn[label(name)] = first.learner, first.params
             for i in range(self.drawn):  # The prompts are not picked.
                 key = jax.random.fold_in(stream(0, f"boundaries {kind}"), i)
                 title = kind if self.drawn == 1 else f"{kind} {i + 1}"
@@ -242,8 +246,8 @@ class ClassifierStudy(Study):
 
     def method(self, scores: Scores) -> Iterator[str]:
         yield from (
-            f"Tasks have d = {self.task.dim} and {self.task.target.outputs} classes. Trained learners "
-            f"all had {self.train.steps:,} steps of {self.train.batch_size} prompts.",
+            f"Tasks have d = {self.task.dim} and {self.task.target.outputs} classes. Trained "
+            f"learners all had {self.train.steps:,} steps of {self.train.batch_size} prompts.",
             f"Every learner sees the same test prompts, each with {self.queries} fresh queries. "
             "Classes that tie share the credit.",
             f"Claims are judged at {self._judged}. Accuracies within {self.margin:g} count as "
@@ -252,6 +256,5 @@ class ClassifierStudy(Study):
             f"within {self.disagreement:g} of the share on which two seeds of either differ.",
         )
         # The first models are the transformer and its rivals, on one task.
-        yield from inequalities(
-            scores, dict(zip(map(label, self.learners), self.models(), strict=False))
-        )
+        rivals = zip(map(label, self.learners), self.models(), strict=False)
+        yield from inequalities(scores, dict(rivals))

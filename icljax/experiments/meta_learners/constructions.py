@@ -16,10 +16,17 @@ from icljax.experiments.study import Claims, Figures, Study
 from icljax.learners import CNP, MAML, Constructed, FixedMatchNet, FixedProtoNet
 from icljax.learners.neural.constructions import label_aware_weights, relu_norm_error
 from icljax.learners.neural.metric_based import prototypes
-from icljax.reporting import Boundaries, Line, Matrix, Plot, Table
-from icljax.reporting.models import Models
+from icljax.reporting import (
+    Boundaries,
+    Line,
+    Matrix,
+    Models,
+    Plot,
+    Table,
+    interval_note,
+    result_rows,
+)
 from icljax.reporting.pictures import region_rows
-from icljax.reporting.rows import interval_note, result_rows
 from icljax.reporting.tables import Row
 from icljax.runs import ModelSpec
 from icljax.runs.memory import require_scoring

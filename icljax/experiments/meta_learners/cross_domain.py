@@ -31,9 +31,8 @@ from icljax.learners import (
     Standardised,
     WhitenedLogistic,
 )
-from icljax.reporting import Line, Plot, Table
-from icljax.reporting.models import Models, rows_of
-from icljax.reporting.rows import interval_note, mean_row
+from icljax.reporting import Line, Models, Plot, Table, interval_note, mean_row
+from icljax.reporting.models import rows_of
 from icljax.reporting.tables import Row
 from icljax.runs import ModelSpec
 from icljax.tasks import Episodes
@@ -184,9 +183,8 @@ class CrossDomain(Study):
                 by_seed, self.adaptation, {"validation": validation, split: test}, {}
             )
             for tasks in (0, *self.adaptation.tasks):
-                rivals = Evaluation(
-                    given(tasks), test, self._rivals(models, validation, tasks), split=split
-                )
+                entries = self._rivals(models, validation, tasks)
+                rivals = Evaluation(given(tasks), test, entries, split=split)
                 found.series |= rivals.run(models, scores.seeds).series
             for (name, condition, _), series in found.series.items():
                 if name != "m2icl":  # Each number of tasks has its own, so none goes unadapted.
@@ -198,13 +196,11 @@ class CrossDomain(Study):
 
     def _accuracies(self, scores: Scores, disjoint: str) -> dict[tuple[str, int], np.ndarray]:
         """`[seeds, domains, trials]`, by learner and number of adaptation tasks."""
-        tasks = {given(count): count for count in (0, *self.adaptation.tasks)}
-        return {
-            (name.removesuffix("_adapted"), tasks[label]): s.values.reshape(
-                self.seeds, -1, self.trials
-            )
-            for (name, label, _), s in scores.select(metric=disjoint).series.items()
-        }
+        tasks, found = {given(count): count for count in (0, *self.adaptation.tasks)}, {}
+        for (name, label, _), series in scores.select(metric=disjoint).series.items():
+            method = name.removesuffix("_adapted"), tasks[label]
+            found[method] = series.values.reshape(self.seeds, -1, self.trials)
+        return found
 
     def claims_from(self, scores: Scores) -> Claims:
         yield from claims(self._accuracies(scores, "images"), self.margin)
@@ -217,11 +213,10 @@ class CrossDomain(Study):
         """Each method's accuracy in each test domain, and then in their mean."""
         names = [*(self.domains.validation or ()), *(self.domains.test or ())]
         test = self._trials("test", disjoint == "classes")
+        tested = [names[i] for i in test.domains] if test else []
         for (name, tasks), values in self._accuracies(scores, disjoint).items():
-            by_domain = dict(
-                zip((names[i] for i in test.domains), values.swapaxes(0, 1), strict=True)
-            )  # type: ignore[union-attr]
-            for domain, trials in (by_domain | {_MEAN: values.mean(axis=1, dtype=float)}).items():
+            columns = [*values.swapaxes(0, 1), values.mean(axis=1, dtype=float)]
+            for domain, trials in zip([*tested, _MEAN], columns, strict=True):
                 labels = {"learner": name + "_adapted" * bool(tasks), "condition": domain}
                 row = mean_row(trials, "trials", **labels, n=self.task.support, metric="accuracy")
                 yield (name, tasks), row
@@ -238,12 +233,12 @@ class CrossDomain(Study):
                 paper = {plain_name(name): v for name, v in PUBLISHED.get(method, {}).items()}
                 if disjoint == "images" and (theirs := paper.get(plain_name(row["condition"]))):
                     cell += f" ({theirs})"
-                table.setdefault(method, {"learner and tasks": method_title(method)})[
-                    row["condition"]
-                ] = cell
+                cells = table.setdefault(method, {"learner and tasks": method_title(method)})
+                cells[row["condition"]] = cell
         summary = (
-            f"Accuracy in percent, on images that adaptation did not see, with {interval_note(scores, self.trials)} "
-            "Figures in brackets are the paper's. They are not comparable, since the data differ."
+            "Accuracy in percent, on images that adaptation did not see, with "
+            f"{interval_note(scores, self.trials)} Figures in brackets are the paper's. They are "
+            "not comparable, since the data differ."
         )
         unseen = "The same on classes that adaptation did not see, for domains that have enough."
         return {
@@ -254,8 +249,9 @@ class CrossDomain(Study):
         }
 
     def figures(self, scores: Scores) -> Figures:
+        note = interval_note(scores, self.trials)
         for disjoint in dict.fromkeys(metric for *_, metric in scores.series):
-            caption = f"Accuracy on {disjoint} that adaptation did not see. Bands are {interval_note(scores, self.trials)}"
+            caption = f"Accuracy on {disjoint} that adaptation did not see. Bands are {note}"
             axes = ("results", "tasks", "Adaptation tasks", False, {"disjoint": disjoint})
             yield Plot(f"disjoint_{disjoint}", caption, _LINES, "Accuracy", *axes)
 
@@ -274,8 +270,9 @@ class CrossDomain(Study):
             "of each class as queries. Labels are shuffled in each episode.",
             "A trial cuts a domain's images, or its classes, in two. Learners adapt on "
             f"one half, and all are scored on the same {self.episodes} episodes of the other.",
-            f"ICL trained for {icl:,} passes over a prompt, and the costliest M²-ICL for {m2icl:,}, "
-            "apart from any shared warm start. Each number of tasks has its own M²-ICL.",
+            f"ICL trained for {icl:,} passes over a prompt, and the costliest M²-ICL for "
+            f"{m2icl:,}, apart from any shared warm start. Each number of tasks has its own "
+            "M²-ICL.",
             f"On the validation domains, ICL and M²-ICL took {tuning_sentence(self.adaptation)}, "
             "apart for seen classes and for unseen ones.",
             "As published, ICL adapts by 5 steps of Adam at a rate of 0.0001, on all its tasks.",

@@ -18,14 +18,12 @@ from icljax.core import (
 )
 from icljax.core.errors import unknown
 from icljax.core.limits import Fraction, Positive, SampleSize
-from icljax.evaluation import Claim, Prompts, Scores, positive, within
+from icljax.evaluation import Claim, Prompts, Scores, Thresholds, positive, within
 from icljax.evaluation.errors import RELATIVE, TRIVIAL, errors
-from icljax.evaluation.thresholds import Thresholds
 from icljax.experiments.experiment import require_distinct
 from icljax.experiments.study import Claims, Evaluation, Figures, Headline, Study, squared_errors
-from icljax.reporting import Plot, Table
-from icljax.reporting.models import Log, Models, log_table, logs
-from icljax.reporting.rows import interval_note, lines, mean_row, result_rows
+from icljax.reporting import Models, Plot, Table, interval_note, lines, mean_row, result_rows
+from icljax.reporting.models import Log, log_table, logs
 from icljax.runs import ModelSpec
 from icljax.runs.scalars import has_validation
 from icljax.training import Curriculum, Plain, Train
@@ -113,10 +111,8 @@ class Curricula(Study):
                 raise InputError(f"{folder} has lost its metrics.jsonl. Delete it, and run again.")
         scores.tables["log"] = log_table(models, scores.seeds)
         for row in scores.tables["log"].rows:
-            curriculum, task = self._curricula[row["model"]], self.task
-            row["dims"] = int(
-                curriculum.size(task, int(row["step"]) - 1)[0] if curriculum else task.dim
-            )
+            curriculum, step = self._curricula[row["model"]], int(row["step"]) - 1
+            row["dims"] = int(curriculum.size(self.task, step)[0]) if curriculum else self.task.dim
 
     def claims_from(self, scores: Scores) -> Claims:
         test, case, steps = errors(scores), self._condition, self.train.steps
@@ -126,9 +122,7 @@ class Curricula(Study):
 
         def if_either_learned(claim: Claim, name: str, rival: str) -> Claim:
             """If just one of the two has learned, that is the strongest evidence there can be."""
-            return (
-                claim if thresholds.passed(rival, case) else thresholds.gate(claim, [name], [case])
-            )
+            return thresholds.gate(claim, [] if thresholds.passed(rival, case) else [name], [case])
 
         def limited_loss(name: str) -> Float[np.ndarray, "seeds"]:
             return np.array([np.interp(limit, [*log], [*log.values()]) for log in held_out[name]])
@@ -146,18 +140,14 @@ class Curricula(Study):
             pairs = zip(held_out[_NONE], held_out[name], strict=True)
             saved = np.array([_steps_saved(pair, untrained) for pair in pairs])
             statement = f"{opening} training converges in fewer steps."
-            yield if_either_learned(
-                positive(f"{name}_converges_sooner", statement, saved), name, _NONE
-            )
+            claim = positive(f"{name}_converges_sooner", statement, saved)
+            yield if_either_learned(claim, name, _NONE)
             lead = (limited_loss(_NONE) - limited_loss(name)) / untrained
             statement = f"{opening} the held-out loss is lower after {limit:,.0f} steps."
-            yield if_either_learned(
-                positive(f"{name}_leads_when_limited", statement, lead), name, _NONE
-            )
-            statement, gap = (
-                f"{opening} training ends at the same error.",
-                test.mean(name) - test.mean(_NONE),
-            )
+            claim = positive(f"{name}_leads_when_limited", statement, lead)
+            yield if_either_learned(claim, name, _NONE)
+            statement = f"{opening} training ends at the same error."
+            gap = test.mean(name) - test.mean(_NONE)
             match = within(f"{name}_ends_the_same", statement, gap, self.margin)
             yield thresholds.gate(match, [_NONE, name], [case])
             statement = (
@@ -168,9 +158,8 @@ class Curricula(Study):
             yield positive(f"{name}_feeds_the_gradient", statement, larger)
         if (better := self.better) and (worse := self.worse):
             statement = f"The curriculum {better!r} ends with less error than {worse!r}."
-            claim = positive(
-                f"{better}_beats_{worse}", statement, test.mean(worse) - test.mean(better)
-            )
+            lead = test.mean(worse) - test.mean(better)
+            claim = positive(f"{better}_beats_{worse}", statement, lead)
             yield if_either_learned(claim, better, worse)
             if (few := 2 * self.task.dim) < self.task.points - 1:
                 statement = (
@@ -178,16 +167,14 @@ class Curricula(Study):
                     f"over {self.margin:g} from that with 2d examples."
                 )
                 gain = test.of(better)[..., few] - test.last(better) - self.margin
-                yield thresholds.gate(
-                    positive("longer_prompts_help", statement, gain), [better], [case]
-                )
+                claim = positive("longer_prompts_help", statement, gain)
+                yield thresholds.gate(claim, [better], [case])
 
     def _early_gradient(self, scores: Scores, name: str) -> Float[np.ndarray, "seeds"]:
         """Gradient starvation. Dividing by the root of the loss takes out the labels' scale."""
         means = []
-        for norms, losses in zip(
-            *(logs(scores, name, s) for s in ("grad_norm", "loss")), strict=True
-        ):
+        by_seed = zip(logs(scores, name, "grad_norm"), logs(scores, name, "loss"), strict=True)
+        for norms, losses in by_seed:
             steps = [step for step in norms if step <= _EARLY * self.train.steps] or [min(norms)]
             means.append(np.mean([norms[step] / losses[step] ** 0.5 for step in steps]))
         return np.array(means)
@@ -198,9 +185,7 @@ class Curricula(Study):
             by_seed = logs(scores, name, scalar)
             for step in sorted(set(by_seed[0]).intersection(*by_seed)):
                 labels = {"learner": name, "condition": case, "step": step, "metric": scalar}
-                training.append(
-                    mean_row(np.array([[log[step] for log in by_seed]]), "seeds", **labels)
-                )
+                training.append(mean_row(np.array([log[step] for log in by_seed]), **labels))
         summary = [
             mean_row(test.mean(name), learner=name) | {"last": float(test.last(name).mean())}
             for name in test.predictors
@@ -247,4 +232,5 @@ def _steps_saved(pair: tuple[Log, Log], untrained: float) -> float:
     """How much sooner the second of two runs converges."""
     final = min(log[max(log)] for log in pair)
     target = final + (1 - _CONVERGED) * max(untrained - final, 0)
-    return np.subtract(*(_steps_to_reach(log, target, untrained) for log in pair))
+    first, second = (_steps_to_reach(log, target, untrained) for log in pair)
+    return first - second

@@ -18,10 +18,9 @@ from icljax.evaluation.predictors import Model, untrained
 from icljax.experiments.meta_learners.m2icl_claims import ADAPTED, answer, claims, main_claims
 from icljax.experiments.study import Claims, Evaluation, Figures, Headline, Study
 from icljax.learners import Bayes, EmpiricalBayes, LeastSquares
-from icljax.reporting import Line, Plot, Table
-from icljax.reporting.models import Models, rows_of
+from icljax.reporting import Line, Models, Plot, Table, interval_note, lines, mean_row, result_rows
+from icljax.reporting.models import rows_of
 from icljax.reporting.names import readable
-from icljax.reporting.rows import interval_note, lines, mean_row, result_rows
 from icljax.runs.memory import gradient_bytes
 from icljax.runtime.devices import mesh_for
 from icljax.runtime.limits import require_memory
@@ -99,7 +98,7 @@ class M2ICL(Arms, Study):
         return self.replace(held=tuple(field for field in TUNED_FIELDS if field in held) or None)
 
     def search(self) -> FairSearch | None:
-        return self.rate_search and FairSearch(self, self.rate_search)
+        return FairSearch(self, self.rate_search) if self.rate_search else None
 
     def preflight(self) -> None:
         if type(self.task) not in (LinearDomains, MarkovChain):  # These draw each domain afresh.
@@ -139,13 +138,12 @@ class M2ICL(Arms, Study):
     def evaluations(self) -> Iterator[Evaluation]:
         """The reference learners. One of them is told the true domain."""
         task, on = self.task, functools.partial(Evaluation, condition=self._test, split=_TEST)
-        rules: dict[str, Any] = (
-            {} if task.target.categorical else {"least_squares": LeastSquares(task=task)}
-        )
+        categorical = task.target.categorical
+        rules: dict[str, Any] = {} if categorical else {"least_squares": LeastSquares(task=task)}
         if isinstance(task, LinearDomains):
             bayes = Bayes(task=task)
             rules |= {"bayes": bayes, "bayes_domain": Model(bayes, knowing=bayes.knowing)}
-        yield on(given(0), predictors=rules, references=task if task.target.categorical else None)
+        yield on(given(0), predictors=rules, references=task if categorical else None)
         for tasks in self.adaptation.tasks if self._has_empirical_bayes else ():
             rule = functools.partial(self._empirical_bayes, tasks)
             yield on(given(tasks), predictors={"empirical_bayes": rule})
@@ -172,10 +170,8 @@ class M2ICL(Arms, Study):
         return answer(claims, self.adaptation.tasks)
 
     def _lines(self, scores: Scores) -> list[Line]:
-        known = [line for line in _LINES if line.learner in scores.predictors]
-        return known + lines(
-            [], [n for n in scores.predictors if n not in dict(k[:2] for k in known)]
-        )
+        known = {line.learner: line for line in _LINES if line.learner in scores.predictors}
+        return [*known.values(), *lines([], [n for n in scores.predictors if n not in known])]
 
     def tables(self, scores: Scores) -> dict[str, Table]:
         """A learner that is given no tasks has the same curve at every number of them."""
@@ -186,9 +182,8 @@ class M2ICL(Arms, Study):
             for tasks in self.adaptation.tasks:
                 curve = scores.select(name, given(tasks * adapts))
                 results += result_rows(curve, condition=given(tasks), tasks=tasks)
-                row = mean_row(
-                    curve.mean(name), "domains", learner=name, tasks=tasks * adapts, metric=metric
-                )
+                labels = {"learner": name, "tasks": tasks * adapts, "metric": metric}
+                row = mean_row(curve.mean(name), "domains", **labels)
                 if adapts or tasks == self.adaptation.tasks[0]:
                     summary.append(row | {"last": float(curve.last(name).mean())})
                 means[given(tasks)] = row["mean"]
@@ -205,9 +200,8 @@ class M2ICL(Arms, Study):
 
     def figures(self, scores: Scores) -> Figures:
         caption = "Error on unseen domains, by the number of tasks to adapt on. Bands are "
-        yield Plot(
-            "m2icl", caption + interval_note(scores), self._lines(scores), default_metric(self.task)
-        )
+        metric = default_metric(self.task)
+        yield Plot("m2icl", caption + interval_note(scores), self._lines(scores), metric)
 
     def headline(self, scores: Scores) -> Headline:
         labels = itertools.product(ADAPTED, map(given, self.adaptation.tasks))

@@ -2,8 +2,7 @@
 
 from collections.abc import Sequence
 
-from icljax.evaluation import Judged, Scores, positive, within
-from icljax.evaluation.scores import ByUnit
+from icljax.evaluation import ByUnit, Judged, Scores, positive, within
 from icljax.experiments.study import Claims
 from icljax.reporting.text import cell
 from icljax.tuning.adapting import given

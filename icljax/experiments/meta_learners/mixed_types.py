@@ -8,16 +8,13 @@ import numpy as np
 
 from icljax.core import FieldError, Range, Task, kind_of, register
 from icljax.core.limits import SampleSize
-from icljax.evaluation import Scores, positive
+from icljax.evaluation import ByUnit, Scores, positive
 from icljax.evaluation.agreements import same_class_as
 from icljax.evaluation.predictors import Fitted, untrained
-from icljax.evaluation.scores import ByUnit
 from icljax.experiments.meta_learners.classifier_study import ClassifierStudy, label
 from icljax.experiments.study import Claims, Evaluation, Figures, Headline
 from icljax.learners import Selector
-from icljax.reporting import Plot, Table
-from icljax.reporting.models import Models
-from icljax.reporting.rows import interval_note, mean_row
+from icljax.reporting import Models, Plot, Table, interval_note, mean_row
 from icljax.runs import ModelSpec
 from icljax.tasks import InputDeviation, Radial
 from icljax.tasks.wrappers import resized
@@ -93,9 +90,8 @@ class MixedTypes(ClassifierStudy):
         entries = trained | selector
         if any(map(self.named, self.types)):  # It is slow, and no claim needs it on seen types.
             entries["trained_selector"] = self._trained_selector
-        unseen = resized(
-            self.unseen, dim=mixture.dim, points=mixture.points, classes=mixture.outputs
-        )
+        classes = mixture.target.outputs
+        unseen = resized(self.unseen, dim=mixture.dim, points=mixture.points, classes=classes)
         yield self.evaluation(self._kinds[-1], unseen, entries | self.bayes(unseen))
         for factor in self.deviations:
             task = self._shifted(factor)
@@ -161,9 +157,8 @@ class MixedTypes(ClassifierStudy):
             yield positive(f"{rival}_cannot_learn_unseen_type", statement, margin - gained(rival))
         if "bayes" in unseen.predictors:
             statement = f"On the unseen type, ICL is not optimal: it trails the Bayes rule {over}."
-            yield positive(
-                "icl_is_not_optimal_unseen_type", statement, lead("bayes", "icl") - margin
-            )
+            behind = lead("bayes", "icl")
+            yield positive("icl_is_not_optimal_unseen_type", statement, behind - margin)
         if (selector := "trained_selector") in unseen.predictors:
             opening, id = "ICL is not algorithm selection:", "icl_is_not_selection"
             statement = f"{opening} on the unseen type it beats the trained selector {over}."
@@ -192,16 +187,12 @@ class MixedTypes(ClassifierStudy):
 
     def figures(self, scores: Scores) -> Figures:
         yield from super().figures(scores)
-        shifted, x_label = (
-            scores.select(condition=_spread(1.0)),
-            "Input deviation, against that in training",
-        )
+        shifted = scores.select(condition=_spread(1.0))
         caption = (
             f"Accuracy on the mixture as its inputs spread. Bands are {interval_note(shifted)}"
         )
-        yield Plot(
-            "shift", caption, self.lines(shifted), "Accuracy", "shift", "deviation", x_label, False
-        )
+        axes = ("Accuracy", "shift", "deviation", "Input deviation, against that in training")
+        yield Plot("shift", caption, self.lines(shifted), *axes, log_y=False)
 
     def headline(self, scores: Scores) -> Headline:
         return super().headline(scores.select(condition=self._kinds))

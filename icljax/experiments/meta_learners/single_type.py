@@ -7,7 +7,7 @@ from icljax.core import Learner, build, register
 from icljax.evaluation import Scores, within
 from icljax.experiments.meta_learners.classifier_study import NAMED, ClassifierStudy, label
 from icljax.experiments.study import Claims, Evaluation
-from icljax.reporting.models import Models
+from icljax.reporting import Models
 from icljax.runs import ModelSpec
 
 

@@ -9,8 +9,7 @@ from icljax.evaluation.claims import AnyClaim
 from icljax.experiments.experiment import Experiment
 from icljax.experiments.study import Claims, Evaluation, Figures, Study
 from icljax.learners import Bayes, DiscreteBayes
-from icljax.reporting import Findings, Line, Plot, Table
-from icljax.reporting.rows import interval_note
+from icljax.reporting import Findings, Line, Plot, Table, interval_note
 from icljax.runs import ModelSpec
 from icljax.tasks import Linear, Pooled
 from icljax.training import Train

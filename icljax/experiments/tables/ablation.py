@@ -7,16 +7,11 @@ import numpy as np
 
 from icljax.core import FieldError, register
 from icljax.core.limits import SampleSize, Size
-from icljax.evaluation import Claim, Prompts, Scores, Series, positive
-from icljax.evaluation.intervals import crossed_estimate
-from icljax.evaluation.scores import ByUnit
+from icljax.evaluation import ByUnit, Prompts, Scores, Series, positive
 from icljax.experiments.study import Claims, Evaluation, Figures
 from icljax.experiments.tables.study import MIN_QUERIES, OnRealTables
 from icljax.learners import Tabular
-from icljax.reporting import Plot, Table
-from icljax.reporting.findings import interval_columns
-from icljax.reporting.models import Models
-from icljax.reporting.rows import lines, mean_row
+from icljax.reporting import Models, Plot, Table, lines, mean_row
 from icljax.runs import ModelSpec
 from icljax.tables import scoring
 from icljax.tasks import RealTable, TablePrior
@@ -103,16 +98,14 @@ class PriorAblation(OnRealTables):
         statement = f"{opening} raises the cross-entropy on tables that have it, {end}"
         yield positive("sensitive_to_the_prior", statement, np.mean(synthetic, axis=0))
         statement, fall = f"{opening} lowers the AUC on real tables, {end}", np.mean(real, axis=0)
-        yield Claim("parts_matter_on_real_tables", statement, crossed_estimate(fall, "tables"))
+        yield positive("parts_matter_on_real_tables", statement, fall, "tables")
 
     def tables(self, scores: Scores) -> dict[str, Table]:
         rows = []
         for part in self.parts:
             (synthetic, real), at = self._costs(scores, part), {"learner": "icl", "part": part}
             rows.append(mean_row(synthetic, **at, condition=_SYNTHETIC))
-            rows.append(
-                at | {"condition": _REAL} | interval_columns(crossed_estimate(real, "tables"))
-            )
+            rows.append(mean_row(real, "tables", **at, condition=_REAL))
         return {"results": Table(rows), "summary": Table(rows, _CAPTION), "tables": self.contents()}
 
     def figures(self, scores: Scores) -> Figures:

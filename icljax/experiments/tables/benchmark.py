@@ -10,17 +10,13 @@ import numpy as np
 
 from icljax.core import FieldError, Range, register
 from icljax.core.limits import Size
-from icljax.evaluation import Claim, Match, Scores, Series, judge
-from icljax.evaluation.intervals import crossed_estimate
+from icljax.evaluation import Scores, Series, judge, positive, within
 from icljax.evaluation.predictors import untrained
 from icljax.experiments.study import Claims, Figures
 from icljax.experiments.tables.study import MIN_QUERIES, OnRealTables
 from icljax.learners import Tabular
-from icljax.reporting import Findings, Plot, Table
-from icljax.reporting.findings import interval_columns
-from icljax.reporting.models import Models
+from icljax.reporting import Findings, Models, Plot, Table, lines, mean_row
 from icljax.reporting.names import readable
-from icljax.reporting.rows import lines
 from icljax.runs import ModelSpec, Trained
 from icljax.runs.plain_inputs import TABLE_ROWS
 from icljax.tables import scoring
@@ -115,19 +111,16 @@ class RealTables(OnRealTables):
         for (role, problem), rows in itertools.product(_ROLES.items(), sorted(set(self.rows))):
             seeds = [shipped(role)] if self.pretrained else list(models[role])
             ours = {"icl": seeds, "untrained": list(map(_before_training, seeds, scores.seeds))}
-            found = []
+            found, label = [], _condition(problem, rows)
             for task in self.large_enough(rows, role == "classifier").values():
-                found.append(
-                    scoring.table_scores(ours, scoring.baselines(task), task, rows, self.splits)
-                )
+                rivals = scoring.baselines(task)
+                found.append(scoring.table_scores(ours, rivals, task, rows, self.splits))
                 if role == "regressor":
                     shares = [scoring.coverage(m, task, rows, self.splits, _LEVEL) for m in seeds]
                     found[-1]["icl", "coverage"] = np.array(shares)
             for name, metric in found[0] if found else ():
                 values = np.stack([table[name, metric] for table in found], axis=1)[..., None]
-                scores.series[name, _condition(problem, rows), metric] = Series(
-                    values, [rows], "tables"
-                )
+                scores.series[name, label, metric] = Series(values, [rows], "tables")
 
     def _ranked(self, scores: Scores, problem: str, rows: int) -> Scores:
         """One condition's scores, and each learner's rank on each table."""
@@ -155,14 +148,14 @@ class RealTables(OnRealTables):
                     f"ICL has {better} than {readable(name).lower()}, {where}. It is ahead on "
                     f"{(lead.mean(axis=0) > 0).sum()} of {lead.shape[1]}."
                 )
-                yield Claim(f"{problem}_beats_{name}", statement, crossed_estimate(lead, "tables"))
+                yield positive(f"{problem}_beats_{name}", statement, lead, "tables")
         if one.series:
-            fall = crossed_estimate(one.last("untrained") - one.last("icl"), "tables")
+            fall = one.last("untrained") - one.last("icl")
             statement = f"ICL has a lower squared error than its untrained network, {where}."
-            yield Claim("regression_beats_untrained", statement, fall)
-            gap = crossed_estimate(one.last("icl", metric="coverage") - _LEVEL, "tables")
+            yield positive("regression_beats_untrained", statement, fall, "tables")
+            gap = one.last("icl", metric="coverage") - _LEVEL
             statement = f"ICL's 90% intervals cover 85% to 95% of the labels, {where}."
-            yield Match("intervals_cover", statement, gap, _MARGIN)
+            yield within("intervals_cover", statement, gap, _MARGIN, "tables")
 
     def report(self, scores: Scores) -> Findings:
         findings = super().report(scores)
@@ -175,9 +168,7 @@ class RealTables(OnRealTables):
             names = self.large_enough(rows, problem == "classification")
             for (name, _, metric), series in self._ranked(scores, problem, rows).series.items():
                 at = {"learner": name, "condition": problem, "metric": metric, "n": rows}
-                summary.append(
-                    at | interval_columns(crossed_estimate(series.values[..., 0], "tables"))
-                )
+                summary.append(mean_row(series.values[..., 0], "tables", **at))
                 means = zip(names, series.values.mean(axis=(0, 2)).tolist(), strict=True)
                 by_table += [at | {"table": table, "mean": mean} for table, mean in means]
         caption = f"Means over tables and {self.splits} splits of each, with 95% t intervals."

@@ -19,9 +19,8 @@ from icljax.experiments.mechanisms.induction_heads import (
 from icljax.experiments.study import Claims, Evaluation, Figures, Headline, Study
 from icljax.learners import InContext
 from icljax.models import Attention
-from icljax.reporting import Plot, Table
-from icljax.reporting.models import Models
-from icljax.reporting.rows import interval_note, lines, mean_row, result_rows, seed_lines
+from icljax.reporting import Models, Plot, Table, interval_note, lines, mean_row, result_rows
+from icljax.reporting.rows import seed_lines
 from icljax.runs import ModelSpec
 from icljax.tasks import MarkovChain
 from icljax.training import Train

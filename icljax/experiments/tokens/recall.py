@@ -11,15 +11,13 @@ import numpy as np
 from icljax.core import FieldError, InputError, Node, Range, Task, register
 from icljax.core.errors import unknown
 from icljax.core.limits import Fraction, SampleSize, Size
-from icljax.evaluation import Prompts, Scores, positive
+from icljax.evaluation import ByUnit, Prompts, Scores, positive
 from icljax.evaluation.predictors import require_suited
-from icljax.evaluation.scores import ByUnit
 from icljax.experiments.study import Claims, Evaluation, Figures, Headline, Study
 from icljax.learners import InContext
 from icljax.models import Mixer
-from icljax.reporting import Plot, Table
+from icljax.reporting import Plot, Table, interval_note, lines, mean_row
 from icljax.reporting.names import readable
-from icljax.reporting.rows import interval_note, lines, mean_row
 from icljax.runs import ModelSpec
 from icljax.tasks import AssociativeRecall, Mixture
 from icljax.training import Train
@@ -142,9 +140,8 @@ class RecallStudy(Study):
         for prefix, setting in self._settings.items():
             entries = {prefix + label: prefix + label for label in setting.models}
             for test, task in setting.tests.items():
-                yield Evaluation(
-                    test, Prompts(task=task, count=self.test_prompts), entries, ["accuracy"]
-                )
+                prompts = Prompts(task=task, count=self.test_prompts)
+                yield Evaluation(test, prompts, entries, ["accuracy"])
 
     @property
     def _seen(self) -> list[str]:
