@@ -43,7 +43,7 @@ def sweep(config: ConfigDict, values: Mapping[str, Iterable[Any]]) -> ConfigDict
 
     Its report compares the settings with each other, paired by seed and by test prompt.
 
-    >>> config = icljax.experiments.read_config("train:smoke")
+    >>> config = icljax.launching.read_config("train:smoke")
     >>> config = sweep(config, {"task.dim": [2, 5], "model.mixers": ["attention", "mamba"]})
     >>> len(build_experiment(config).settings)
     4

@@ -117,7 +117,9 @@ def test_agreement_counts_equal_choices():
     found = agreement(rules, CLASSES, jax.random.key(0), 5, [0, 2], queries=4)
     assert (found.between("a", "b") == 1).all() and not found.between("a", "c").any()
     assert (sum(found.accuracy(name) for name in "acd") == 1).all()
-    assert (found.shares == found.shares.mT).all()
+    assert all(
+        (found.between(a, b) == found.between(b, a)).all() for a in "ac" for b in found.names
+    )
 
 
 def test_relative_error_is_relative_to_zero_on_what_is_scored():

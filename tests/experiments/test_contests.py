@@ -5,7 +5,7 @@ import pytest
 
 import icljax
 from icljax.core import build
-from icljax.evaluation import Agreement
+from icljax.evaluation import Scores, Series
 from icljax.experiments import Experiment
 from icljax.launching import launch, read_config
 from icljax.reporting.tables import read_table
@@ -17,13 +17,15 @@ def experiment(name):
     return build(Experiment, read_config(f"configs/{name}.py"))
 
 
-def scores(icl_agrees=1.0, **accuracies):
-    names = (*accuracies, "truth")
-    shares = np.full((1, 40, len(SIZES), len(names), len(names)), icl_agrees)
-    noise = np.random.default_rng(0).normal(0, 1e-3, shares.shape[:-1])
-    for i, value in enumerate(accuracies.values()):
-        shares[..., i, -1] = value + noise[..., i]
-    return Agreement(names, SIZES, shares)
+def scores(kind, icl_agrees=1.0, twins_agree=1.0, **accuracies):
+    """One condition's series."""
+    rng, shape, series = np.random.default_rng(0), (1, 40, len(SIZES)), {}
+    for name, accuracy in accuracies.items():
+        series[name, kind, "truth"] = Series(accuracy + rng.normal(0, 1e-3, shape), SIZES)
+        for other in accuracies:
+            share = twins_agree if other == f"{name}_twin" else icl_agrees
+            series[name, kind, other] = Series(np.full(shape, share), SIZES)
+    return series
 
 
 def verdicts(claims):
@@ -31,8 +33,8 @@ def verdicts(claims):
 
 
 def test_single_type_claims():
-    found = scores(0.9, icl=0.9, protonet=0.895, fixed=0.94, bayes=0.95)
-    assert verdicts(experiment("single_type").claims("prototype", found)) == {
+    found = scores("prototype", 0.9, icl=0.9, protonet=0.895, fixed=0.94, bayes=0.95)
+    assert verdicts(experiment("single_type").claims_from(Scores(found))) == {
         "icl_matches_named_prototype": "supported",
         "icl_is_named_prototype": "inconclusive",
         "named_is_optimal_prototype": "supported",
@@ -42,8 +44,7 @@ def test_single_type_claims():
 
 @pytest.mark.parametrize(("twins_agree", "verdict"), [(0.88, "supported"), (0.99, "contradicted")])
 def test_one_algorithm_is_judged_against_two_seeds_of_one(twins_agree, verdict):
-    found = scores(0.9, icl=0.9, cnp=0.9, icl_twin=0.9, cnp_twin=0.9)
-    found.shares[..., [0, 1], [2, 3]] = twins_agree
+    found = Scores(scores("", 0.9, twins_agree, icl=0.9, cnp=0.9, icl_twin=0.9, cnp_twin=0.9))
     claim = experiment("single_type").one_algorithm("", "", found, "cnp")
     assert (claim.verdict, claim.effect.mean) == (verdict, pytest.approx(twins_agree - 0.9))
 
@@ -58,9 +59,22 @@ def test_rivals_can_be_given_the_models_size():
 def test_mixed_types_claims():
     mixed = experiment("mixed_types")
     usual = {"icl": 0.9, "matchnet": 0.9, "protonet": 0.95, "cnp": 0.9, "specialist": 0.9}
-    found = {kind: scores(**usual) for kind in mixed.types}
-    found["amortized"] = scores(**usual | {"icl": 0.95, "matchnet": 0.8})
-    got = verdicts(mixed.claims(found))
+    seen = {k: v for kind in mixed.types for k, v in scores(kind, **usual).items()}
+    seen |= scores("amortized", **usual | {"icl": 0.95, "matchnet": 0.8})
+    rising = np.linspace(0.3, 0.6, len(SIZES))
+
+    def judged(unseen, near, far):
+        series = seen | scores(
+            "radial", **{"matchnet": rising, "protonet": 0.3, "cnp": 0.3} | unseen
+        )
+        series |= scores("input deviation × 1.0", **near) | scores("input deviation × 5.0", **far)
+        return verdicts(mixed.claims_from(Scores(series)))
+
+    got = judged(
+        {"icl": rising[::-1], "selector": rising},
+        {"icl": 0.9, "selector": 0.8},
+        {"icl": 0.7, "selector": 0.9},
+    )
     assert (got["icl_matches_prototype"], got["icl_matches_amortized"]) == (
         "supported",
         "contradicted",
@@ -70,30 +84,30 @@ def test_mixed_types_claims():
         "contradicted",
     )
 
-    rising = np.linspace(0.3, 0.6, len(SIZES))
-    shifted = {1.0: scores(icl=0.9, selector=0.8), 5.0: scores(icl=0.7, selector=0.9)}
-    assert verdicts(mixed.transfer_claims(scores(icl=rising[::-1], selector=rising), shifted)) == {
-        "icl_unseen_type": "contradicted",
-        "selector_unseen_type": "contradicted",
-        "icl_shift": "supported",
-        "selector_shift": "supported",
-    }
-    unseen = scores(icl=rising, cnp=0.3, matchnet=rising, trained_selector=rising, bayes=0.9)
-    shifted = {
-        1.0: scores(icl=0.9, trained_selector=0.8),
-        5.0: scores(icl=0.7, trained_selector=0.8),
-    }
-    assert verdicts(mixed.transfer_claims(unseen, shifted)) == {
-        "cnp_cannot_learn_unseen_type": "supported",
-        "matchnet_cannot_learn_unseen_type": "contradicted",
-        "icl_is_not_optimal_unseen_type": "supported",
-        "icl_is_not_selection_unseen_type": "contradicted",
-        "icl_is_not_selection_shift": "supported",
-        "icl_unseen_type": "supported",
-        "icl_shift": "supported",
-        "trained_selector_unseen_type": "contradicted",
-        "trained_selector_shift": "supported",
-    }
+    assert (
+        got.items()
+        >= {
+            "icl_unseen_type": "contradicted",
+            "selector_unseen_type": "contradicted",
+            "icl_shift": "supported",
+            "selector_shift": "supported",
+        }.items()
+    )
+    near, far = ({"icl": icl, "trained_selector": 0.8} for icl in (0.9, 0.7))
+    assert (
+        judged({"icl": rising, "trained_selector": rising, "bayes": 0.9}, near, far).items()
+        >= {
+            "cnp_cannot_learn_unseen_type": "supported",
+            "matchnet_cannot_learn_unseen_type": "contradicted",
+            "icl_is_not_optimal_unseen_type": "supported",
+            "icl_is_not_selection_unseen_type": "contradicted",
+            "icl_is_not_selection_shift": "supported",
+            "icl_unseen_type": "supported",
+            "icl_shift": "supported",
+            "trained_selector_unseen_type": "contradicted",
+            "trained_selector_shift": "supported",
+        }.items()
+    )
 
 
 @pytest.mark.long

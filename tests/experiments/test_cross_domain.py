@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import icljax
-from icljax.experiments.meta_learners.cross_domain_report import Scores, claims
+from icljax.experiments.meta_learners.cross_domain_claims import claims
 from icljax.images.domains import made_up
 from icljax.launching import launch, read_config
 from icljax.reporting.tables import read_table
@@ -15,8 +15,8 @@ MEANS |= {("nearest_prototype", 0): 0.75, ("logistic_regression", 32): 0.83}
 
 
 def test_claims_compare_the_right_rows():
-    scores = Scores(["a"], {row: np.full((1, 1, 4), mean) for row, mean in MEANS.items()})
-    assert {claim.id: round(claim.effect.mean, 2) for claim in claims(scores)} == {
+    scores = {row: np.full((1, 1, 4), mean) for row, mean in MEANS.items()}
+    assert {claim.id: round(claim.effect.mean, 2) for claim in claims(scores, 0.02)} == {
         "adapting_hurts": 0.02,
         "adapting_helps": 0.01,
         "m2icl_beats_icl_8": -0.05,
@@ -34,7 +34,7 @@ def test_claims_compare_the_right_rows():
 def test_a_gain_that_one_domain_makes_is_not_a_verdict():
     values = {row: np.full((3, 4, 8), mean) for row, mean in MEANS.items()}
     values["m2icl", 8] = values["icl", 0] + np.array([0.2, 0.0, 0.0, 0.01])[:, None]
-    found = {claim.id: claim for claim in claims(Scores(list("abcd"), values))}
+    found = {claim.id: claim for claim in claims(values, 0.02)}
     assert found["m2icl_beats_icl_8"].verdict == "inconclusive"
     assert found["m2icl_beats_icl_32"].verdict == "supported"
 

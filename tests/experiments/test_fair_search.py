@@ -13,12 +13,13 @@ from hypothesis import strategies as st
 
 import icljax
 from icljax.evaluation import Adaptation, Recipe
-from icljax.experiments.meta_learners import trials
 from icljax.launching import launch, read_config
+from icljax.launching.collection import leaves
 from icljax.launching.sweeps import build_experiment
 from icljax.launching.tuning import trial_jobs
 from icljax.runs import Store, Trained
 from icljax.training import DivergenceError, MetaMAML
+from icljax.tuning import trials
 from icljax.tuning.grids import Axis, Grid
 from icljax.tuning.recipe_search import RecipeSpace
 
@@ -111,7 +112,7 @@ def experiment(preset="small", **flags):
 
 
 def test_both_learners_get_the_same_trials_on_unscored_seeds_and_end_inside_their_grids(bowl):
-    ready, _, tables = experiment("search").searched(bowl, True)
+    ready, _, tables = experiment("search").search().result(bowl, True)
     assert ready.rates == {"icl_rate": 0.005, "m2icl_rate": 0.04, "inner_rate": 0.025}
     assert ready.recipes == tuple(
         (learner, tasks, "adam", 0.006, tasks, "cosine")
@@ -129,19 +130,19 @@ def test_both_learners_get_the_same_trials_on_unscored_seeds_and_end_inside_thei
     assert ready.models()["icl"].start == bowl.jobs[0].spec
 
     bowl.jobs.clear()
-    again = experiment("search").searched(bowl, False)
+    again = experiment("search").search().result(bowl, False)
     assert (again.experiment, again.tables, bowl.jobs) == (ready, tables, [])
     (record,) = bowl.workdir.glob("rates/*/search.json")
     winners = json.loads(record.read_text())["winners"]
     record.write_text(record.read_text()[:100])
-    assert experiment("search").searched(bowl, False) is None
-    kept = experiment("search", tuned=[winners]).searched(bowl, False).experiment
+    assert experiment("search").search().result(bowl, False) is None
+    kept = experiment("search", tuned=[winners]).search().result(bowl, False).experiment
     assert (kept.models(), kept.recipes) == (ready.models(), ready.recipes)
 
 
 @pytest.mark.parametrize("config", ["m2icl", "m2icl:medium", "adapters", "adapters:medium"])
 def test_the_shipped_presets_have_their_winners(config):
-    assert not list(trial_jobs(build_experiment(read_config(config))))
+    assert not list(trial_jobs(leaves(build_experiment(read_config(config)))))
 
 
 @pytest.mark.parametrize(
@@ -162,7 +163,8 @@ def test_the_shipped_presets_have_their_winners(config):
     ],
 )
 def test_a_run_searches_again_only_if_its_setting_was_not_tuned(flags, searches, tmp_path):
-    assert (experiment(**flags).searched(Store(tmp_path), False) is None) == searches
+    search = experiment(**flags).search()
+    assert bool(search and not search.result(Store(tmp_path), False)) == searches
     assert not list(tmp_path.iterdir())
 
 
@@ -172,7 +174,7 @@ def test_a_new_search_starts_from_the_winners_and_leaves_what_the_user_set(bowl)
         "m2icl", {"task.dim": 3, "maml.inner_rate": winners.inner_rate, "adaptation.steps": (2, 5)}
     )
     config.pretrain.learning_rate = 0.0321
-    ready, method, tables = build_experiment(config).searched(bowl, True)
+    ready, method, tables = build_experiment(config).search().result(bowl, True)
     first = next(row for row in tables["rate_trials"].rows if row["learner"] == "m2icl")
     assert first["learning_rate"] == winners.m2icl_rate
     assert bowl.scored[0].recipe.rate == winners.recipes[0][3]
@@ -187,7 +189,9 @@ def test_a_new_search_starts_from_the_winners_and_leaves_what_the_user_set(bowl)
 
 
 def test_a_rate_that_the_user_sets_is_used_beside_the_other_winners(tmp_path):
-    ready = experiment(train__learning_rate=0.123).searched(Store(tmp_path), False).experiment
+    ready = (
+        experiment(train__learning_rate=0.123).search().result(Store(tmp_path), False).experiment
+    )
     assert ready.rates == experiment().rates | {"m2icl_rate": 0.123}
 
 

@@ -1,7 +1,6 @@
 import contextlib
 import json
 import re
-from types import SimpleNamespace
 
 import jax
 import numpy as np
@@ -10,13 +9,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from icljax.core import InputError, Task, build
-from icljax.evaluation import Adaptation, Domains, Recipe, judge, score, seed_keys
+from icljax.evaluation import Adaptation, Recipe, Scores, Series, judge, score
 from icljax.experiments import M2ICL, Experiment
-from icljax.experiments.meta_learners.m2icl_report import answer, claims, report
+from icljax.experiments.meta_learners.m2icl_claims import answer
 from icljax.launching import launch, read_config
 from icljax.reporting.tables import read_table
-from icljax.tasks import LinearDomains
-from icljax.training.forecast import Work
 from icljax.tuning import adapting
 from icljax.tuning.adapting import Tuning
 
@@ -34,6 +31,16 @@ def test_icl_gets_at_least_the_compute_of_m2icl(preset, steps, batch):
     assert icl.train.steps * batch >= passes
     assert icl.start == m2icl.start
     assert icl.train.patience == 0
+
+
+def claims(errors):
+    """From errors by learner and number of tasks."""
+    series = {
+        (name, f"{0 if name == 'icl' else tasks} tasks", ""): Series(values, [], "domains")
+        for (name, tasks), values in errors.items()
+    }
+    study = build(Experiment, read_config("m2icl:smoke", {"adaptation.tasks": "8,64"}))
+    return study.claims_from(Scores(series))
 
 
 def test_claims_follow_the_scores():
@@ -97,24 +104,14 @@ def test_tuning_passes_over_a_recipe_that_diverged():
     assert (run.best, run.edges) == (grid[2], "highest rate, most steps")
 
 
-def test_the_grid_grows_until_its_best_recipe_is_inside(monkeypatch):
-    def bowl(model, settings, compute):
-        errors = [
-            np.log(rate) ** 2 + np.log(steps / 8 or 1) ** 2 for _, rate, steps, _ in settings[-1]
-        ]
-        return np.reshape(errors, (-1, 1, 1))
+def test_the_grid_grows_until_its_best_recipe_is_inside():
+    def bowl(recipes):
+        return np.array([np.log(r.rate) ** 2 + np.log(r.steps / 8) ** 2 for r in recipes])
 
     def tuned(growth):
-        grid = Adaptation(
-            tasks=8, optimizers="sgd", sgd_rates=(0.03, 0.1), steps=(1, 2), growth=growth
-        )
-        model, splits = SimpleNamespace(learner=None, params=None), {"validation": domains}
-        return adapting.adapt_tune_test(lambda *_: [model], grid, splits)[0][0]
+        grid = Adaptation(optimizers="sgd", sgd_rates=(0.03, 0.1), steps=(1, 2), growth=growth)
+        return adapting.tune("icl", 0, 8, grid, bowl)
 
-    monkeypatch.setattr(adapting, "cached_scores", bowl)
-    monkeypatch.setattr(adapting, "scoring_identity", lambda *_: "")
-    monkeypatch.setattr(adapting, "work_of", lambda _: Work(0, 0))
-    domains = Domains(task=LinearDomains(), count=1)
     assert (tuned(0).best, tuned(0).edges) == (Recipe("sgd", 0.1, 2), "highest rate, most steps")
     assert (tuned(9).best, tuned(9).edges) == (Recipe("sgd", 1.0, 8), "no")
     assert len(tuned(9).grid) == len(set(tuned(9).grid)) == 5 * 5
@@ -137,7 +134,7 @@ def test_the_experiment_is_fair_and_complete(tmp_path, monkeypatch, capsys):
     )
     folder = launch(config, tmp_path)
 
-    tuning, testing = calls[:6], calls[6:]
+    tuning, testing = calls[::2], calls[1::2]
     assert tuning[:3] == tuning[3:]
     assert len({call[:2] for call in testing}) == 1
     assert testing[0][0] != tuning[0][0]
@@ -203,9 +200,7 @@ def test_a_users_domains_get_least_squares_and_no_bayes_rule():
             return (x @ w)[:, None]
 
     experiment = M2ICL(task=Slopes(dim=2, points=4), model="icl", test_domains=2, prompts=2)
-    domains = Domains(task=experiment.task, count=2, prompts=2)
-    references = score(experiment._rules, domains, seed_keys(1)).by_predictor()
-    assert references["least_squares"][..., 3].max() < 1e-6
-    names = ("icl", "icl_adapted", "m2icl", "m2icl_adapted", *references)
-    found = report({(name, 8): references["least_squares"] for name in names}, [], "error", [])
-    assert {line.learner for line in found.plots[0].lines} == set(names)
+    rules = next(experiment.evaluations()).run({}, seeds=[0])
+    assert rules.predictors == ["least_squares"] and rules.last("least_squares").max() < 1e-6
+    (figure,) = experiment.figures(rules)
+    assert [line.learner for line in figure.lines] == ["least_squares"]

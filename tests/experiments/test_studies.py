@@ -41,7 +41,7 @@ def test_architectures_and_shifts_score_the_same_models(run):
         assert plain["zero", "dynamics", "relative_error", n] == pytest.approx(1)
     study = build(Experiment, read_config("configs/architectures.py:smoke"))
     models = {label: [Store(folder.parent).get(spec)] for label, spec in study.models().items()}
-    twin, _ = study.learners(models, "dynamics")[0]["gpt2_fused"]
+    ((twin, _),) = next(study.evaluations()).entries(models)["gpt2_fused"]
     assert twin.mixers[0].backend == "interpret"
     assert "has not learned" in claims["mamba_wins_on_dynamics"]["statement"]
     assert "interpreted kernel" in (folder / "report.html").read_text()

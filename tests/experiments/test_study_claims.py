@@ -5,14 +5,17 @@ import pytest
 
 from icljax import InputError
 from icljax.core import build
-from icljax.evaluation import Match, estimate
-from icljax.evaluation.errors import TRIVIAL, Errors
+from icljax.evaluation import Match, Scores, Series, estimate
+from icljax.evaluation.errors import TRIVIAL
+from icljax.evaluation.errors import errors as relative
 from icljax.experiments import Experiment
 from icljax.experiments.architectures.linear_claims import linear_claims
 from icljax.experiments.architectures.study import Subjects
 from icljax.launching import read_config
 from icljax.launching.sweeps import build_experiment
-from icljax.reporting import Findings
+from icljax.reporting import Findings, Table
+
+NAMES = ("gpt2", "hyena", "mamba", "hybrid", "gated_deltanet")
 
 
 def experiment(name, preset="small", **overrides):
@@ -25,7 +28,25 @@ def errors(scale=1.0, points=11, **levels):
     levels = {"zero": 1, "mean": 0.9, "copy_last": 2} | levels | {"gated_deltanet": 0.95}
     curves = {name: np.where(falling, level, 1) for name, level in levels.items()}
     shape = (3, 20, points)
-    return Errors({n: scale * c * rng.uniform(0.99, 1.01, shape) for n, c in curves.items()})
+    return {n: scale * c * rng.uniform(0.99, 1.01, shape) for n, c in curves.items()}
+
+
+def scores_of(by_case, trained=(), log=()):
+    """The same errors on the test and the validation prompts, from the `trained` models."""
+    series = {
+        (name, case, metric): Series(values, range(values.shape[-1]))
+        for case, curves in by_case.items()
+        for name, values in curves.items()
+        for metric in ("squared_error", "validation_squared_error")
+    }
+    models = [{"model": label, "seed": seed, "steps": 8} for label in trained for seed in range(3)]
+    return Scores(series, (0, 1, 2), {"models": Table(models), "log": Table(list(log))})
+
+
+def claims_of(study, by_case, fused=False):
+    """With `fused`, as on a machine where the fused kernel trains."""
+    trained = [*study.models(), *(f"gpt2_fused on {case}" for case in by_case if fused)]
+    return study.claims_from(scores_of(by_case, dict.fromkeys(trained)))
 
 
 def verdicts(claims):
@@ -57,13 +78,19 @@ def by_problem(hyena=0.025, mamba=0.1, fused=0.3, kernel=0.3):
     }
 
 
+@pytest.fixture(scope="module")
+def study():
+    """Finding each model's width takes seconds, and these claims do not depend on it."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("icljax.experiments.architectures.study.sized", lambda model, _: model)
+        study = experiment("architectures")
+        study.models()
+    return study
+
+
 @pytest.fixture
-def architectures(monkeypatch):
-    """The verdicts of the study, as on a machine where the fused kernel trains."""
-    for module in ("study", "ranking"):
-        monkeypatch.setattr(f"icljax.experiments.architectures.{module}.pallas_runs", lambda: True)
-    study = experiment("architectures")
-    return lambda **levels: verdicts(study.claims(by_problem(**levels), by_problem(**levels)))
+def architectures(study):
+    return lambda **levels: verdicts(claims_of(study, by_problem(**levels), fused=True))
 
 
 def test_architecture_claims(architectures):
@@ -108,9 +135,8 @@ def test_architecture_claims(architectures):
     )
 
 
-def test_a_fused_model_with_the_baselines_weights_gets_no_verdict(monkeypatch):
-    monkeypatch.setattr("icljax.experiments.architectures.study.pallas_runs", lambda *form: form)
-    claims = {c.id: c for c in experiment("architectures").claims(by_problem(), by_problem())}
+def test_a_fused_model_with_the_baselines_weights_gets_no_verdict(study):
+    claims = {claim.id: claim for claim in claims_of(study, by_problem())}
     assert claims["fused_kernel_differs"].verdict == "inconclusive"
     assert "share their weights" in claims["fused_kernel_differs"].statement
 
@@ -120,8 +146,9 @@ def test_the_shapes_of_the_linear_curves():
         rng, smooth = np.random.default_rng(0), 0.5 ** np.arange(11)
         noisy = (smooth + 0.3 * (np.arange(11) % 2)) * rng.uniform(0, 2, (3, 200, 1))
         raw = {"zero": np.ones((3, 200, 11)), erratic: noisy}
-        found = Errors(raw | {steady: smooth * rng.uniform(0.99, 1.01, (3, 200, 11))})
-        tested = linear_claims(found, found, Subjects(), [steady, erratic], 0.02)
+        raw[steady] = smooth * rng.uniform(0.99, 1.01, (3, 200, 11))
+        found = relative(scores_of({"linear": raw}))
+        tested = linear_claims(found, found, Subjects(), 0.02)
         return verdicts(claim for claim, _ in tested)
 
     shapes = ["hyena_starts_higher", "hyena_varies_more_early", "transformer_is_smoothest"]
@@ -160,8 +187,8 @@ def test_family_claims():
             levels = np.repeat([1, *curves.get(problem.name, (0.8, 0.5, 0.4))], [1, 2, 1, 7])
             found = errors(gpt2=1)
             scale = 1 - 0.2 * (problem.task.dim == 1)
-            test[case] = Errors(found.raw | {"gpt2": found.raw["gpt2"] * levels * scale})
-        return verdicts(families.claims(test, test))
+            test[case] = found | {"gpt2": found["gpt2"] * levels * scale}
+        return verdicts(families.claims_from(scores_of(test)))
 
     easy = {"tanh": (0.5, 0.3, 0.1), "polynomial": (0.5, 0.3, 0.2)}
     as_published = judged(lorenz=(0.9, 0.8, 0.6), duffing=(0.8, 0.2, 0.4), **easy)
@@ -197,7 +224,7 @@ def test_the_bare_kernel_is_compared_with_the_readout(bare, verdict):
         case: errors(points=problem.task.points, **bare if "bare" in case else {"gpt2": 0.3})
         for case, problem in families.cases.items()
     }
-    found = verdicts(families.claims(test, test))
+    found = verdicts(families.claims_from(scores_of(test)))
     ids = ["smoothing_solves_bare_kernel", "bare_kernel_needs_no_training"]
     assert {found[id] for id in [*ids, "readout_is_harder", "readout_varies_more"]} == {verdict}
 
@@ -208,9 +235,9 @@ def test_claims_find_their_subjects_in_the_config():
     levels = {"mine": 0.3, "mine_fused": 0.3, "hyena": 0.3, "mamba": 0.1, "hybrid": 0.3}
     renamed = experiment("architectures", **names)
     test = dict.fromkeys(renamed.cases, errors(**levels))
-    assert "mamba_wins_on_dynamics" not in verdicts(renamed.claims(test, test))
+    assert "mamba_wins_on_dynamics" not in verdicts(claims_of(renamed, test))
     told = renamed.replace(subjects={"transformer": "mine", "dynamics": "orbits"})
-    assert verdicts(told.claims(test, test))["mamba_wins_on_dynamics"] == "supported"
+    assert verdicts(claims_of(told, test))["mamba_wins_on_dynamics"] == "supported"
 
     families = experiment("function_families", hardest="duffing", easiest="logistic")
     levels = {"duffing": 0.6, "logistic": 0.1}
@@ -218,19 +245,16 @@ def test_claims_find_their_subjects_in_the_config():
         case: errors(gpt2=levels.get(problem.name, 0.4), nearest_neighbours=0.5)
         for case, problem in families.cases.items()
     }
-    found = verdicts(families.claims(test, test))
+    found = verdicts(families.claims_from(scores_of(test)))
     assert found["duffing_is_hardest"] == found["logistic_are_easiest"] == "supported"
 
 
 def test_shrinking_the_targets_helps_the_raw_error_only():
     shifts = experiment("shifts", **{"architectures[0].fused": "false"})
-    plain, doubled = (
-        errors(s, **dict.fromkeys(shifts.names, e)) for s, e in ((1, 0.05), (0.1, 0.2))
-    )
-    by_case = {case: {"no shift": plain} for case in shifts.cases}
-    by_case["kernel"]["inputs × 2"] = doubled
-    by_case["kernel"]["inputs × 2, renormalised"] = errors(**dict.fromkeys(shifts.names, 0.2))
-    assert verdicts(shifts.claims(by_case)) == {
+    plain, doubled = (errors(s, **dict.fromkeys(NAMES, e)) for s, e in ((1, 0.05), (0.1, 0.2)))
+    by_case = dict.fromkeys(shifts.cases, plain) | {"kernel, inputs × 2": doubled}
+    by_case["kernel, inputs × 2, renormalised"] = errors(**dict.fromkeys(NAMES, 0.2))
+    assert verdicts(shifts.claims_from(scores_of(by_case))) == {
         "doubling_steadies_kernel": "contradicted",
         "doubling_helps_kernel_raw": "supported",
         "doubling_helps_kernel_relative": "contradicted",
@@ -249,8 +273,9 @@ def test_robustness_is_judged_against_the_reference_and_at_the_worst_shift():
         levels = {"no shift": (0.1, 0.05), "label noise 0.25": (noisy, 0.25)}
         levels |= {"inputs × 2": (doubled, 0.05), "orthogonal query": (2, 1)}
         found = {k: errors(mamba=a, **dict.fromkeys(rules, b)) for k, (a, b) in levels.items()}
-        own = verdicts(shifts.claims({"dynamics": found}))
-        return own["mamba_withstands_label_noise_0.25"], own["mamba_survives_shifts_on_dynamics"]
+        by_case = {f"dynamics, {k}".removesuffix(", no shift"): v for k, v in found.items()}
+        got = verdicts(shifts.claims_from(scores_of(by_case)))
+        return got["mamba_withstands_label_noise_0.25"], got["mamba_survives_shifts_on_dynamics"]
 
     assert judged(noisy=0.3, doubled=1.2) == ("supported", "contradicted")
     assert judged(noisy=0.4, doubled=0.9) == ("contradicted", "supported")
@@ -270,13 +295,23 @@ def test_curriculum_claims():
         "dimension": history(400),
         "dimension_and_length": history(1200),
     }
-    found = list(
-        study.claims(
-            errors(no_curriculum=0.02, dimension=0.025, dimension_and_length=0.08), held_out
-        )
-    )
+
+    def claims(held_out, **levels):
+        log = [
+            {"model": name, "seed": seed, "step": step, "validation_loss": loss}
+            | {"loss": 4.0, "grad_norm": {"dimension": 3.0}.get(name, 2.0) + seed / 100 * len(name)}
+            for name, seeds in held_out.items()
+            for seed, losses in enumerate(seeds)
+            for step, loss in losses.items()
+        ]
+        scores = scores_of({"linear, d = 5": errors(**levels)}, log=log)
+        return list(study.claims_from(scores.select(metric="squared_error")))
+
+    found = claims(held_out, no_curriculum=0.02, dimension=0.025, dimension_and_length=0.08)
     assert verdicts(found) == {
         "plain_training_stalls": "supported",
+        "dimension_feeds_the_gradient": "supported",
+        "dimension_and_length_feeds_the_gradient": "inconclusive",
         "dimension_leads_when_limited": "inconclusive",
         "dimension_and_length_leads_when_limited": "inconclusive",
         "dimension_beats_dimension_and_length": "supported",
@@ -285,17 +320,15 @@ def test_curriculum_claims():
         "dimension_and_length_converges_sooner": "contradicted",
         "dimension_and_length_ends_the_same": "contradicted",
     }
-    assert (found[1].effect.mean, found[4].effect.mean) == pytest.approx((500, -300))
+    assert (found[1].effect.mean, found[5].effect.mean) == pytest.approx((500, -300))
     # Plain training that never learns is the best evidence for a curriculum.
-    stuck = errors(no_curriculum=0.98, dimension=0.025, dimension_and_length=0.98)
-    found = verdicts(study.claims(stuck, held_out | {"no_curriculum": history(5000)}))
+    stuck = {"no_curriculum": 0.98, "dimension": 0.025, "dimension_and_length": 0.98}
+    found = verdicts(claims(held_out | {"no_curriculum": history(5000)}, **stuck))
     assert found["dimension_converges_sooner"] == "supported"
     assert found["dimension_leads_when_limited"] == "supported"
     assert found["dimension_and_length_converges_sooner"] == "inconclusive"
-    unlearned = errors(no_curriculum=0.98, dimension=0.98, dimension_and_length=0.98)
-    assert {claim.verdict for claim in list(study.claims(unlearned, held_out))[1:]} == {
-        "inconclusive"
-    }
+    unlearned = claims(held_out, **stuck | {"dimension": 0.98})[1:]
+    assert {c.verdict for c in unlearned if "gradient" not in c.id} == {"inconclusive"}
 
 
 def test_a_problem_overrides_only_the_settings_that_it_sets():
@@ -340,12 +373,12 @@ def test_bad_configs(name, overrides, message):
         experiment(name, **overrides)
 
 
-def test_a_kernel_that_fails_costs_a_study_only_its_fused_model(monkeypatch):
-    study = experiment("architectures")
+def test_a_kernel_that_fails_costs_a_study_only_its_fused_model(study, monkeypatch):
     monkeypatch.setattr("icljax.experiments.architectures.study.pallas_runs", lambda *_: False)
-    assert study.names == ["gpt2", "hyena", "mamba", "hybrid", "gated_deltanet"]
-    assert "Gated DeltaNet is beyond the paper" in study.method()[-2]
-    assert "its model is left out" in study.method()[-1]
-    test = dict.fromkeys(study.cases, errors(**dict.fromkeys(study.names, 0.05)))
-    found = verdicts(study.claims(test, test))
+    assert tuple(next(study.evaluations()).predictors)[:6] == (*NAMES, "least_squares")
+    test = dict.fromkeys(study.cases, errors(**dict.fromkeys(NAMES, 0.05)))
+    method = list(study.method(scores_of(test)))
+    assert "Gated DeltaNet is beyond the paper" in method[-3]
+    assert "its model is left out" in method[-2]
+    found = verdicts(claims_of(study, test))
     assert "mamba_wins_on_dynamics" in found and "fused_kernel_differs" not in found

@@ -7,7 +7,7 @@ import pytest
 import icljax
 from icljax import InputError
 from icljax.launching import launch, read_config
-from icljax.launching.collection import jobs
+from icljax.launching.collection import jobs, leaves
 from icljax.launching.config_file import shipped_configs
 from icljax.launching.suite import SOURCES
 from icljax.launching.sweeps import build_experiment
@@ -88,7 +88,7 @@ def test_the_suite_and_the_listing_cover_every_config(tmp_path):
     assert all(f"\n  {name} " in icljax.listing() for name in (*SOURCES, "lorenz", "cnp", "smoke"))
     flags = {"configs": "m2icl,cross_domain,task_diversity"}
     suite = build_experiment(read_config("configs/all.py", flags)).prepared(tmp_path, True)
-    assert {label.split(":")[0] for label, *_ in jobs(suite)} == {"m2icl", "task_diversity"}
+    assert {label.split(":")[0] for label, *_ in jobs(leaves(suite))} == {"m2icl", "task_diversity"}
 
 
 @pytest.mark.long

@@ -24,7 +24,7 @@ class Products(Encoding):
 @pytest.mark.slow
 def test_a_users_encoding_trains_loads_and_is_named_in_the_report(tmp_path):
     flags = {"task.dim": 2, "train.steps": 2, "test_prompts": 4, "train.optimizer": "adam"}
-    config = icljax.experiments.read_config("train:smoke", flags)
+    config = icljax.launching.read_config("train:smoke", flags)
     with config.ignore_type():
         config.model.encoding = Products()
     report = icljax.run(config, workdir=tmp_path)

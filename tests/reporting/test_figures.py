@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from matplotlib.figure import Figure
 
+from icljax.evaluation import Scores, Series
 from icljax.reporting import Line, Matrix, Plot, Report, Results
 from icljax.reporting.figures import axis_notes, draw
 from icljax.reporting.pictures import draw_matrices
@@ -25,7 +26,8 @@ def rows_of(learner, means, width=0.1):
 
 
 def results(**scores):
-    return Results(Linear(dim=2, points=len(N)), scores)
+    series = {(k, "", "relative_error"): Series(v[None], N) for k, v in scores.items()}
+    return Results(Linear(dim=2, points=len(N)), Scores(series))
 
 
 def heights(axes, values):

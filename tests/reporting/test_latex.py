@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 
 from icljax import InputError
+from icljax.evaluation import Scores, Series
 from icljax.reporting import Report, Results, latex
 from icljax.tasks import Linear
 
@@ -25,7 +26,8 @@ def test_text_is_escaped_and_only_numbers_are_set_as_numbers():
 
 
 def test_results_give_each_score_with_its_interval():
-    results = Results(Linear(dim=2, points=3), {"a_b": np.array([[1.0] * 3, [3.0] * 3])})
+    series = Series(np.array([[[1.0] * 3, [3.0] * 3]]), range(3))
+    results = Results(Linear(dim=2, points=3), Scores({("a_b", "", "relative_error"): series}))
     # With two scores, the t quantile is 12.7, and here the standard error is 1.
     assert r"a\_b & $2$ [$-10.7$, $14.7$] \\" in results.to_latex([2]).splitlines()
     with pytest.raises(InputError, match="n must be from 0 to 2"):

@@ -9,7 +9,8 @@ from icljax import InputError
 from icljax.evaluation import Claim, estimate, judge, no_worse
 from icljax.reporting import Findings, Line, Plot, Report, Table, render
 from icljax.reporting.effects import draw_effects
-from icljax.reporting.findings import curve_rows, read_table, save
+from icljax.reporting.findings import curve_rows, save
+from icljax.reporting.tables import read_table
 from icljax.reporting.terminal import closing_screen
 
 NAME = "<script>$\\bad{$é"

@@ -7,6 +7,7 @@ import scipy.stats
 from matplotlib.figure import Figure
 
 from icljax import InputError
+from icljax.evaluation import Scores, Series
 from icljax.reporting import Results
 from icljax.tasks import Linear
 
@@ -14,8 +15,13 @@ TASK = Linear(dim=2, points=9)
 A, B = np.random.default_rng(0).exponential(size=(2, 3, 40, 3))
 
 
+def results_of(scores, metric="relative_error", sizes=range(3), **fields):
+    series = {(name, "", metric): Series(values, sizes) for name, values in scores.items()}
+    return Results(TASK, Scores(series), **fields)
+
+
 def test_scores_with_seeds_have_intervals_over_seeds_at_their_own_sizes():
-    results = Results(TASK, {"a": A, "b": B}, metric="my_metric", sizes=(1, 4, 8))
+    results = results_of({"a": A, "b": B}, metric="my_metric", sizes=(1, 4, 8))
     rows = results.rows()
     assert [row["n"] for row in rows] == [1, 4, 8] * 2
     assert {(r["metric"], r["interval_over"], r["count"]) for r in rows} == {
@@ -31,7 +37,7 @@ def test_scores_with_seeds_have_intervals_over_seeds_at_their_own_sizes():
 
 
 def test_medians_reach_the_frame_the_figure_and_the_difference():
-    results, medians = Results(TASK, {"a": A[0], "b": B[0]}), np.median(A[0], axis=0)
+    results, medians = results_of({"a": A[:1], "b": B[:1]}), np.median(A[0], axis=0)
     np.testing.assert_allclose(results.to_frame(statistic="median")["median"][:3], medians)
     axes = results.plot(Figure().subplots(), statistic="median")
     np.testing.assert_allclose(axes.lines[0].get_ydata(), medians)
@@ -41,16 +47,16 @@ def test_medians_reach_the_frame_the_figure_and_the_difference():
 
 
 def test_prompts_and_predictions_are_there_only_if_kept():
-    kept = Results(TASK, {"a": A}, kept=SimpleNamespace(prompts="p", predictions={"a": 1}))
+    kept = results_of({"a": A}, kept=SimpleNamespace(prompts="p", predictions={"a": 1}))
     assert (kept.prompts, kept.predictions) == ("p", {"a": 1})
     for name in ("prompts", "predictions"):
         with pytest.raises(InputError, match="keep=True"):
-            getattr(Results(TASK, {"a": A}), name)
+            getattr(results_of({"a": A}), name)
 
 
 def test_names_are_printed_as_typed():
     names = [r"$\frac$", "_base", "007", "2024", "0.12345", "1e5", "NA", "None", "<b>", "Жук"]
-    results = Results(TASK, dict.fromkeys(names, A[0]))
+    results = results_of(dict.fromkeys(names, A[:1]))
     assert [line.split()[0] for line in repr(results).splitlines()[2:]] == names
     page = results._repr_html_()
     assert all(f"<td>{html.escape(name)}</td>" in page for name in names)

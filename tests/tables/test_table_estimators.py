@@ -14,10 +14,9 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import check_estimator
 
 from icljax import InputError
-from icljax.experiments.tables import scoring
-from icljax.experiments.tables.collection import _table
 from icljax.runs import plain_inputs, trained
-from icljax.tables import Classifier, Regressor
+from icljax.tables import Classifier, Regressor, scoring
+from icljax.tables.collection import _table
 from icljax.tables.columns import Columns
 from icljax.tables.estimators import shipped
 from icljax.tables.rows import without_copies
@@ -193,10 +192,8 @@ def test_a_missing_cell_widens_an_interval_unless_it_tells_the_label():
 def test_the_order_of_unseen_levels_does_not_leak_into_a_score():
     frame = pd.DataFrame({"id": [f"P{i:03}" for i in range(126)]})
     task = _table("sorted", frame, pd.Series(np.arange(126) // 63), True).task
-    models = {"icl": scoring.estimator(shipped("classifier"), task)}
-    assert scoring.table_scores(models, scoring.splits(task, 64, 2))["icl", "auc"] == pytest.approx(
-        0.5, abs=0.1
-    )
+    found = scoring.table_scores({"icl": [shipped("classifier")]}, {}, task, 64, 2)
+    assert found["icl", "auc"] == pytest.approx([0.5], abs=0.1)
 
 
 @pytest.mark.slow

@@ -11,11 +11,12 @@ from sklearn.metrics import roc_auc_score
 
 import icljax
 from icljax import Density
-from icljax.experiments.tables.scoring import auc
 from icljax.kernels.whitening import whitener
 from icljax.launching import launch, read_config
 from icljax.learners import Bayes
-from icljax.reporting.findings import read_claims, read_table
+from icljax.reporting.findings import read_claims
+from icljax.reporting.tables import read_table
+from icljax.tables.scoring import auc
 from icljax.tasks import Linear, TablePrior
 
 NOISY = Linear(dim=2, points=9, noise=0.5)
