@@ -54,8 +54,8 @@ def preset_models(preset, workdir):
     for values in itertools.product(*swept.values()):
         config = read_config(preset, data | dict(zip(swept, values, strict=True))).to_dict()
         config.pop("sweep", None)
-        own = build(Experiment, config).prepared(workdir, True).models()
-        models |= {" ".join([label, *values]): spec for label, spec in own.items()}
+        specs = build(Experiment, config).prepared(workdir, True).models()
+        models |= {" ".join([label, *values]): spec for label, spec in specs.items()}
     return models
 
 

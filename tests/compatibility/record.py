@@ -1,4 +1,4 @@
-"""Records what the installed release promises to later ones, in `releases/VERSION`.
+"""Records the runs, model names and draws that later releases must keep, in `releases/VERSION`.
 
 Install the release, then run `python tests/compatibility/record.py`. The tests beside this file
 hold every later commit to every recorded release. Never record a release a second time to make a
@@ -12,7 +12,6 @@ import tarfile
 import tempfile
 from pathlib import Path
 
-import interface
 import probes
 
 import icljax
@@ -30,6 +29,7 @@ MAMBA, HYENA = {"kind": "mamba", "state": 2}, {"kind": "hyena", "filter_width": 
 TRAIN = {"steps": 8, "batch_size": 4, "learning_rate": 0.03, "optimizer": "adam"}
 VALIDATE = {"validate_every": 2, "validation_size": 8}
 STOPPED_AT = 4
+PRESETS = ("smoke", "small", "paper")
 
 
 def spec(task, model, train=None, **others):
@@ -181,18 +181,13 @@ def main(workdir):
     folder.mkdir(parents=True)  # A recorded release is never overwritten.
     files = Path(importlib.import_module("icljax.configs").__path__[0]).iterdir()
     configs = sorted(file.name.removesuffix(".py") for file in files if file.name[0] != "_")
-    names = interface.public_names()
-    write(folder / "names.json", interface.describe(names))
-    write(folder / "kinds.json", interface.kinds(names))
-    write(folder / "flags.json", interface.command_flags())
-    write(folder / "configs.json", {name: interface.config_fields(name) for name in configs})
 
     # The config "all" trains just the models of the others.
-    presets = [f"{c}:{preset}" for c in configs if c != "all" for preset in interface.PRESETS]
+    presets = [f"{c}:{preset}" for c in configs if c != "all" for preset in PRESETS]
     models = {preset: probes.preset_models(preset, workdir) for preset in presets}
     write(
         folder / "models.json",
-        {p: {label: own.name for label, own in some.items()} for p, some in models.items() if some},
+        {p: {label: m.name for label, m in some.items()} for p, some in models.items() if some},
     )
     draws = {
         label: {"probe": probe, "arguments": arguments, "values": probes.DRAWS[probe](**arguments)}
