@@ -11,7 +11,8 @@ import pytest
 from icljax import InputError
 from icljax.reporting.findings import read_table
 from icljax.runs.scalars import read_scalars
-from icljax.training import Plain, Train, connect
+from icljax.runtime import connect
+from icljax.training import Plain, Train
 from icljax.training.trainer import Trainer
 
 # Two domains a step: four devices share the domains, and then each domain's tasks.

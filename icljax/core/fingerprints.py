@@ -31,7 +31,7 @@ _PLAIN = (type(None), bool, int, float, complex, str, bytes, range, slice, enum.
 _READS_VARIABLES = {"environ", "getenv"}
 _LISTS_FOLDERS = {"glob", "iterdir", "listdir", "rglob", "scandir", "walk"}
 _WRITES = {"dump", "save", "savez", "to_csv", "write", "write_bytes", "write_text"}
-_SECONDS_TO_SETTLE = 2.0  # Some file systems record the time of a change no more finely.
+_CLOCK_RESOLUTION = 2.0  # In seconds. Some file systems time a change no more finely.
 _MEMBERS = {
     property: "fget",
     functools.cached_property: "func",
@@ -143,8 +143,8 @@ class _Walk:
             if isinstance(value, type):
                 members = [m for m in sorted(vars(value).items()) if self._is_written(*m)]
                 self.left_out += [m for m in members if m[0] in self.without]
-                own = [m for m in members if m[0] not in self.without]
-                yield from self._each(*value.__bases__, *own)
+                hashed = [m for m in members if m[0] not in self.without]
+                yield from self._each(*value.__bases__, *hashed)
             elif written:
                 yield from self._function(value)
             else:
@@ -161,7 +161,7 @@ class _Walk:
             and not inspect.unwrap(member).__code__.co_qualname.startswith("__create_fn__")
         )
 
-    def _own_imports(self, function: types.FunctionType) -> Iterator[types.ModuleType]:
+    def _user_imports(self, function: types.FunctionType) -> Iterator[types.ModuleType]:
         """The user's modules that a function imports in its body, as it will when it runs."""
         for code in _nested(function.__code__):
             steps = [step for step in dis.get_instructions(code) if step.opname != "EXTENDED_ARG"]
@@ -179,12 +179,14 @@ class _Walk:
         yield from self._each(function.__defaults__, function.__kwdefaults__, *_closure(function))
         names = sorted({name for inner in _nested(code) for name in inner.co_names})
         self.names.update(names)
-        scopes = [function.__globals__, *map(vars, self._own_imports(function))]
+        scopes = [function.__globals__, *map(vars, self._user_imports(function))]
         for scope in scopes:
             for value in (scope[name] for name in names if name in scope):
                 yield from self.parts(value)
-                is_own = isinstance(value, types.ModuleType) and not self.is_library(value.__name__)
-                if is_own and not any(vars(value) is known for known in scopes):
+                is_users = isinstance(value, types.ModuleType) and not self.is_library(
+                    value.__name__
+                )
+                if is_users and not any(vars(value) is known for known in scopes):
                     scopes.append(vars(value))
         if self.outside:
             constants = [constant for inner in _nested(code) for constant in inner.co_consts]
@@ -224,8 +226,8 @@ def _read_outside(values: Collection[Any], names: set[str]) -> Iterator[bytes | 
 def _file_digest(path: str | Path) -> bytes:
     """A file that has lain unchanged for a while is read only once."""
     status = os.stat(path)
-    settled = time.time() - status.st_ctime > _SECONDS_TO_SETTLE
-    read = _read_digest if settled else _read_digest.__wrapped__
+    is_old = time.time() - status.st_ctime > _CLOCK_RESOLUTION
+    read = _read_digest if is_old else _read_digest.__wrapped__
     return read(os.path.abspath(path), status.st_ino, status.st_size, status.st_ctime_ns)
 
 

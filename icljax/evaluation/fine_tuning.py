@@ -200,8 +200,8 @@ def _program(
         def reach(so_far: Adapted, stop: Array) -> tuple[Adapted, Array]:
             more = stop - so_far.steps
             adapted = adapt(learner, so_far, batch, loss_key, optimizer=optimizer, steps=more)
-            own = functools.partial(answer, learner, adapted.params)
-            return adapted, in_turns(own, questions, at_once).astype(float)
+            ask = functools.partial(answer, learner, adapted.params)
+            return adapted, in_turns(ask, questions, at_once).astype(float)
 
         def skip(so_far: Adapted, stop: Array) -> tuple[Adapted, Array]:
             return so_far, jnp.zeros((*questions.truth.shape[:-1], task.outputs))

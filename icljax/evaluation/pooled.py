@@ -44,7 +44,7 @@ def _program(
     def one_domain(asked: tuple[Questions, UnseenDomain], params: Params) -> Array:
         questions, (seen, _, support_key, _) = asked
         support = jax.vmap(task.sample, (0, None))(numbered(support_key, tasks), seen).prompt
-        own = functools.partial(answer, learner, learner.pool(params, support))
-        return in_turns(own, questions, at_once)
+        ask = functools.partial(answer, learner, learner.pool(params, support))
+        return in_turns(ask, questions, at_once)
 
     return map_over_devices(one_domain, mesh_for(learner), (learner, task), brief)

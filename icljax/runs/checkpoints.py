@@ -84,8 +84,10 @@ def _optimizer_names(state: State) -> list[str]:
     names = []
     for path, _ in jax.tree.leaves_with_path(state.optimizer):
         end = next((i for i in range(1, len(path)) if path[i:] in weights), len(path))
-        own = [k for k in path[:end] if not (isinstance(k, SequenceKey) or "inner_state" in str(k))]
-        names.append(_dotted([*own, *path[end:]]))
+        statistic = [
+            k for k in path[:end] if not (isinstance(k, SequenceKey) or "inner_state" in str(k))
+        ]
+        names.append(_dotted([*statistic, *path[end:]]))
     return names
 
 
@@ -121,13 +123,13 @@ def _read(path: Path, step: int) -> Checkpoint:
 
 
 class Checkpoints:
-    """The newest `most` checkpoints of one model. Only the holder of its lock may change them.
+    """One model's checkpoints. Only the holder of its lock may change them.
 
     Every process must make the same calls. The leader alone touches the files.
     """
 
-    def __init__(self, model_folder: Path, name: str = "checkpoints", most: int | None = 2) -> None:
-        self.folder, self._most = model_folder.absolute() / name, most
+    def __init__(self, folder: Path, name: str = "checkpoints", keep_last: int | None = 2) -> None:
+        self.folder, self._keep_last = folder.absolute() / name, keep_last
 
     def _entries(self) -> list[Path]:
         try:
@@ -186,7 +188,7 @@ class Checkpoints:
             )
             _read(draft, progress.step)
             draft.rename(draft.with_suffix(""))
-            for old in self.paths()[self._most :] if self._most else ():
+            for old in self.paths()[self._keep_last :] if self._keep_last else ():
                 old.rename(old.with_suffix(".tmp"))
         except (Damaged, OSError) as error:
             raise StorageError(f"cannot save to {self.folder} ({error}). {DISK_FIX}") from None
@@ -212,7 +214,7 @@ class Checkpoints:
                     return _read(path, int(path.name))
                 except Damaged as error:
                     reason = str(error)
-            _log.warning("Checkpoint %s is damaged, so it is passed over (%s).", path, reason)
+            _log.warning("Checkpoint %s is damaged, so it is skipped (%s).", path, reason)
             if tidy:
                 path.rename(path.with_name(f"{path.name}.damaged-{uuid.uuid4().hex[:6]}"))
         return None

@@ -43,12 +43,13 @@ def writing(path: Path) -> Iterator[None]:
 
 
 def write_atomically(path: Path, content: str | bytes) -> None:
-    """Readers of `path` see the old content or the new, never a part."""
+    """Readers of `path` see the old content or the new, never a part. It makes a missing folder."""
     draft = path.with_name(f".{path.name}.{uuid.uuid4().hex}")
     if isinstance(content, str):
         content = content.encode(errors="backslashreplace")
     try:
         with writing(path):
+            path.parent.mkdir(exist_ok=True)
             draft.write_bytes(content)
             draft.replace(path)
     finally:

@@ -56,15 +56,13 @@ def _task(training: dict[str, Any], dim: int, points: int) -> tuple[Task, bool]:
         arguments = {"noise_std": 0.0} | arguments
     others = [key for key, value in arguments.items() if key not in fields and value]
     others = [key for key in others if (key, arguments[key]) != ("scale", 1)]
-    if name not in _TASKS or others:
+    if stands_in := bool(name not in _TASKS or others):
         logging.getLogger("icljax").warning(
             "icljax has no %s. The model predicts as it did, but `evaluate` needs a task.",
             " with ".join([name, *others]),
         )
-    own = {field: arguments[key] for key, field in fields.items() if key in arguments}
-    return build(Task, {"kind": kind, "dim": dim, "points": points, **own}), bool(
-        name not in _TASKS or others
-    )
+    given = {field: arguments[key] for key, field in fields.items() if key in arguments}
+    return build(Task, {"kind": kind, "dim": dim, "points": points, **given}), stands_in
 
 
 def _spec(path: Path) -> ModelSpec:

@@ -1,5 +1,6 @@
 """What a model leaves behind as it trains: the weights of kept steps, and its watches' scores."""
 
+import functools
 import math
 import shutil
 from collections import Counter
@@ -14,7 +15,7 @@ from icljax.evaluation import Watch
 from icljax.learners.sizing import weight_shapes
 from icljax.runs.checkpoints import Checkpoints
 from icljax.runs.files import digest
-from icljax.runs.scalars import append_record, read_records, rewrite_log
+from icljax.runs.scalars import Log
 from icljax.runs.spec import ModelSpec
 from icljax.runtime.edits import source_hash
 from icljax.runtime.hosts import from_leader
@@ -24,7 +25,17 @@ from icljax.training.trainer import State
 
 def kept_checkpoints(folder: Path) -> Checkpoints:
     """The weights that `Train.keep` names, which nothing deletes."""
-    return Checkpoints(folder, "kept", most=None)
+    return Checkpoints(folder, "kept", keep_last=None)
+
+
+def stored_steps(folder: Path) -> dict[int, Checkpoints]:
+    """Each step whose weights are in a model's folder, and the checkpoints that hold them."""
+    places = Checkpoints(folder), kept_checkpoints(folder)
+    return {step: checkpoints for checkpoints in places for step in checkpoints.steps()}
+
+
+def _watch_log(folder: Path, name: str) -> Log:
+    return Log(folder / "watched" / f"{name}.jsonl", folder / "watched" / name)
 
 
 def log_name(watch: Watch, learner: Learner) -> str:
@@ -45,15 +56,14 @@ def watched_steps(spec: ModelSpec, watches: Sequence[Watch]) -> dict[Watch, tupl
 
 def watched_rows(folder: Path, logs: Sequence[str] = ()) -> Iterator[dict[str, Any]]:
     """The scores in some of a model's logs, or in all, by watch and then by step."""
-    paths = [folder / "watched" / f"{name}.jsonl" for name in logs]
-    owners: dict[str, Path] = {}
-    for path in paths or sorted((folder / "watched").glob("*.jsonl")):
-        for record in sorted(read_records(path), key=lambda record: record["step"]):
+    owners: dict[str, str] = {}
+    for log in logs or sorted(path.stem for path in folder.glob("watched/*.jsonl")):
+        for record in sorted(_watch_log(folder, log).read(), key=lambda record: record["step"]):
             step = int(record.pop("step"))
             for key, value in record.items():
                 name, _, metric = key.rpartition("/")
-                if owners.setdefault(key, path) != path:  # A watch was edited, and kept its name.
-                    name = f"{name} ({path.stem})"
+                if owners.setdefault(key, log) != log:  # A watch was edited, and kept its name.
+                    name = f"{name} ({log})"
                 yield {"watch": name, "metric": metric, "step": step, "score": value}
 
 
@@ -67,28 +77,13 @@ class History:
     def __init__(self, folder: Path, spec: ModelSpec, seed: int, watches: Sequence[Watch]) -> None:
         self.folder, self.spec, self.seed = folder, spec, seed
         self._kept = kept_checkpoints(folder)
-        self._logs = {watch: log_name(watch, spec.learner) for watch in watches}
+        self._logs = {watch: _watch_log(folder, log_name(watch, spec.learner)) for watch in watches}
         self._unscored = {
-            watch: {*steps} - from_leader(lambda watch=watch: self._scored(watch))  # type: ignore[misc]
+            watch: {*steps} - from_leader(functools.partial(_scored_steps, self._logs[watch]))
             for watch, steps in watched_steps(spec, watches).items()
         }
         wanted = spec.train.kept_steps
         self._unkept = {*wanted} - {*from_leader(self._kept.steps)} if wanted else set()
-
-    def _files(self, watch: Watch) -> tuple[Path, Path]:
-        name = self._logs[watch]
-        return self.folder / "watched" / f"{name}.jsonl", self.folder / "watched" / name
-
-    def _scored(self, watch: Watch) -> set[int]:
-        lines, board = self._files(watch)
-        for other in lines.parent.glob(f"{lines.stem.partition('-')[0]}*.jsonl"):
-            if other != lines:  # The same watch, scored by code that has since been edited.
-                other.unlink()
-                shutil.rmtree(other.with_suffix(""), ignore_errors=True)
-        records = read_records(lines)
-        if lines.exists() and not lines.read_bytes().endswith(b"\n"):  # A kill cut a line short.
-            rewrite_log(lines, board, records)
-        return {int(record["step"]) for record in records}
 
     def missing(self, until: float = math.inf) -> list[int]:
         """The steps that are still to be kept or scored."""
@@ -106,13 +101,25 @@ class History:
                 name, learner = watch.label(self.spec.learner), self.spec.learner
                 scores = watch.scores(learner, params, self.seed)
                 record = {"step": step} | {f"{name}/{k}": value for k, value in scores.items()}
-                from_leader(lambda w=watch, r=record: append_record(*self._files(w), r))  # type: ignore[misc]
+                from_leader(functools.partial(self._logs[watch].append, record))
                 steps.remove(step)
 
     def record_stored(self) -> None:
         """Records each missing step whose weights are on disk."""
-        for store in (self._kept, Checkpoints(self.folder)) if self.missing() else ():
-            for step in sorted({*self.missing()} & {*from_leader(store.steps)}):
-                found = store.at(step)
-                params = found.last_params(weight_shapes(self.spec.learner))
-                self.record(step, params, found.progress.seconds)
+        stored = from_leader(lambda: stored_steps(self.folder)) if self.missing() else {}
+        for step in sorted(stored.keys() & self.missing()):
+            found = stored[step].at(step)
+            params = found.last_params(weight_shapes(self.spec.learner))
+            self.record(step, params, found.progress.seconds)
+
+
+def _scored_steps(log: Log) -> set[int]:
+    """The steps in a watch's log, which this first clears of stale and broken records."""
+    for other in log.lines.parent.glob(f"{log.lines.stem.partition('-')[0]}*.jsonl"):
+        if other != log.lines:  # The same watch, scored by code that has since been edited.
+            other.unlink()
+            shutil.rmtree(other.with_suffix(""), ignore_errors=True)
+    records = log.read()
+    if log.lines.exists() and not log.lines.read_bytes().endswith(b"\n"):  # A kill cut it short.
+        log.rewrite(records)
+    return {int(record["step"]) for record in records}

@@ -1,6 +1,7 @@
-"""Refusing work that cannot fit in memory, from shapes alone.
+"""Refusing work that cannot fit in memory, before anything is compiled or trained.
 
-The estimates are low, so that they refuse only what is sure to fail.
+These estimates come from shapes alone. They are low, so that they refuse only what is sure to fail.
+Each `Program` later checks the exact amount, once the compiler has worked it out.
 """
 
 import functools
@@ -15,10 +16,11 @@ from icljax.evaluation.conditions import Prompts
 from icljax.evaluation.predictors import answer
 from icljax.learners.sizing import weight_shapes
 from icljax.runs.spec import ModelSpec
-from icljax.runtime.devices import PART
 from icljax.runtime.edits import cached_until_edited
 from icljax.runtime.limits import device_memory, require_memory
 from icljax.training.adaptation import mean_loss
+from icljax.training.costs import draw_cost
+from icljax.training.sharding import PART
 from icljax.training.trainer import Trainer
 
 _HEADROOM = 4  # Over the low estimates below, for what the compiler adds.
@@ -54,17 +56,10 @@ def gradient_bytes(learner: Learner, prompts: int) -> int:
 
 def _one_model_bytes(spec: ModelSpec) -> tuple[int, int]:
     """The memory on each device that trains a model alone, and this host's number of them."""
-    trainer, objective = Trainer(spec.learner, spec.objective, spec.train), spec.objective
-    copies = trainer.microbatch * objective.weight_copies * _bytes(weight_shapes(spec.learner))
-    prompts = objective.prompts // trainer.mesh.shape[PART]
-    each = gradient_bytes(spec.learner, trainer.microbatch * prompts) + copies
-    return each, len(trainer.mesh.local_devices)
-
-
-def training_bytes(spec: ModelSpec) -> int:
-    """The memory for training a model: on each accelerator, or in all on a CPU."""
-    each, devices = _one_model_bytes(spec)
-    return each * (devices if jax.default_backend() == "cpu" else 1)
+    trainer, draw = Trainer(spec.learner, spec.objective, spec.train), draw_cost(spec.objective)
+    copies = trainer.microbatch * draw.weight_copies * _bytes(weight_shapes(spec.learner))
+    prompts = trainer.microbatch * draw.prompts // trainer.mesh.shape[PART]
+    return gradient_bytes(spec.learner, prompts) + copies, len(trainer.mesh.local_devices)
 
 
 def models_that_fit(spec: ModelSpec) -> int:
@@ -80,9 +75,10 @@ def models_that_fit(spec: ModelSpec) -> int:
 def check_memory(spec: ModelSpec) -> None:
     """Raises `InputError` if training the model cannot fit."""
     fields = "model.width, model.layers, task.points or train.microbatch"
-    if spec.objective.prompts > 1:
+    if draw_cost(spec.objective).prompts > 1:
         fields += ", or the objective's tasks or inner steps"
-    require_memory(training_bytes(spec), f"training {spec.parameters:,} weights", fields)
+    each, devices = _one_model_bytes(spec)
+    require_memory(each, f"training {spec.parameters:,} weights", fields, devices=devices)
 
 
 def require_scoring(learner: Learner, prompts: int, task: Task | None = None) -> None:

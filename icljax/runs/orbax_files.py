@@ -51,7 +51,7 @@ def _one_line(error: BaseException) -> str:
 
 
 @contextlib.contextmanager
-def _own_logging() -> Iterator[None]:
+def _quiet_logging() -> Iterator[None]:
     """Holds back Orbax's log while it works, and leaves the user's logging as it was.
 
     Orbax logs through absl, which calls `logging.basicConfig` if the root logger has no handler.
@@ -74,7 +74,7 @@ def _for_orbax(path: Path) -> Iterator[Path]:
     Orbax reads a path as a pattern and TensorStore as a key, so a bracket, a colon or a backslash
     anywhere in it can make a checkpoint unreadable. Such a folder is reached through a link.
     """
-    with _own_logging(), contextlib.ExitStack() as stack:
+    with _quiet_logging(), contextlib.ExitStack() as stack:
         if re.search(r"[^\w/ .-]|__lock", path.as_posix()):
             link = Path(stack.enter_context(tempfile.TemporaryDirectory()), "checkpoints")
             link.symlink_to(path.parent, target_is_directory=True)

@@ -1,7 +1,9 @@
 """A user's plain arrays, checked and padded into prompts."""
 
+from collections.abc import Iterable, Sized
 from typing import Any
 
+import jax
 import numpy as np
 from jaxtyping import Int
 from numpy.typing import ArrayLike
@@ -22,9 +24,9 @@ def padded(array: Any, rows: Any) -> Any:
 
 
 def numbers(
-    name: str, values: ArrayLike, shape: tuple[int | str, ...], holes: bool = False
+    name: str, values: ArrayLike, shape: tuple[int | str, ...], missing: bool = False
 ) -> np.ndarray:
-    """`values` as float32 of `shape`, in which a name stands for any size. `holes` allows NaN."""
+    """`values` as float32 of `shape`, in which a name stands for any size. `missing` allows NaN."""
     wanted = f"[{', '.join(map(str, shape))}]"
     try:
         masked = np.ma.asarray(values).astype(float, casting="same_kind")
@@ -36,7 +38,7 @@ def numbers(
     sizes = zip(array.shape, shape, strict=False)
     if array.ndim != len(shape) or any(isinstance(b, int) and a != b for a, b in sizes):
         raise InputError(f"{name} must have shape {wanted}, not {list(array.shape)}.")
-    if not (holes or np.isfinite(array).all()):
+    if not (missing or np.isfinite(array).all()):
         raise InputError(f"{name} holds NaN, infinity or masked values. Drop or fill those rows.")
     if (np.abs(array) > _LARGEST).any():
         raise InputError(f"{name} holds values above {_LARGEST:g}, which would overflow. Scale it.")
@@ -62,14 +64,24 @@ def token_ids(
 
 
 def examples(
-    learner: Learner, x: ArrayLike, y: ArrayLike | None, x_name: str, y_name: str, spare: int
+    learner: Learner, x: ArrayLike, y: ArrayLike | None, x_query: ArrayLike | None = None
 ) -> Prompt:
-    """Checked examples, padded. `spare` positions stay free for a query.
+    """Checked examples, padded, with a position free for any query. Of tokens, x holds the ids."""
+    if has_tokens(learner.task) and not (y is None and x_query is None):
+        raise InputError("a model of tokens reads one list of ids. Leave out y and x_query.")
+    return _prompt(learner, x, y, spare=int(x_query is not None))
+
+
+def _prompt(
+    learner: Learner, x: ArrayLike, y: ArrayLike | None, index: str = "", spare: int = 0
+) -> Prompt:
+    """`spare` positions stay free for a query. Errors put `index` after the arrays' names.
 
     On a token task, x is a list of ids. y holds their targets, or −1 where nothing is scored, and
     by default each next id.
     """
     task, limit, scored = learner.task, learner.max_context, None
+    x_name, y_name = f"x{index}", f"y{index}"
     if has_tokens(task):
         x = token_ids(learner, x_name, x, spare)
         y = np.append(x[1:], [-1]) if y is None else numbers(y_name, y, (len(x),))
@@ -87,6 +99,33 @@ def examples(
         )
     rows = max(task.points, 1 << n.bit_length()) if limit is None else limit + 1 - spare
     return resized(Prompt(x, y, n, scored), rows)  # type: ignore[arg-type]
+
+
+def one_sequence(
+    learner: Learner, x: ArrayLike, y: ArrayLike | None, x_query: ArrayLike | None, q: int | str
+) -> Prompt:
+    """The examples and then `q` queries, if there are any, as one prompt with no padding."""
+    prompt = examples(learner, x, y, x_query)
+    rows = prompt.x[: prompt.n]
+    if x_query is not None:
+        rows = np.vstack([rows, numbers("x_query", x_query, (q, learner.task.dim))])  # type: ignore[assignment]
+    if not len(rows):
+        raise InputError("x has no rows. Pass an example, or an x_query.")
+    return resized(prompt._replace(x=rows), len(rows))
+
+
+def task_batch(learner: Learner, x: Any, y: Any) -> Prompt:
+    """The tasks `x[t]` and `y[t]` as a batch of prompts, padded to one length."""
+    if y is None and has_tokens(learner.task) and isinstance(x, Sized):
+        y = [None] * len(x)
+    if not (isinstance(x, Iterable) and isinstance(y, Iterable)):
+        raise InputError("x and y must each be a list of arrays, with one array a task.")
+    x, y = list(x), list(y)
+    if len(x) != len(y) or not x:
+        raise InputError(f"x has {len(x)} tasks and y has {len(y)}. Pass one array a task in each.")
+    tasks = [_prompt(learner, x[t], y[t], f"[{t}]") for t in range(len(x))]
+    rows = max(len(task.x) for task in tasks)
+    return jax.tree.map(lambda *arrays: np.stack(arrays), *(resized(task, rows) for task in tasks))
 
 
 def require_table_fits(rows: int, columns: int) -> None:
@@ -114,7 +153,7 @@ def questions(
         size = max(256, len(prompt.x))  # Each batch fits the examples again.
     else:
         x_query = numbers("x_query", x_query, ("q", learner.task.dim))
-        prompt = examples(learner, x, y, "x", "y", spare=1)
+        prompt = _prompt(learner, x, y, spare=1)
         size = _CHEAP_QUERIES_AT_ONCE if learner.shares_context else _QUERIES_AT_ONCE
     starts = range(0, max(len(x_query), 1), size)
     return prompt, [padded(x_query[i:], size) for i in starts], len(x_query)
@@ -125,10 +164,10 @@ def _table(
 ) -> tuple[Prompt, np.ndarray]:
     if y is None:
         raise InputError("y is missing. Pass the labels of x.")
-    x = numbers("x", x, ("n", "columns"), holes=True)
+    x = numbers("x", x, ("n", "columns"), missing=True)
     n, dim = x.shape
     require_table_fits(n, dim)
-    x_query = numbers("x_query", x_query, ("q", dim), holes=True)
+    x_query = numbers("x_query", x_query, ("q", dim), missing=True)
     y = learner.task.encode(numbers("y", y, (n, *learner.task.label_shape)))
     more = ((0, 0), (0, min(size for size in TABLE_COLUMNS if size >= dim) - dim))
     prompt = Prompt(np.pad(x, more), y, n)  # type: ignore[arg-type]

@@ -11,7 +11,7 @@ from typing import Annotated, NamedTuple
 
 from icljax.core import InputError, Node, Range, to_plain
 from icljax.core.limits import Size
-from icljax.runs.files import digest, write_json, writing
+from icljax.runs.files import digest, write_json
 from icljax.runs.scalars import read_scalars
 from icljax.runs.spec import ModelSpec
 from icljax.runs.store import Store
@@ -19,9 +19,11 @@ from icljax.runs.stored_training import Job
 from icljax.runs.trained import Trained
 from icljax.runtime.hosts import from_leader
 from icljax.training import DivergenceError
+from icljax.training.costs import draw_cost
 
 # No experiment has this seed, so the luck that picks a rate is in none of the models it scores.
 TRIAL_SEED = 1000
+_log = logging.getLogger("icljax")
 
 
 class Choice(NamedTuple):
@@ -58,14 +60,14 @@ class RateSearch(Node):
 
     def _rate(self, spec: ModelSpec, place: int) -> float:
         """Rate number `place`, in a grid whose number 0 is the model's own."""
-        own = spec.train.learning_rate
-        return float(f"{own * self.factor**place:.3g}") if place else own
+        rate = spec.train.learning_rate
+        return float(f"{rate * self.factor**place:.3g}") if place else rate
 
     def trials(self, spec: ModelSpec, places: Sequence[int] = ()) -> dict[float, ModelSpec]:
         """The model to try at each of some places in the grid; by default, those it starts with."""
-        settled = spec.objective.settled(spec.task)
-        steps = settled + math.ceil(self.share * (spec.train.steps - settled))
-        draws = math.ceil(self.validation_prompts / spec.objective.prompts)
+        growing = spec.objective.curriculum_steps(spec.task)
+        steps = growing + math.ceil(self.share * (spec.train.steps - growing))
+        draws = math.ceil(self.validation_prompts / draw_cost(spec.objective).prompts)
         train = spec.train.replace(steps=steps, monitor=True, keep=None)
         if not train.patience:
             train = train.replace(validate_every=steps, validation_size=draws)
@@ -81,6 +83,10 @@ class RateSearch(Node):
         name = store.folder(spec, 0).parent.name
         parts = [name, digest(to_plain(self, defaults=False)), spec.training_identity]
         return store.workdir / "rates" / f"{'-'.join(filter(None, parts))}.json"
+
+    def _save(self, store: Store, spec: ModelSpec, losses: dict[float, float]) -> None:
+        record = {repr(rate): loss if loss < math.inf else None for rate, loss in losses.items()}
+        from_leader(lambda: write_json(self._file(store, spec), record))
 
     def stored(self, store: Store, spec: ModelSpec) -> Choice | None:
         """What `choose` found, if it has finished and its record is whole. Writes nothing."""
@@ -101,7 +107,7 @@ class RateSearch(Node):
         places = new = list(self._first_places)
         while True:
             trials = self.trials(spec, new)
-            jobs = [Job(f"{label}, trying {r:g}", own, TRIAL_SEED) for r, own in trials.items()]
+            jobs = [Job(f"{label}, trying {r:g}", trials[r], TRIAL_SEED) for r in trials]
             losses |= dict(zip(trials, map(_validation_loss, store.try_all(jobs)), strict=True))
             choice = _best(spec, losses)
             if not choice.at_edge or len(places) >= self.most_rates:
@@ -115,11 +121,11 @@ class RateSearch(Node):
                 f"{max(losses):g}. Lower train.learning_rate, or clip the gradient."
             )
         if choice.at_edge:
-            logging.getLogger("icljax").warning(
+            _log.warning(
                 "%s: the best learning rate, %g, is at the edge of the grid. Raise "
                 "rate_search.most_rates.", label, choice.spec.train.learning_rate
             )  # fmt: skip
-        from_leader(lambda: _write(self._file(store, spec), choice.losses))
+        self._save(store, spec, choice.losses)
         return choice
 
     def reject(self, store: Store, spec: ModelSpec, choice: Choice, label: str) -> bool:
@@ -127,10 +133,8 @@ class RateSearch(Node):
         rate = choice.spec.train.learning_rate
         losses = {r: loss if r < rate else math.inf for r, loss in choice.losses.items()}
         if left := min(losses.values()) < math.inf:
-            from_leader(lambda: _write(self._file(store, spec), losses))
-            logging.getLogger("icljax").warning(
-                "A seed of %s diverged at its tuned rate, so all take a lower one.", label
-            )
+            self._save(store, spec, losses)
+            _log.warning("A seed of %s diverged at its tuned rate, so all take a lower one.", label)
         return left
 
 
@@ -146,16 +150,10 @@ def _validation_loss(trial: Trained | DivergenceError) -> float:
     if isinstance(trial, DivergenceError):
         return math.inf
     records = from_leader(functools.partial(read_scalars, trial.folder))
-    settled = trial.spec.objective.settled(trial.spec.task)
+    growing = trial.spec.objective.curriculum_steps(trial.spec.task)
     losses = [
-        r["validation_loss"] for r in records if "validation_loss" in r and r["step"] > settled
+        r["validation_loss"] for r in records if "validation_loss" in r and r["step"] > growing
     ]
     if not losses:
         raise InputError(f"{trial.folder} has lost its metrics.jsonl. Delete it, and run again.")
     return min(losses)
-
-
-def _write(path: Path, losses: dict[float, float]) -> None:
-    with writing(path):
-        path.parent.mkdir(exist_ok=True)
-    write_json(path, {repr(r): loss if loss < math.inf else None for r, loss in losses.items()})

@@ -1,7 +1,6 @@
 """Slow evaluations, kept beside the model that they score."""
 
 import contextlib
-import functools
 import io
 import zipfile
 from collections.abc import Callable
@@ -11,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from icljax.core.version import __version__
-from icljax.runs.files import digest, write_atomically, writing
+from icljax.runs.files import digest, write_atomically
 from icljax.runs.trained import Trained
 from icljax.runtime.hosts import from_leader
 from icljax.runtime.numerics import unusual_settings
@@ -28,7 +27,8 @@ def cached_scores(model: Trained, settings: Any, compute: Callable[[], np.ndarra
     scores = from_leader(lambda: _read(path))
     if scores is None:
         scores = compute()
-        from_leader(functools.partial(_write, path, scores))
+        np.savez(buffer := io.BytesIO(), scores=scores)
+        from_leader(lambda: write_atomically(path, buffer.getvalue()))
     return scores
 
 
@@ -37,11 +37,3 @@ def _read(path: Path) -> np.ndarray | None:
     with contextlib.suppress(*unreadable), path.open("rb") as file:
         return np.load(file)["scores"]
     return None
-
-
-def _write(path: Path, scores: np.ndarray) -> None:
-    buffer = io.BytesIO()
-    np.savez(buffer, scores=scores)
-    with writing(path):
-        path.parent.mkdir(exist_ok=True)
-    write_atomically(path, buffer.getvalue())

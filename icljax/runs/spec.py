@@ -22,7 +22,7 @@ from icljax.core.registry import no_imports, short_name
 from icljax.learners import Adapter, Full
 from icljax.learners.sizing import count_parameters, weight_shapes
 from icljax.runs.files import digest, read_json, write_json
-from icljax.runs.user_code import CodeRecord, advice, training_identity, write_origins
+from icljax.runs.user_code import CodeRecord, advice, setup_hash, training_identity, write_origins
 from icljax.runtime.edits import cached_until_edited, source_hash, user_classes
 from icljax.runtime.numerics import unusual_settings
 from icljax.training import Objective, Plain, Train
@@ -87,13 +87,13 @@ class ModelSpec(Node):
     @property
     def name(self) -> str:
         """LABEL-HASH, the folder in the store that a new model gets."""
-        code = [] if self.built_in else [_source_hash(self)]
+        code = [_source_hash(self)] if user_classes(self) else []
         return f"{self.label}-{digest([self.identity(), code, *self._settings()])}"
 
     @property
     def names(self) -> tuple[str, ...]:
         """`name`, then the older one under which format 1 would have stored these weights."""
-        if is_revised(self) or self._settings() or not self.built_in:
+        if is_revised(self) or self._settings() or user_classes(self):
             return (self.name,)
         older = f"{self.label}-{digest([self._format_1_identity(), []])}"
         # Format 1 had no tags, so its name may be the very one that a tag keeps clear of.
@@ -116,33 +116,28 @@ class ModelSpec(Node):
         return plain | {"start": self.start and self.start._format_1_identity()}
 
     @property
-    def built_in(self) -> bool:
-        """Whether every class involved is icljax's own."""
-        return not user_classes(self)
-
-    @property
-    def code(self) -> CodeRecord:
-        """The hashes by which the store knows a model that has classes of the user's."""
-        fields = digest([self.identity(), *self._settings()])
-        return CodeRecord.today(fields, _source_hash(self), _trace_hash(self), self._code_hash)
-
-    @property
-    def _code_hash(self) -> str:
-        return source_hash(self, training_only=True, outside=False)
-
-    @property
     def training_identity(self) -> str:
         """Of its training program, if that has code of the user's. Otherwise its name suffices."""
-        return "" if self.built_in else _trace_hash(self)
+        return _trace_hash(self) if user_classes(self) else ""
+
+    @property
+    def code(self) -> CodeRecord | None:
+        """The hashes by which the store knows the model, if it has classes of the user's."""
+        if not (trace := self.training_identity):
+            return None
+        fields = digest([self.identity(), *self._settings()])
+        return CodeRecord(fields, _source_hash(self), {setup_hash(): trace}, _code_hash(self))
 
     def has_code_of(self, stored: CodeRecord) -> bool:
         """Whether the user's classes are as a stored model had them."""
         # Tracing runs the task's sampler, which may need data that predicting does not.
         with contextlib.suppress(Exception):
-            return self.code.is_code_of(stored)
-        return self._code_hash in (stored.code, stored.source) or stored.source == _source_hash(
-            self
-        )
+            return not (code := self.code) or bool(code.matching({"": stored}))
+        return bool({_code_hash(self), _source_hash(self)} & {stored.code, stored.source})
+
+
+def _code_hash(spec: ModelSpec) -> str:
+    return source_hash(spec, training_only=True, outside=False)
 
 
 @cached_until_edited

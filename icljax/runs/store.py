@@ -17,16 +17,16 @@ from icljax.runs.checkpoints import Checkpoint, Checkpoints
 from icljax.runs.files import digest, local_folder, writing
 from icljax.runs.history import History
 from icljax.runs.memory import check_memory, models_that_fit
-from icljax.runs.scalars import has_validation
+from icljax.runs.scalars import read_scalars
 from icljax.runs.spec import ModelSpec, layout, read_record, read_spec, write_spec
-from icljax.runs.stored_training import Job, Unfinished, replay, train_to_the_end
+from icljax.runs.stored_training import Claimed, Job, replay, train_to_the_end
 from icljax.runs.trained import Trained, from_checkpoint
 from icljax.runs.user_code import CodeRecord
-from icljax.runtime.edits import cached_until_edited, current_code
+from icljax.runtime.edits import cached_until_edited, current_code, user_classes
 from icljax.runtime.hosts import from_leader, is_leader
 from icljax.training import DivergenceError
 from icljax.training.loop import Progress
-from icljax.training.together import shared_settings, trainer_for
+from icljax.training.model_batch import shared_settings, trainer_for
 from icljax.training.trainer import Trainer
 
 _log = logging.getLogger("icljax")
@@ -59,12 +59,12 @@ def locked(folder: Path) -> Iterator[None]:
         lock.release()
 
 
-def _require_own(folder: Path, spec: ModelSpec, seed: int) -> None:
+def _require_folder_of(folder: Path, spec: ModelSpec, seed: int) -> None:
     if not (folder / "spec.json").exists():
         return
     record = read_record(folder)
     # A user's model was found by its `code.json`, and its classes may since have gained fields.
-    same = not spec.built_in or read_spec(folder).identity() in (
+    same = user_classes(spec) or read_spec(folder).identity() in (
         spec.identity(),
         spec.replace(tag="").identity(),  # Format 1 had no tags.
     )
@@ -74,21 +74,21 @@ def _require_own(folder: Path, spec: ModelSpec, seed: int) -> None:
 
 def _open(folder: Path, spec: ModelSpec, seed: int) -> None:
     """Makes sure that a locked folder is this model's."""
-    _require_own(folder, spec, seed)
-    if not spec.built_in:
-        spec.code.write(folder.parent)
+    _require_folder_of(folder, spec, seed)
+    if code := spec.code:
+        code.write(folder.parent)
     if not (folder / "spec.json").exists():
         write_spec(folder, spec, seed)
 
 
 def require_finished(outcomes: Sequence[Trained | DivergenceError]) -> list[Trained]:
     """The models, if none diverged. Otherwise raises the first error, and logs the others."""
-    errors = list(dict.fromkeys(own for own in outcomes if isinstance(own, DivergenceError)))
+    errors = list(dict.fromkeys(end for end in outcomes if isinstance(end, DivergenceError)))
     for error in errors[1:]:
         _log.warning("%s", error)
     if errors:
         raise errors[0]
-    return [own for own in outcomes if isinstance(own, Trained)]
+    return [end for end in outcomes if isinstance(end, Trained)]
 
 
 class Store:
@@ -101,15 +101,16 @@ class Store:
         """Where a model is, under its name or an older one, or else where it will be."""
         models, leaf = self.workdir / "models", f"seed{checked_seed(seed)}"
         with current_code(spec):
-            names = spec.names if spec.built_in else self._names_by_code(spec)
+            names = self._names_by_code(spec, code) if (code := spec.code) else spec.names
         folders = [models / name / leaf for name in names]
         return next((folder for folder in folders if Checkpoints(folder).paths()), folders[0])
 
-    def _names_by_code(self, spec: ModelSpec) -> list[str]:
+    def _names_by_code(self, spec: ModelSpec, code: CodeRecord) -> list[str]:
         """The stored models that the user's present code would train, or else a free name."""
-        models, code = self.workdir / "models", spec.code
-        stored = {f.name: CodeRecord.read(f) for f in sorted(models.glob(f"{spec.label}-*"))}
-        if same := code.matching(stored):
+        folders = sorted(self.workdir.glob(f"models/{spec.label}-*"))
+        stored = {folder.name: CodeRecord.read(folder) for folder in folders}
+        alike = {name: old for name, old in stored.items() if old and old.fields == code.fields}
+        if same := code.matching(alike):
             return same
         # The same source can train other weights, if it reads a file that has changed.
         return [f"{spec.label}-{digest(code)}" if stored.get(spec.name) else spec.name]
@@ -130,7 +131,7 @@ class Store:
         """How far a model has trained. Writes nothing."""
         folder = from_leader(lambda: self.folder(spec, seed))
         if checkpoint := Checkpoints(folder).newest():
-            from_leader(lambda: _require_own(folder, spec, seed))
+            from_leader(lambda: _require_folder_of(folder, spec, seed))
         return checkpoint.progress if checkpoint else Progress()
 
     def get(self, spec: ModelSpec, seed: int = 0, *, label: str = "training") -> Trained:
@@ -146,88 +147,83 @@ class Store:
 
     def try_all(self, jobs: Sequence[Job]) -> list[Trained | DivergenceError]:
         """`get_all`, with the error of a model that diverged in that model's place."""
-        with current_code(jobs):
-            return self._try_all(jobs)
-
-    def _try_all(self, jobs: Sequence[Job]) -> list[Trained | DivergenceError]:
         alike: dict[Hashable, list[Job]] = {}
         for job in sorted(jobs, key=lambda job: job.spec.phase):
             spec = job.spec
             program = (spec.phase, spec.learner, spec.objective, shared_settings(spec.train))
             alike.setdefault(program, []).append(job)
-        outcomes: dict[tuple[ModelSpec, int], Checkpoint | DivergenceError] = {}
-        folders: dict[Job, Path] = {}
-        for group in alike.values():
-            own = {job: from_leader(functools.partial(self.folder, *job[1:3])) for job in group}
-            failed = {
-                folder: error
-                for (_, spec, seed, _), folder in own.items()
-                if spec.start and isinstance(error := outcomes.get((spec.start, seed)), Exception)
-            }
-            found = self._finish({folder: job for job, folder in own.items()}, failed)
-            outcomes |= {job[1:3]: found[folder] for job, folder in own.items()}
-            folders |= own
-        return [
-            end
-            if isinstance(end := outcomes[job[1:3]], DivergenceError)
-            else from_checkpoint(job.spec, folders[job], end, job.watches)
-            for job in jobs
-        ]
+        folders: dict[tuple[ModelSpec | None, int], Path] = {}
+        ends: dict[Path | None, Checkpoint | DivergenceError] = {}
+        with current_code(jobs):
+            for group in alike.values():
+                to_train = {}
+                for job in group:
+                    folder = from_leader(functools.partial(self.folder, job.spec, job.seed))
+                    folders[job.spec, job.seed] = folder
+                    start = ends.get(folders.get((job.spec.start, job.seed)))
+                    if isinstance(start, DivergenceError):
+                        ends[folder] = start
+                    else:
+                        to_train[folder] = job
+                ends.update(self._finish(to_train, len({folders[job[1:3]] for job in group})))
+            return [
+                end
+                if isinstance(end := ends[folders[job[1:3]]], DivergenceError)
+                else from_checkpoint(job.spec, folders[job[1:3]], end, job.watches)
+                for job in jobs
+            ]
 
     def _finish(
-        self, jobs: Mapping[Path, Job], failed: Mapping[Path, DivergenceError]
-    ) -> dict[Path, Checkpoint | DivergenceError]:
-        """Each like model's last checkpoint, or else its error.
+        self, jobs: Mapping[Path, Job], models: int
+    ) -> Iterator[tuple[Path, Checkpoint | DivergenceError]]:
+        """Trains some like models, and gives each one's last checkpoint, or else its error.
 
-        The trainer is chosen for all the `jobs`, finished or not, so a resumed command chooses the
-        same one, and ends with the same bits.
+        The trainer is chosen for a group of so many `models`, finished or not. So a resumed
+        command chooses the same one, and ends with the same bits.
         """
-        found: dict[Path, Checkpoint | DivergenceError] = dict(failed)
         # Every command takes its locks in this order, so no two can wait for each other.
-        waiting = sorted(jobs.keys() - failed.keys())
+        waiting = sorted(jobs)
         while waiting:
             with contextlib.ExitStack() as locks:
-                wave: list[Unfinished] = []
+                wave: list[Claimed] = []
                 trainer: Trainer
                 while waiting and (not wave or trainer.takes(len(wave), len(waiting))):
-                    job = jobs[folder := waiting.pop(0)]
                     lock = locks.enter_context(contextlib.ExitStack())
-                    last = self._claim(folder, job, lock)
-                    model = Unfinished(job, folder, last, History(folder, *job[1:]))
-                    model.history.record_stored()
-                    if last and last.progress.finished and not model.passed_over:
-                        found[folder] = last
+                    model = self._claim(folder := waiting.pop(0), jobs[folder], lock)
+                    if model.finished and not model.skipped:
                         lock.close()
+                        yield folder, model.finished
                         continue
                     if not wave:
-                        trainer = _trainer(job.spec, len(jobs))
+                        trainer = _trainer(model.job.spec, models)
                     wave.append(model)
-                if again := [model for model in wave if model.passed_over]:
-                    replay(trainer, again, self._inherited)
-                left = [m for m in wave if not (m.last and m.last.progress.finished)]
-                errors = train_to_the_end(trainer, left, self._inherited) if left else {}
+                if again := [model for model in wave if model.skipped]:
+                    replay(trainer, again)
+                left = [model for model in wave if not model.finished]
+                errors = train_to_the_end(trainer, left) if left else {}
                 for _, folder, *_ in wave:
-                    if not (outcome := errors.get(folder) or Checkpoints(folder).newest()):
+                    if not (end := errors.get(folder) or Checkpoints(folder).newest()):
                         raise StorageError(
                             f"cannot read back the checkpoints of {folder}. Check the disk."
                         )
-                    found[folder] = outcome
-        return found
+                    yield folder, end
 
-    def _claim(self, folder: Path, job: Job, lock: contextlib.ExitStack) -> Checkpoint | None:
-        """Locks a model's folder, and gives its newest checkpoint."""
+    def _claim(self, folder: Path, job: Job, lock: contextlib.ExitStack) -> Claimed:
+        """Locks a model's folder, and reads how far it has come."""
         if is_leader():
             lock.enter_context(locked(folder))
         from_leader(lambda: _open(folder, job.spec, job.seed))
-        last = Checkpoints(folder).newest(tidy=True)
-        finished = last and last.progress.finished
-        if finished and job.spec.train.monitor and is_leader() and not has_validation(folder):
+        last, history = Checkpoints(folder).newest(tidy=True), History(folder, *job[1:])
+        history.record_stored()
+        model = Claimed(job, folder, last, history, lambda: self._inherited(job.spec, job.seed))
+        monitored = model.finished and job.spec.train.monitor and is_leader()
+        if monitored and not any("validation_loss" in record for record in read_scalars(folder)):
             _log.warning("%s was trained without monitor, so has no validation loss.", folder)
-        return last
+        return model
 
-    def _inherited(self, job: Job) -> Params:
-        _, spec, seed, _ = job
-        assert spec.start is not None
+    def _inherited(self, spec: ModelSpec, seed: int) -> Params:
+        if spec.start is None:
+            return None
         params = self.get(spec.start, seed).params
         if layout(spec.start.learner) == layout(spec.learner):
             return params

@@ -18,7 +18,7 @@ from icljax.learners.sizing import weight_shapes
 from icljax.runs.checkpoints import Checkpoint, Checkpoints
 from icljax.runs.history import History
 from icljax.runs.provenance import record_start
-from icljax.runs.scalars import scalar_log
+from icljax.runs.scalars import Log
 from icljax.runs.signals import Interrupted, deferred_signals
 from icljax.runs.spec import ModelSpec, write_spec
 from icljax.runtime.edits import user_classes
@@ -27,7 +27,6 @@ from icljax.runtime.progress import Report, stage
 from icljax.training import DivergenceError
 from icljax.training.forecast import seconds_for, step_work
 from icljax.training.loop import Progress, Run, Snapshot, advance
-from icljax.training.objectives import Staged
 from icljax.training.trainer import Trainer
 
 _PROMPTS_TO_CHECK = 16
@@ -43,35 +42,42 @@ class Job(NamedTuple):
     watches: tuple[Watch, ...] = ()
 
 
-class Unfinished(NamedTuple):
-    """A job whose folder is locked, with its newest checkpoint if it has one."""
+class Claimed(NamedTuple):
+    """A job whose folder is locked.
+
+    Attributes:
+      last: Its newest checkpoint, if it has one.
+      inherited: Gives its first weights if it starts from another model, and otherwise None.
+    """
 
     job: Job
     folder: Path
     last: Checkpoint | None
     history: History
+    inherited: Callable[[], Params]
 
     @property
-    def passed_over(self) -> list[int]:
+    def finished(self) -> Checkpoint | None:
+        """Its last checkpoint, if training has ended."""
+        return self.last if self.last and self.last.progress.finished else None
+
+    @property
+    def skipped(self) -> list[int]:
         """The steps to keep or to score that it had trained past before they were asked for."""
         return self.history.missing(self.last.progress.step) if self.last else []
 
 
-def _run(trainer: Trainer, model: Unfinished, inherited: Callable[[Job], Params]) -> Run:
-    (_, spec, seed, _), folder, last, history = model
+def _run(trainer: Trainer, model: Claimed) -> Run:
+    (_, spec, seed, _), folder, last, history, inherited = model
     if last:
         snapshot = last.snapshot(jax.eval_shape(trainer.init, weight_shapes(spec.learner)))
         _log.info("Resuming %s from step %d", folder, last.progress.step)
     else:
         if user_classes(spec.task):
             validate_prompts(spec.task)
-        if (
-            spec.task.most_scored
-            and isinstance(spec.objective, Staged)
-            and spec.objective.curriculum
-        ):
-            spec.objective.curriculum.require_scored_rows(spec.task)
-        state = trainer.first_state(stream(seed, "init"), spec.start and inherited(model.job))
+        if spec.task.most_scored and (curriculum := getattr(spec.objective, "curriculum", None)):
+            curriculum.require_scored_rows(spec.task)
+        state = trainer.first_state(stream(seed, "init"), inherited())
         if {*user_classes(spec.model)} - {*user_classes(spec.task)}:
             questions = Prompts(task=spec.task, count=_PROMPTS_TO_CHECK).batches(stream(0, "check"))
             Model(spec.learner, state.params).require_no_leak(next(questions))
@@ -99,13 +105,11 @@ def _training(
     return stage(label, seconds, total=total, initial=initial, unit="step")
 
 
-def replay(
-    trainer: Trainer, models: Sequence[Unfinished], inherited: Callable[[Job], Params]
-) -> None:
-    """Trains models again from the start, just to record the steps that they `passed_over`."""
-    runs = {_run(trainer, model._replace(last=None), inherited): model for model in models}
+def replay(trainer: Trainer, models: Sequence[Claimed]) -> None:
+    """Trains models again from the start, just to record the steps that they `skipped`."""
+    runs = {_run(trainer, model._replace(last=None)): model for model in models}
     for run, model in runs.items():
-        run.until = model.passed_over[-1]
+        run.until = model.skipped[-1]
         run.progress.finished = run.until == 0
         _record(run, model.history)
     total = sum(run.until or 0 for run in runs)
@@ -118,38 +122,31 @@ def replay(
         raise DivergenceError(f"{runs[failed].job.label}, trained again: {failed.failure}.")
 
 
-def train_to_the_end(
-    trainer: Trainer, models: Sequence[Unfinished], inherited: Callable[[Job], Params]
-) -> dict[Path, DivergenceError]:
+def train_to_the_end(trainer: Trainer, models: Sequence[Claimed]) -> dict[Path, DivergenceError]:
     """Trains and saves some models. Gives the errors of those that diverged, by folder.
 
-    `inherited` gives the first weights of a model that starts from another. A signal saves every
-    model, and then raises `Interrupted`.
+    A signal saves every model, and then raises `Interrupted`.
     """
-    runs = {_run(trainer, model, inherited): model for model in models}
+    runs = {_run(trainer, model): model for model in models}
     saved = {run: run.progress.step for run in runs}
     label = models[0].job.label + (f" and {len(models) - 1} more" if len(models) > 1 else "")
-
-    def save(run: Run) -> None:
-        Checkpoints(runs[run].folder).save(run.latest())
-        saved[run] = run.progress.step
-
-    with deferred_signals() as signals, contextlib.ExitStack() as stack:
-        for run, ((_, spec, seed, _), folder, _, history) in runs.items():
+    logs = {run: Log.of_training(model.folder) for run, model in runs.items() if is_leader()}
+    total, initial, note = sum(run.train.steps for run in runs), sum(saved.values()), ""
+    with deferred_signals() as signals, _training(trainer, label, total, initial) as report:
+        for run, ((_, spec, seed, _), folder, _, history, _) in runs.items():
             # Every process meets here, so none starts before all can catch a signal.
             from_leader(functools.partial(record_start, folder, saved[run]))
             # The checkpoints will be in today's format, which an older release must refuse.
             from_leader(functools.partial(write_spec, folder, spec, seed))
             _record(run, history)
-        logs = {run: scalar_log(runs[run].folder, saved[run]) for run in runs if is_leader()}
-        total, initial = sum(run.train.steps for run in runs), sum(saved.values())
-        report, note = stack.enter_context(_training(trainer, label, total, initial)), ""
+        for run, log in logs.items():  # The steps after the checkpoint will run again.
+            log.rewrite([record for record in log.read() if record["step"] <= saved[run]])
         for records in advance(trainer, list(runs)):
             stopping = max_over_hosts(max(signals, default=0))
             for run, record in records.items():
                 _record(run, runs[run].history)  # Before a checkpoint, from which a rerun resumes.
                 if record and logs:
-                    logs[run](record)
+                    logs[run].append(record)
                     note = f"loss {record['loss']:.3g}"
             report(sum(run.progress.step for run in runs), note)
             for run in runs:
@@ -157,7 +154,8 @@ def train_to_the_end(
                 due = stopping or run.progress.finished or step % run.train.checkpoint_every == 0
                 if due and step > saved[run] and not run.failure:
                     try:
-                        save(run)
+                        Checkpoints(runs[run].folder).save(run.latest())
+                        saved[run] = step
                     except DivergenceError as error:  # Its weights are not finite.
                         run.failure = error
             if stopping:
@@ -169,7 +167,7 @@ def train_to_the_end(
     return {runs[run].folder: _explained(run.failure, runs[run]) for run in runs if run.failure}
 
 
-def _explained(error: DivergenceError, model: Unfinished) -> DivergenceError:
+def _explained(error: DivergenceError, model: Claimed) -> DivergenceError:
     kept = from_leader(Checkpoints(model.folder).paths)
     fate = f"The last good checkpoint is {kept[0]}" if kept else "Nothing was saved yet"
     return DivergenceError(

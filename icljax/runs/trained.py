@@ -3,13 +3,12 @@
 import dataclasses
 import functools
 import hashlib
-import logging
 import os
 import shutil
 import textwrap
 import uuid
 from collections import OrderedDict
-from collections.abc import Callable, Iterable, Mapping, Sequence, Sized
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Literal
 
@@ -17,6 +16,7 @@ import jax
 import numpy as np
 import optax
 from jax.flatten_util import ravel_pytree
+from jax.tree_util import Partial
 from jaxtyping import Float, Int
 from numpy.typing import ArrayLike
 
@@ -34,14 +34,21 @@ from icljax.learners.sizing import weight_shapes
 from icljax.models.taps import Patch
 from icljax.runs.checkpoints import Checkpoint, Checkpoints
 from icljax.runs.files import DISK_FIX, local_folder
-from icljax.runs.garg import checkpoint_of, read_run
-from icljax.runs.history import kept_checkpoints, log_name, watched_rows
-from icljax.runs.plain_inputs import examples, numbers, padded, questions, resized, token_ids
-from icljax.runs.spec import ModelSpec, read_spec, write_spec
+from icljax.runs.history import kept_checkpoints, log_name, stored_steps, watched_rows
+from icljax.runs.plain_inputs import (
+    examples,
+    one_sequence,
+    padded,
+    questions,
+    task_batch,
+    token_ids,
+)
+from icljax.runs.spec import ModelSpec, write_spec
 from icljax.runs.user_code import CodeRecord
 from icljax.runtime.edits import current_code
 from icljax.runtime.numerics import full_precision
 from icljax.training import DivergenceError, adapt
+from icljax.training.costs import draw_cost
 from icljax.training.loop import Progress, Snapshot
 from icljax.training.optimizers import clipped
 from icljax.training.trainer import State
@@ -76,7 +83,7 @@ class Trained:
     @property
     def passes(self) -> int:
         """Its training compute, in forward-and-backward passes over a prompt."""
-        return self.step * self.spec.train.batch_size * self.spec.objective.cost
+        return self.step * self.spec.train.batch_size * draw_cost(self.spec.objective).passes
 
     @property
     def kept_steps(self) -> list[int]:
@@ -85,17 +92,17 @@ class Trained:
 
     def at(self, step: int) -> "Trained":
         """The same model after `step` steps: one that was kept, or one of the last checkpoints."""
-        step = checked_count("step", step, 0)
-        stores = kept_checkpoints(self.folder), Checkpoints(self.folder)
-        for store in (store for store in stores if step in store.steps()):
-            found = store.at(step)
-            params = jax.device_put(found.last_params(weight_shapes(self.learner)))
-            facts = {"step": step, "seconds": found.progress.seconds, "checksum": found.checksum}
-            return dataclasses.replace(self, params=params, **facts)  # type: ignore[arg-type]
-        known = ", ".join(map(str, sorted({n for store in stores for n in store.steps()})))
-        raise InputError(
-            f"{self.folder} has no step {step}, only {textwrap.shorten(known, 200) or 'its last'}. "
-            f"Train it again with keep=[{step}]."
+        step, stored = checked_count("step", step, 0), stored_steps(self.folder)
+        if step not in stored:
+            known = textwrap.shorten(", ".join(map(str, sorted(stored))), 200) or "its last"
+            raise InputError(
+                f"{self.folder} has no step {step}, only {known}. "
+                f"Train it again with keep=[{step}]."
+            )
+        found = stored[step].at(step)
+        params = jax.device_put(found.last_params(weight_shapes(self.learner)))
+        return dataclasses.replace(
+            self, params=params, step=step, seconds=found.progress.seconds, checksum=found.checksum
         )
 
     @property
@@ -117,13 +124,12 @@ class Trained:
         A model of tokens takes just a list of ids, and gives the probability of each token at its
         end, `[vocabulary]`.
         """
-        if has_tokens(self.spec.task):
-            _refuse_labels(y, x_query)
-            prompt = examples(self.learner, x, None, "x", "y", spare=0)
-            context, query = prompt._replace(n=prompt.n - 1), prompt.x[prompt.n - 1][None]
-            with current_code(self.learner, quick=True):
-                return np.asarray(_predict(self.learner, self.params, context, query)[0])
-        return self._answers(_predict, x, y, x_query)
+        if not has_tokens(self.spec.task):
+            return self._answers(_predict, x, y, x_query)
+        ids = examples(self.learner, x, y, x_query)
+        context, query = ids._replace(n=ids.n - 1), ids.x[ids.n - 1][None]
+        (answers,) = _run(_predict, self.learner, self.params, (context, query))
+        return np.asarray(answers[0])
 
     def predict_distribution(self, x: ArrayLike, y: ArrayLike, x_query: ArrayLike) -> Density:
         """The distribution of each query's label, with `mean`, `quantile` and `log_density`."""
@@ -131,10 +137,7 @@ class Trained:
 
     def _answers(self, answer: Callable[..., Any], *arrays: Any) -> Any:
         prompt, batches, count = questions(self.learner, *arrays)
-        with current_code(self.learner, quick=True):
-            answers = [
-                jax.device_get(answer(self.learner, self.params, prompt, q)) for q in batches
-            ]
+        answers = _run(answer, self.learner, self.params, *((prompt, batch) for batch in batches))
         return jax.tree.map(lambda *parts: np.concatenate(parts)[:count], *answers)
 
     def generate(
@@ -144,10 +147,8 @@ class Trained:
 
         At a temperature of 0 it takes the likeliest, and at 1 it samples its own distribution.
         """
-        options, (model, params) = (
-            _Writing(count=count, temperature=temperature),
-            sequence_model(self.learner, self.params),
-        )
+        options = _Writing(count=count, temperature=temperature)
+        model, params = sequence_model(self.learner, self.params)
         if not (has_tokens(model.task) and model.shares_context) or "prefix" in params:
             raise InputError(
                 "only a model of tokens, with no prefix and with mixers that have a state, can "
@@ -156,8 +157,7 @@ class Trained:
         given = token_ids(model, "ids", ids, options.count - 1)
         end, key = len(given) + options.count, stream(checked_seed(seed), "generate")
         room = padded(given, 1 << (end - 1).bit_length())[:, 0]
-        with current_code(model, quick=True):
-            written = _generate(model, params, room, len(given), key, options.temperature)
+        (written,) = _run(generate, model, params, (room, len(given), key, options.temperature))
         return np.asarray(written)[len(given) : end]
 
     def activations(
@@ -180,19 +180,8 @@ class Trained:
           patches: Values to replace, by name. See `patched`.
         """
         model, params = self.patched(patches or {})
-        if has_tokens(model.task):
-            _refuse_labels(y, x_query)
-        prompt = examples(self.learner, x, y, "x", "y", spare=int(x_query is not None)).cut(len(x))  # type: ignore[arg-type]
-        if x_query is not None:
-            x_query = numbers(
-                "x_query", x_query, ("q" if model.order_invariant else 1, model.task.dim)
-            )
-            labels = padded(prompt.y, prompt.n + len(x_query))
-            prompt = Prompt(np.vstack([prompt.x[: prompt.n], x_query]), labels, prompt.n)  # type: ignore[arg-type]
-        if not len(prompt.x):
-            raise InputError("x has no rows. Pass an example, or an x_query.")
-        with current_code(model, params, quick=True):
-            found = _activations(model, params, prompt)
+        prompt = one_sequence(self.learner, x, y, x_query, "q" if model.order_invariant else 1)
+        (found,) = _run(_activations, model, params, (prompt,))
         return {name: np.asarray(value) for name, value in found.items()}
 
     def patched(self, patches: Mapping[str, Patch]) -> tuple[InContext, Params]:
@@ -221,31 +210,12 @@ class Trained:
         nothing is scored. With no `y`, each next id is the target.
         """
         recipe = _Recipe(steps=steps, learning_rate=learning_rate, optimizer=optimizer)
-        if y is None and has_tokens(self.spec.task) and isinstance(x, Sized):
-            y = [None] * len(x)
-        if not (isinstance(x, Iterable) and isinstance(y, Iterable)):
-            raise InputError("x and y must each be a list of arrays, with one array a task.")
-        x, y = list(x), list(y)
-        if len(x) != len(y) or not x:
-            raise InputError(
-                f"x has {len(x)} tasks and y has {len(y)}. Pass one array a task in each."
-            )
-        tasks = [
-            examples(self.learner, x[t], y[t], f"x[{t}]", f"y[{t}]", spare=0) for t in range(len(x))
-        ]
-        rows = max(len(task.x) for task in tasks)
-        alike = [resized(task, rows) for task in tasks]
-        prompts = jax.tree.map(lambda *arrays: np.stack(arrays), *alike)
-        # Your own masks may score more rows than those of the training task do.
-        learner = (
-            self.learner
-            if prompts.scored is None
-            else _EveryRow(task=self.spec.task, base=self.learner)
-        )
-        with current_code(learner, quick=True):
-            params = _adapt(
-                learner, recipe.optimizer, self.params, prompts, recipe.steps, recipe.learning_rate
-            )
+        learner, prompts = self.learner, task_batch(self.learner, x, y)
+        if prompts.scored is not None:  # These may score more rows than the training task does.
+            learner = _EveryRow(task=self.spec.task, base=learner)
+        rule = Partial(optax.adam if recipe.optimizer == "adam" else optax.sgd)
+        arguments = (prompts, rule, recipe.learning_rate, np.int32(recipe.steps))
+        (params,) = _run(_adapt, learner, self.params, arguments)
         weights = np.asarray(ravel_pytree(params)[0])
         if not np.isfinite(weights).all():
             raise DivergenceError("adapting gave weights that are not finite. Lower learning_rate.")
@@ -264,7 +234,7 @@ class Trained:
             draft.mkdir(parents=True)
             # With no seed, the store can never take it for the model that the spec trains.
             write_spec(draft, self.spec, seed=None)
-            if record := _code_record(self.folder):
+            if record := CodeRecord.of_model(self.folder):
                 record.write(draft)
             Checkpoints(draft).write(Snapshot(State(self.params, ()), progress))
             return draft.replace(folder)
@@ -272,11 +242,6 @@ class Trained:
             raise StorageError(f"cannot write {folder} ({error.strerror}). {DISK_FIX}") from None
         finally:
             shutil.rmtree(draft, ignore_errors=True)
-
-
-def _refuse_labels(*arguments: ArrayLike | None) -> None:
-    if any(argument is not None for argument in arguments):
-        raise InputError("a model of tokens reads one list of ids. Leave out y and x_query.")
 
 
 class _EveryRow(Learner):
@@ -301,41 +266,39 @@ class _Writing(Node):
     temperature: NonNegative
 
 
-_generate = jax.jit(full_precision(generate), static_argnums=0)
-
-
 class _Recipe(Node):
     steps: StepsOrZero
     learning_rate: Positive
     optimizer: Literal["adam", "sgd"]
 
 
+def _run(function: Callable[..., Any], learner: Learner, params: Params, *calls: tuple) -> list:
+    """`function(learner, params, *arguments)` for each call, with the user's code as it is now."""
+    with current_code(learner, params, quick=True):
+        return [_compiled(function, learner, params, *arguments) for arguments in calls]
+
+
 @functools.partial(jax.jit, static_argnums=(0, 1))
 @full_precision
+def _compiled(function: Callable[..., Any], learner: Learner, *arguments: Any) -> Any:
+    return function(learner, *arguments)
+
+
 def _adapt(
-    learner: Learner, name: str, params: Params, prompts: Prompt, steps: int, rate: float
+    learner: Learner, params: Params, prompts: Prompt, rule: Partial, rate: float, steps: int
 ) -> Params:
-    optimizer = clipped((optax.adam if name == "adam" else optax.sgd)(rate), 1.0)
-    steps = jax.numpy.asarray(steps, "int32")  # type: ignore[assignment]
-    return adapt(
-        learner, params, prompts, stream(0, "adapt"), optimizer=optimizer, steps=steps
-    ).params
+    key, optimizer = stream(0, "adapt"), clipped(rule(rate), 1.0)
+    return adapt(learner, params, prompts, key, optimizer=optimizer, steps=steps).params
 
 
-@functools.partial(jax.jit, static_argnums=0)
-@full_precision
 def _predict(learner: Learner, params: Params, prompt: Prompt, x_query: Queries) -> jax.Array:
     return learner.task.decode(learner.predict(params, prompt, x_query))
 
 
-@functools.partial(jax.jit, static_argnums=0)
-@full_precision
 def _distribution(learner: Learner, params: Params, prompt: Prompt, x_query: Queries) -> Density:
     return learner.distribution(params, prompt, x_query)
 
 
-@functools.partial(jax.jit, static_argnums=0)
-@full_precision
 def _activations(model: InContext, params: Params, prompt: Prompt) -> Mapping[str, jax.Array]:
     return OrderedDict(model.activations(params, prompt))  # `jit` would sort a plain dict.
 
@@ -355,64 +318,3 @@ def from_checkpoint(
         progress.step_seconds,
         tuple(log_name(watch, spec.learner) for watch in watches),
     )
-
-
-def load(
-    folder: str | os.PathLike[str], step: int | None = None, *, edited: bool = False
-) -> Trained:
-    """Opens `WORKDIR/models/NAME-HASH/seedK`, or a folder above it that holds just one model.
-
-    It also opens a run folder of Garg et al.'s code, or one `.pt` file in it. It writes nothing and
-    runs no stored code. An unfinished run gives its newest weights.
-
-    Args:
-      folder: Where the model is.
-      step: One that `keep` named in training. By default, the last.
-      edited: Runs the weights on your own classes even if you have changed those since training.
-    """
-    folder = local_folder(folder, "the folder")
-    if not (folder / "spec.json").exists() and (weights := checkpoint_of(folder)):
-        spec, params, found, checksum = read_run(weights, step)
-        return Trained(spec, jax.device_put(params), weights.parent, found, 0.0, checksum)
-    folder = _model_folder(folder)
-    spec, checkpoint = read_spec(folder), Checkpoints(folder).newest()
-    if step is not None:
-        checkpoint = checkpoint or kept_checkpoints(folder).newest()
-    if checkpoint is None:
-        raise InputError(f"{folder} has no sound checkpoint. Run its training command again.")
-    if step is None and not checkpoint.progress.finished:
-        logging.getLogger("icljax").warning(
-            "%s is at step %d of %d.", folder, checkpoint.progress.step, spec.train.steps
-        )
-    if not (spec.built_in or edited):
-        _require_same_code(spec, folder)
-    model = from_checkpoint(spec, folder, checkpoint)
-    return model if step is None else model.at(step)
-
-
-def _require_same_code(spec: ModelSpec, folder: Path) -> None:
-    if (record := _code_record(folder)) is None:  # Format 1 kept none.
-        logging.getLogger("icljax").warning("%s has no record of the code that trained it.", folder)
-        return
-    with current_code(spec):
-        if not spec.has_code_of(record):
-            raise InputError(
-                f"{folder} was trained with other code or data than your classes have now. Restore "
-                "them or train again, or pass edited=True to run the old weights on them."
-            )
-
-
-def _code_record(folder: Path) -> CodeRecord | None:
-    """A saved model has its own record, and the seeds in a store share one."""
-    return CodeRecord.read(folder) or CodeRecord.read(folder.resolve().parent)
-
-
-def _model_folder(folder: Path) -> Path:
-    patterns = ("spec.json", "seed*/spec.json", "*/seed*/spec.json", "models/*/seed*/spec.json")
-    found = sorted(path.parent for pattern in patterns for path in folder.glob(pattern))
-    if not found:
-        problem = "has no spec.json" if folder.is_dir() else "is not a folder"
-        raise InputError(f"{folder} {problem}. Pass a folder like WORKDIR/models/NAME-HASH/seed0.")
-    if len(found) > 1:
-        raise InputError(f"{folder} holds {len(found)} models. Pass one, such as {found[0]}.")
-    return found[0]

@@ -25,6 +25,11 @@ from icljax.training import Objective
 CONFIG_MODULES = "_config_"
 
 
+def setup_hash() -> str:
+    """Of this process's libraries and kind of device, on which a trace depends."""
+    return digest([library_versions(), jax.local_devices()[0].device_kind])
+
+
 def training_identity(learner: Learner, objective: Objective) -> Identity:
     """Of the programs for the gradient and for the initial weights."""
     key = jax.random.key(0)
@@ -48,18 +53,17 @@ class CodeRecord(NamedTuple):
     code: str = ""
 
     @classmethod
-    def today(cls, fields: str, source: str, trace: str, code: str) -> "CodeRecord":
-        """The record for this process's libraries and device."""
-        setup = digest([library_versions(), jax.local_devices()[0].device_kind])
-        return cls(fields, source, {setup: trace}, code)
-
-    @classmethod
     def read(cls, folder: Path) -> "CodeRecord | None":
         """The record in a model's folder, unless it is missing or damaged."""
         with contextlib.suppress(InputError, TypeError, ValueError):
             record = cls(**read_json(folder / "code.json", ""))
             return record._replace(traces=dict(record.traces))
         return None
+
+    @classmethod
+    def of_model(cls, folder: Path) -> "CodeRecord | None":
+        """A saved model has its own record, and the seeds in a store share one."""
+        return cls.read(folder) or cls.read(folder.resolve().parent)
 
     def write(self, folder: Path) -> None:
         """Adds today's trace to those that the folder has seen."""
@@ -68,25 +72,17 @@ class CodeRecord(NamedTuple):
         if merged != stored:
             write_json(folder / "code.json", merged._asdict())
 
-    def is_code_of(self, stored: "CodeRecord") -> bool:
-        """Whether the stored model had this code: by the trace, or in a new setup by the source."""
-        ((setup, trace),) = self.traces.items()
-        if trace in stored.traces.values():
-            return True
-        return setup not in stored.traces and stored.source == self.source
-
-    def matching(self, stored: Mapping[str, "CodeRecord | None"]) -> list[str]:
+    def matching(self, stored: Mapping[str, "CodeRecord"]) -> list[str]:
         """The names of the stored models that this code trained.
 
         The trace decides. For a model that this setup has not seen, the source does, unless it
         has trained several, which shows that it reads something else.
         """
         ((setup, trace),) = self.traces.items()
-        records = {name: r for name, r in stored.items() if r and r.fields == self.fields}
-        if same := [name for name, record in records.items() if record.traces.get(setup) == trace]:
+        if same := [name for name, record in stored.items() if trace in record.traces.values()]:
             return same
-        same = [name for name, record in records.items() if record.source == self.source]
-        return same if len(same) == 1 and setup not in records[same[0]].traces else []
+        same = [name for name, record in stored.items() if record.source == self.source]
+        return same if len(same) == 1 and setup not in stored[same[0]].traces else []
 
 
 def write_origins(folder: Path, spec: Node) -> None:

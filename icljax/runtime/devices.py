@@ -1,25 +1,19 @@
 """Spreading work over devices."""
 
-import math
 import os
-from typing import Any
 
 import jax
 import numpy as np
-from jax.flatten_util import ravel_pytree
 from jax.sharding import Mesh
 
-from icljax.core import FieldError, InputError, Learner, numbered
-from icljax.core.shapes import Key
+from icljax.core import InputError, Learner
 from icljax.core.tracing import equations
 from icljax.runtime.edits import cached_until_edited
 from icljax.runtime.hosts import one_device_each
 from icljax.runtime.limits import cores, limit_threads
 
-AXES = BATCH, PART = ("batch", "part")
-MODEL = "model"
+BATCH = "batch"
 _LINALG = {value for name, value in vars(jax.lax.linalg).items() if name.endswith("_p")}
-_MAX_CORES_PER_MODEL = 8  # Past this, sharing one batch costs more in waiting than it saves.
 _cores_are_devices = False
 
 
@@ -47,9 +41,9 @@ def fills_the_cores(devices: int) -> bool:
     return _cores_are_devices and devices >= cores()
 
 
-def max_devices_per_model() -> int:
-    """How many devices may share the training of one model."""
-    return _MAX_CORES_PER_MODEL * jax.process_count() if cores_are_devices() else jax.device_count()
+def may_leave_devices_idle() -> bool:
+    """The user did not choose the number of devices, so it must never cause an error."""
+    return _cores_are_devices and jax.process_count() == 1
 
 
 def cpu() -> jax.Device:
@@ -87,44 +81,6 @@ def devices_for(learner: Learner) -> list[jax.Device]:
     return devices
 
 
-def mesh_for(learner: Learner, draws: int | None = None, parts: int = 1) -> Mesh:
-    """The learner's devices, as a grid of `BATCH` by `PART`.
-
-    Args:
-      learner: Who the devices work for.
-      draws: The batch to share equally; by default, any.
-      parts: Each draw can be cut into any divisor of this, if the draws alone do not go round.
-    """
-    devices = devices_for(learner)[: max_devices_per_model() if draws else None]
-    counts = [len(devices)]
-    if _cores_are_devices and jax.process_count() == 1:
-        # The user did not ask for these devices, so their number must never be an error.
-        counts += range(len(devices) - 1, 0, -1)
-    for count in counts:
-        across = math.gcd(draws or count, count)
-        if parts % (count // across) == 0:
-            return Mesh(np.array(devices[:count]).reshape(across, -1), AXES)
-    raise FieldError(
-        "batch_size",
-        f"a batch of {draws} does not divide among {len(devices)} devices. "
-        f"Use a multiple of {len(devices)}, or make fewer of them visible.",
-    )
-
-
-def mean_over(tree: Any, axes: str | tuple[str, ...]) -> Any:
-    """The mean of a tree over mesh axes, in a single collective.
-
-    Processes then have no independent collectives that they could start in different orders.
-    """
-    if jax.process_count() == 1:
-        return jax.lax.pmean(tree, axes)
-    flat, unravel = ravel_pytree(tree)
-    return unravel(jax.lax.pmean(flat, axes))
-
-
-def own_keys(key: Key, count: int, axis: str | None) -> Key:
-    """This device's share of `numbered(key, count)` along a mesh axis; with none, all of them."""
-    if axis is None:
-        return numbered(key, count)
-    share = count // jax.lax.axis_size(axis)
-    return numbered(key, share, jax.lax.axis_index(axis) * share)
+def mesh_for(learner: Learner) -> Mesh:
+    """The learner's devices, along the axis `BATCH`."""
+    return Mesh(np.array(devices_for(learner)), (BATCH,))

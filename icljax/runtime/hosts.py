@@ -5,6 +5,7 @@ locks and writes the results. With one process none of this costs anything.
 """
 
 import atexit
+import contextlib
 import logging
 import os
 import pickle
@@ -16,9 +17,9 @@ from multiprocessing.pool import ThreadPool
 from pathlib import Path
 from typing import Any, TypeVar
 
+import filelock
 import jax
 import numpy as np
-import psutil
 from jax.experimental import multihost_utils
 
 from icljax.core import IcljaxError, InputError
@@ -65,7 +66,7 @@ def connect(
             "give --coordinator, --num_processes and --process_id."
         ) from None
     if entry:
-        _take_own_gpu(entry)
+        _take_one_gpu(entry)
     if jax.default_backend() == "cpu" and min(jax.process_count(), jax.local_device_count()) > 1:
         logging.getLogger("icljax").warning(
             "CPU processes with several devices each can hang. Use one process a core instead."
@@ -73,23 +74,32 @@ def connect(
 
 
 def _sign_in(coordinator: str | None, process_id: int | None) -> Path:
-    """Leaves this process's ID where those of its launch that see the same GPUs will look."""
+    """Holds a lock until exit, where the launch's processes that see the same GPUs will look."""
     visible = os.environ.get("CUDA_VISIBLE_DEVICES")
     group = zlib.crc32(repr((coordinator, platform.node(), Path.home(), visible)).encode())
     entry = Path(tempfile.gettempdir(), f"icljax-launch-{group:x}", str(process_id))
     entry.parent.mkdir(mode=0o700, exist_ok=True)
-    entry.write_text(str(os.getpid()))
-    atexit.register(entry.unlink, missing_ok=True)
+    lock = filelock.FileLock(entry)
+    with contextlib.suppress(filelock.Timeout):  # If two have one number, connecting will fail.
+        lock.acquire(timeout=0)
+        atexit.register(lock.release)
     return entry
 
 
-def _take_own_gpu(entry: Path) -> None:
+def _is_alive(entry: Path) -> bool:
+    with contextlib.suppress(filelock.Timeout), filelock.FileLock(entry, timeout=0):
+        return False
+    return True
+
+
+def _take_one_gpu(entry: Path) -> None:
     """Call it once all processes have connected, so that all have signed in, and before JAX starts.
 
     A process that shares its GPUs with no other keeps them all, and the user's own choice stands.
     """
-    alive = [e for e in entry.parent.iterdir() if psutil.pid_exists(int(e.read_text() or -1))]
-    neighbours, visible = sorted(int(e.name) for e in alive), os.environ.get("CUDA_VISIBLE_DEVICES")
+    with filelock.FileLock(entry.with_name("lock")):  # Testing an entry holds it for a moment.
+        neighbours = sorted(int(e.name) for e in entry.parent.glob("[0-9]*") if _is_alive(e))
+    visible = os.environ.get("CUDA_VISIBLE_DEVICES")
     too_few = visible is not None and visible.count(",") + 1 < len(neighbours)
     if len(neighbours) > 1 and not too_few and jax.config.read(_VISIBLE) == "all":
         jax.config.update(_VISIBLE, str(neighbours.index(int(entry.name))))

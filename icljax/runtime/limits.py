@@ -78,9 +78,15 @@ def device_memory() -> int:
     return stats.get("bytes_limit") or host_memory()
 
 
-def require_memory(needed: int, what: str, fields: str, *, on_host: bool = False) -> None:
-    """Raises `InputError` if `what` needs more bytes than the device, or the host, has."""
+def require_memory(
+    needed: int, what: str, fields: str, *, on_host: bool = False, devices: int = 1
+) -> None:
+    """Raises `InputError` if `what` needs more bytes than a device, or the host, has.
+
+    If it needs them on each of several `devices`, those of a CPU add up, since they share memory.
+    """
     available = host_memory() if on_host else device_memory()
+    needed *= devices if jax.default_backend() == "cpu" else 1
     if needed > available:
         raise InputError(
             f"{what} needs at least {needed / 1e9:,.1f} GB of memory, and there is "

@@ -17,6 +17,7 @@ from icljax.core.nodes import contents
 from icljax.runtime.devices import BATCH, fills_the_cores
 from icljax.runtime.edits import edition
 from icljax.runtime.identity import identify
+from icljax.runtime.limits import require_memory
 from icljax.runtime.numerics import full_precision, unusual_settings
 
 # The vector width is left alone. At 512 bits on one thread, compiling some small matrix products
@@ -41,6 +42,7 @@ _ONE_THREAD: dict[str, Any] = {
 }
 # These compile up to three times as fast, into code that is about three times as slow.
 _BRIEF: dict[str, Any] = {"xla_backend_optimization_level": 0, "xla_cpu_use_fusion_emitters": False}
+_SIZES = "train.microbatch, or the model's or task's size"
 _MAX_COMPILED = 256
 _COMPILED: dict[Hashable, jax.stages.Compiled] = {}  # The least recently used comes first.
 _PLACED: weakref.WeakKeyDictionary[Dataset, dict[Mesh | None, Any]] = weakref.WeakKeyDictionary()
@@ -82,7 +84,8 @@ class Program:
 
     Matrix products are at full precision, so that a score does not depend on the device. A call
     waits for every device, so that no collective overtakes another. It is traced again after a
-    user's code may have changed, and compiled again only if its `identity` has.
+    user's code may have changed, and compiled again only if its `identity` has. If the compiled
+    program cannot fit in memory, it raises `InputError` before it runs.
 
     Args:
       function: What to compile.
@@ -150,8 +153,15 @@ class Program:
         if signature not in self._compiled:
             devices = [place and frozenset(place.device_set) for place in places]
             context = (structure, self._mesh, *devices, settings, str(self._options))
-            self._compiled[signature] = _compiled(self._jitted.trace(*args), context)
+            self._compiled[signature] = self._fitting(_compiled(self._jitted.trace(*args), context))
         return jax.block_until_ready(self._compiled[signature](*args))
+
+    def _fitting(self, compiled: jax.stages.Compiled) -> jax.stages.Compiled:
+        if use := compiled.memory_analysis():
+            needed = use.temp_size_in_bytes + use.output_size_in_bytes
+            devices = len(self._mesh.local_devices) if self._mesh else 1
+            require_memory(needed, "a compiled step", _SIZES, devices=devices)
+        return compiled
 
     def trace(self, *args: Any) -> jax.stages.Traced:
         """The operations and constants of the program for these arguments."""
@@ -188,8 +198,8 @@ def map_over_devices(
     def each(groups: Any, args: tuple[Any, ...]) -> jax.Array:
         return jax.lax.all_gather(function(jax.tree.map(lambda a: a[0], groups), *args), BATCH)
 
-    own, whole = PartitionSpec(BATCH), PartitionSpec()
-    program = Program(each, reads, mesh, brief=brief, specs=((own, whole), whole))
+    rows, whole = PartitionSpec(BATCH), PartitionSpec()
+    program = Program(each, reads, mesh, brief=brief, specs=((rows, whole), whole))
 
     def placed(first: int, array: Any) -> jax.Array:
         if jax.dtypes.issubdtype(array.dtype, jax.dtypes.prng_key):
@@ -197,7 +207,7 @@ def map_over_devices(
             data = placed(first, np.asarray(jax.random.key_data(array)))
             return jax.random.wrap_key_data(data, impl=jax.random.key_impl(array))
         part = array[np.arange(first, first + mesh.size) % len(array)]
-        return jax.make_array_from_callback(part.shape, NamedSharding(mesh, own), part.__getitem__)
+        return jax.make_array_from_callback(part.shape, NamedSharding(mesh, rows), part.__getitem__)
 
     def stacked(groups: Any, *args: Any) -> np.ndarray:
         count = len(jax.tree.leaves(groups)[0])

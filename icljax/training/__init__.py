@@ -1,11 +1,11 @@
 """Objectives, optimizers and the training loop."""
 
-from icljax.runtime.devices import use_cpu_cores
-from icljax.runtime.hosts import connect
+from icljax.runtime import connect, use_cpu_cores  # noqa: F401  # SHIM
 from icljax.training.adaptation import Adapted, adapt
 from icljax.training.curriculum import Curriculum
 from icljax.training.loop import DivergenceError
-from icljax.training.objectives import MetaMAML, Objective, Plain, Staged
+from icljax.training.meta_maml import MetaMAML, meta_loss
+from icljax.training.objectives import Objective, Plain, Staged
 from icljax.training.settings import Train
 
 __all__ = [
@@ -18,6 +18,5 @@ __all__ = [
     "Staged",
     "Train",
     "adapt",
-    "connect",
-    "use_cpu_cores",
+    "meta_loss",
 ]

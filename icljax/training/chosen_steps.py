@@ -10,26 +10,26 @@ from icljax.core.nodes import plain_values
 
 ChosenSteps: TypeAlias = int | tuple[int, ...] | str
 
-_MOST = 10_000
+_MAX_STEPS = 10_000
 _LOG_STEPS = 12
 
 
 def checked_choice(field: str, value: Any) -> ChosenSteps:
     """A user's choice in one form: a sorted tuple, the n of every nth step, or "log COUNT"."""
-    own = plain_values(value)
-    if isinstance(own, tuple | list) and len(own) == 1 and isinstance(own[0], str):
-        own = own[0]  # A flag makes a list of any text.
-    if isinstance(own, str):
-        if log := re.fullmatch(r"log ?([1-9]\d{0,3})?", own):
+    choice = plain_values(value)
+    if isinstance(choice, tuple | list) and len(choice) == 1 and isinstance(choice[0], str):
+        choice = choice[0]  # A flag makes a list of any text.
+    if isinstance(choice, str):
+        if log := re.fullmatch(r"log ?([1-9]\d{0,3})?", choice):
             return f"log {log[1] or _LOG_STEPS}"
-        if every := re.fullmatch(r"(?:every )?(\d{1,10})", own):
-            own = int(every[1])
-        elif re.fullmatch(r"[(\[]?\d[\d, ]*[)\]]?", own):
-            own = [int(step) for step in re.findall(r"\d+", own)]
-    if type(own) is int and own > 0:
-        return own
-    if isinstance(own, tuple | list) and all(type(step) is int and step >= 0 for step in own):
-        return tuple(sorted(set(own)))
+        if every := re.fullmatch(r"(?:every )?(\d{1,10})", choice):
+            choice = int(every[1])
+        elif re.fullmatch(r"[(\[]?\d[\d, ]*[)\]]?", choice):
+            choice = [int(step) for step in re.findall(r"\d+", choice)]
+    if type(choice) is int and choice > 0:
+        return choice
+    if isinstance(choice, tuple | list) and all(type(step) is int and step >= 0 for step in choice):
+        return tuple(sorted(set(choice)))
     raise FieldError(
         field,
         f"cannot be {value!r:.40}. Give a list of steps such as [0, 100], a number n for every "
@@ -47,7 +47,7 @@ def chosen_steps(field: str, choice: ChosenSteps, last: int) -> tuple[int, ...]:
         spaced = np.geomspace(1, last, int(choice.removeprefix("log ")))
         return tuple(sorted({0, *map(round, spaced.tolist()), last}))
     steps = range(0, last, choice) if isinstance(choice, int) else choice
-    if len(steps) > _MOST:
+    if len(steps) > _MAX_STEPS:
         raise FieldError(field, f"names {len(steps):,} steps, and the limit is 10,000. Name fewer.")
     if max(steps, default=0) > last:
         raise FieldError(field, f"step {steps[-1]:,} is past the last, {last:,}. Leave it out.")

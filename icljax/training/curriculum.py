@@ -58,9 +58,11 @@ class Curriculum(Node):
         )
         return dims, points
 
-    def settled(self, task: Task) -> int:
-        """The first step at the final size."""
+    def steps(self, task: Task) -> int:
+        """How many steps pass before prompts reach their final size."""
         return self._stages(task) * self.stage_steps
+
+    settled = steps  # SHIM
 
     def sample(self, task: Task, key: Key, step: Index, domain: Domain = None) -> Prompt:
         """One prompt of the size for `step`."""

@@ -1,8 +1,8 @@
 """A quick estimate of the arithmetic of training, and of its time on this machine."""
 
 import functools
-import time
-from collections.abc import Callable, Sequence
+import timeit
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import jax
@@ -13,8 +13,8 @@ from icljax.core import Learner
 from icljax.core.task import blank_prompt
 from icljax.learners.sizing import weight_shapes
 from icljax.runtime.edits import cached_until_edited
+from icljax.training.costs import draw_cost, operations
 from icljax.training.objectives import Objective
-from icljax.training.operations import operations
 from icljax.training.settings import Train
 
 SECONDS_TO_COMPILE = 8.0  # Typical of one training program.
@@ -46,21 +46,11 @@ def work_of(learner: Learner) -> Work:
 
 def step_work(learner: Learner, objective: Objective, train: Train) -> Work:
     """One step on prompts of the final size. It leaves out the sampling."""
-    products, others, _ = work_of(learner).times(train.batch_size * objective.cost)
+    products, others, _ = work_of(learner).times(train.batch_size * draw_cost(objective).passes)
     weights = jax.tree.leaves(weight_shapes(learner))
     if train.optimizer == "muon":  # Five Newton–Schulz steps, of three products each.
         products += sum(30 * min(w.shape) * w.size for w in weights if w.ndim == 2)
     return Work(products, others + 12 * sum(w.size for w in weights), 1)
-
-
-def _rate(function: Callable[[Array], Array], shape: tuple[int, int], count: float) -> float:
-    """Operations a second, at the best of a few calls."""
-    compiled, x, seconds = jax.jit(function), jnp.ones(shape), []
-    for _ in range(6):
-        began = time.perf_counter()
-        compiled(x).block_until_ready()
-        seconds.append(time.perf_counter() - began)
-    return count / min(seconds)
 
 
 @functools.cache
@@ -71,17 +61,18 @@ def _seconds_per_operation() -> tuple[float, float]:
     """
     on_cpu = jax.default_backend() == "cpu"
     side = 1024 if on_cpu else 4096
-    rate = _rate(lambda x: x @ x, (side, side), 2 * side**3)
-    rate *= 1 if on_cpu else jax.local_device_count()
+    square, x = jax.jit(lambda x: x @ x), jnp.ones((side, side))
+    seconds = min(timeit.repeat(lambda: square(x).block_until_ready(), repeat=6, number=1))
+    rate = 2 * side**3 / seconds * (1 if on_cpu else jax.local_device_count())
     return 1 / (0.9 * rate), 1 / (0.04 * rate)
 
 
 def seconds_for(work: Sequence[Work]) -> float:
     """About how long this machine takes, with all its devices at work."""
-    if not any(own.products or own.others for own in work):
+    if not any(part.products or part.others for part in work):
         return 0.0
     product, other = _seconds_per_operation()
     return sum(
-        max(own.products * product + own.others * other, own.steps * _MIN_SECONDS_PER_STEP)
-        for own in work
+        max(part.products * product + part.others * other, part.steps * _MIN_SECONDS_PER_STEP)
+        for part in work
     )

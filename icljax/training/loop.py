@@ -12,6 +12,7 @@ import numpy as np
 from icljax.core import IcljaxError, stream
 from icljax.core.shapes import Params
 from icljax.runtime.hosts import max_over_hosts
+from icljax.training.optimizers import Rates
 from icljax.training.settings import Train
 from icljax.training.trainer import MAX_STEPS_PER_CALL, Member, Scalars, State, Trainer
 
@@ -83,20 +84,21 @@ class Run:
     @property
     def member(self) -> Member:
         """What a trainer loads."""
-        return Member(self.latest().state, stream(self.seed, f"train {self.phase}"), self.train)
+        key = stream(self.seed, f"train {self.phase}")
+        return Member(self.latest().state, key, Rates.of(self.train))
 
-    def took(
+    def record_steps(
         self, trainer: Trainer, state: Callable[[], State], scalars: Scalars, seconds: float
     ) -> dict[str, float] | None:
         """Accounts for some steps, and gives a record of scalars if one is due."""
         train, progress, count = self.train, self.progress, len(scalars["loss"])
         self.latest = lambda: Snapshot(state(), progress, self._best)
-        settled = trainer.objective.settled(trainer.learner.task)
+        curriculum_steps = trainer.objective.curriculum_steps(trainer.learner.task)
         finite = np.isfinite(scalars["loss"]) & np.isfinite(scalars["grad_norm"])
         if not finite.all():
             step = progress.step + int(np.argmin(finite)) + 1
             raise DivergenceError(f"the loss or its gradient is not finite at step {step}")
-        if progress.step >= settled:
+        if progress.step >= curriculum_steps:
             progress.step_seconds = min(progress.step_seconds or np.inf, seconds / count)
         progress.step += count
         progress.seconds += seconds
@@ -111,7 +113,7 @@ class Run:
             if not np.isfinite(loss):
                 raise DivergenceError(f"the validation loss is not finite at step {progress.step}")
             record["validation_loss"] = loss
-        if record and train.patience and progress.step > settled:
+        if record and train.patience and progress.step > curriculum_steps:
             progress.stale += 1
             if progress.best_loss is None or loss < progress.best_loss:
                 self._best = jax.tree.map(np.array, state().params)
@@ -145,6 +147,7 @@ def advance(trainer: Trainer, runs: Sequence[Run]) -> Iterator[dict[Run, dict[st
             if set(chosen) != set(turn):
                 turn, loaded = chosen, trainer.load([run.member for run in chosen])
             since = 0.0
+        assert loaded is not None
         starts, end = [run.progress.step for run in turn], stages[turn[0]][1]
         count = min(pace, *(_steps_to_next_event(run, end) for run in turn))
         began = time.perf_counter()
@@ -160,7 +163,7 @@ def advance(trainer: Trainer, runs: Sequence[Run]) -> Iterator[dict[Run, dict[st
         for i, run in enumerate(turn):
             try:
                 state = functools.partial(_nth, states, i)
-                records[run] = run.took(trainer, state, scalars[i], elapsed)
+                records[run] = run.record_steps(trainer, state, scalars[i], elapsed)
             except DivergenceError as error:
                 run.failure = error
         yield records

@@ -45,7 +45,7 @@ def schedule(train: Train, rates: Rates | None = None) -> optax.Schedule:
 def optimizer(train: Train, rates: Rates | None = None) -> optax.GradientTransformation:
     """Clipping, then the update. Weight decay applies to matrices only.
 
-    `rates` replace those of `train`, wherever its own are not zero.
+    `rates` replace those of `train`, but a weight decay or a clip of 0 in `train` stays off.
     """
     rate, (_, decay, clip, *_) = schedule(train, rates), rates or Rates.of(train)
     decay = decay if train.weight_decay else 0.0

@@ -83,7 +83,7 @@ class Train(Node):
             _ = self.kept_steps
 
 
-class OwnSettings(Node):
+class TrainOverrides(Node):
     """A part of an experiment. Each of these fields, if set, overrides the experiment's `train`."""
 
     steps: Steps | None = None
@@ -97,5 +97,8 @@ class OwnSettings(Node):
 
     def training(self, shared: Train) -> Train:
         """The settings for this part."""
-        own = {k: v for k, v in vars(self).items() if k in vars(shared) and v is not None}
-        return shared.replace(**own)
+        overrides = {k: v for k, v in vars(self).items() if k in vars(shared) and v is not None}
+        return shared.replace(**overrides)
+
+
+OwnSettings = TrainOverrides  # SHIM

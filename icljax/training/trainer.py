@@ -11,27 +11,21 @@ import optax
 from jax.sharding import Mesh
 from jaxtyping import Array, Float
 
-from icljax.core import FieldError, Learner, numbered
-from icljax.core.fingerprints import is_built_in
+from icljax.core import Learner, numbered
 from icljax.core.shapes import Index, Key, Params, Scalar
 from icljax.core.tokens import has_tokens
 from icljax.kernels.rows import is_wide
 from icljax.learners import InContext
 from icljax.learners.sizing import skips_optimisation, weight_shapes
 from icljax.models.stacking import Stacking
-from icljax.runtime.devices import (
-    AXES,
-    BATCH,
-    PART,
-    largest_divisor,
-    mean_over,
-    mesh_for,
-    own_keys,
-)
+from icljax.runtime.devices import BATCH, largest_divisor
+from icljax.runtime.edits import user_classes
 from icljax.runtime.programs import Program, replicated
+from icljax.training.costs import draw_cost, training_passes
 from icljax.training.objectives import Loss, Objective
 from icljax.training.optimizers import Rates, optimizer, schedule
 from icljax.training.settings import Train
+from icljax.training.sharding import AXES, local_keys, local_loss, mean_over, training_mesh
 
 MAX_STEPS_PER_CALL = 100
 _CPU_MICROBATCH_ROWS = 256
@@ -47,11 +41,11 @@ class State(NamedTuple):
 
 
 class Member(NamedTuple):
-    """One model among those that a trainer advances."""
+    """What differs between the models that one trainer advances."""
 
     state: State
     key: Key
-    train: Train
+    rates: Rates
 
 
 class Trainer:
@@ -61,69 +55,56 @@ class Trainer:
     devices nor a restart changes the data.
 
     Attributes:
-      slots: How many models `load` takes. See `Together` for more than one.
+      slots: How many models `load` takes. See `ModelBatch` for more than one.
       stacking: How the state of a deep model is laid out while it is on the devices.
+      program: Gives the compiled steps of one stage of the objective.
     """
 
     slots = 1
 
-    def __init__(self, learner: Learner, objective: Objective, train: Train) -> None:
+    def __init__(
+        self, learner: Learner, objective: Objective, train: Train, mesh: Mesh | None = None
+    ) -> None:
         self.learner, self.objective, self.train = learner, objective, train
-        self.optimizer = optimizer(train)
-        self.mesh, self.stacking = self._mesh(), Stacking()
+        self.mesh = mesh or training_mesh(learner, objective, train.batch_size)
+        self.stacking = Stacking()
         # A user's code might look for a block's weights by name.
-        if type(learner) is InContext and is_built_in(type(objective)):
+        if type(learner) is InContext and not user_classes(objective):
             self.stacking = learner.backbone.stacking
         share = train.batch_size // self.mesh.shape[BATCH]
-        self.microbatch = largest_divisor(share, self._most_draws())
-        self._programs = functools.cache(self._compile)
+        self.microbatch = largest_divisor(share, self._max_draws())
+        brief = skips_optimisation(learner, training_passes(objective, train))
+        wide = any(map(is_wide, jax.tree.leaves(weight_shapes(learner))))
+        self._options: dict[str, Any] = {"training": True, "wide": wide, "brief": brief}
+        self.program = functools.cache(self._program)
         self._validate = Program(self._validation_loss, learner, self.mesh)
-        self._init_params = Program(learner.init, learner, brief=self._brief)
+        self._init_params = Program(learner.init, learner, brief=brief)
         self._init_state = Program(self.init, brief=True)
 
-    @property
-    def _brief(self) -> bool:
-        passes = self.train.steps * self.train.batch_size * self.objective.cost
-        return skips_optimisation(self.learner, passes)
-
-    def _mesh(self) -> Mesh:
-        try:
-            return mesh_for(self.learner, self.train.batch_size, self.objective.parts)
-        except FieldError as error:
-            raise error.under("train") from None
-
-    def _compile(self, objective: Objective, wide: bool) -> Program:
+    def _program(self, objective: Objective) -> Program:
         steps = functools.partial(self._steps, objective)
-        return Program(steps, self.learner, self.mesh, training=True, wide=wide, brief=self._brief)
-
-    def program(self, objective: Objective) -> Program:
-        """The steps of one stage of the objective."""
-        weights = jax.tree.leaves(weight_shapes(self.learner))
-        return self._programs(objective, any(map(is_wide, weights)))
+        return Program(steps, self.learner, self.mesh, **self._options)
 
     def executable(self, state: State) -> jax.stages.Compiled:
-        """The program of a full-size step, to inspect."""
+        """The program of one model's full-size step, to inspect."""
         state = self.stacking.stack(state)
         return self.program(self.objective).lower(state, jax.random.key(0), 0, 1).compile()
 
-    def _most_draws(self) -> int:
-        if self.train.microbatch:
-            return self.train.microbatch
-        if jax.default_backend() != "cpu":
-            return self.train.batch_size
+    def _max_draws(self) -> int:
+        if self.train.microbatch or jax.default_backend() != "cpu":
+            return self.train.microbatch or self.train.batch_size
+        task = self.learner.task
         # Each microbatch also adds up the gradient of a whole vocabulary's embeddings.
-        rows = max(
-            _CPU_MICROBATCH_ROWS, self.learner.task.outputs // 2 * has_tokens(self.learner.task)
-        )
-        return rows // (self.objective.prompts * self.learner.task.points)
+        rows = max(_CPU_MICROBATCH_ROWS, task.outputs // 2 * has_tokens(task))
+        return rows // (draw_cost(self.objective).prompts * task.points)
 
     def init(self, params: Params) -> State:
         """The state before the first step."""
-        return State(params, self.optimizer.init(params))
+        return State(params, optimizer(self.train).init(params))
 
     def first_state(self, key: Key, params: Params = None) -> State:
         """`init`, compiled once for all seeds, on `params` or else on weights from `key`."""
-        if self.stacking.layers:  # Run one by one, like layers share their compiled operations.
+        if self.stacking.layers:  # Outside `jit`, all its layers share their compiled operations.
             return self.init(self.learner.init(key) if params is None else params)
         return self._init_state(self._init_params(key) if params is None else params)
 
@@ -131,18 +112,18 @@ class Trainer:
         """Whether `models` in training should be joined by one of those that are waiting."""
         return models < self.slots
 
-    def load(self, members: Sequence[Member]) -> Any:
+    def load(self, members: Sequence[Member]) -> Member:
         """Puts up to `slots` models on the devices."""
         (member,) = members
         return member._replace(state=self.place(member.state))
 
-    def unload(self, loaded: Any) -> list[State]:
+    def unload(self, loaded: Member) -> list[State]:
         """The state of each loaded model. It may be valid only until the next call."""
         return [self.stacking.unstack(loaded.state)]
 
     def advance_all(
-        self, loaded: Any, starts: Sequence[int], count: int
-    ) -> tuple[Any, list[Scalars]]:
+        self, loaded: Member, starts: Sequence[int], count: int
+    ) -> tuple[Member, list[Scalars]]:
         """`advance` for the loaded models, which must stay in one stage of the objective."""
         state, scalars = self.advance(loaded.state, loaded.key, starts[0], count)
         return loaded._replace(state=state), [scalars]
@@ -168,13 +149,6 @@ class Trainer:
         """The objective on the fixed draws of `key`, at the last step of training."""
         return float(self._validate(params, key))
 
-    def _at_precision(self, function: Callable[..., Any]) -> Callable[..., Any]:
-        def traced(*args: Any) -> Any:
-            with jax.default_matmul_precision(self.train.precision):
-                return function(*args)
-
-        return function if self.train.precision == "default" else traced
-
     def _steps(
         self,
         objective: Objective,
@@ -185,7 +159,10 @@ class Trainer:
         rates: Rates | None = None,
     ) -> tuple[State, dict]:
         """A scan of fixed length that idles after `count` steps, so any count shares it."""
-        update = jax.jit(self._at_precision(functools.partial(self._update, objective)))
+        update: Callable[..., Any] = functools.partial(self._update, objective)
+        if self.train.precision != "default":
+            update = jax.default_matmul_precision(self.train.precision)(update)
+        update = jax.jit(update)
         steps = jnp.arange(MAX_STEPS_PER_CALL, dtype=jnp.int32)
         blank = optax.tree.zeros_like(jax.eval_shape(update, state, key, rates, steps[0])[1])
 
@@ -198,10 +175,8 @@ class Trainer:
     def _update(
         self, objective: Objective, state: State, key: Key, rates: Rates | None, step: Array
     ) -> tuple[State, dict[str, Scalar]]:
-        keys = own_keys(jax.random.fold_in(key, step), self.train.batch_size, BATCH)
-        loss_of = functools.partial(
-            self._loss, objective, PART if self.mesh.shape[PART] > 1 else None
-        )
+        keys = local_keys(jax.random.fold_in(key, step), self.train.batch_size, BATCH)
+        loss_of = functools.partial(_batch_loss, local_loss(objective, self.learner, self.mesh))
         gradient = functools.partial(jax.value_and_grad(loss_of, has_aux=True), state.params, step)
         (loss, metrics), grads = mean_over(_average(gradient, keys, self.microbatch), AXES)
         updates, optimizer_state = optimizer(self.train, rates).update(
@@ -214,18 +189,14 @@ class Trainer:
         }
         return State(optax.apply_updates(state.params, updates), optimizer_state), scalars | metrics
 
-    def _loss(
-        self, objective: Objective, axis: str | None, params: Params, step: Index, keys: Key
-    ) -> Loss:
-        draws = jax.vmap(lambda k: objective.shared_loss(self.learner, params, k, step, axis))
-        return jax.tree.map(jnp.mean, draws(keys))
-
     def _validation_loss(self, params: Params, key: Key) -> Scalar:
-        size = self.train.validation_size
-        loss = functools.partial(
-            self._loss, self.objective.held_out(), None, params, self.train.steps - 1
-        )
+        size, held_out = self.train.validation_size, self.objective.held_out().bind(self.learner)
+        loss = functools.partial(_batch_loss, held_out, params, self.train.steps - 1)
         return _average(loss, numbered(key, size), largest_divisor(size, self.microbatch))[0]
+
+
+def _batch_loss(loss: Callable[..., Loss], params: Params, step: Index, keys: Key) -> Loss:
+    return jax.tree.map(jnp.mean, jax.vmap(lambda key: loss(params, key, step))(keys))
 
 
 def _average(function: Callable[[Key], Any], keys: Key, microbatch: int) -> Any:

@@ -28,9 +28,8 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from icljax.kernels import attention, selective_scan
 from icljax.learners import InContext
 from icljax.models import Attention, Mamba
-from icljax.runtime import devices
 from icljax.tasks import Linear
-from icljax.training import MetaMAML, Plain, Train, together
+from icljax.training import MetaMAML, Plain, Train, model_batch, sharding
 from icljax.training.optimizers import Rates
 from icljax.training.trainer import Trainer
 
@@ -65,8 +64,8 @@ def absent_gpu(name):
 
 
 def shapes_on(mesh, tree):
-    sharding = NamedSharding(mesh, PartitionSpec())
-    return jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype, sharding=sharding), tree)
+    whole = NamedSharding(mesh, PartitionSpec())
+    return jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype, sharding=whole), tree)
 
 
 def step(device, form, name):
@@ -77,7 +76,7 @@ def step(device, form, name):
         mixers, size = mixers[:1], 32
     task = Linear(dim=2, points=41)
     learner = InContext(task=task, width=size, heads=1, layers=len(mixers), mixers=mixers)
-    with mock.patch.object(devices, "devices_for", lambda learner: [device]):
+    with mock.patch.object(sharding, "devices_for", lambda learner: [device]):
         trainer = Trainer(learner, objective, Train(batch_size=2, optimizer="adam"))
     key = jax.eval_shape(jax.random.key, 0)
     state = jax.eval_shape(lambda key: trainer.init(learner.init(key)), key)
@@ -90,12 +89,12 @@ def stack(device, form, name):
     models, train = int(name.removeprefix("stack")), Train(optimizer="adam")
     task, mixers = Linear(dim=5, points=11), (Attention(backend=form),)
     learner = InContext(task=task, width=64, heads=2, encoding="interleaved", mixers=mixers)
-    with mock.patch.object(together, "devices_for", lambda learner: [device]):
-        trainer = together.Together(learner, Plain(), train, lanes=1, depth=models)
+    with mock.patch.object(model_batch, "devices_for", lambda learner: [device]):
+        trainer = model_batch.ModelBatch(learner, Plain(), train, 1, models_per_device=models)
 
     def arguments(key):
-        own = trainer.init(learner.init(key)), jax.random.key_data(key), Rates.of(train), 0, 1
-        return jax.tree.map(lambda a: jnp.stack([a] * models), own)
+        one = trainer.init(learner.init(key)), jax.random.key_data(key), Rates.of(train), 0, 1
+        return jax.tree.map(lambda a: jnp.stack([a] * models), one)
 
     shapes = jax.eval_shape(arguments, jax.eval_shape(jax.random.key, 0))
     return trainer.program(Plain()).lower(*shapes_on(trainer.mesh, shapes))

@@ -19,7 +19,7 @@ from icljax.experiments import Training
 from icljax.launching import launch
 from icljax.runs import Store, checkpoints, orbax_files
 from icljax.runs.files import write_atomically
-from icljax.runs.scalars import read_scalars, scalar_log
+from icljax.runs.scalars import Log, read_scalars
 
 
 @pytest.fixture(autouse=True)
@@ -163,13 +163,13 @@ def test_a_full_disk_stops_the_log_and_keeps_a_file_whole(tmp_path):
     with pytest.raises(StorageError, match="table"), files_up_to(100):
         write_atomically(tmp_path / "table", "new" * 100)
     assert files(tmp_path) == {tmp_path / "table": b"old"}
-    log = scalar_log(tmp_path, 0)
+    log = Log.of_training(tmp_path)
     with pytest.raises(StorageError, match="Free some space"), files_up_to(300):
         for step in range(100):
-            log({"step": step, "loss": 1.0})
+            log.append({"step": step, "loss": 1.0})
 
 
-def test_damaged_lines_of_the_log_are_passed_over(tmp_path):
+def test_damaged_lines_of_the_log_are_skipped(tmp_path):
     lines = ['{"step": 1, "loss": 2}', '["step", "loss"]', '{"step": null, "loss": 2}', '{"st\xff']
     (tmp_path / "metrics.jsonl").write_bytes("\n".join(lines).encode("latin-1"))
     assert read_scalars(tmp_path) == [{"step": 1, "loss": 2}]

@@ -96,7 +96,7 @@ def test_a_watch_logs_what_the_evaluator_gives(watched, spec):
     assert list(plot_history(watched).lines[0].get_ydata()) == list(history.score)
 
 
-def test_a_finished_model_is_trained_again_for_steps_that_it_passed_over(store, watched, clean):
+def test_a_finished_model_is_trained_again_for_steps_that_it_skipped(store, watched, clean):
     again = train(store, clean.spec)
     chex.assert_trees_all_equal(again.at(7).params, watched.at(7).params)
     assert again.history.equals(watched.history) and again.checksum == clean.checksum

@@ -28,12 +28,12 @@ def test_predict_agrees_with_training_and_compiles_once(model, n, q):
     prompt = model.spec.task.sample(jax.random.key(0)).prompt
     x, y = np.asarray(prompt.x, float), np.asarray(prompt.y[:, 0])
     model.predict([], [], x)
-    programs = trained._predict._cache_size()
+    programs = trained._compiled._cache_size()
     got = model.predict(x[:n].tolist(), y[:n], np.tile(x[n], (q, 1)))
     assert isinstance(got, np.ndarray)
     want = model.learner.prequential(model.params, prompt)[n]
     np.testing.assert_allclose(got, np.repeat(want, q), atol=1e-5, strict=True)
-    assert trained._predict._cache_size() == programs
+    assert trained._compiled._cache_size() == programs
 
 
 @pytest.mark.parametrize(

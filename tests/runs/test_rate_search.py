@@ -79,9 +79,9 @@ def test_a_seed_that_diverges_at_the_tuned_rate_moves_all_to_a_lower_one(bowl, s
             return trials(jobs)
         return [
             DivergenceError("seed 1")
-            if seed == 1 and own.train.learning_rate > limit
-            else Trained(own, None, None, 0, 0, 0)
-            for _, own, seed, _ in jobs
+            if seed == 1 and tuned.train.learning_rate > limit
+            else Trained(tuned, None, None, 0, 0, 0)
+            for _, tuned, seed, _ in jobs
         ]
 
     monkeypatch.setattr(bowl, "try_all", try_all)

@@ -10,13 +10,14 @@ from icljax.learners import InContext
 from icljax.learners.sizing import skips_optimisation
 from icljax.tasks import Linear
 from icljax.training import trainer
+from icljax.training.costs import training_passes
 
 
 @pytest.mark.parametrize("config", ["train", "m2icl", "speedrun"])
 @pytest.mark.parametrize("preset", ["smoke", "small"])
 def test_only_smoke_presets_are_brief(config, preset):
     for spec in build_experiment(read_config(f"{config}:{preset}")).models().values():
-        passes = spec.train.steps * spec.train.batch_size * spec.objective.cost
+        passes = training_passes(spec.objective, spec.train)
         assert skips_optimisation(spec.learner, passes) == (preset == "smoke")
 
 
@@ -30,7 +31,7 @@ def test_long_prompts_are_not_brief_however_small_the_model():
 def test_haste_changes_only_rounding(spec, monkeypatch):
     def losses(brief):
         monkeypatch.setattr(trainer, "skips_optimisation", lambda *_: brief)
-        own, key = trainer.Trainer(spec.learner, spec.objective, spec.train), jax.random.key(0)
-        return own.advance(own.place(own.first_state(key)), key, 0, 20)[1]["loss"]
+        alone, key = trainer.Trainer(spec.learner, spec.objective, spec.train), jax.random.key(0)
+        return alone.advance(alone.place(alone.first_state(key)), key, 0, 20)[1]["loss"]
 
     chex.assert_trees_all_close(losses(True), losses(False), rtol=1e-4)

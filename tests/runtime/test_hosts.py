@@ -2,8 +2,6 @@
 
 import os
 import socket
-import subprocess
-import sys
 import tempfile
 from types import SimpleNamespace
 
@@ -25,6 +23,8 @@ def launch(tmp_path, monkeypatch):
     monkeypatch.setattr(hosts, "jax", mock)
     monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
     monkeypatch.setattr(os, "environ", dict(os.environ))
+    at_exit = []
+    monkeypatch.setattr(hosts, "atexit", SimpleNamespace(register=at_exit.append))
 
     def run(*processes, chosen="all"):
         # The real connection returns once all have signed in, so the second round is what counts.
@@ -37,6 +37,8 @@ def launch(tmp_path, monkeypatch):
                 settings[VISIBLE] = chosen
                 connect(COORDINATOR, len(processes), number)
                 taken.append(settings[VISIBLE])
+        while at_exit:
+            at_exit.pop()()
         return taken
 
     return run
@@ -64,8 +66,7 @@ def test_the_users_own_choice_of_gpus_stands(launch):
 
 def test_a_killed_launch_does_not_count(launch, tmp_path):
     launch(("a", None), ("a", None))
-    with subprocess.Popen([sys.executable, "-S", "-c", ""]) as ended:
-        next(tmp_path.glob("*/0")).write_text(str(ended.pid))
+    (next(tmp_path.iterdir()) / "0").touch()  # A kill leaves the file, and frees its lock.
     assert launch(("b", None), ("a", None), ("a", None)) == ["all", "0", "1"]
 
 

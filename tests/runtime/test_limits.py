@@ -11,6 +11,7 @@ import icljax
 from icljax import InputError
 from icljax.runs.memory import gradient_bytes
 from icljax.runtime import devices, limits, use_cpu_cores
+from icljax.runtime.programs import Program
 
 GIB = 2**30
 V1 = "5:memory:/job/step\n3:cpuacct,cpu:/job/step\n1:name=systemd:/other\n0::/other\n"
@@ -129,6 +130,22 @@ def test_work_beyond_the_containers_memory_is_refused(machine):
     limits.require_memory(2 * 10**9, "training", "model.width")
     with pytest.raises(InputError, match=r"3\.0 GB of memory, and there is 2\.0 GB. Lower model"):
         limits.require_memory(3 * 10**9, "training", "model.width")
+
+
+def test_a_compiled_program_that_cannot_fit_is_refused_before_it_runs(machine):
+    machine("0::/", v2(".", "max", 10**6))
+    program = Program(lambda x: jax.numpy.sort(jax.numpy.outer(x, x).ravel())[0])
+    assert program(jax.numpy.ones(100)) == 1
+    with pytest.raises(InputError, match="a compiled step needs at least .* Lower train"):
+        program(jax.numpy.ones(1000))
+
+
+def test_only_cpu_devices_share_their_memory(machine, monkeypatch):
+    machine("0::/", v2(".", "max", 2 * 10**9))
+    with pytest.raises(InputError, match=r"3\.0 GB of memory"):
+        limits.require_memory(10**9, "training", "model.width", devices=3)
+    monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
+    limits.require_memory(10**9, "training", "model.width", devices=3)
 
 
 @pytest.mark.parametrize(

@@ -13,6 +13,7 @@ from icljax.learners import InContext, LoRA
 from icljax.tasks import Linear
 from icljax.training import MetaMAML
 from icljax.training.adaptation import mean_loss
+from icljax.training.sharding import local_loss, training_mesh
 
 KEY = jax.random.key(0)
 TASK = Linear(dim=2, points=4)
@@ -101,6 +102,7 @@ def test_forward_over_reverse_gives_the_same_meta_gradient(spec, mixers, adapter
     learner, key = spec.replace(model=model, adapter=adapter).learner, jax.random.key(0)
     maml = MetaMAML(inner_steps=2, inner_rate=0.3, inner_clip=1, support_tasks=2, query_tasks=2)
     params = jax.jit(learner.init)(key)
-    trained_by = jax.jit(jax.grad(lambda p: maml.shared_loss(learner, p, key, 0, None)[0]))
+    in_training = local_loss(maml, learner, training_mesh(learner, maml, batch_size=2))
+    trained_by = jax.jit(jax.grad(lambda p: in_training(p, key, 0)[0]))
     in_reverse = jax.jit(jax.grad(lambda p: maml.loss(learner, p, key, 0)[0]))
     chex.assert_trees_all_close(trained_by(params), in_reverse(params), rtol=1e-3, atol=1e-5)

@@ -33,8 +33,8 @@ def test_the_schedules_of_both_papers():
     assert sizes == [(5, 11), (5, 11), (6, 13), (19, 39), (20, 41), (20, 41)]
     assert Curriculum(first_points=26, points_a_stage=5).size(harder, 30_000) == (20, 101)
     wu = Curriculum(first_points=None, stage_steps=10_000)
-    assert (wu.size(linear, 10_000), wu.settled(linear)) == ((6, 41), 150_000)
-    assert Curriculum().settled(Linear(dim=100, points=41)) == 190_000
+    assert (wu.size(linear, 10_000), wu.steps(linear)) == ((6, 41), 150_000)
+    assert Curriculum().steps(Linear(dim=100, points=41)) == 190_000
 
 
 @given(st.integers(2, 30), st.integers(1, 7), st.integers(1, 5), st.integers(2, 40))

@@ -12,7 +12,7 @@ from icljax.models import Attention, backbone
 from icljax.tasks import Linear
 from icljax.training import MetaMAML, Plain, Train
 from icljax.training.loop import Progress, Run, Snapshot, advance
-from icljax.training.together import Together
+from icljax.training.model_batch import ModelBatch
 from icljax.training.trainer import Trainer
 
 KEY = jax.random.key(0)
@@ -49,7 +49,7 @@ def test_predictions_are_those_of_unrolled_layers(both, fields):
 
 
 @pytest.mark.parametrize(
-    ("optimizer", "objective", "lanes"),
+    ("optimizer", "objective", "devices"),
     [
         ("muon", Plain(), 0),
         pytest.param(
@@ -60,7 +60,7 @@ def test_predictions_are_those_of_unrolled_layers(both, fields):
         ),
     ],
 )
-def test_training_gives_the_same_named_weights_and_moments(both, optimizer, objective, lanes):
+def test_training_gives_the_same_named_weights_and_moments(both, optimizer, objective, devices):
     model = MODEL.replace(mixers=(LINEAR,))
     train = Train(
         steps=3, batch_size=4, optimizer=optimizer, weight_decay=10.0, schedule="constant"
@@ -68,7 +68,7 @@ def test_training_gives_the_same_named_weights_and_moments(both, optimizer, obje
 
     def trained():
         parts = (model, objective, train)
-        trainer = Together(*parts, lanes) if lanes else Trainer(*parts)
+        trainer = ModelBatch(*parts, devices) if devices else Trainer(*parts)
         first = Snapshot(trainer.first_state(stream(0, "init")), Progress())
         run = Run(train, lambda: first, 0)
         list(advance(trainer, [run]))

@@ -15,6 +15,7 @@ from icljax.learners import Full, InContext, LoRA, Prefix
 from icljax.runtime.programs import Program
 from icljax.tasks import LinearDomains
 from icljax.training import MetaMAML, Plain
+from icljax.training.costs import draw_cost
 
 KEY = jax.random.key(0)
 TASK = LinearDomains(dim=2, points=4)
@@ -134,4 +135,4 @@ def test_the_stated_cost_covers_the_real_arithmetic(first_order):
         return multiplications(jax.make_jaxpr(gradient)(jax.eval_shape(model.init, KEY)).jaxpr)
 
     maml = MAML.replace(inner_steps=5, first_order=first_order)
-    assert 0.9 * maml.cost <= count(maml) / count(Plain()) <= maml.cost
+    assert 0.9 * draw_cost(maml).passes <= count(maml) / count(Plain()) <= draw_cost(maml).passes

@@ -10,7 +10,7 @@ from icljax.learners import InContext
 from icljax.models import Attention
 from icljax.tasks import Linear
 from icljax.training import Curriculum, Plain, Train, forecast
-from icljax.training.operations import training_operations
+from icljax.training.costs import training_operations
 
 WIDTH, BATCH = 16, 4
 

@@ -11,8 +11,8 @@ from icljax.runtime.devices import devices_for
 from icljax.tasks import GaussianKernel
 from icljax.training import DivergenceError, MetaMAML, Objective, Plain, Train
 from icljax.training.loop import Progress, Run, Snapshot, advance
+from icljax.training.model_batch import ModelBatch, shared_settings
 from icljax.training.optimizers import optimizer, schedule
-from icljax.training.together import Together, shared_settings
 from icljax.training.trainer import Trainer
 
 KEY = jax.random.key(0)
@@ -106,7 +106,7 @@ def drift(spec, objective, **settings):
     train = Train(optimizer="adam", schedule="constant", learning_rate=0.1, **settings)
     trainer, first = Trainer(spec.model, objective, train), Progress()
     run = Run(train, lambda: Snapshot(trainer.init(jnp.zeros(())), first), seed=0)
-    return run, [own[run] for own in advance(trainer, [run]) if own.get(run)]
+    return run, [moved[run] for moved in advance(trainer, [run]) if moved.get(run)]
 
 
 def test_early_stopping_returns_the_best_weights(spec):
@@ -120,7 +120,7 @@ def test_early_stopping_returns_the_best_weights(spec):
 
 def test_a_model_that_stops_early_stops_no_other(spec):
     train = Train(optimizer="adam", schedule="constant", patience=2, validate_every=5)
-    trainer = Together(spec.model, Drift(), shared_settings(train.replace(validation_size=4)), 2)
+    trainer = ModelBatch(spec.model, Drift(), shared_settings(train.replace(validation_size=4)), 2)
 
     def start(rate):
         snapshot = Snapshot(trainer.init(jnp.zeros(())), Progress())

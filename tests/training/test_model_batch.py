@@ -12,9 +12,9 @@ from icljax.runs import Store, stored_training
 from icljax.runs.scalars import read_scalars
 from icljax.runs.signals import Interrupted
 from icljax.runs.stored_training import Job
-from icljax.training import Curriculum, DivergenceError, MetaMAML, Plain, loop, together
+from icljax.training import Curriculum, DivergenceError, MetaMAML, Plain, loop, model_batch
 from icljax.training.loop import Progress, Run, Snapshot, advance
-from icljax.training.together import Together, shared_settings, trainer_for
+from icljax.training.model_batch import ModelBatch, shared_settings, trainer_for
 from icljax.training.trainer import Trainer
 
 
@@ -34,7 +34,7 @@ def finished(trainer, settings):
 
 
 @pytest.mark.parametrize(
-    ("objective", "optimizer", "lanes", "depth"),
+    ("objective", "optimizer", "devices", "models_per_device"),
     [
         (Plain(), "adamw", 2, 1),
         pytest.param(Plain(), "muon", 1, 2, marks=pytest.mark.slow),
@@ -52,11 +52,13 @@ def finished(trainer, settings):
         ),
     ],
 )
-def test_each_model_follows_its_solo_twin(spec, objective, optimizer, lanes, depth):
+def test_each_model_follows_its_solo_twin(spec, objective, optimizer, devices, models_per_device):
     first = spec.train.replace(optimizer=optimizer, weight_decay=0.1, steps=12, batch_size=2)
     other = first.replace(learning_rate=0.01, weight_decay=0.5, clip=0.1)
     assert shared_settings(first) == shared_settings(other)
-    trainer = Together(spec.learner, objective, shared_settings(first), lanes, depth)
+    trainer = ModelBatch(
+        spec.learner, objective, shared_settings(first), devices, models_per_device
+    )
     *_, got = finished(trainer, {0: first, 1: first, 2: other})
     (alone,) = finished(Trainer(spec.learner, objective, other), {2: other})
     # The keys' bias has no gradient but rounding, which Adam scales up, so compare predictions.
@@ -67,7 +69,7 @@ def test_each_model_follows_its_solo_twin(spec, objective, optimizer, lanes, dep
 
 
 def test_one_program_trains_models_of_any_length_as_they_train_alone(spec, monkeypatch):
-    monkeypatch.setattr(together, "skips_optimisation", lambda *_: False)
+    monkeypatch.setattr(model_batch, "skips_optimisation", lambda *_: False)
     short, long = (spec.train.replace(steps=steps, warmup=0.3) for steps in (7, 20))
     first, second = (trainer_for(spec.learner, Plain(), train, 2, 2) for train in (short, long))
     assert first.train == second.train
@@ -82,7 +84,7 @@ def test_one_program_trains_models_of_any_length_as_they_train_alone(spec, monke
 
 def jobs_of(spec, *rates):
     specs = [spec.replace(train=spec.train.replace(learning_rate=rate)) for rate in rates]
-    return [Job(f"model {seed}", own, seed) for seed, own in enumerate(specs)]
+    return [Job(f"model {seed}", each, seed) for seed, each in enumerate(specs)]
 
 
 @pytest.mark.slow
@@ -117,7 +119,7 @@ def test_a_model_that_diverges_stops_no_other(spec, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("devices", "models", "batch", "lanes", "idle"),
+    ("devices", "models", "batch", "at_once", "idle"),
     [
         (6, 4, 12, 3, 0),
         (6, 4, 3, 2, 0),
@@ -128,18 +130,17 @@ def test_a_model_that_diverges_stops_no_other(spec, tmp_path):
     ],
 )
 def test_models_are_laid_out_to_use_the_most_devices(
-    spec, monkeypatch, caplog, devices, models, batch, lanes, idle
+    spec, monkeypatch, caplog, devices, models, batch, at_once, idle
 ):
-    monkeypatch.setattr(together, "devices_for", lambda _: [None] * devices)
-    monkeypatch.setattr(together, "max_devices_per_model", lambda: devices)
-    monkeypatch.setattr(together, "cores_are_devices", lambda: False)
+    monkeypatch.setattr(model_batch, "devices_for", lambda _: [None] * devices)
+    monkeypatch.setattr("icljax.runtime.devices._cores_are_devices", False)
     train = spec.train.replace(batch_size=batch)
-    assert together._lanes(spec.learner, Plain(), train, models) == lanes
+    assert model_batch._side_by_side(spec.learner, Plain(), train, models) == at_once
     assert (f"{idle} of {devices} devices are idle" in caplog.text) == bool(idle)
 
 
 @pytest.mark.parametrize(
-    ("backend", "models", "fit", "most", "lanes_and_depth"),
+    ("backend", "models", "fit", "most", "layout"),
     [
         ("cpu", 5, 100, None, (2, 1)),
         ("cpu", 5, 1, None, None),
@@ -150,11 +151,9 @@ def test_models_are_laid_out_to_use_the_most_devices(
         ("gpu", 16, 0, None, None),
     ],
 )
-def test_as_many_models_train_at_once_as_fit(
-    spec, monkeypatch, backend, models, fit, most, lanes_and_depth
-):
+def test_as_many_models_train_at_once_as_fit(spec, monkeypatch, backend, models, fit, most, layout):
     monkeypatch.setattr(jax, "default_backend", lambda: backend)
-    monkeypatch.setattr(together, "Together", lambda *arguments: arguments[3:])
-    monkeypatch.setattr(together, "Trainer", lambda *arguments: None)
+    monkeypatch.setattr(model_batch, "ModelBatch", lambda *arguments: arguments[3:])
+    monkeypatch.setattr(model_batch, "Trainer", lambda *arguments: None)
     train = spec.train.replace(together=most)
-    assert trainer_for(spec.learner, Plain(), train, models, fit) == lanes_and_depth
+    assert trainer_for(spec.learner, Plain(), train, models, fit) == layout
