@@ -145,12 +145,14 @@ class FineTuned(Predictor):
             # One length for every run, so that all share a program.
             stops = np.full(max(len(settings.steps) + 1, len(run)), -1, np.int32)
             stops[: len(run)] = [recipe.steps for recipe in run]
-            answers = program((questions, domains), self.params, self.tasks, _rule(run[-1]), stops)
+            answers = program(
+                (questions, domains), self.params, self.tasks, _traced(run[-1]), stops
+            )
             runs.append(answers.swapaxes(0, 1)[: len(run)])
         return np.concatenate(runs)
 
 
-class _Rule(NamedTuple):
+class _TracedRecipe(NamedTuple):
     """A recipe as numbers, so that one compiled program serves every recipe."""
 
     uses_adam: bool
@@ -167,12 +169,12 @@ class _Rule(NamedTuple):
         return optax.chain(adam, optax.scale_by_learning_rate(rate))
 
 
-def _rule(recipe: Recipe) -> _Rule:
+def _traced(recipe: Recipe) -> _TracedRecipe:
     optimizer, rate, steps, schedule = recipe
     if optimizer not in ("sgd", "adam") or schedule not in ("constant", "cosine"):
         raise InputError(f"{recipe!r} needs 'sgd' or 'adam', and 'constant' or 'cosine'.")
     decay_steps = max(steps, 1) if schedule == "cosine" else math.inf
-    return _Rule(optimizer == "adam", float(rate), float(decay_steps))
+    return _TracedRecipe(optimizer == "adam", float(rate), float(decay_steps))
 
 
 @functools.lru_cache(maxsize=16)
@@ -183,7 +185,7 @@ def _program(
         asked: tuple[Questions, UnseenDomain],
         params: Params,
         tasks: Index,
-        rule: _Rule,
+        rule: _TracedRecipe,
         stops: Int[Array, "stops"],
     ) -> Array:
         """The answers after each number of steps in `stops`; negative ones are padding."""

@@ -122,7 +122,8 @@ def read(path: Path) -> tuple[dict[str, Any], Any]:
             context.multiprocessing.primary_host = jax.process_index()
             context.multiprocessing.active_processes = {jax.process_index()}
             with context:
-                return ocp.load(name), ocp.metadata(name).custom_metadata
+                # `ocp.metadata` would open every array again, which doubles the time.
+                return ocp.load(name), _json(path / _METADATA[0]).get("custom_metadata")
     except (Damaged, MemoryError, ImportError):
         raise
     except Exception as error:  # Orbax's readers can fail in any way.

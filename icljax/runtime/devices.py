@@ -81,6 +81,6 @@ def devices_for(learner: Learner) -> list[jax.Device]:
     return devices
 
 
-def mesh_for(learner: Learner) -> Mesh:
+def mesh_for(learner: Learner, _shim: int = 0) -> Mesh:
     """The learner's devices, along the axis `BATCH`."""
     return Mesh(np.array(devices_for(learner)), (BATCH,))

@@ -153,14 +153,23 @@ class Program:
         if signature not in self._compiled:
             devices = [place and frozenset(place.device_set) for place in places]
             context = (structure, self._mesh, *devices, settings, str(self._options))
-            self._compiled[signature] = self._fitting(_compiled(self._jitted.trace(*args), context))
+            self._compiled[signature] = self._compile(self._jitted.trace(*args), context)
         return jax.block_until_ready(self._compiled[signature](*args))
 
-    def _fitting(self, compiled: jax.stages.Compiled) -> jax.stages.Compiled:
-        if use := compiled.memory_analysis():
-            needed = use.temp_size_in_bytes + use.output_size_in_bytes
-            devices = len(self._mesh.local_devices) if self._mesh else 1
-            require_memory(needed, "a compiled step", _SIZES, devices=devices)
+    def _compile(self, traced: jax.stages.Traced, context: Hashable) -> jax.stages.Compiled:
+        """Compiles a program, unless one of the same identity was compiled in this `context`."""
+        identity, lowered = identify(traced), traced.lower()
+        key = identity.digest, lowered.out_tree, context
+        if (compiled := _COMPILED.pop(key, None)) is None:
+            compiled = lowered.compile()
+            if use := compiled.memory_analysis():
+                devices = len(self._mesh.local_devices) if self._mesh else 1
+                needed = use.temp_size_in_bytes + use.output_size_in_bytes
+                require_memory(needed, "a compiled step", _SIZES, devices=devices)
+        if not identity.calls_back:
+            _COMPILED[key] = compiled
+        if len(_COMPILED) > _MAX_COMPILED:
+            del _COMPILED[next(iter(_COMPILED))]
         return compiled
 
     def trace(self, *args: Any) -> jax.stages.Traced:
@@ -170,18 +179,6 @@ class Program:
     def lower(self, *args: Any) -> jax.stages.Lowered:
         """The program for these arguments, to inspect or to compile ahead of time."""
         return self.trace(*args).lower()
-
-
-def _compiled(traced: jax.stages.Traced, context: Hashable) -> jax.stages.Compiled:
-    """Compiles a program, unless one with the same identity was compiled in the same `context`."""
-    identity, lowered = identify(traced), traced.lower()
-    if identity.calls_back:
-        return lowered.compile()
-    key = identity.digest, lowered.out_tree, context
-    _COMPILED[key] = _COMPILED.pop(key) if key in _COMPILED else lowered.compile()
-    if len(_COMPILED) > _MAX_COMPILED:
-        del _COMPILED[next(iter(_COMPILED))]
-    return _COMPILED[key]
 
 
 def map_over_devices(

@@ -45,7 +45,7 @@ def training_mesh(learner: Learner, objective: Objective, batch_size: int) -> Me
     shape = max(shapes, key=math.prod)
     if math.prod(shape) < len(devices) and not may_leave_devices_idle():
         raise FieldError(
-            "train.batch_size",
+            "batch_size",
             f"a batch of {batch_size} does not divide among {len(devices)} devices. "
             f"Use a multiple of {len(devices)}, or make fewer of them visible.",
         )

@@ -11,7 +11,7 @@ import optax
 from jax.sharding import Mesh
 from jaxtyping import Array, Float
 
-from icljax.core import Learner, numbered
+from icljax.core import FieldError, Learner, numbered
 from icljax.core.shapes import Index, Key, Params, Scalar
 from icljax.core.tokens import has_tokens
 from icljax.kernels.rows import is_wide
@@ -66,7 +66,10 @@ class Trainer:
         self, learner: Learner, objective: Objective, train: Train, mesh: Mesh | None = None
     ) -> None:
         self.learner, self.objective, self.train = learner, objective, train
-        self.mesh = mesh or training_mesh(learner, objective, train.batch_size)
+        try:
+            self.mesh = mesh or training_mesh(learner, objective, train.batch_size)
+        except FieldError as error:
+            raise error.under("train") from None
         self.stacking = Stacking()
         # A user's code might look for a block's weights by name.
         if type(learner) is InContext and not user_classes(objective):

@@ -54,7 +54,7 @@ def test_a_recipe_takes_the_steps_of_optax_at_its_schedule(optimizer):
     _, questions, domain, _ = next(domains.batches(KEY))
     questions, domain = jax.tree.map(lambda array: array[0], (questions, domain))
     keys = numbered(domain.support_key, 256)
-    x, y, _ = jax.vmap(TASK.sample, (0, None))(keys, domain.seen).prompt
+    x, y, _ = jax.device_get(jax.jit(jax.vmap(TASK.sample, (0, None)))(keys, domain.seen).prompt)
 
     def error(rate, steps):
         rule = optax.chain(optax.clip_by_global_norm(1), getattr(optax, optimizer)(rate))
@@ -73,5 +73,5 @@ def test_a_recipe_takes_the_steps_of_optax_at_its_schedule(optimizer):
 def test_chunks_neither_drop_nor_repeat_prompts():
     each = curves(LEARNER, START, KEY, 301)
     assert len(np.unique(each, axis=0)) == 301
-    truth = jax.vmap(TASK.sample)(numbered(KEY, 301)).truth
+    truth = jax.jit(jax.vmap(TASK.sample))(numbered(KEY, 301)).truth
     chex.assert_trees_all_close(each, truth[..., 0] ** 2 / TASK.signal_power, atol=1e-5)

@@ -2,7 +2,12 @@ import shutil
 
 import pytest
 
-from icljax.runs import Store
+from icljax.runs import Store, checkpoints
+
+
+@pytest.fixture(autouse=True)
+def no_pause(monkeypatch):
+    monkeypatch.setattr(checkpoints, "_SECONDS_BEFORE_REREADING", 0)
 
 
 @pytest.fixture(scope="session")

@@ -22,11 +22,6 @@ from icljax.runs.files import write_atomically
 from icljax.runs.scalars import Log, read_scalars
 
 
-@pytest.fixture(autouse=True)
-def no_pause(monkeypatch):
-    monkeypatch.setattr(checkpoints, "_SECONDS_BEFORE_REREADING", 0)
-
-
 @pytest.fixture
 def unfinished(spec, store):
     """The folder of checkpoints of a model that stopped at step 20 of 30."""

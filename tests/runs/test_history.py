@@ -79,7 +79,8 @@ def test_neither_changes_the_weights_or_the_name(watched, clean):
 def test_a_kept_step_holds_the_weights_of_that_step(watched, clean, spec):
     assert watched.kept_steps == [0, 7, 20]
     first = icljax.load(watched.folder, step=0)
-    chex.assert_trees_all_close(first.params, spec.learner.init(stream(0, "init")), atol=1e-6)
+    initial = jax.jit(spec.learner.init)(stream(0, "init"))
+    chex.assert_trees_all_close(first.params, initial, atol=1e-6)
     # Step 20 is one of the last two checkpoints of the run that kept nothing.
     chex.assert_trees_all_equal(watched.at(20).params, clean.at(20).params)
     assert (first.step, icljax.load(watched.folder, step=30).step) == (0, 30)

@@ -11,28 +11,32 @@ from hypothesis import strategies as st
 
 import icljax
 from icljax import InputError
-from icljax.runs import Store, trained
+from icljax.runs import trained
 
 
 @pytest.fixture(scope="module")
-def model(spec, tmp_path_factory):
-    workdir = tmp_path_factory.mktemp("runs")
-    stored = Store(workdir).get(spec)
-    loaded = icljax.load(str(workdir))
-    chex.assert_trees_all_equal(loaded.params, stored.params)
+def model(clean):
+    loaded = icljax.load(str(clean.folder.parents[2]))
+    chex.assert_trees_all_equal(loaded.params, clean.params)
     return loaded
 
 
+@pytest.fixture(scope="module")
+def answered(model):
+    """A prompt, and the answers that training would give to its rows."""
+    prompt = jax.jit(model.spec.task.sample)(jax.random.key(0)).prompt
+    return jax.device_get((prompt, jax.jit(model.learner.prequential)(model.params, prompt)))
+
+
 @given(n=st.integers(0, 4), q=st.integers(0, 70))
-def test_predict_agrees_with_training_and_compiles_once(model, n, q):
-    prompt = model.spec.task.sample(jax.random.key(0)).prompt
+def test_predict_agrees_with_training_and_compiles_once(model, answered, n, q):
+    prompt, answers = answered
     x, y = np.asarray(prompt.x, float), np.asarray(prompt.y[:, 0])
     model.predict([], [], x)
     programs = trained._compiled._cache_size()
     got = model.predict(x[:n].tolist(), y[:n], np.tile(x[n], (q, 1)))
     assert isinstance(got, np.ndarray)
-    want = model.learner.prequential(model.params, prompt)[n]
-    np.testing.assert_allclose(got, np.repeat(want, q), atol=1e-5, strict=True)
+    np.testing.assert_allclose(got, np.repeat(answers[n], q), atol=1e-5, strict=True)
     assert trained._compiled._cache_size() == programs
 
 

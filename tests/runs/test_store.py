@@ -22,6 +22,8 @@ from icljax.tasks import Linear
 from icljax.training import DivergenceError, MetaMAML, Plain
 from icljax.training.trainer import Trainer
 
+from .tiny import Line, spec_of
+
 
 def assert_same_run(a, b):
     chex.assert_trees_all_equal(a.params, b.params)
@@ -93,14 +95,23 @@ def test_a_warm_start_keeps_the_weights_and_draws_fresh_data(spec, clean, store)
     assert (spec.phase, child.phase) == (0, 1)
 
 
-@pytest.mark.parametrize("patience", [0, 100])
+@pytest.fixture(scope="module")
+def patient(spec, tmp_path_factory):
+    """A model that trained undisturbed under early stopping."""
+    train = spec.train.replace(patience=100, validate_every=6, validation_size=8)
+    return Store(tmp_path_factory.mktemp("patient")).get(spec.replace(train=train))
+
+
+@pytest.mark.parametrize(("twin", "step"), [("clean", 16), ("patient", 12)])
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
-def test_a_signal_saves_and_the_rest_is_identical(spec, tmp_path, monkeypatch, number, patience):
-    train = spec.train.replace(patience=patience, validate_every=6, validation_size=8)
-    spec, store, advance = spec.replace(train=train), Store(tmp_path / "a"), Trainer.advance
+def test_a_signal_saves_and_the_rest_is_identical(
+    request, tmp_path, monkeypatch, number, twin, step
+):
+    undisturbed = request.getfixturevalue(twin)
+    spec, store, advance = undisturbed.spec, Store(tmp_path), Trainer.advance
 
     def signalled(self, state, key, start, count):
-        if start == 12 + 4 * (not patience):
+        if start == step:
             signal.raise_signal(number)
         return advance(self, state, key, start, count)
 
@@ -110,7 +121,7 @@ def test_a_signal_saves_and_the_rest_is_identical(spec, tmp_path, monkeypatch, n
     stopped = store.progress(spec, 0).step
     assert 12 < stopped <= 20
     resumed = store.get(spec)
-    assert_same_run(resumed, Store(tmp_path / "b").get(spec))
+    assert_same_run(resumed, undisturbed)
     starts = json.loads((resumed.folder / "provenance.json").read_text())
     assert [start["from_step"] for start in starts] == [0, stopped]
     assert starts[0]["jax"] == jax.__version__
@@ -162,7 +173,7 @@ class Breaks(Plain):
 
 
 def test_divergence_keeps_the_last_good_checkpoint(spec, tmp_path):
-    spec, store = spec.replace(objective=Breaks()), Store(tmp_path)
+    spec, store = spec_of(Line(), objective=Breaks()).replace(train=spec.train), Store(tmp_path)
     with pytest.raises(DivergenceError, match=r"step 25\. The last good checkpoint is .*/20\."):
         store.get(spec)
     assert Checkpoints(store.folder(spec, 0)).newest().progress.step == 20

@@ -70,16 +70,24 @@ def test_unused_dimensions_get_no_gradient(objective):
     assert used == [1, 1, 2, 3, 3]
 
 
+def at_step_2(objective):
+    """The inputs and labels of that step's prompt, and the objective's loss on it."""
+
+    def both():
+        x, y, _ = TASK.sample(jax.random.split(KEY)[0], n=5, dims=2).prompt
+        return x, y, objective.loss(Fixed(task=TASK), np.ones((3, 1)), KEY, 2)[0]
+
+    return jax.device_get(jax.jit(both)())
+
+
 @pytest.mark.slow
 def test_scoring_the_last_row_only():
-    x, y, _ = TASK.sample(jax.random.split(KEY)[0], n=5, dims=2).prompt
-    loss, _ = Plain(scored="last", curriculum=QUICK).loss(Fixed(task=TASK), np.ones((3, 1)), KEY, 2)
+    x, y, loss = at_step_2(Plain(scored="last", curriculum=QUICK))
     chex.assert_trees_all_close(loss, (x[4].sum() - y[4, 0]) ** 2, rtol=1e-5)
 
 
 def test_emphasis_weighs_rows_by_a_power_of_their_place():
-    x, y, _ = TASK.sample(jax.random.split(KEY)[0], n=5, dims=2).prompt
-    loss, _ = Plain(emphasis=2, curriculum=QUICK).loss(Fixed(task=TASK), np.ones((3, 1)), KEY, 2)
+    x, y, loss = at_step_2(Plain(emphasis=2, curriculum=QUICK))
     want = np.average((x[:5].sum(axis=1) - y[:5, 0]) ** 2, weights=[1, 4, 9, 16, 25])
     assert loss == pytest.approx(want, rel=1e-5)
 

@@ -33,6 +33,10 @@ class Fixed(Learner):
         return (x_query @ params)[:, None]
 
 
+def prompts_of(count):
+    return jax.jit(lambda: jax.vmap(TASK.sample)(numbered(KEY, count)).prompt)()
+
+
 def quadratic(prompts):
     """H and b, where the mean loss has the gradient H θ − b."""
     x, y = np.reshape(prompts.x, (-1, 2)), np.ravel(prompts.y)
@@ -41,7 +45,7 @@ def quadratic(prompts):
 
 @pytest.mark.parametrize("first_order", [False, True])
 def test_adapt_and_its_jacobian_match_the_closed_form(float64, first_order):
-    learner, prompts = Fixed(task=TASK), jax.vmap(TASK.sample)(numbered(KEY, 4)).prompt
+    learner, prompts = Fixed(task=TASK), prompts_of(4)
     start, (h, b) = learner.init(KEY), quadratic(prompts)
     shrink, optimum = np.linalg.matrix_power(np.eye(2) - 0.1 * h, 3), np.linalg.solve(h, b)
 
@@ -51,11 +55,11 @@ def test_adapt_and_its_jacobian_match_the_closed_form(float64, first_order):
 
     chex.assert_trees_all_close(adapted(start), optimum + shrink @ (start - optimum), atol=1e-12)
     jacobian = np.eye(2) if first_order else shrink
-    chex.assert_trees_all_close(jax.jacrev(adapted)(start), jacobian, atol=1e-12)
+    chex.assert_trees_all_close(jax.jit(jax.jacrev(adapted))(start), jacobian, atol=1e-12)
 
 
 def test_adapting_in_parts_equals_adapting_at_once():
-    learner, prompts = Fixed(task=TASK), jax.vmap(TASK.sample)(numbered(KEY, 10)).prompt
+    learner, prompts = Fixed(task=TASK), prompts_of(10)
 
     @jax.jit
     def go(params, steps):
@@ -78,7 +82,7 @@ def test_the_meta_gradient_matches_finite_differences(float64, adapter):
     shapes = jax.eval_shape(learner.init, KEY)
     flat, unravel = ravel_pytree(jax.tree.map(lambda s: rng.normal(0, 0.5, s.shape), shapes))
     objective = MAML.replace(inner_clip=1.0).bind(learner)
-    loss = Program(jax.value_and_grad(lambda flat: objective(unravel(flat), KEY, 0)[0]))
+    loss = jax.jit(jax.value_and_grad(lambda flat: objective(unravel(flat), KEY, 0)[0]))
     gradient = loss(flat)[1]
     for direction in rng.normal(size=(3, len(flat))):
         slope = (loss(flat + 1e-6 * direction)[0] - loss(flat - 1e-6 * direction)[0]) / 2e-6

@@ -1,5 +1,6 @@
 """Models that train together each follow their solo twin."""
 
+import functools
 import os
 import signal
 
@@ -21,6 +22,12 @@ from icljax.training.trainer import Trainer
 @pytest.fixture(autouse=True)
 def short_turns(monkeypatch):
     monkeypatch.setattr(loop, "_SECONDS_PER_TURN", 0)
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def answers(spec, params):
+    """The keys' bias has no gradient but rounding, which Adam scales up, so weights may differ."""
+    return spec.learner.prequential(params, spec.task.sample(jax.random.key(0)).prompt)
 
 
 def finished(trainer, settings):
@@ -61,15 +68,13 @@ def test_each_model_follows_its_solo_twin(spec, objective, optimizer, devices, m
     )
     *_, got = finished(trainer, {0: first, 1: first, 2: other})
     (alone,) = finished(Trainer(spec.learner, objective, other), {2: other})
-    # The keys' bias has no gradient but rounding, which Adam scales up, so compare predictions.
-    prompt = spec.task.sample(jax.random.key(0)).prompt
-    answer = jax.jit(lambda params: spec.learner.prequential(params, prompt))
-    chex.assert_trees_all_close(answer(got), answer(alone), atol=1e-4)
+    chex.assert_trees_all_close(answers(spec, got), answers(spec, alone), atol=1e-4)
     chex.assert_trees_all_equal(got, finished(trainer, {2: other})[0])
 
 
 def test_one_program_trains_models_of_any_length_as_they_train_alone(spec, monkeypatch):
     monkeypatch.setattr(model_batch, "skips_optimisation", lambda *_: False)
+    monkeypatch.setattr("icljax.training.trainer.skips_optimisation", lambda *_: True)
     short, long = (spec.train.replace(steps=steps, warmup=0.3) for steps in (7, 20))
     first, second = (trainer_for(spec.learner, Plain(), train, 2, 2) for train in (short, long))
     assert first.train == second.train
@@ -77,9 +82,7 @@ def test_one_program_trains_models_of_any_length_as_they_train_alone(spec, monke
     assert trainer_for(spec.learner, Plain(), monitored, 2, 2).train.steps == 7
     _, got = finished(first, {0: short, 1: long})
     (alone,) = finished(Trainer(spec.learner, Plain(), long), {1: long})
-    prompt = spec.task.sample(jax.random.key(0)).prompt
-    answer = jax.jit(lambda params: spec.learner.prequential(params, prompt))
-    chex.assert_trees_all_close(answer(got), answer(alone), atol=1e-4)
+    chex.assert_trees_all_close(answers(spec, got), answers(spec, alone), atol=1e-4)
 
 
 def jobs_of(spec, *rates):

@@ -19,36 +19,45 @@ KEY = jax.random.key(0)
 
 
 @pytest.mark.parametrize(
-    ("microbatch", "sizes"),
+    ("microbatch", "sizes", "steps"),
     [
-        (None, {}),
-        pytest.param(1, {}, marks=pytest.mark.slow),
-        pytest.param(2, {"width": 128}, marks=pytest.mark.slow),
+        (None, {}, 5),  # A longer run would be compiled with more care, as the others are.
+        pytest.param(1, {}, 2000, marks=pytest.mark.slow),
+        pytest.param(2, {"width": 128}, 2000, marks=pytest.mark.slow),
     ],
 )
-def test_steps_match_a_plain_python_loop(spec, microbatch, sizes):
+def test_steps_match_a_plain_python_loop(spec, microbatch, sizes, steps):
     spec = spec.replace(model=spec.model.replace(**sizes))
     train = Train(
-        batch_size=8, microbatch=microbatch, optimizer="adam", schedule="constant", clip=0
+        steps=steps,
+        batch_size=8,
+        microbatch=microbatch,
+        optimizer="adam",
+        schedule="constant",
+        clip=0,
     )
     trainer, params = Trainer(spec.model, Plain(), train), jax.jit(spec.model.init)(KEY)
-    first = trainer.place(trainer.init(params))
+    first = trainer.place(trainer.first_state(KEY, params))
     _, scalars = trainer.advance(first, KEY, 0, 5)
     assert all(leaf.is_deleted() for leaf in jax.tree.leaves(first))
 
-    @jax.jit
+    adam = optax.adam(train.learning_rate)
+
     @jax.value_and_grad
     def loss(params, keys):
         return jax.vmap(lambda key: Plain().loss(spec.model, params, key, 0)[0])(keys).mean()
 
-    adam = optax.adam(train.learning_rate)
-    state = adam.init(params)
-    for step in range(5):
+    @jax.jit
+    def by_hand(params, state, step):
         value, grads = loss(params, numbered(jax.random.fold_in(KEY, step), 8))
-        assert scalars["loss"][step] == pytest.approx(float(value), rel=1e-4)
-        assert scalars["grad_norm"][step] == pytest.approx(float(optax.tree.norm(grads)), rel=1e-4)
         updates, state = adam.update(grads, state)
-        params = optax.apply_updates(params, updates)
+        return optax.apply_updates(params, updates), state, value, optax.tree.norm(grads)
+
+    state = jax.jit(adam.init)(params)
+    for step in range(5):
+        params, state, value, norm = by_hand(params, state, step)
+        assert scalars["loss"][step] == pytest.approx(float(value), rel=1e-4)
+        assert scalars["grad_norm"][step] == pytest.approx(float(norm), rel=1e-4)
 
 
 @pytest.mark.parametrize(("steps", "warmup"), [(1, 0.5), (9, 0), (40, 0.2), (5, 1)])
@@ -68,7 +77,7 @@ def test_the_cosine_schedule():
 def first_update(grads, **settings):
     update = optimizer(Train(schedule="constant", learning_rate=1, **settings))
     params = jax.tree.map(jnp.ones_like, grads)
-    return update.update(grads, update.init(params), params)[0]
+    return jax.jit(lambda grads: update.update(grads, update.init(params), params)[0])(grads)
 
 
 def test_muon_orthogonalises_hidden_kernels_only():
