@@ -1,3 +1,4 @@
+import gc
 import json
 import shutil
 import signal
@@ -164,6 +165,8 @@ def test_a_damaged_checkpoint_is_named_and_the_one_before_is_used(
     assert f"{newest} is damaged" in caplog.text
     assert json.loads((repaired.folder / "provenance.json").read_text())[-1]["from_step"] == 20
     assert len(list(newest.parent.glob("30.damaged-*"))) == 1
+    if damage is cut_data_of_release_0_2:
+        gc.collect()  # Orbax's abandoned reads each log an error, which belongs to this test.
 
 
 class Breaks(Plain):

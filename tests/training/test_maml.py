@@ -1,3 +1,4 @@
+import functools
 import math
 
 import chex
@@ -14,8 +15,9 @@ from icljax.core import numbered
 from icljax.learners import Full, InContext, LoRA, Prefix
 from icljax.runtime.programs import Program
 from icljax.tasks import LinearDomains
-from icljax.training import MetaMAML, Plain
+from icljax.training import MetaMAML, Plain, meta_loss
 from icljax.training.costs import draw_cost
+from icljax.training.sharding import local_loss, training_mesh
 
 KEY = jax.random.key(0)
 TASK = LinearDomains(dim=2, points=4)
@@ -56,6 +58,26 @@ def test_adapt_and_its_jacobian_match_the_closed_form(float64, first_order):
     chex.assert_trees_all_close(adapted(start), optimum + shrink @ (start - optimum), atol=1e-12)
     jacobian = np.eye(2) if first_order else shrink
     chex.assert_trees_all_close(jax.jit(jax.jacrev(adapted))(start), jacobian, atol=1e-12)
+
+
+def test_the_meta_loss_scores_the_query_tasks_after_a_step_on_the_support_tasks():
+    learner, both = Fixed(task=TASK), jax.device_get(prompts_of(6))
+    support, query = (jax.tree.map(lambda a, i=i: a[i : i + 3], both) for i in (0, 3))
+    start, (h, b), keys = np.array([0.5, -1.0]), quadratic(support), numbered(KEY, 3)
+    one_step = functools.partial(adapt, optimizer=optax.sgd(0.1), steps=1)
+    loss = jax.jit(lambda w: meta_loss(one_step, learner, w, (support, keys), (query, keys)))
+    errors = query.x @ (start - 0.1 * (h @ start - b)) - query.y[..., 0]
+    assert loss(start) == pytest.approx(np.mean(errors**2), rel=1e-5)
+
+
+def test_devices_do_not_divide_a_loss_that_a_subclass_has_changed():
+    class Zero(MetaMAML):
+        def loss(self, learner, params, key, step):
+            return 0.0, {}
+
+    mesh = training_mesh(MODEL, Zero(), batch_size=1)
+    assert dict(mesh.shape) == {"batch": 1, "part": 2}
+    assert local_loss(Zero(), MODEL, mesh)(None, KEY, 0) == (0.0, {})
 
 
 def test_adapting_in_parts_equals_adapting_at_once():
