@@ -22,9 +22,10 @@ import jax.numpy as jnp
 from icljax.learners.sizing import weight_shapes
 from icljax.reporting import text
 from icljax.runs import ModelSpec
+from icljax.runtime import use_cpu_cores
 from icljax.runtime.programs import Program
 from icljax.tasks import Linear
-from icljax.training import MetaMAML, Train, use_cpu_cores
+from icljax.training import MetaMAML, Train
 from icljax.training.trainer import MAX_STEPS_PER_CALL, Trainer
 
 Steps = Callable[[int], Any]

@@ -29,10 +29,11 @@ from icljax.runs.history import watched_steps
 from icljax.runs.memory import require_scoring
 from icljax.runs.store import require_finished
 from icljax.runs.stored_training import Job
+from icljax.runtime import use_cpu_cores
 from icljax.runtime.edits import current_code
 from icljax.runtime.limits import explaining_memory, require_memory
 from icljax.tasks import Shift
-from icljax.training import Objective, Plain, Train, use_cpu_cores
+from icljax.training import Objective, Plain, Train
 
 Plainly = Mapping[str, Any] | str  # A node's kind, or its fields.
 

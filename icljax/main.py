@@ -17,9 +17,9 @@ from icljax.core import IcljaxError, InputError
 from icljax.core.errors import unknown
 from icljax.launching import launch, listing, read_config
 from icljax.runs.signals import Interrupted
+from icljax.runtime import connect, use_cpu_cores
 from icljax.runtime.compilation import keep_compiled
 from icljax.runtime.limits import OutOfMemory, explaining_memory
-from icljax.training import connect, use_cpu_cores
 
 _CONFIG = flags.DEFINE_string("config", None, "A config file, and optionally :PRESET.")
 _WORKDIR = flags.DEFINE_string("workdir", "runs", "Where models and results are stored.")

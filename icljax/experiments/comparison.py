@@ -29,12 +29,12 @@ from icljax.reporting.models import inequalities
 from icljax.runs import ModelSpec
 from icljax.tasks import Shift
 from icljax.training import Objective, Plain, Train
-from icljax.training.settings import OwnSettings
+from icljax.training.settings import TrainOverrides
 
 _LEARNING, _GUESS = "learning threshold", "blind guess"
 
 
-class Entry(OwnSettings):
+class Entry(TrainOverrides):
     """A model in a `Comparison`. One with nothing to train is only scored."""
 
     given: ClassVar[tuple[str, ...]] = ("task",)

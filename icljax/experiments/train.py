@@ -18,7 +18,7 @@ from icljax.runs import ModelSpec
 from icljax.runs.memory import require_scoring
 from icljax.tasks import Shift
 from icljax.training import Objective, Plain, Train
-from icljax.training.operations import training_operations
+from icljax.training.costs import training_operations
 
 _GUESS = "blind guess"
 
@@ -77,7 +77,9 @@ class Training(Study):
 
     def preflight(self) -> None:
         task, model, log = self.task, self.model, logging.getLogger("icljax")
-        if getattr(self.objective, "curriculum", None) and not self.objective.settled(task):
+        if getattr(self.objective, "curriculum", None) and not self.objective.curriculum_steps(
+            task
+        ):
             log.warning("The curriculum starts at the task's size. Lower its first_dims.")
         if isinstance(model, InContext) and len(model.mixers) > model.layers:
             raise FieldError("model.layers", f"must be at least the {len(model.mixers)} mixers.")

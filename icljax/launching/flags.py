@@ -15,7 +15,7 @@ from icljax.launching.overrides import set_fields, steps_of
 from icljax.learners import Adapter
 from icljax.runs import ModelSpec
 from icljax.training import Objective, Train
-from icljax.training.settings import OwnSettings
+from icljax.training.settings import TrainOverrides
 
 
 def with_flags(config: ConfigDict, flags: Collection[str]) -> Experiment:
@@ -25,7 +25,7 @@ def with_flags(config: ConfigDict, flags: Collection[str]) -> Experiment:
     """
     experiment, paths = build(Experiment, config), [tuple(steps_of(flag)) for flag in flags]
     shared = {path[1] for path in paths if path[:1] == ("train",) and len(path) == 2}
-    shared &= field_types(OwnSettings).keys()
+    shared &= field_types(TrainOverrides).keys()
 
     def sharing(value: Any, path: tuple[str, ...]) -> Any:
         if isinstance(value, tuple):
@@ -34,7 +34,7 @@ def with_flags(config: ConfigDict, flags: Collection[str]) -> Experiment:
             return value
         fields = {name: getattr(value, name) for name in field_types(type(value))}
         changed = {name: sharing(field, (*path, name)) for name, field in fields.items()}
-        if isinstance(value, OwnSettings):
+        if isinstance(value, TrainOverrides):
             changed |= {name: None for name in shared if (*path, name) not in paths}
         return value if changed == fields else value.replace(**changed)
 
@@ -54,7 +54,7 @@ def _only_affects_training(experiment: Experiment, flag: str) -> bool:
             return True
         if isinstance(value, Learner) and value.trainable:
             return True
-        if isinstance(value, OwnSettings) and step in field_types(OwnSettings):
+        if isinstance(value, TrainOverrides) and step in field_types(TrainOverrides):
             return True
         value = value[int(step)] if isinstance(value, tuple) else getattr(value, step, None)
     return False

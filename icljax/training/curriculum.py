@@ -58,8 +58,8 @@ class Curriculum(Node):
         )
         return dims, points
 
-    def settled(self, task: Task) -> int:
-        """The first step at the final size."""
+    def steps(self, task: Task) -> int:
+        """How many steps pass before prompts reach their final size."""
         return self._stages(task) * self.stage_steps
 
     def sample(self, task: Task, key: Key, step: Index, domain: Domain = None) -> Prompt:

@@ -20,6 +20,7 @@ from icljax.runs import Trained
 from icljax.runs.scores import cached_scores
 from icljax.runtime.progress import advance_run
 from icljax.training import MetaMAML, Train
+from icljax.training.costs import draw_cost
 from icljax.training.forecast import seconds_for, work_of
 
 LEARNERS = ("icl", "m2icl")
@@ -32,7 +33,7 @@ _RATE_FACTOR = 3.2  # Rounded to one digit, it continues 1, 3, 10 either way.
 
 def matched(maml: MetaMAML, train: Train, plain: Train) -> Train:
     """`plain` for as long as it takes to use the compute of `train` under `maml`."""
-    passes = train.steps * train.batch_size * maml.cost
+    passes = train.steps * train.batch_size * draw_cost(maml).passes
     steps = math.ceil(_COMPUTE_MARGIN * passes / plain.batch_size)
     if steps > 10**9:
         raise FieldError("train.steps", "ICL would need over 10⁹ steps to match it. Lower it.")

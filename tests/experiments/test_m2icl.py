@@ -14,6 +14,7 @@ from icljax.experiments import M2ICL, Experiment
 from icljax.experiments.meta_learners.m2icl_claims import answer
 from icljax.launching import launch, read_config
 from icljax.reporting.tables import read_table
+from icljax.training.costs import draw_cost
 from icljax.tuning import adapting
 from icljax.tuning.adapting import Tuning
 
@@ -27,7 +28,7 @@ def test_icl_gets_at_least_the_compute_of_m2icl(preset, steps, batch):
     flags = {"train.steps": str(steps), "pretrain.batch_size": str(batch), "pretrain.patience": "3"}
     specs = build(Experiment, read_config(f"configs/m2icl.py:{preset}", flags)).models()
     icl, m2icl = specs["icl"], specs["m2icl"]
-    passes = m2icl.train.steps * m2icl.train.batch_size * m2icl.objective.cost
+    passes = m2icl.train.steps * m2icl.train.batch_size * draw_cost(m2icl.objective).passes
     assert icl.train.steps * batch >= passes
     assert icl.start == m2icl.start
     assert icl.train.patience == 0

@@ -30,7 +30,7 @@ def shares(x, y, queries):
 
 def test_the_classifier_learns_any_table_in_any_order_with_one_program():
     assert cross_val_score(make_pipeline(StandardScaler(), Classifier()), X, Y).mean() > 0.93
-    compiled = trained._predict._cache_size()
+    compiled = trained._compiled._cache_size()
     x, y, queries = X[:60], Y[:60], X[60:]
     usual = shares(x, y, queries)
     for other in (
@@ -51,7 +51,7 @@ def test_the_classifier_learns_any_table_in_any_order_with_one_program():
     )
     label = np.where(np.isin(town, ["Ayr", "Cork"]), "yes", "no")
     assert Classifier().fit(frame[:100], label[:100]).score(frame[100:], label[100:]) > 0.9
-    assert trained._predict._cache_size() == compiled
+    assert trained._compiled._cache_size() == compiled
 
 
 def test_columns_take_their_scales_and_levels_from_the_training_rows():

@@ -1,3 +1,4 @@
+import functools
 import math
 
 import chex
@@ -14,7 +15,9 @@ from icljax.core import numbered
 from icljax.learners import Full, InContext, LoRA, Prefix
 from icljax.runtime.programs import Program
 from icljax.tasks import LinearDomains
-from icljax.training import MetaMAML, Plain
+from icljax.training import MetaMAML, Plain, meta_loss
+from icljax.training.costs import draw_cost
+from icljax.training.sharding import local_loss, training_mesh
 
 KEY = jax.random.key(0)
 TASK = LinearDomains(dim=2, points=4)
@@ -32,6 +35,10 @@ class Fixed(Learner):
         return (x_query @ params)[:, None]
 
 
+def prompts_of(count):
+    return jax.jit(lambda: jax.vmap(TASK.sample)(numbered(KEY, count)).prompt)()
+
+
 def quadratic(prompts):
     """H and b, where the mean loss has the gradient H θ − b."""
     x, y = np.reshape(prompts.x, (-1, 2)), np.ravel(prompts.y)
@@ -40,7 +47,7 @@ def quadratic(prompts):
 
 @pytest.mark.parametrize("first_order", [False, True])
 def test_adapt_and_its_jacobian_match_the_closed_form(float64, first_order):
-    learner, prompts = Fixed(task=TASK), jax.vmap(TASK.sample)(numbered(KEY, 4)).prompt
+    learner, prompts = Fixed(task=TASK), prompts_of(4)
     start, (h, b) = learner.init(KEY), quadratic(prompts)
     shrink, optimum = np.linalg.matrix_power(np.eye(2) - 0.1 * h, 3), np.linalg.solve(h, b)
 
@@ -50,11 +57,31 @@ def test_adapt_and_its_jacobian_match_the_closed_form(float64, first_order):
 
     chex.assert_trees_all_close(adapted(start), optimum + shrink @ (start - optimum), atol=1e-12)
     jacobian = np.eye(2) if first_order else shrink
-    chex.assert_trees_all_close(jax.jacrev(adapted)(start), jacobian, atol=1e-12)
+    chex.assert_trees_all_close(jax.jit(jax.jacrev(adapted))(start), jacobian, atol=1e-12)
+
+
+def test_the_meta_loss_scores_the_query_tasks_after_a_step_on_the_support_tasks():
+    learner, both = Fixed(task=TASK), jax.device_get(prompts_of(6))
+    support, query = (jax.tree.map(lambda a, i=i: a[i : i + 3], both) for i in (0, 3))
+    start, (h, b), keys = np.array([0.5, -1.0]), quadratic(support), numbered(KEY, 3)
+    one_step = functools.partial(adapt, optimizer=optax.sgd(0.1), steps=1)
+    loss = jax.jit(lambda w: meta_loss(one_step, learner, w, (support, keys), (query, keys)))
+    errors = query.x @ (start - 0.1 * (h @ start - b)) - query.y[..., 0]
+    assert loss(start) == pytest.approx(np.mean(errors**2), rel=1e-5)
+
+
+def test_devices_do_not_divide_a_loss_that_a_subclass_has_changed():
+    class Zero(MetaMAML):
+        def loss(self, learner, params, key, step):
+            return 0.0, {}
+
+    mesh = training_mesh(MODEL, Zero(), batch_size=1)
+    assert dict(mesh.shape) == {"batch": 1, "part": 2}
+    assert local_loss(Zero(), MODEL, mesh)(None, KEY, 0) == (0.0, {})
 
 
 def test_adapting_in_parts_equals_adapting_at_once():
-    learner, prompts = Fixed(task=TASK), jax.vmap(TASK.sample)(numbered(KEY, 10)).prompt
+    learner, prompts = Fixed(task=TASK), prompts_of(10)
 
     @jax.jit
     def go(params, steps):
@@ -77,7 +104,7 @@ def test_the_meta_gradient_matches_finite_differences(float64, adapter):
     shapes = jax.eval_shape(learner.init, KEY)
     flat, unravel = ravel_pytree(jax.tree.map(lambda s: rng.normal(0, 0.5, s.shape), shapes))
     objective = MAML.replace(inner_clip=1.0).bind(learner)
-    loss = Program(jax.value_and_grad(lambda flat: objective(unravel(flat), KEY, 0)[0]))
+    loss = jax.jit(jax.value_and_grad(lambda flat: objective(unravel(flat), KEY, 0)[0]))
     gradient = loss(flat)[1]
     for direction in rng.normal(size=(3, len(flat))):
         slope = (loss(flat + 1e-6 * direction)[0] - loss(flat - 1e-6 * direction)[0]) / 2e-6
@@ -134,4 +161,4 @@ def test_the_stated_cost_covers_the_real_arithmetic(first_order):
         return multiplications(jax.make_jaxpr(gradient)(jax.eval_shape(model.init, KEY)).jaxpr)
 
     maml = MAML.replace(inner_steps=5, first_order=first_order)
-    assert 0.9 * maml.cost <= count(maml) / count(Plain()) <= maml.cost
+    assert 0.9 * draw_cost(maml).passes <= count(maml) / count(Plain()) <= draw_cost(maml).passes

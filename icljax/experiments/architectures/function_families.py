@@ -65,7 +65,7 @@ class FunctionFamilies(ArchitectureStudy):
     def cases(self) -> dict[str, Problem]:
         cases = {}
         for problem in self.problems:
-            train, stages = problem.training(self.train), problem.objective.settled
+            train, stages = problem.training(self.train), problem.objective.curriculum_steps
             for dim in self._dims(problem):
                 task = change_root(problem.task, operator.methodcaller("replace", dim=dim))
                 steps = train.steps + max(0, stages(task) - stages(problem.task))

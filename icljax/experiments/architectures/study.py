@@ -20,7 +20,7 @@ from icljax.reporting import Models, Plot, lines
 from icljax.reporting.names import readable
 from icljax.runs import ModelSpec
 from icljax.training import Objective, Plain, Train
-from icljax.training.settings import OwnSettings
+from icljax.training.settings import TrainOverrides
 
 _RESERVED = (*TRIVIAL, "least_squares", "best_reference")
 
@@ -57,7 +57,7 @@ class Design(Node):
         return sized(_on(model, "xla") if self.fused else model, parameters)
 
 
-class Problem(OwnSettings):
+class Problem(TrainOverrides):
     """A task and its objective. Any other field, if set, overrides the study's `train`."""
 
     name: str

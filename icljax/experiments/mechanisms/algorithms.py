@@ -14,10 +14,10 @@ from icljax.experiments.study import Study
 from icljax.reporting import Findings, Models, Table
 from icljax.runs import ModelSpec
 from icljax.training import Plain, Train
-from icljax.training.settings import OwnSettings
+from icljax.training.settings import TrainOverrides
 
 
-class Question(OwnSettings, abc.ABC):
+class Question(TrainOverrides, abc.ABC):
     """One part of `Algorithms`.
 
     Attributes:

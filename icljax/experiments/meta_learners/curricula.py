@@ -74,7 +74,7 @@ class Curricula(Study):
         references = {*TRIVIAL, *self.task.references}
         require_distinct("arms", [_NONE, *(arm.name for arm in self.arms), *references])
         for i, arm in enumerate(self.arms):
-            if not arm.curriculum.settled(self.task):
+            if not arm.curriculum.steps(self.task):
                 raise FieldError(
                     f"arms[{i}].curriculum", "starts at the task's size. Lower its first_dims."
                 )

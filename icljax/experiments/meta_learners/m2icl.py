@@ -22,9 +22,10 @@ from icljax.reporting import Line, Models, Plot, Table, interval_note, lines, me
 from icljax.reporting.models import rows_of
 from icljax.reporting.names import readable
 from icljax.runs.memory import gradient_bytes
-from icljax.runtime.devices import mesh_for
 from icljax.runtime.limits import require_memory
 from icljax.tasks import LinearDomains, MarkovChain
+from icljax.training import Plain
+from icljax.training.sharding import training_mesh
 from icljax.tuning.adapting import (
     LEARNERS,
     VALIDATION,
@@ -104,7 +105,7 @@ class M2ICL(Arms, Study):
         if type(self.task) not in (LinearDomains, MarkovChain):  # These draw each domain afresh.
             require_unseen_domains(self.task)
         try:
-            mesh_for(self.model, self.pretrain.batch_size)
+            training_mesh(self.model, Plain(), self.pretrain.batch_size)
         except FieldError as error:
             raise error.under("pretrain") from None
         task, most = self.task, self.adaptation.tasks[-1]

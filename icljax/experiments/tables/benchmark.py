@@ -23,7 +23,7 @@ from icljax.tables import scoring
 from icljax.tables.collection import MAX_CLASSES
 from icljax.tasks import TablePrior
 from icljax.training import Train
-from icljax.training.settings import OwnSettings
+from icljax.training.settings import TrainOverrides
 
 _LEVEL, _MARGIN = 0.9, 0.05
 _ROLES = {"classifier": "classification", "regressor": "regression"}
@@ -43,7 +43,7 @@ def _before_training(model: Trained, seed: int) -> Trained:
     return dataclasses.replace(model, params=untrained(model.learner, seed)[1])
 
 
-class Stage(OwnSettings):
+class Stage(TrainOverrides):
     """A stretch of training on tables of one size. A third of the `points` are queries."""
 
     points: Size

@@ -21,13 +21,13 @@ from icljax.reporting.names import readable
 from icljax.runs import ModelSpec
 from icljax.tasks import AssociativeRecall, Mixture
 from icljax.training import Train
-from icljax.training.settings import OwnSettings
+from icljax.training.settings import TrainOverrides
 
 _PUBLISHED = "published: "  # Starts the label of a model of the published setting.
 _TRAINED = "lengths seen in training"
 
 
-class Contender(OwnSettings):
+class Contender(TrainOverrides):
     """A mixer at one size of state. Those that share a `name` make one curve."""
 
     name: str

@@ -1,13 +1,14 @@
-"""Counting the arithmetic of training from its traced program."""
+"""What training costs: in passes over a prompt, and in the operations of its traced program."""
 
 import math
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 from jax.extend.core import subjaxprs
 
 from icljax.core import Learner
 from icljax.learners.sizing import weight_shapes
+from icljax.training.meta_maml import MetaMAML
 from icljax.training.objectives import Objective
 from icljax.training.optimizers import optimizer
 from icljax.training.settings import Train
@@ -17,6 +18,35 @@ _ARITHMETIC = """
     add cos cumsum div erf exp exp2 expm1 integer_pow log log1p logistic max min mul neg pow
     reduce_max reduce_sum rsqrt sin sqrt square sub tanh
 """
+
+
+class DrawCost(NamedTuple):
+    """What the gradient of one draw of an objective takes.
+
+    Attributes:
+      passes: Its arithmetic, in forward-and-backward passes over a prompt.
+      prompts: How many prompts it holds in memory at once.
+      weight_copies: How many more copies of the weights it holds.
+    """
+
+    passes: int = 1
+    prompts: int = 1
+    weight_copies: int = 0
+
+
+def draw_cost(objective: Objective) -> DrawCost:
+    """A draw is one prompt, or under meta-level MAML the tasks of one domain."""
+    if not isinstance(objective, MetaMAML):
+        return DrawCost()
+    steps, support, query = objective.inner_steps, objective.support_tasks, objective.query_tasks
+    # A second-order step takes a gradient (1), recomputes it (1) and differentiates it (2).
+    passes, copies = (1, 1) if objective.first_order else (4, steps)
+    return DrawCost(passes * steps * support + query, support + query, copies)
+
+
+def training_passes(objective: Objective, train: Train) -> int:
+    """The compute of a whole run, in forward-and-backward passes over a prompt."""
+    return train.steps * train.batch_size * draw_cost(objective).passes
 
 
 def training_operations(learner: Learner, objective: Objective, train: Train, steps: int) -> int:
@@ -61,7 +91,7 @@ def operations(jaxpr: Any) -> tuple[int, int]:
             others += round(2.5 * size * math.log2(eqn.params["fft_lengths"][-1]))
         elif name != "pallas_call":
             inner = [operations(part) for part in subjaxprs(jaxpr.replace(eqns=[eqn]))]
-            for own in [max(inner)] if name == "cond" else inner:
-                products += eqn.params.get("length", 1) * own[0]
-                others += eqn.params.get("length", 1) * own[1]
+            for multiplied, other in [max(inner)] if name == "cond" else inner:
+                products += eqn.params.get("length", 1) * multiplied
+                others += eqn.params.get("length", 1) * other
     return products, others
