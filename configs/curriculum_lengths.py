@@ -21,15 +21,15 @@ def get_config(preset: str = "small") -> ConfigDict:
 
     def arm(name: str, points: int) -> ConfigDict:
         growth = {"first_points": points * first + 1, "points_a_stage": points}
-        own = node(Curriculum, first_dims=first, stage_steps=stage_steps, **growth)
-        return node(Arm, name=name, curriculum=own)
+        curriculum = node(Curriculum, first_dims=first, stage_steps=stage_steps, **growth)
+        return node(Arm, name=name, curriculum=curriculum)
 
-    own: dict[str, object] = {
+    changes: dict[str, object] = {
         "task": node(ReluNetwork, dim=dim, points=5 * dim + 1),
         "arms": (arm("two_a_dimension", 2), arm("five_a_dimension", 5)),
     }
     if preset == "medium":  # These prompts are longer, so there are fewer and shorter runs.
-        own |= {"seeds": 4, "rate_search": node(RateSearch, share=0.5)}
+        changes |= {"seeds": 4, "rate_search": node(RateSearch, share=0.5)}
     return node(
-        Curricula, better="five_a_dimension", worse="two_a_dimension", **fields(preset) | own
+        Curricula, better="five_a_dimension", worse="two_a_dimension", **fields(preset) | changes
     )

@@ -14,10 +14,10 @@ PLACE = 6.25  # In the report of all.py.
 def get_config(preset: str = "small") -> ConfigDict:
     """Each preset trains for as many steps as that of curriculum.py."""
     dim = choose_preset(preset, smoke=4, small=14, medium=14, paper=40)
-    own: dict[str, object] = {"task": node(Linear, dim=dim, points=2 * dim + 1)}
+    changes: dict[str, object] = {"task": node(Linear, dim=dim, points=2 * dim + 1)}
     if preset in ("small", "medium"):  # There are more stages, so each is shorter.
-        own["arms"] = arms(3, 150, 30)
-    config = node(Curricula, **fields(preset) | own)
+        changes["arms"] = arms(3, 150, 30)
+    config = node(Curricula, **fields(preset) | changes)
     if preset == "small":  # Its rate is not tuned, and a higher one prolongs the plateau.
         config.train.learning_rate = 0.00233
     if preset == "medium":

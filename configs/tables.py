@@ -21,8 +21,8 @@ def get_config(preset: str = "small") -> ConfigDict:
         "model": node(Tabular),
         "train": node(Train, batch_size=16, learning_rate=0.004),
     }
-    own = choose_preset(preset, smoke=_smoke, small=_small, medium=_medium, paper=_paper)()
-    return node(RealTables, main_claims=(), **shared | own)
+    sizes = choose_preset(preset, smoke=_smoke, small=_small, medium=_medium, paper=_paper)()
+    return node(RealTables, main_claims=(), **shared | sizes)
 
 
 def _smoke() -> dict[str, Any]:

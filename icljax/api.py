@@ -31,7 +31,7 @@ from icljax.runs.store import require_finished
 from icljax.runs.stored_training import Job
 from icljax.runtime import use_cpu_cores
 from icljax.runtime.edits import current_code
-from icljax.runtime.limits import explaining_memory, require_memory
+from icljax.runtime.limits import explaining_memory
 from icljax.tasks import Shift
 from icljax.training import Objective, Plain, Train
 
@@ -177,15 +177,15 @@ def evaluate(
     seed, prompts = checked_seed(seed), checked_count("prompts", prompts, 2)
     named = models if isinstance(models, Mapping) else {_name(models): models}
     by_seed = {
-        str(name): list(map(as_predictor, own if isinstance(own, list) else [own]))
-        for name, own in named.items()
+        str(name): list(map(as_predictor, entry if isinstance(entry, list) else [entry]))
+        for name, entry in named.items()
     }
-    listed = {len(own) for own in named.values() if isinstance(own, list)}
+    listed = {len(entry) for entry in named.values() if isinstance(entry, list)}
     if not by_seed or 0 in listed or len(listed) > 1:
         raise InputError("models must hold a model, and any lists in it the same number of seeds.")
     seeds = max(listed, default=1)
     learners = {
-        (n, p.learner): None for n, own in by_seed.items() for p in own if isinstance(p, Model)
+        (n, p.learner): None for n, each in by_seed.items() for p in each if isinstance(p, Model)
     }
     if not (task or learners):
         raise InputError("a function or an estimator has no task of its own. Pass a task.")
@@ -196,9 +196,6 @@ def evaluate(
     for name, learner in learners:
         require_suited(name, learner, task)
         require_scoring(learner, prompts, task)
-    numbers = len(by_seed) + keep * (task.dim + (2 + len(by_seed)) * task.target.outputs)
-    numbers *= task.most_scored or task.points
-    require_memory(4 * seeds * prompts * numbers, "keeping the scores", "prompts")
 
     label = (
         getattr(metric, "__name__", "metric")
@@ -211,7 +208,7 @@ def evaluate(
     with current_code(task, traced, metric), memory:
         others = evaluation.references(task) if references else {}
         others = {name: fitted for name, fitted in others.items() if name not in by_seed}
-        predictors = {name: own * (seeds // len(own)) for name, own in by_seed.items()} | others
+        predictors = {name: each * (seeds // len(each)) for name, each in by_seed.items()} | others
         metrics = {label: metric} if callable(metric) else [label]
         found = score(predictors, Prompts(task=task, count=prompts), keys, metrics, keep=keep)
     kept = Transcript.of(task, found.kept[""], slice(None) if listed else 0) if keep else None

@@ -15,7 +15,6 @@ from icljax.evaluation.evaluator import score
 from icljax.evaluation.likeness import LIKENESSES, Answers, Queries, fitted_weights
 from icljax.evaluation.metrics import Measure, same_class
 from icljax.evaluation.scores import Scores, Series
-from icljax.runtime.limits import require_memory
 from icljax.tasks.wrappers import resized
 
 TRUTH = "truth"
@@ -115,8 +114,6 @@ def answers_and_queries(
     predictors: Mapping[str, Any], condition: Prompts, keys: Sequence[Key]
 ) -> tuple[dict[str, Answers], Queries]:
     """Each predictor's answers and the truth's, and the queries, by seed."""
-    count = len(keys) * condition.count * len(condition.context_sizes) * condition.queries
-    require_memory(8 * count * (len(predictors) + 4), "keeping the answers", "prompts or queries")
     questions, answers = score(predictors, condition, keys, keep=True).kept[""]
     queries = questions.prompt.x if questions.queries is None else questions.queries
     return answers | {TRUTH: np.asarray(questions.truth)}, np.asarray(queries)

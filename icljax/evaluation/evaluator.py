@@ -20,6 +20,7 @@ from icljax.evaluation.predictors import Fitted, Model, Predictor, untrained
 from icljax.evaluation.python_predictors import Function, ScikitLearn
 from icljax.evaluation.scores import Scores, Series
 from icljax.runtime.edits import current_code
+from icljax.runtime.limits import require_memory
 from icljax.runtime.programs import Program
 
 Name = TypeVar("Name", bound=Hashable)
@@ -41,6 +42,15 @@ def seed_keys(seeds: int | Sequence[int], split: str = "test") -> list[Key]:
     `seeds` lists the seeds, or counts those from 0.
     """
     return [stream(seed, split) for seed in (seeds if np.ndim(seeds) else range(seeds))]  # type: ignore[arg-type, union-attr]
+
+
+def bytes_to_keep(condition: Condition, series: int, answers: int = 0) -> int:
+    """One seed's memory for some series of scores, and for the kept answers of some predictors."""
+    task, sizes = condition.task, len(condition.context_sizes)
+    queries = condition.queries if isinstance(condition, Prompts) and condition.sizes else 1
+    numbers = answers and task.dim + (2 + answers) * task.target.outputs
+    rows = (task.most_scored or sizes) * queries * condition.prompts_per_unit
+    return 4 * condition.count * (sizes * series + rows * numbers)
 
 
 def as_predictor(entry: Any) -> Predictor:
@@ -99,6 +109,8 @@ def score(
     with current_code(traced, conditions, metrics):
         for label, condition in conditions.items():
             measures = _measures(condition.task, metrics)
+            needed = bytes_to_keep(condition, len(by_seed) * len(measures), len(by_seed) * keep)
+            require_memory(len(keys) * needed, "keeping the scores", "prompts", on_host=True)
             seeds = [{name: each[i] for name, each in by_seed.items()} for i in range(len(keys))]
             runs = [
                 _score_seed(*run, condition, measures, keep)

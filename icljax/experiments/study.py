@@ -12,7 +12,7 @@ from icljax.core.targets import squared_error
 from icljax.evaluation import ByUnit, Claim, Match, Prompts, Scores, references, score, seed_keys
 from icljax.evaluation.conditions import Condition
 from icljax.evaluation.errors import SQUARED, TRIVIAL
-from icljax.evaluation.evaluator import Metrics
+from icljax.evaluation.evaluator import Metrics, bytes_to_keep
 from icljax.experiments.experiment import Experiment
 from icljax.reporting import (
     Boundaries,
@@ -150,17 +150,16 @@ class Study(Experiment):
     # The runner.
 
     def preflight(self) -> None:
-        specs, numbers = self.models(), 0
+        specs, needed = self.models(), 0
         longest: dict[Learner, Condition] = {}  # Each learner is traced once, where it needs most.
         for each in sorted(self.evaluations(), key=lambda each: each.condition.task.points):
             entries, condition, task = each.predictors.values(), each.condition, each.references
             learners = [specs[p].learner if isinstance(p, str) else p for p in entries]
             learners += [build(Learner, k, task=task) for k in task.references] if task else []
             longest |= {learner: condition for learner in learners if isinstance(learner, Learner)}
-            curves = len(learners) * len(each.metrics or [0])
-            numbers += curves * condition.count * len(condition.context_sizes)
+            needed += bytes_to_keep(condition, len(learners) * len(each.metrics or [0]))
         fields = "seeds, task.points or the number of test prompts"
-        require_memory(4 * self.seeds * numbers, "keeping the scores", fields)
+        require_memory(self.seeds * needed, "keeping the scores", fields, on_host=True)
         for learner, condition in longest.items():
             require_scoring(learner, min(condition.count, condition.at_once), condition.task)
 

@@ -29,7 +29,7 @@ class Finding(NamedTuple):
 
     def is_tested_by(self, id: str) -> bool:
         """Whether a claim of `config` is one of its tests, at any setting of a sweep."""
-        return any(fnmatchcase(id.partition(AT)[0], own) for own in self.claims.split())
+        return any(fnmatchcase(id.partition(AT)[0], pattern) for pattern in self.claims.split())
 
 
 def findings() -> list[Finding]:
@@ -40,26 +40,26 @@ def findings() -> list[Finding]:
 
 def _outcome(finding: Finding, claims: Sequence[Record] | None) -> tuple[str, str]:
     """Its verdict and scope. Tests that disagree are counted, and none outvotes another."""
-    own = [claim for claim in claims or () if finding.is_tested_by(claim["id"])]
-    if finding.reason and not any(None not in claim["interval"] for claim in own):
+    tests = [claim for claim in claims or () if finding.is_tested_by(claim["id"])]
+    if finding.reason and not any(None not in claim["interval"] for claim in tests):
         return f"None. {finding.reason}", ""
-    if not own:
+    if not tests:
         return "not run" if claims is None else "not tested at this preset", ""
-    counts = Counter(claim["verdict"] for claim in own)
+    counts = Counter(claim["verdict"] for claim in tests)
     order = [v for v in VERDICTS if v in counts]
     verdict = order[0] if len(order) == 1 else ", ".join(f"{counts[v]} {v}" for v in order)
-    general = all(scope(claim) == "method" for claim in own)
+    general = all(scope(claim) == "method" for claim in tests)
     return verdict, "method" if general else "these models"
 
 
 def ledger(claims: Mapping[str, Sequence[Record]]) -> Table:
     """The ledger, from the claims of each config that was run."""
     rows = []
-    for own in findings():
-        verdict, about = _outcome(own, claims.get(own.config))
-        test = own.config and f"{own.config}: {', '.join(own.claims.split())}"
+    for finding in findings():
+        verdict, about = _outcome(finding, claims.get(finding.config))
+        test = finding.config and f"{finding.config}: {', '.join(finding.claims.split())}"
         rows.append(
-            {"paper": own.paper, "where": own.where, "finding": own.finding}
+            {"paper": finding.paper, "where": finding.where, "finding": finding.finding}
             | {"verdict": verdict, "scope": about, "test": test}
         )
     caption = (

@@ -73,27 +73,33 @@ class Suite(Collection):
     def combine(self, outcomes: Mapping[str, Outcome]) -> Findings:
         claims = [
             claim._replace(id=f"{name}/{claim.id}", statement=f"[{name}] {claim.statement}")
-            for name, own in outcomes.items()
-            for claim in own.findings.claims
+            for name, outcome in outcomes.items()
+            for claim in outcome.findings.claims
         ]
         summary = []
         for name in dict.fromkeys(self.configs):
-            own = outcomes.get(name)
-            counts = Counter(claim.verdict for claim in own.findings.claims) if own else None
+            outcome = outcomes.get(name)
+            counts = (
+                Counter(claim.verdict for claim in outcome.findings.claims) if outcome else None
+            )
             verdicts = ("supported", "contradicted", "inconclusive")
             summary.append(
                 {"config": name, "source": SOURCES[name]}
                 | {verdict: counts and counts[verdict] or 0 for verdict in verdicts}  # type: ignore[index]
-                | {"report": own.link if own else "not run: it needs --config.data"}
+                | {"report": outcome.link if outcome else "not run: it needs --config.data"}
             )
-        results = [({"config": n}, own.findings.tables["results"]) for n, own in outcomes.items()]
-        records = {n: [c.record() for c in own.findings.claims] for n, own in outcomes.items()}
+        results = [
+            ({"config": n}, outcome.findings.tables["results"]) for n, outcome in outcomes.items()
+        ]
+        records = {
+            n: [c.record() for c in outcome.findings.claims] for n, outcome in outcomes.items()
+        }
         tables = {
             "ledger": ledger(records),
             "results": stacked(results),
             "summary": Table(summary, "Verdicts by experiment. Each report has its figures."),
         }
-        found = {name: own.findings.tables.get("models") for name, own in outcomes.items()}
+        found = {name: outcome.findings.tables.get("models") for name, outcome in outcomes.items()}
         if models := [({"config": name}, table) for name, table in found.items() if table]:
             tables["models"] = stacked(models, models[0][1].caption)
         scale = {

@@ -49,10 +49,10 @@ def sweep(config: ConfigDict, values: Mapping[str, Iterable[Any]]) -> ConfigDict
     4
     """
     config, fields = editable_copy(config), swept_fields(config)
-    for path, own in values.items():
-        if isinstance(own, str) or not isinstance(own, Iterable):
-            raise FieldError(f"sweep.{path}", f"must be a list of values, as in [{own!r}].")
-        fields[path] = tuple(map(as_text, own))
+    for path, listed in values.items():
+        if isinstance(listed, str) or not isinstance(listed, Iterable):
+            raise FieldError(f"sweep.{path}", f"must be a list of values, as in [{listed!r}].")
+        fields[path] = tuple(map(as_text, listed))
     with config.ignore_type():
         config[SWEEP] = tuple(fields.items())
     return config
@@ -81,13 +81,13 @@ def build_experiment(config: ConfigDict) -> Experiment:
     settings, skipped, before = [], [], values_before_flags(config)
     idle = set(flags)  # A flag need only matter in one setting.
     for values in itertools.product(*fields.values()):
-        own, chosen = copy.deepcopy(config).unlock(), dict(zip(fields, values, strict=True))
-        del own[SWEEP]
+        changed, chosen = copy.deepcopy(config).unlock(), dict(zip(fields, values, strict=True))
+        del changed[SWEEP]
         try:
-            skipped.append(set_fields(own, again | chosen, optional=again.__contains__))
-            experiment = with_flags(own, flags | chosen)
+            skipped.append(set_fields(changed, again | chosen, optional=again.__contains__))
+            experiment = with_flags(changed, flags | chosen)
             idle = idle_flags(
-                own, experiment, flags | chosen, {p: before[p] for p in idle & {*before}}
+                changed, experiment, flags | chosen, {p: before[p] for p in idle & {*before}}
             )
         except FieldError as error:
             raise FieldError(f"sweep, at {_label(chosen)}", str(error)) from None
@@ -130,10 +130,10 @@ def _verdicts(claims: list[Judged]) -> Table:
         if at:
             settings[name][claim.verdict].append(label)
     rows: list[Row] = [
-        {"claim": name, "at_every_setting": "varies" if len(own) > 1 else next(iter(own))}
-        | {"where": "; ".join(f"{v} at {', '.join(own[v])}" for v in own) * (len(own) > 1)}
-        for name, own in settings.items()
-        if sum(map(len, own.values())) > 1
+        {"claim": name, "at_every_setting": "varies" if len(at) > 1 else next(iter(at))}
+        | {"where": "; ".join(f"{v} at {', '.join(at[v])}" for v in at) * (len(at) > 1)}
+        for name, at in settings.items()
+        if sum(map(len, at.values())) > 1
     ]
     return Table(rows, "Whether each claim's verdict holds at every setting.")
 
@@ -165,9 +165,9 @@ class Sweep(Collection):
         first = self.fields[0]
         ticks = list(dict.fromkeys(chosen[first] for chosen in self._chosen))
         numeric = all(_number(tick) is not None for tick in ticks)
-        for chosen, own in zip(self._chosen, found, strict=True):
+        for chosen, findings in zip(self._chosen, found, strict=True):
             ends: dict[tuple[str, str], Row] = defaultdict(dict)
-            for row in own.tables[curves.table].rows:
+            for row in findings.tables[curves.table].rows:
                 if all(str(row[column]) == text for column, text in (curves.where or {}).items()):
                     ends[row["learner"], row["condition"]] = row
             rest = _label({path: value for path, value in chosen.items() if path != first})
@@ -179,15 +179,18 @@ class Sweep(Collection):
                 yield labels | {"tick": chosen[first]} | interval
 
     def combine(self, outcomes: Mapping[str, Outcome]) -> Findings:
-        found, experiments = [own.findings for own in outcomes.values()], list(self.parts.values())
+        found, experiments = (
+            [outcome.findings for outcome in outcomes.values()],
+            list(self.parts.values()),
+        )
         shown: list[AnyClaim] = [
             claim._replace(id=f"{claim.id}{AT}{label}", statement=f"{label}: {claim.statement}")
-            for (label, part), own in zip(self.parts.items(), found, strict=True)
-            for claim in part.claims_in(experiments, own)
+            for (label, part), each in zip(self.parts.items(), found, strict=True)
+            for claim in part.claims_in(experiments, each)
         ]
         first = experiments[0]
         across = first.marked_claims(first.claims_across(experiments, found))
-        made = [*across, *(claim for own in found for claim in own.claims)]
+        made = [*across, *(claim for each in found for claim in each.claims)]
         first.require_main_claims({claim.id for claim in made})
         claims = judge([*across, *shown])
 
@@ -198,16 +201,16 @@ class Sweep(Collection):
 
         def table(name: str) -> Table:
             pairs = zip(cells, found, strict=True)
-            own = [(chosen, each.tables[name]) for chosen, each in pairs if name in each.tables]
-            return stacked(own, own[0][1].caption if own else "")
+            parts = [(chosen, each.tables[name]) for chosen, each in pairs if name in each.tables]
+            return stacked(parts, parts[0][1].caption if parts else "")
 
-        links = [{"setting": label, "report": own.link} for label, own in outcomes.items()]
+        links = [{"setting": label, "report": outcome.link} for label, outcome in outcomes.items()]
         tables = {"verdicts": _verdicts(claims)}
         tables |= {name: table(name) for name in _STACKED}
         tables["differences"] = differences(self._chosen, found)
         tables["settings"] = Table(links, "Each setting's own report.")
         plots = []
-        firsts = [next((p for p in own.plots if isinstance(p, Plot)), None) for own in found]
+        firsts = [next((p for p in each.plots if isinstance(p, Plot)), None) for each in found]
         if (curves := firsts[0]) and all(p and p.table == curves.table for p in firsts):
             lines = {line.learner: line for plot in firsts if plot for line in plot.lines}
             tables["comparison"] = Table(list(self._comparison(found, curves)))
@@ -217,7 +220,7 @@ class Sweep(Collection):
             if len({row["condition"] for row in tables["comparison"].rows}) <= _MAX_PANELS:
                 plots.append(plot._replace(x_label=self.fields[0], log_y=curves.log_y))
         title = f"{found[0].title}, by {' and '.join(self.fields)}"
-        method = [text for text in found[0].method if all(text in own.method for own in found)]
+        method = [text for text in found[0].method if all(text in each.method for each in found)]
         if claims:
             method.append(
                 "Verdicts here are corrected over all the settings together, so a "

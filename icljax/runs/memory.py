@@ -13,6 +13,7 @@ import jax
 from icljax.core import Learner, Task, kind_of, numbered
 from icljax.core.tracing import equations
 from icljax.evaluation.conditions import Prompts
+from icljax.evaluation.fine_tuning import Adaptation
 from icljax.evaluation.predictors import answer
 from icljax.learners.sizing import weight_shapes
 from icljax.runs.spec import ModelSpec
@@ -96,3 +97,12 @@ def require_scoring(learner: Learner, prompts: int, task: Task | None = None) ->
     arrays = [var.aval for eqn in eqns for var in eqn.outvars if hasattr(var.aval, "dtype")]
     what = f"scoring {kind_of(type(learner))}"
     require_memory(max(map(_bytes, arrays)), what, "task.points, task.dim or model.width")
+
+
+def require_adapting(learner: Learner, adaptation: Adaptation) -> None:
+    """Raises `InputError` if a domain's tasks and one gradient step on them cannot fit."""
+    most = adaptation.tasks[-1]
+    prompts = most * _bytes(jax.eval_shape(learner.task.sample, jax.random.key(0)).prompt)
+    needed = prompts + gradient_bytes(learner, min(adaptation.batch_size, most))
+    fields = "adaptation.batch_size or adaptation.tasks"
+    require_memory(needed, "adapting", fields, devices=jax.local_device_count())

@@ -25,7 +25,7 @@ from icljax.experiments.study import Claims, Evaluation, Figures, Headline, Stud
 from icljax.reporting import Models, Plot, Table, interval_note, lines, mean_row, result_rows
 from icljax.reporting.models import Log, log_table, logs
 from icljax.runs import ModelSpec
-from icljax.runs.scalars import has_validation
+from icljax.runs.scalars import read_scalars
 from icljax.training import Curriculum, Plain, Train
 
 _NONE = "no_curriculum"
@@ -107,7 +107,7 @@ class Curricula(Study):
 
     def observe(self, models: Models, scores: Scores) -> None:
         for folder in (model.folder for seeds in models.values() for model in seeds):
-            if not has_validation(folder):
+            if not any("validation_loss" in line for line in read_scalars(folder)):
                 raise InputError(f"{folder} has lost its metrics.jsonl. Delete it, and run again.")
         scores.tables["log"] = log_table(models, scores.seeds)
         for row in scores.tables["log"].rows:

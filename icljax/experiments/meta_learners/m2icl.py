@@ -10,7 +10,6 @@ import numpy as np
 
 from icljax.core import FieldError, kind_of, lower_is_better, register
 from icljax.core.limits import Positive, SampleSize, Size
-from icljax.core.task import blank_prompt
 from icljax.evaluation import Adaptation, Domains, GivenTasks, Judged, Scores, Series
 from icljax.evaluation.leaks import require_unseen_domains
 from icljax.evaluation.metrics import default_metric
@@ -21,8 +20,7 @@ from icljax.learners import Bayes, EmpiricalBayes, LeastSquares
 from icljax.reporting import Line, Models, Plot, Table, interval_note, lines, mean_row, result_rows
 from icljax.reporting.models import rows_of
 from icljax.reporting.names import readable
-from icljax.runs.memory import gradient_bytes
-from icljax.runtime.limits import require_memory
+from icljax.runs.memory import require_adapting
 from icljax.tasks import LinearDomains, MarkovChain
 from icljax.training import Plain
 from icljax.training.sharding import training_mesh
@@ -108,13 +106,7 @@ class M2ICL(Arms, Study):
             training_mesh(self.model, Plain(), self.pretrain.batch_size)
         except FieldError as error:
             raise error.under("pretrain") from None
-        task, most = self.task, self.adaptation.tasks[-1]
-        devices = jax.local_device_count() if jax.default_backend() == "cpu" else 1
-        step = gradient_bytes(self.model, min(self.adaptation.batch_size, most))
-        prompts = 4 * most * task.points * sum(part.size for part in blank_prompt(task, 1)[:2])
-        require_memory(
-            devices * (step + prompts), "adapting", "adaptation.batch_size or adaptation.tasks"
-        )
+        require_adapting(self.model, self.adaptation)
         super().preflight()
 
     def adaptation_passes(self) -> dict[str, int]:
