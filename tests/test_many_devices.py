@@ -9,7 +9,7 @@ import jax
 import pytest
 
 from icljax import InputError
-from icljax.reporting.findings import read_table
+from icljax.reporting.tables import read_table
 from icljax.runs.scalars import read_scalars
 from icljax.runtime import connect
 from icljax.training import Plain, Train

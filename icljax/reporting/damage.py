@@ -1,10 +1,14 @@
 """The one-line error for a report's file that is missing or damaged."""
 
 import contextlib
+import zipfile
+import zlib
 from collections.abc import Iterator
 from pathlib import Path
 
 from icljax.core import InputError
+
+_UNREADABLE = (OSError, EOFError, zipfile.BadZipFile, zlib.error)
 
 
 @contextlib.contextmanager
@@ -14,6 +18,6 @@ def reading(path: Path | str, fix: str = "Run the experiment again.") -> Iterato
         yield
     except InputError:
         raise
-    except (OSError, ValueError, LookupError, TypeError, AttributeError) as error:
+    except (*_UNREADABLE, ValueError, LookupError, TypeError, AttributeError) as error:
         problem = f"it lacks {error}" if isinstance(error, KeyError) else str(error)
         raise InputError(f"cannot read {path} ({' '.join(problem.split())}). {fix}") from error

@@ -123,12 +123,13 @@ class Results:
         return getattr(self.kept, what)
 
     @property
-    def _sizes(self) -> list[int]:
-        return list(map(int, next(iter(self.measured.series.values())).sizes))
+    def sizes(self) -> tuple[int, ...]:
+        """The context length of each of the N columns."""
+        return tuple(map(int, next(iter(self.measured.series.values())).sizes))
 
     def _column(self, n: int) -> int:
         """The column that holds the scores with n examples."""
-        sizes = self._sizes
+        sizes = list(self.sizes)
         if isinstance(n, bool) or not isinstance(n, int | np.integer) or n not in sizes:
             unbroken = sizes == list(range(sizes[0], sizes[-1] + 1))
             allowed = f"from {sizes[0]} to {sizes[-1]}" if unbroken else f"one of {sizes}"
@@ -168,7 +169,7 @@ class Results:
 
     def _estimates(self, n: Sequence[int] | None, **options: Any) -> dict[str, dict[int, Estimate]]:
         """Each learner's score at these context lengths; by default the first, middle and last."""
-        sizes = self._sizes
+        sizes = self.sizes
         usual = [sizes[0], sizes[(len(sizes) - 1) // 2], sizes[-1]]
         columns = {
             size: self._column(size) for size in (usual if n is None else np.ravel(n).tolist())

@@ -62,7 +62,7 @@ def test_a_report_holds_the_scores_behind_its_tables(whole):
 
 def test_other_claims_are_judged_with_no_models(whole, tmp_path):
     same(icljax.run(config(), workdir=tmp_path, scores=whole.folder), whole)
-    claims = ({"winner": "averaging", "loser": "least_squares", "n": 4, "margin": 0.5},)
+    claims = ({"winner": "averaging", "loser": "least_squares", "n": 4, "margin": 50},)
     (claim,) = icljax.run(config(claims=claims), workdir=tmp_path, scores=whole.folder).claims
     assert claim["verdict"] == "contradicted"
     assert claim["effect"] == pytest.approx(-whole.claims[0]["effect"])

@@ -211,12 +211,12 @@ def test_a_folder_gives_each_table_its_kind_and_skips_stray_files(tmp_path):
         frame.to_csv(tmp_path / folder / "grades.CSV", index=False)
     for stray in ("._grades.csv", "~$grades.csv", "notes.txt"):
         (tmp_path / "mine" / stray).write_bytes(b"\xff")
-    found = {table.name: table.task for table in prepared(tmp_path / "*").tables}
+    found = {table.name: table.task for table in prepared(tmp_path / "*").real}
     assert {name: (task.classes, task.text) for name, task in found.items()} == {
         "Regression/grades.CSV": (0, (1,)),
         "mine/grades.CSV": (3, (1,)),
     }
-    assert prepared(tmp_path / "mine", target="x").tables[0].task.classes == 0
+    assert prepared(tmp_path / "mine", target="x").real[0].task.classes == 0
     with pytest.raises(InputError, match="grades has 80 rows, and needs 64"):
         prepared(tmp_path / "mine", rows=(64,))
     with pytest.raises(InputError, match=r"holds no \.csv file"):
