@@ -9,6 +9,7 @@ from jaxtyping import Float
 
 from icljax.core import InputError
 from icljax.core.errors import unknown
+from icljax.core.extras import optional
 
 Curves: TypeAlias = Float[np.ndarray, "seeds *variants units S"]
 ByUnit: TypeAlias = Float[np.ndarray, "seeds *variants units"]
@@ -112,8 +113,7 @@ class Scores:
 
     def to_xarray(self) -> Any:
         """One `xarray.DataArray` over all six axes, with NaN wherever nothing was scored."""
-        import xarray
-
+        xarray = optional("xarray", "xarray")
         sizes = sorted({n for series in self.series.values() for n in series.sizes})
         shapes = [series.values.shape for series in self.series.values()]
         if any(len(shape) > 3 for shape in shapes):
