@@ -6,7 +6,7 @@ from typing import Any, Literal, NamedTuple, TypeVar
 
 import numpy as np
 
-from icljax.core import FieldError
+from icljax.core import FieldError, InputError
 from icljax.evaluation.intervals import Estimate, interval_of
 
 Verdict = Literal["supported", "contradicted", "inconclusive"]
@@ -110,14 +110,23 @@ class Match(NamedTuple):
 
 def positive(id: str, statement: str, effect: np.ndarray, unit: str = "prompts") -> Claim:
     """The claim that the mean of `[seeds, units]` or `[seeds]` paired effects is above zero."""
-    return Claim(id, statement, interval_of(effect, unit))
+    return Claim(id, statement, _estimate(id, effect, unit))
 
 
 def within(
     id: str, statement: str, effect: np.ndarray, margin: float, unit: str = "prompts"
 ) -> Match:
     """The claim that the mean of such effects is within ± `margin` of zero."""
-    return Match(id, statement, interval_of(effect, unit), margin)
+    return Match(id, statement, _estimate(id, effect, unit), margin)
+
+
+def _estimate(id: str, effect: np.ndarray, unit: str) -> Estimate:
+    if np.ndim(effect) not in (1, 2):
+        raise InputError(
+            f"claim {id!r} has an effect of shape {list(np.shape(effect))}. Give it as [seeds, "
+            f"{unit}], such as from scores.mean or scores.last, or as [seeds]."
+        )
+    return interval_of(effect, unit)
 
 
 def _p_value(effect: Estimate, border: float) -> float:

@@ -20,7 +20,7 @@ from icljax.experiments.meta_learners.m2icl import M2ICL
 from icljax.experiments.meta_learners.mixed_types import MixedTypes
 from icljax.experiments.meta_learners.single_type import SingleType
 from icljax.experiments.meta_learners.task_diversity import TaskDiversity
-from icljax.experiments.study import Evaluation, Study
+from icljax.experiments.study import Evaluation, FromModels, Study
 from icljax.experiments.tables.ablation import PriorAblation
 from icljax.experiments.tables.benchmark import RealTables, Stage
 from icljax.experiments.tokens.induction import Induction
@@ -44,6 +44,7 @@ __all__ = [
     "Entry",
     "Evaluation",
     "Experiment",
+    "FromModels",
     "FunctionFamilies",
     "Induction",
     "Iterations",

@@ -148,7 +148,7 @@ class Comparison(Study):
             metrics = {self._metric: RELATIVE if relative else measure_named(task, self._metric)}
             prompts = Prompts(task=task, count=self.test_prompts)
             yield Evaluation(label, prompts, entries, metrics, references=task)
-        task, trained = self.task, {name: name for name in self.models()}
+        task, trained = self.task, {f"trained {name}": name for name in self.models()}
         prompts = Prompts(task=task, count=self.test_prompts)
         if trained and task.target.categorical:
             guess = build(Learner, task.target.blind_guess, task=task)
@@ -171,7 +171,7 @@ class Comparison(Study):
             rivals = {name: name for name in contrast.sides.values() if name in self.models()}
             statement = " ".join([claim.statement, *inequalities(scores, rivals)])
             claim = claim._replace(statement=statement)
-            failed = [name for name in rivals if not self._has_learned(scores, name)]
+            failed = [name for name in rivals if not self._has_learned(scores, f"trained {name}")]
             yield undecided(claim, f"{failed[0]} has not learned") if failed else claim
 
     def _shown(self, scores: Scores) -> Scores:

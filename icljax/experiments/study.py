@@ -4,10 +4,12 @@ A study declares its models and its evaluations, from which `measure` makes `Sco
 tables and figures are functions of those scores alone, so `report` needs no model.
 """
 
+import functools
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Annotated, Any, ClassVar, NamedTuple
 
-from icljax.core import FieldError, Learner, Range, Task, build
+from icljax.core import FieldError, InputError, Learner, Range, Task, build
+from icljax.core.errors import unknown
 from icljax.core.targets import squared_error
 from icljax.evaluation import ByUnit, Claim, Match, Prompts, Scores, references, score, seed_keys
 from icljax.evaluation.conditions import Condition
@@ -38,13 +40,23 @@ Headline = dict[tuple[str, str], ByUnit]
 VALIDATION_ERROR = "validation_squared_error"
 
 
+class FromModels(functools.partial):  # type: ignore[type-arg]
+    """A function that makes a predictor from the trained models, which are its last argument."""
+
+
+def _labelled(models: Mapping[str, Any], label: str) -> Any:
+    if label not in models:
+        raise InputError(f"evaluations: {unknown('model', label, models)}")
+    return models[label]
+
+
 class Evaluation(NamedTuple):
     """Some predictors to score on the same questions.
 
     Attributes:
       label: The name of the condition in the scores.
-      predictors: By name, the label of one of the study's models, a function of all its models that
-        gives a predictor, or any other predictor that `score` takes.
+      predictors: By name, the label of one of the study's models, a `FromModels`, or any other
+        predictor that `score` takes.
       metrics: As `score` takes them.
       references: Adds this task's reference learners, with tuned penalties.
       split: The random stream of the questions.
@@ -59,10 +71,10 @@ class Evaluation(NamedTuple):
 
     def entries(self, models: Models) -> dict[str, Any]:
         """The predictors and the references, as `score` takes them."""
-        entries = {
-            name: list(models[p]) if isinstance(p, str) else p(models) if callable(p) else p
-            for name, p in self.predictors.items()
-        }
+        entries = dict(self.predictors)
+        for name, entry in self.predictors.items():
+            if isinstance(entry, str | FromModels):
+                entries[name] = entry(models) if callable(entry) else [*_labelled(models, entry)]
         rules = references(self.references) if self.references else {}
         return entries | {kind: rule for kind, rule in rules.items() if kind not in entries}
 
@@ -84,6 +96,17 @@ def squared_errors(
     return Evaluation(label, prompts, {**predictors, **trivial}, metrics, trained_on)
 
 
+def _require_rows(figure: Plot | Matrix | Boundaries, tables: Mapping[str, Table]) -> None:
+    """Raises `InputError` if a figure names a table, or a model's line, that is not there."""
+    if figure.table not in tables:
+        raise InputError(f"figure {figure.name!r}: {unknown('table', figure.table, tables)}")
+    learners = {str(row.get("learner")) for row in tables[figure.table].rows}
+    for line in figure.lines if isinstance(figure, Plot) else ():
+        if line.color is not None and line.learner not in learners:
+            problem = unknown("learner", line.learner, learners)
+            raise InputError(f"figure {figure.name!r}: {problem}")
+
+
 class Study(Experiment):
     """Define `models`, `evaluations` and `claims_from`, and any other method that does not suit.
 
@@ -93,7 +116,7 @@ class Study(Experiment):
     """
 
     title: ClassVar[str] = "A study of in-context learning"
-    claim_fields: ClassVar[tuple[str, ...]] = ("margin",)
+    claim_fields: ClassVar[tuple[str, ...]] = ()
 
     first_seed: Annotated[int, Range(0, TRIAL_SEED - 1)] = 0
 
@@ -154,7 +177,7 @@ class Study(Experiment):
         longest: dict[Learner, Condition] = {}  # Each learner is traced once, where it needs most.
         for each in sorted(self.evaluations(), key=lambda each: each.condition.task.points):
             entries, condition, task = each.predictors.values(), each.condition, each.references
-            learners = [specs[p].learner if isinstance(p, str) else p for p in entries]
+            learners = [_labelled(specs, p).learner if isinstance(p, str) else p for p in entries]
             learners += [build(Learner, k, task=task) for k in task.references] if task else []
             longest |= {learner: condition for learner in learners if isinstance(learner, Learner)}
             needed += bytes_to_keep(condition, len(learners) * len(each.metrics or [0]))
@@ -176,6 +199,14 @@ class Study(Experiment):
         """The findings, from scores that may have been stored or joined."""
         method, claims = list(self.method(scores)), list(self.claims_from(scores))
         tables, figures = self.tables(scores), list(self.figures(scores))
+        for claim in claims:
+            if claim.effect.over == "seeds" and claim.effect.count != len(scores.seeds):
+                raise InputError(
+                    f"claim {claim.id!r} has an effect for {claim.effect.count} seeds, and there "
+                    f"are {len(scores.seeds)}. Give it as [seeds, prompts] or as [seeds]."
+                )
+        for figure in figures:
+            _require_rows(figure, tables | scores.tables)
         headline = self.headline(scores)
         return Findings(self.title, method, claims, tables, figures, headline, scores=scores)
 

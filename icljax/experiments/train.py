@@ -8,7 +8,7 @@ from icljax.core import FieldError, Learner, Task, build, kind_of, lower_is_bett
 from icljax.core.limits import SampleSize
 from icljax.evaluation import Prompts, Scores, positive, seed_keys
 from icljax.evaluation.metrics import default_metric
-from icljax.experiments.study import Claims, Evaluation, Figures, Headline, Study
+from icljax.experiments.study import Claims, Evaluation, Figures, FromModels, Headline, Study
 from icljax.learners import Adapter, Full, InContext
 from icljax.reporting import Models, Plot, Table, interval_note, lines, mean_row, result_rows
 from icljax.reporting.models import log_table, logs
@@ -89,7 +89,8 @@ class Training(Study):
 
     def evaluations(self) -> Iterator[Evaluation]:
         task, model, keys = self.task, self.model, seed_keys(self.seed_numbers, "init")
-        entry = self._name if model.trainable else lambda _: [(model, model.init(k)) for k in keys]
+        untrained = FromModels(lambda _: [(model, model.init(key)) for key in keys])
+        entry = self._name if model.trainable else untrained
         for label, asked in self._conditions.items():
             prompts = Prompts(task=asked, count=self.test_prompts)
             yield Evaluation(label, prompts, {self._name: entry}, [default_metric(task)], asked)

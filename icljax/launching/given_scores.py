@@ -3,26 +3,42 @@
 import json
 import logging
 import os
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from icljax.core import InputError
-from icljax.core.nodes import identity
+from icljax.core.fingerprints import fingerprint, is_built_in
+from icljax.core.nodes import contents, field_types, identity
 from icljax.evaluation import Scores
 from icljax.experiments import Experiment, Study
 from icljax.reporting.seed_files import PATTERN, read_seed, read_setting
 from icljax.runs.files import local_folder
 from icljax.runtime.edits import is_editable, reference_classes, source_hash
 from icljax.runtime.numerics import unusual_settings
+from icljax.training import Train
+
+# The members of a study that only read its scores.
+_REPORTING = ("title", "claims_from", "tables", "figures", "method", "headline", "report_answer")
+_LOGGING = ("keep", "log_every", "monitor", "validate_every", "validation_size")
 
 
-def setting_of(experiment: Experiment) -> dict[str, Any]:
-    """All that a seed's scores depend on: fields, JAX's settings, and users' code in the fields."""
-    setting = identity(experiment)
-    values = tuple(getattr(experiment, name) for name in setting if hasattr(experiment, name))
-    code = is_editable(values) and source_hash((*values, *reference_classes(values)))
-    return json.loads(json.dumps(setting | {"JAX's settings": unusual_settings(), "code": code}))
+def setting_of(study: Study) -> dict[str, Any]:
+    """All that a seed's scores depend on: fields, JAX's settings, and users' code."""
+    measured = [name for name in field_types(type(study)) if name not in study._incidental]
+    values = tuple(getattr(study, name) for name in measured)
+    trains = [part for part in contents(values) if isinstance(part, Train)]
+    setting = identity(study) | {
+        "what training keeps or logs": [[getattr(t, name) for name in _LOGGING] for t in trains],
+        "JAX's settings": unusual_settings(),
+        "your code": [
+            "" if is_built_in(type(study)) else fingerprint(type(study), without=_REPORTING),
+            source_hash((*values, *reference_classes(values))) if is_editable(values) else "",
+        ],
+    }
+    # A user's class is the same class in a copy of its file, so its module is left out.
+    return json.loads(re.sub(r'"kind": "[^"]*:', '"kind": "', json.dumps(setting)))
 
 
 class GivenScores:
@@ -32,10 +48,10 @@ class GivenScores:
         self, folders: Sequence[str | os.PathLike[str]], experiments: Iterable[Experiment]
     ) -> None:
         studies = {e: setting_of(e) for e in experiments if folders and isinstance(e, Study)}
+        self.any = bool(folders)
         self._files: dict[Experiment, dict[int, Path]] = {study: {} for study in studies}
         for folder in (local_folder(folder, "scores") for folder in folders):
-            # A report comes before the earlier results that it keeps in a subfolder.
-            paths = sorted(folder.rglob(PATTERN), key=lambda path: (len(path.parts), path))
+            paths = [folder] if folder.is_file() else sorted(folder.rglob(PATTERN), key=_rank)
             found = {path: read_setting(path) for path in paths}
             if not any(setting in studies.values() for setting, _ in found.values()):
                 raise InputError(_mismatch(folder, [s for s, _ in found.values()], studies))
@@ -69,6 +85,11 @@ class GivenScores:
         """The scores of each of its other seeds."""
         seeds = [s for s in experiment.seed_numbers if s not in self._missing(experiment)]
         return [read_seed(self._files[experiment][seed]) for seed in seeds]
+
+
+def _rank(path: Path) -> tuple[int, int, Path]:
+    """A report comes before the earlier results in its subfolders, and before a smaller run."""
+    return len(path.parts), -len(list(path.parent.glob(PATTERN))), path
 
 
 def _mismatch(

@@ -13,7 +13,7 @@ from ml_collections import ConfigDict
 from icljax.core import InputError, to_plain
 from icljax.core.registry import short_name
 from icljax.evaluation import Scores, judge
-from icljax.experiments.experiment import Experiment
+from icljax.experiments import Experiment, Study
 from icljax.launching.collection import Collection, Outcome, jobs, leaves
 from icljax.launching.given_scores import GivenScores, setting_of
 from icljax.launching.plan import SECONDS_TO_REPORT, plan, seconds_left
@@ -182,7 +182,7 @@ def _finish(
             experiment.require_main_claims([claim.id for claim in findings.claims])
     advance_run(f"{prefix}writing the report", SECONDS_TO_REPORT * 0.8)
     folder = from_leader(lambda: _folder(experiment, store))
-    from_leader(lambda: _publish(experiment, findings, folder))
+    from_leader(lambda: _publish(experiment, findings, folder, given.any))
     advance_run(f"{prefix}writing the report", SECONDS_TO_REPORT * 0.2)
     return Outcome(findings, folder)
 
@@ -191,9 +191,9 @@ def _findings(experiment: Experiment, store: Store, given: GivenScores, prefix: 
     """One experiment's judged findings, from the seeds that were given and those that it runs."""
     parts = given.read(experiment)
     fresh = [_run(rest, store, prefix) for rest in given.remaining({"": experiment}).values()]
-    if parts:
+    if parts and isinstance(experiment, Study):
         scores = joined(parts + [findings.scores for findings in fresh if findings.scores])
-        findings = experiment.report(scores)  # type: ignore[attr-defined]
+        findings = experiment.report(scores)
     else:
         (findings,) = fresh
     claims = judge(experiment.marked_claims(findings.claims), trained=bool(experiment.models()))
@@ -226,23 +226,27 @@ def _run(experiment: Experiment, store: Store, prefix: str) -> Findings:
     return findings._replace(scores=scores)
 
 
-def _publish(experiment: Experiment, findings: Findings, folder: Path) -> None:
+def _publish(experiment: Experiment, findings: Findings, folder: Path, may_differ: bool) -> None:
     with locked(folder):
-        if is_editable(experiment) and (folder / "results.csv").exists():
+        if (may_differ or is_editable(experiment)) and (folder / "results.csv").exists():
             _keep_other_results(findings, folder)
         write_json(folder / "config.json", to_plain(experiment))
         save(findings, folder)
-        if findings.scores and findings.scores.seeds:
+        if isinstance(experiment, Study) and findings.scores:
             write_seeds(findings.scores, setting_of(experiment), folder)
         render(folder)
 
 
+def _outcome(folder: Path) -> bytes:
+    files = (folder / "results.csv", folder / "claims.json")
+    return b"".join(file.read_bytes() for file in files if file.exists())
+
+
 def _keep_other_results(findings: Findings, folder: Path) -> None:
-    """The same code gives other results if it reads something else, such as a file."""
+    """One config gives other results from other stored scores, or if its code reads a file."""
     with writing(folder), tempfile.TemporaryDirectory(prefix=".", dir=folder) as scratch:
         save(findings, Path(scratch))
-        earlier = (folder / "results.csv").read_bytes()
-        if earlier == Path(scratch, "results.csv").read_bytes():
+        if (earlier := _outcome(folder)) == _outcome(Path(scratch)):
             return
         aside = folder / f"earlier-{zlib.crc32(earlier):08x}"
         if not aside.exists():

@@ -236,9 +236,9 @@ class Report:
     @property
     def scores(self) -> Scores:
         """Every seed's scores, from which the claims and the figures were computed."""
-        if not (paths := list(self.folder.glob(PATTERN))):
+        if not (paths := list(self.folder.glob(f"scores/{PATTERN}"))):
             fix = "Open one setting of a sweep, or run the study again."
-            raise InputError(f"{self.folder} has no {PATTERN}. {fix}")
+            raise InputError(f"{self.folder} has no scores. {fix}")
         return joined(list(map(read_seed, paths)))
 
     def _rows(self, table: str) -> list[Row]:

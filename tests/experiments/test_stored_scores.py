@@ -13,6 +13,7 @@ from icljax.launching import launch
 from icljax.reporting import Table
 from icljax.reporting.seed_files import joined
 from icljax.tasks import Linear
+from icljax.training import Train
 
 MODEL = {"kind": "icl", "width": 8, "heads": 2, "layers": 1}
 
@@ -22,7 +23,7 @@ def config(**fields):
         "task": node(Linear, dim=2, points=5),
         "entries": (node(Entry, name="=1 é", model=MODEL),),
         "claims": ({"winner": "least_squares", "loser": "averaging", "n": 4},),
-        "train": {"steps": 30, "batch_size": 8, "optimizer": "adam"},
+        "train": node(Train, steps=30, batch_size=8, optimizer="adam"),
         "seeds": 3,
         "test_prompts": 16,
     }
@@ -81,7 +82,9 @@ def test_seeds_from_two_workdirs_give_the_report_of_one(whole, tmp_path):
 def test_scores_of_another_setting_or_a_damaged_file_are_refused(whole, tmp_path):
     with pytest.raises(InputError, match="differ in test_prompts"):
         icljax.run(config(test_prompts=8), workdir=tmp_path, scores=whole.folder)
-    with pytest.raises(InputError, match="holds no scores"):
+    with pytest.raises(InputError, match="differ in what training keeps or logs"):
+        icljax.run(config(), {"train.keep": 10}, workdir=tmp_path, scores=whole.folder)
+    with pytest.raises(InputError, match="holds no seed"):
         icljax.run(config(), workdir=tmp_path, scores=tmp_path / "nothing")
     file = shutil.copytree(whole.folder, tmp_path / "copy") / "scores" / "seed1.npz"
     for damaged in (file.read_bytes()[:-99], b"", b"text"):
@@ -98,10 +101,81 @@ def test_seeds_that_trained_at_other_rates_are_not_joined():
         return Scores(series, (number,), {"models": Table([row])})
 
     assert joined([seed(4, "a"), seed(3, "a")]).of("icl")[:, 0, 0].tolist() == [3, 4]
-    with pytest.raises(InputError, match="seeds 3 and 4 trained icl differently"):
+    with pytest.raises(InputError, match="seeds 3 and 4 trained other models"):
         joined([seed(3, "a"), seed(4, "b")])
+    with pytest.raises(InputError, match="were scored in other ways"):
+        joined([seed(3, "a"), seed(4, "a").select("twin")])
 
 
 def test_the_seeds_of_tuning_are_never_scored():
     with pytest.raises(InputError, match="first_seed: seeds from 1000 on are for tuning"):
         icljax.run(config(first_seed=998))
+
+
+STUDY = """
+import icljax
+from icljax.evaluation import Prompts, positive
+from icljax.experiments import Evaluation, Study
+from icljax.reporting import Plot, lines
+
+class Mine(Study):
+    task: icljax.Task = icljax.tasks.Linear(dim={dim}, points=3)
+
+    def models(self):
+        return {{}}
+
+    def evaluations(self):
+        prompts = Prompts(task=self.task.replace(noise={noise}), count=4)
+        yield Evaluation("all", prompts, {{"one": {predictor}}})
+
+    def claims_from(self, scores):
+        yield positive("errs", "It errs.", {effect})
+
+    def figures(self, scores):
+        yield Plot("curves", "", lines([{line}]), "error", {table})
+
+def get_config():
+    return icljax.node(Mine, seeds=2)
+"""
+USUAL = {"dim": 2, "noise": 0.0, "effect": "scores.last('one')", "line": "'one'"}
+USUAL |= {"predictor": "lambda x, y, queries: queries[:, 0]", "table": "'results'"}
+
+
+@pytest.fixture
+def run_mine(tmp_path, own_registry, monkeypatch):
+    monkeypatch.setattr("jax.clear_caches", lambda: None)  # Nothing that is compiled is edited.
+
+    def run(file="mine.py", scores=(), **edits):
+        (tmp_path / file).write_text(STUDY.format(**USUAL | edits))
+        return icljax.run(tmp_path / file, workdir=tmp_path / "runs", scores=scores)
+
+    return run
+
+
+def test_a_users_study_may_change_its_claims_but_not_what_it_measures(run_mine):
+    first = run_mine()
+    again = run_mine("copy.py", first.folder / "scores", effect="-scores.last('one')")
+    assert again.claims[0]["effect"] == -first.claims[0]["effect"]
+    for edit in ({"noise": 2.0}, {"dim": 3}):
+        with pytest.raises(InputError, match="differ in your code"):
+            run_mine(scores=first.folder, **edit)
+
+
+@pytest.mark.parametrize(
+    ("mistake", "message"),
+    [
+        ({"predictor": "'ICL'"}, "evaluations: unknown model 'ICL'"),
+        ({"effect": "scores.last('one').mean(0)"}, "'errs' has an effect for 4 seeds, and there"),
+        ({"effect": "scores.of('one')"}, r"'errs' has an effect of shape \[2, 4, 3\]"),
+        ({"line": "'One'"}, "figure 'curves': unknown learner 'One'"),
+        ({"table": "'probes'"}, "figure 'curves': unknown table 'probes'"),
+    ],
+)
+def test_a_mistake_in_a_users_study_is_named(run_mine, mistake, message):
+    with pytest.raises(InputError, match=message):
+        run_mine(**mistake)
+
+
+def test_an_entry_named_as_a_trivial_rule_is_itself_checked_for_learning():
+    study = Comparison(task=Linear(), entries=[{"name": "mean", "model": MODEL}])
+    assert "mean" in list(study.evaluations())[-1].predictors.values()

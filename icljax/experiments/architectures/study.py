@@ -12,7 +12,14 @@ from icljax.evaluation import Prompts, Scores, Thresholds
 from icljax.evaluation.errors import RELATIVE, TRIVIAL, errors
 from icljax.evaluation.predictors import Fitted
 from icljax.experiments.experiment import require_distinct
-from icljax.experiments.study import VALIDATION_ERROR, Evaluation, Headline, Study, squared_errors
+from icljax.experiments.study import (
+    VALIDATION_ERROR,
+    Evaluation,
+    FromModels,
+    Headline,
+    Study,
+    squared_errors,
+)
 from icljax.kernels.backends import Backend, pallas_runs
 from icljax.learners import InContext, LeastSquares, sized
 from icljax.models import Attention, Encoding, Mixer
@@ -173,7 +180,7 @@ class ArchitectureStudy(Study):
                 entries[name] = f"{name} on {case}"
             elif pallas_runs("interpret"):
                 baseline = f"{name.removesuffix('_fused')} on {case}"
-                entries[name] = functools.partial(_interpreted, baseline)
+                entries[name] = FromModels(_interpreted, baseline)
         trained_on, prompts = self.cases[case].task, Prompts(task=task, count=self.test_prompts)
         entries["least_squares"] = LeastSquares(task=trained_on)
         return squared_errors(label, prompts, entries, trained_on)

@@ -35,6 +35,10 @@ class Question(TrainOverrides, abc.ABC):
         require_distinct("architectures", self.names)
 
     @property
+    def _incidental(self) -> tuple[str, ...]:
+        return ("margin", "factor")  # They change only claims.
+
+    @property
     def names(self) -> list[str]:
         """Those of its architectures."""
         return [design.name for design in self.architectures]

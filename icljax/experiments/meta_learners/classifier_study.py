@@ -12,7 +12,7 @@ from icljax.core.limits import Fraction
 from icljax.evaluation import ByUnit, Match, Prompts, Scores, regions, undecided, within
 from icljax.evaluation.agreements import TRUTH, same_class_as, with_truth
 from icljax.evaluation.evaluator import as_predictor
-from icljax.experiments.study import Evaluation, Figures, Headline, Study
+from icljax.experiments.study import Evaluation, Figures, FromModels, Headline, Study
 from icljax.learners import BayesClassifier, count_parameters, sized
 from icljax.reporting import (
     Boundaries,
@@ -151,7 +151,7 @@ class ClassifierStudy(Study):
         self, label: str, task: Task, entries: Mapping[str, Any], twins: Sequence[str] = ()
     ) -> Evaluation:
         """How often each two entries agree. Those in `twins` also meet their next seed."""
-        controls = {name + _TWIN: functools.partial(_next_seeds, entries[name]) for name in twins}
+        controls = {name + _TWIN: FromModels(_next_seeds, entries[name]) for name in twins}
         entries = {**entries, **(controls if self.seeds > 1 else {})}
         prompts = Prompts(
             task=task, count=self.test_prompts, sizes=self.sizes, queries=self.queries

@@ -15,7 +15,7 @@ from icljax.evaluation.leaks import require_unseen_domains
 from icljax.evaluation.metrics import default_metric
 from icljax.evaluation.predictors import Model, untrained
 from icljax.experiments.meta_learners.m2icl_claims import ADAPTED, answer, claims, main_claims
-from icljax.experiments.study import Claims, Evaluation, Figures, Headline, Study
+from icljax.experiments.study import Claims, Evaluation, Figures, FromModels, Headline, Study
 from icljax.learners import Bayes, EmpiricalBayes, LeastSquares
 from icljax.reporting import Line, Models, Plot, Table, interval_note, lines, mean_row, result_rows
 from icljax.reporting.models import rows_of
@@ -60,6 +60,7 @@ class M2ICL(Arms, Study):
     """
 
     title = "M²-ICL: does training for adaptation pay?"
+    claim_fields = ("margin",)
     _training_fields = ("warm_start_rate",)
 
     test_domains: SampleSize = 32
@@ -138,7 +139,7 @@ class M2ICL(Arms, Study):
             rules |= {"bayes": bayes, "bayes_domain": Model(bayes, knowing=bayes.knowing)}
         yield on(given(0), predictors=rules, references=task if categorical else None)
         for tasks in self.adaptation.tasks if self._has_empirical_bayes else ():
-            rule = functools.partial(self._empirical_bayes, tasks)
+            rule = FromModels(self._empirical_bayes, tasks)
             yield on(given(tasks), predictors={"empirical_bayes": rule})
 
     def _empirical_bayes(self, tasks: int, models: Models) -> GivenTasks:

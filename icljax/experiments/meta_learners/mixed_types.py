@@ -1,6 +1,5 @@
 """Does ICL on mixed types select an algorithm? Wu et al. 2025, section 4.3."""
 
-import functools
 from collections.abc import Iterator
 from typing import Annotated, Any
 
@@ -12,7 +11,7 @@ from icljax.evaluation import ByUnit, Scores, positive
 from icljax.evaluation.agreements import same_class_as
 from icljax.evaluation.predictors import Fitted, untrained
 from icljax.experiments.meta_learners.classifier_study import ClassifierStudy, label
-from icljax.experiments.study import Claims, Evaluation, Figures, Headline
+from icljax.experiments.study import Claims, Evaluation, Figures, FromModels, Headline
 from icljax.learners import Selector
 from icljax.reporting import Models, Plot, Table, interval_note, mean_row
 from icljax.runs import ModelSpec
@@ -89,13 +88,13 @@ class MixedTypes(ClassifierStudy):
             yield self.evaluation(kind, task, entries, ("icl", "specialist") if named else ())
         entries = trained | selector
         if any(map(self.named, self.types)):  # It is slow, and no claim needs it on seen types.
-            entries["trained_selector"] = self._trained_selector
+            entries["trained_selector"] = FromModels(self._trained_selector)
         classes = mixture.target.outputs
         unseen = resized(self.unseen, dim=mixture.dim, points=mixture.points, classes=classes)
         yield self.evaluation(self._kinds[-1], unseen, entries | self.bayes(unseen))
         for factor in self.deviations:
             task = self._shifted(factor)
-            told = {name: functools.partial(self._told, task) for name in self.bayes(task)}
+            told = {name: FromModels(self._told, task) for name in self.bayes(task)}
             shifted = self.evaluation(_spread(factor), task, entries | told)
             fewer = shifted.condition.replace(count=self.shift_prompts)
             yield shifted._replace(condition=fewer, metrics=same_class_as(()))
