@@ -91,8 +91,8 @@ def main() -> None:
     roots, rows = (arguments.other.resolve(), Path(__file__).resolve().parents[1]), []
     for case in arguments.cases:
         turns = [[seconds(case, root) for root in roots] for _ in range(_TURNS.get(case, 1))]
-        other, own = map(statistics.median, zip(*turns, strict=True))
-        rows.append({"case": case, "other_s": other, "this_s": own, "speedup": other / own})
+        other, this = map(statistics.median, zip(*turns, strict=True))
+        rows.append({"case": case, "other_s": other, "this_s": this, "speedup": other / this})
     print(text.table(rows))
 
 

@@ -213,8 +213,8 @@ def verdicts(rows: list[Row]) -> list[Row]:
     """Each target, with the default tiles, beside the best tiles that the sweep found."""
 
     def best(case: Case, prefix: str) -> Row | None:
-        own = [r for r in rows if r["case"] == str(case) and r["form"].startswith(prefix)]
-        return min((r for r in own if r["ms"]), key=lambda r: r["ms"], default=None)
+        timed = [r for r in rows if r["case"] == str(case) and r["form"].startswith(prefix)]
+        return min((r for r in timed if r["ms"]), key=lambda r: r["ms"], default=None)
 
     found = []
     for case, prefix, target in TARGETS:

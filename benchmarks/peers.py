@@ -156,18 +156,20 @@ def _steps(spec: ModelSpec, backbone: nn.Module) -> Steps:
         y = x @ torch.randn(batch, dim, 1, device=DEVICE)
         return torch.stack([x, nn.functional.pad(y, (0, dim - 1))], dim=2).flatten(1, 2), y
 
-    def error(tokens: Tensor, y: Tensor, own: dict[str, Tensor] | None = None) -> Tensor:
-        output = torch.func.functional_call(network, own, tokens) if own else network(tokens)
+    def error(tokens: Tensor, y: Tensor, fast: dict[str, Tensor] | None = None) -> Tensor:
+        output = torch.func.functional_call(network, fast, tokens) if fast else network(tokens)
         return (output[:, ::2] - y).square().mean()
 
     def loss() -> Tensor:
         if not isinstance(maml, MetaMAML):
             return error(*sample(spec.train.batch_size))
-        support, own = sample(maml.support_tasks), weights
+        support, fast = sample(maml.support_tasks), weights  # MAML's fast weights.
         for _ in range(maml.inner_steps):
-            grads = torch.autograd.grad(error(*support, own), [*own.values()], create_graph=True)
-            own = {k: w - maml.inner_rate * g for (k, w), g in zip(own.items(), grads, strict=True)}
-        return error(*sample(maml.query_tasks), own)
+            grads = torch.autograd.grad(error(*support, fast), [*fast.values()], create_graph=True)
+            fast = {
+                k: w - maml.inner_rate * g for (k, w), g in zip(fast.items(), grads, strict=True)
+            }
+        return error(*sample(maml.query_tasks), fast)
 
     def steps(count: int) -> float:
         for _ in range(count):

@@ -22,9 +22,10 @@ import jax.numpy as jnp
 from icljax.learners.sizing import weight_shapes
 from icljax.reporting import text
 from icljax.runs import ModelSpec
+from icljax.runtime import use_cpu_cores
 from icljax.runtime.programs import Program
 from icljax.tasks import Linear
-from icljax.training import MetaMAML, Train, use_cpu_cores
+from icljax.training import MetaMAML, Train
 from icljax.training.trainer import MAX_STEPS_PER_CALL, Trainer
 
 Steps = Callable[[int], Any]
@@ -116,18 +117,18 @@ def measure(name: str, turns: int) -> dict[str, Any]:
         for entrant, steps in entrants.items():
             time.sleep(0.2)  # The last entrant's threads spin for a moment.
             times[entrant].append(seconds(steps, counts[entrant]) / counts[entrant])
-    medians = {entrant: statistics.median(own) for entrant, own in times.items()}
-    own = medians.pop("icljax")
+    medians = {entrant: statistics.median(values) for entrant, values in times.items()}
+    ours = medians.pop("icljax")
     peer, rate = min(medians, key=medians.__getitem__, default=None), matrix_rate(trainer)
     return {
         "case": name,
-        "icljax_ms": 1e3 * own,
+        "icljax_ms": 1e3 * ours,
         "peer_ms": peer and 1e3 * medians[peer],
         "peer": peer,
-        "speedup": peer and medians[peer] / own,
-        "compile_s": first["icljax"] - own,
+        "speedup": peer and medians[peer] / ours,
+        "compile_s": first["icljax"] - ours,
         "peak_mb": peak_bytes(trainer) / 1e6,
-        "share_of_matrix_rate": operations(spec) / own / rate,
+        "share_of_matrix_rate": operations(spec) / ours / rate,
         "matrix_gflops": rate / 1e9,
         "variants": {
             entrant: {"ms": 1e3 * median, "first_step_s": first[entrant]}

@@ -20,15 +20,15 @@ def nan_where(spoiled: Bool[Array, "..."], x: Float[Array, "..."]) -> Float[Arra
 
 
 def first_true(
-    flags: Bool[Array, "..."], places: Int[Array, "..."], axis: int
+    flags: Bool[Array, "..."], positions: Int[Array, "..."], axis: int
 ) -> Int[Array, "..."]:
-    """The least of `places` along `axis` that is flagged, or the axis's length if none is."""
-    return jnp.where(flags, places, flags.shape[axis]).min(axis=axis, keepdims=True)
+    """The first of `positions` along `axis` that is flagged, or the axis's length if none is."""
+    return jnp.where(flags, positions, flags.shape[axis]).min(axis=axis, keepdims=True)
 
 
 @jax.custom_jvp
 def _overwrite(x: Array, where: Array, value: Array) -> Array:
-    """Derivatives pass through unchanged, which costs nothing."""
+    """`jnp.where`, except that derivatives pass through unchanged and so cost nothing."""
     return jnp.where(where, value, x)
 
 

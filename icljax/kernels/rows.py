@@ -46,26 +46,26 @@ def _mapped(_: Any, operands: Any, axes: Any, precision: str | None) -> tuple[Ar
     return _bind(jnp.moveaxis(x, axes[0], 0), w, precision), 0
 
 
-def _jvp(operands: Any, changes: Any, precision: str | None) -> tuple[Array, Array]:
-    """In ordinary products, which JAX can transpose."""
-    (x, w), (dx, dw) = operands, changes
+def _jvp(operands: Any, tangents: Any, precision: str | None) -> tuple[Array, Array]:
+    """The derivative is written in ordinary products, which JAX can transpose."""
+    (x, w), (dx, dw) = operands, tangents
     times = functools.partial(jnp.matmul, precision=precision)
     terms = [] if isinstance(dx, ad.Zero) else [times(dx, w)]
     if not isinstance(dw, ad.Zero):
-        terms.append(_arranged_for_its_gradient(times, x, dw))
+        terms.append(_weight_tangent(times, x, dw))
     return times(x, w), sum(terms[1:], terms[0])
 
 
-def _arranged_for_its_gradient(times: Callable[..., Array], x: Array, dw: Array) -> Array:
-    """x dw, put so that on a CPU the gradient for dw transposes the narrower of its operands.
+def _weight_tangent(times: Callable[..., Array], x: Array, dw: Array) -> Array:
+    """x dw, arranged so that on a CPU the gradient for dw transposes the narrower of its operands.
 
-    For wide weights that transpose is written out. Otherwise XLA folds it into the product, which
+    For wide weights that transpose is materialised. Otherwise XLA folds it into the product, which
     YNNPACK then leaves to Eigen.
     """
-    written, narrows = jax.lax.optimization_barrier, dw.shape[0] > dw.shape[1]
+    barrier, narrows = jax.lax.optimization_barrier, dw.shape[0] > dw.shape[1]
     if is_wide(dw):
-        return written(times(written(dw.T), x.T)).T if narrows else times(written(x.T).T, dw)
-    return times(x, written(dw.T).T if narrows and jax.default_backend() == "cpu" else dw)
+        return barrier(times(barrier(dw.T), x.T)).T if narrows else times(barrier(x.T).T, dw)
+    return times(x, barrier(dw.T).T if narrows and jax.default_backend() == "cpu" else dw)
 
 
 _product.def_impl(jnp.matmul)

@@ -43,7 +43,6 @@ def _derivative(primals: tuple[Square], tangents: tuple[Square]) -> tuple[Square
     factor = whitener(*primals)
     with jax.default_matmul_precision("highest"):
         inner = factor @ tangents[0] @ factor.T
-        halved = (
-            jnp.tri(len(factor), dtype=inner.dtype) - jnp.eye(len(factor), dtype=inner.dtype) / 2
-        )
+        size, dtype = len(factor), inner.dtype
+        halved = jnp.tri(size, dtype=dtype) - jnp.eye(size, dtype=dtype) / 2
         return factor, -(inner * halved) @ factor

@@ -88,12 +88,13 @@ def test_any_context_length(oracles, tiles):
 def test_fully_masked_tiles_are_never_read(oracles, options):
     """A tile that was read and then masked would give 0 × NaN, as the bare kernels keep NaN."""
     q, k, v = oracles.heads(1, 64, 1, 8)
-    hidden = slice(48, 64) if "causal" in options else slice(16, 32)
+    causal = "causal" in options
+    hidden = slice(48, 64) if causal else slice(16, 32)
     rest = np.delete(np.arange(64), hidden)
 
     @jax.jit
     def run(v, cotangent):
-        kernels = Kernels(form_named("interpret"), "causal" in options, SMALL)
+        kernels = Kernels(form_named("interpret"), 64, 8, causal, not causal, SMALL)
         out, saved = kernels.forward((q, k, v), options.get("context"))
         return out, kernels.backward((q, k, v), options.get("context"), saved, cotangent)
 

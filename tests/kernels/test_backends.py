@@ -103,7 +103,7 @@ def test_auto_follows_the_default_device(monkeypatch):
 
 
 def test_auto_logs_its_choice_once(caplog):
-    choice._announce.cache_clear()
+    choice._log_once.cache_clear()
     with caplog.at_level(logging.INFO, "icljax"):
         for time in (2, 3):
             uses_pallas("auto", Q[:, :time])

@@ -43,7 +43,7 @@ def test_whole_steps_compile_without_spilling_registers(command, form, gpu):
     if gpu == "L4":  # It has the least shared memory.
         programs = list(KERNELS)
     # Triton's tiles for Hopper were chosen by timing, and spill a few registers.
-    most_bytes = 256 if (form, gpu) == ("triton", "H100") else 0
+    max_bytes = 256 if (form, gpu) == ("triton", "H100") else 0
     for program, report in compiled(command, gpu, form, programs).items():
         assert report["kernels"] == KERNELS[program]
         if form == "mosaic":
@@ -51,7 +51,7 @@ def test_whole_steps_compile_without_spilling_registers(command, form, gpu):
         if program == LARGEST:
             assert report["scratch"] < 8 * (2 * 16384 * 2 * 128 * 4)  # Eight arrays of q's size.
         else:
-            assert max(report["spills"].values(), default=0) <= most_bytes, report
+            assert max(report["spills"].values(), default=0) <= max_bytes, report
 
 
 def test_eight_models_launch_about_as_many_kernels_as_one(command):

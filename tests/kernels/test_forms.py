@@ -11,7 +11,7 @@ from jax.sharding import AbstractDevice, AbstractMesh
 from icljax.core.tracing import equations
 from icljax.kernels import AttentionTiles, ScanTiles, attention, selective_scan
 from icljax.kernels.backends.choice import installed_forms
-from icljax.kernels.backends.form import Block, Span, form_named
+from icljax.kernels.backends.form import Block, Kernel, Span, form_named
 
 MOSAIC = [form for form in installed_forms() if form == "mosaic"]
 TRITON = [form for form in installed_forms() if form == "triton"]
@@ -58,8 +58,7 @@ def run(name, body, arrays, shape, grid=(1, 1), index=lambda i, _: (0, 0)):
     form = form_named(name)
     inputs = [(array, Block(array.shape, index)) for array in arrays]
     outputs = [(shape, jnp.float32, Block(shape, lambda i, _: (0, 0)))]
-    launch = partial(form.launch, partial(body, form), "test", grid, warps=4, stages=1)
-    return np.asarray(launch(inputs, outputs)[0])
+    return np.asarray(form.launch(Kernel(partial(body, form), "test", grid), inputs, outputs)[0])
 
 
 def whole(shape):

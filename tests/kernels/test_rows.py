@@ -65,8 +65,10 @@ def test_gradients_of_wide_weights_can_be_mapped(shape):
 def test_either_operand_can_be_sharded(split, shape, rounding):
     mesh, (x, w) = Mesh(jax.devices(), "part"), normal((4, shape[0]), shape)
     specs = [PartitionSpec(), PartitionSpec()]
-    specs[split] = own = PartitionSpec(*[None] * split, "part")
-    product = jax.jit(jax.shard_map(rows_times, mesh=mesh, in_specs=tuple(specs), out_specs=own))
+    specs[split] = sharded = PartitionSpec(*[None] * split, "part")
+    product = jax.jit(
+        jax.shard_map(rows_times, mesh=mesh, in_specs=tuple(specs), out_specs=sharded)
+    )
     chex.assert_trees_all_close(product(x, w), x @ w, atol=rounding)
     slope = jax.grad(lambda w: product(x, w).sum())(w)
     chex.assert_trees_all_close(slope, x.T @ jnp.ones((4, shape[1])), atol=1e-5)

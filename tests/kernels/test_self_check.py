@@ -19,9 +19,9 @@ BEST = choice.installed_forms()[0]
 def nothing_checked_yet(monkeypatch):
     monkeypatch.setattr(self_check, "_warned", set())
     monkeypatch.setattr(logging.getLogger("icljax"), "propagate", True)
-    self_check._fault.cache_clear()
+    self_check._failure.cache_clear()
     yield
-    self_check._fault.cache_clear()
+    self_check._failure.cache_clear()
 
 
 @pytest.fixture
@@ -31,8 +31,8 @@ def interpreted_gpu(cpu_as_gpu, monkeypatch):
     launch = Interpret.launch
 
     def plant(spoil):
-        def spoiled(form, body, name, *args, **options):
-            return tuple(spoil(name, x) for x in launch(form, body, name, *args, **options))
+        def spoiled(form, kernel, *args):
+            return tuple(spoil(kernel.name, x) for x in launch(form, kernel, *args))
 
         monkeypatch.setattr(Interpret, "launch", spoiled)
 
@@ -50,7 +50,7 @@ def program(function, *inputs):
 def test_a_sound_kernel_is_tried_once_and_then_used(oracles, interpreted_gpu, caplog):
     for batch in (1, 2):
         assert "attention_forward" in program(attention, *oracles.heads(batch, 3, 1, 2))
-    assert self_check._fault.cache_info().misses == 1
+    assert self_check._failure.cache_info().misses == 1
     assert not warnings(caplog)
 
 
@@ -97,10 +97,10 @@ def test_pallas_runs_is_false_where_a_form_raises(cpu_as_gpu, monkeypatch, caplo
 
 def test_a_cpu_tries_nothing():
     assert pallas_runs() is False
-    assert self_check._fault.cache_info().misses == 0
+    assert self_check._failure.cache_info().misses == 0
 
 
 @pytest.mark.slow
 def test_pallas_runs_tries_every_kernel():
     assert pallas_runs("interpret") is True
-    assert self_check._fault.cache_info().misses == 2
+    assert self_check._failure.cache_info().misses == 2

@@ -10,7 +10,7 @@ import pytest
 from jax.sharding import AxisType, NamedSharding, PartitionSpec
 
 from icljax.kernels import ScanTiles, attention, selective_scan
-from icljax.kernels.backends.form import Block, Span
+from icljax.kernels.backends.form import Block, Kernel, Span
 from icljax.kernels.backends.interpret import Interpret
 
 
@@ -80,9 +80,7 @@ def test_the_interpreter_poisons_an_overhang_with_nan():
 
     one, four = (Block((size,), lambda _: (0,)) for size in (1, 4))
     outputs = [((1,), jnp.float32, one)] * 2
-    raw, masked = Interpret().launch(
-        kernel, "sums", (1,), [(jnp.ones(3), four)], outputs, warps=1, stages=1
-    )
+    raw, masked = Interpret().launch(Kernel(kernel, "sums", (1,)), [(jnp.ones(3), four)], outputs)
     assert np.isnan(raw[0])
     assert masked[0] == 3
 
@@ -92,12 +90,10 @@ def test_nothing_is_written_past_an_array(case, monkeypatch):
     kernel, _, inputs = case
     launch, margins = Interpret.launch, []
 
-    def with_margins(form, body, name, grid, inputs, outputs, **options):
+    def with_margins(form, kernel, inputs, outputs):
         wider = [(tuple(n + 32 for n in shape), *rest) for shape, *rest in outputs]
         insides = [tuple(map(slice, shape)) for shape, *_ in outputs]
-        pairs = list(
-            zip(launch(form, body, name, grid, inputs, wider, **options), insides, strict=True)
-        )
+        pairs = list(zip(launch(form, kernel, inputs, wider), insides, strict=True))
         for array, inside in pairs:
             clean = jnp.isnan(array).at[inside].set(True).all()
             jax.debug.callback(lambda clean: margins.append(bool(clean)), clean)

@@ -21,7 +21,7 @@ _BEFORE_AMPERE = re.compile(r"\b(K80|P4|P100|V100|T4|GTX|RTX 20\d\d)\b")
 
 
 def installed_forms() -> tuple[str, ...]:
-    """The GPU forms that this release of JAX has. Triton leads, since only it has been timed."""
+    """The GPU forms in this release of JAX. Triton is first, since only it has run on a GPU."""
     has = {
         "triton": importlib.util.find_spec("jax.experimental.pallas.triton") is not None,
         "mosaic": jax.__version_info__ >= (0, 12, 1),
@@ -42,9 +42,9 @@ def pallas_runs(backend: Backend = "pallas") -> bool:
     """
     forms = [form for form in gpu_forms() if backend in (form, "pallas")]
     return bool(forms or backend == "interpret") and not any(
-        self_check.fault(kernel, form, jnp.dtype("float32"), _device(), trial(form))
+        self_check.failure(kernel, form, jnp.dtype("float32"), _device(), trial(form))
         for form in forms[:1] or [backend]
-        for kernel, trial in self_check.USUAL_TRIALS.items()
+        for kernel, trial in self_check.TYPICAL_TRIALS.items()
     )
 
 
@@ -82,8 +82,8 @@ def choose(
         if obstacle:
             raise InputError(f"{kernel}: backend {backend!r} cannot run: {obstacle}. Use 'auto'.")
         return form
-    obstacle = obstacle or self_check.fault(kernel, form, dtype, device, trial(form))
-    _announce(kernel, f"XLA, not Pallas: {obstacle}" if obstacle else f"Pallas, in its {form} form")
+    obstacle = obstacle or self_check.failure(kernel, form, dtype, device, trial(form))
+    _log_once(kernel, f"XLA, not Pallas: {obstacle}" if obstacle else f"Pallas, in its {form} form")
     return "xla" if obstacle else form
 
 
@@ -120,5 +120,5 @@ def _installed(backend: str) -> tuple[str, str | None]:
 
 
 @functools.cache
-def _announce(kernel: str, choice: str) -> None:
+def _log_once(kernel: str, choice: str) -> None:
     logging.getLogger("icljax").info("%s uses %s.", kernel, choice)

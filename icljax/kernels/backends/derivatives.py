@@ -11,9 +11,11 @@ from icljax.kernels.backends.precision import matmul_precision
 Arrays = tuple[jax.Array, ...]
 
 
-def _fresh(residuals: Any) -> Any:
-    """Copies, which XLA removes. Under vmap and scan together, JAX (0.10 to 0.12) can hand the
-    backward rule the wrong array for a residual that is simply one of the arguments.
+def _copied(residuals: Any) -> Any:
+    """Works around a bug in JAX 0.10 to 0.12, at no cost, since XLA removes the copies.
+
+    Under vmap and scan together, a residual that is simply one of the arguments can reach the
+    backward rule as the wrong array.
     """
     return jax.tree.map(jnp.copy, residuals)
 
@@ -44,7 +46,7 @@ def differentiable(
     def value_forward(inputs: Arrays, fixed: Any) -> Any:
         # Not the bare kernel: an outer derivative will differentiate this line in its turn.
         output, saved = value(inputs, fixed)
-        return (output, saved), _fresh((inputs, fixed, saved))
+        return (output, saved), _copied((inputs, fixed, saved))
 
     def value_backward(residuals: Any, cotangents: Any) -> Any:
         inputs, fixed, saved = residuals
@@ -56,7 +58,7 @@ def differentiable(
             return backward(inputs, fixed, saved, cotangent)
 
     def gradient_forward(inputs: Arrays, cotangent: jax.Array, fixed: Any, saved: Any) -> Any:
-        return gradient(inputs, cotangent, fixed, saved), _fresh((inputs, cotangent, fixed))
+        return gradient(inputs, cotangent, fixed, saved), _copied((inputs, cotangent, fixed))
 
     def gradient_backward(residuals: Any, direction: Arrays) -> Any:
         inputs, cotangent, fixed = residuals

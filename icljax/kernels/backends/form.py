@@ -1,14 +1,14 @@
-"""What a kernel's body may ask of the back end that runs it.
+"""The interface between a kernel's body and the back end that runs it.
 
-A body sees one `Block` of each array. Blocks have convenient sizes and prompts do not, so a block
-can overhang its array. Bodies therefore touch memory only through `load` and `store`.
+A kernel runs as a grid of programs, each of which sees one `Block` of each array. Blocks have sizes
+that suit the GPU and prompts do not, so a block can overhang its array. Bodies therefore read and
+write only through `Form.load` and `Form.store`, which handle the edge.
 """
 
 import abc
-import dataclasses
 import importlib
 from collections.abc import Callable, Sequence
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -26,8 +26,8 @@ class Block(NamedTuple):
     """The part of an array that one program sees.
 
     Attributes:
-      shape: Its size along each axis, where None is a single place whose axis is dropped.
-      locate: From a program's place in the grid to the block's place, counted in blocks.
+      shape: Its size along each axis, where None selects one index and drops the axis.
+      locate: Maps a program's index in the grid to the block's index, counted in blocks.
     """
 
     shape: tuple[int | None, ...]
@@ -35,9 +35,9 @@ class Block(NamedTuple):
 
 
 class Span(NamedTuple):
-    """`size` places from `start` along one axis of a block, of which the first `valid` exist.
+    """`size` entries from `start` along one axis of a block, of which the first `valid` exist.
 
-    With no `size` it is the single place `start`, and the axis is dropped.
+    With no `size` it is the single entry `start`, and the axis is dropped.
     """
 
     start: Index
@@ -45,33 +45,32 @@ class Span(NamedTuple):
     valid: Index
 
 
-@dataclasses.dataclass(frozen=True)
+class Kernel(NamedTuple):
+    """A `body(*refs)` to run at each index of a grid. Only Triton reads `warps` and `stages`."""
+
+    body: Callable[..., None]
+    name: str
+    grid: Shape
+    warps: int = 4
+    stages: int = 1
+
+
+Inputs = Sequence[tuple[Array, Block]]
+Outputs = Sequence[tuple[Shape, Any, Block]]  # The shape, dtype and block of each.
+
+
 class Form(abc.ABC):
-    """One way to run a kernel's body. The methods defined here suit a form with no layouts.
+    """One way to run a kernel's body: on Triton, on Mosaic GPU or in the interpreter."""
 
-    Attributes:
-      least_columns: The narrowest tile that it can hold.
-    """
-
-    least_columns: ClassVar[int] = 1
+    min_columns = 1  # The width of the narrowest tile that it can hold.
 
     @abc.abstractmethod
-    def launch(
-        self,
-        body: Callable[..., None],
-        name: str,
-        grid: Shape,
-        inputs: Sequence[tuple[Array, Block]],
-        outputs: Sequence[tuple[Shape, Any, Block]],
-        *,
-        warps: int,
-        stages: int,
-    ) -> tuple[Array, ...]:
-        """Runs `body(*refs)` at each place in the grid. An output is `(shape, dtype, block)`."""
+    def launch(self, kernel: Kernel, inputs: Inputs, outputs: Outputs) -> tuple[Array, ...]:
+        """Runs the kernel, whose body gets a ref to its block of each input and then output."""
 
     @abc.abstractmethod
     def tile_index(self) -> Int[Array, ""]:
-        """The running program's place along the grid's first axis."""
+        """The running program's index along the grid's first axis."""
 
     @abc.abstractmethod
     def load(self, ref: Any, *spans: Span, along: int = 0) -> Array:

@@ -8,10 +8,9 @@ instruction takes no float32, so float32 operands are split into bfloat16 parts.
 # This module is imported only by a JAX newer than the one that the types are checked against.
 # mypy: disable-error-code="attr-defined, call-arg"
 
-import dataclasses
 import math
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -21,8 +20,17 @@ from jaxtyping import Array
 
 from icljax.core.shapes import Index
 from icljax.kernels.arrays import round_up
-from icljax.kernels.backends.form import MOSAIC_ROWS, Block, Form, Shape, Span
-from icljax.kernels.backends.precision import full_precision
+from icljax.kernels.backends.form import (
+    MOSAIC_ROWS,
+    Block,
+    Form,
+    Inputs,
+    Kernel,
+    Outputs,
+    Shape,
+    Span,
+)
+from icljax.kernels.backends.precision import wants_full_precision
 
 # Despite its name, this is only an arrangement of registers, which any GPU accepts.
 _TILE = plgpu.Layout.WGMMA
@@ -71,14 +79,13 @@ class _Window(NamedTuple):
         return self.ref.at[tuple(indices)]
 
 
-def _kernel(
-    body: Callable[..., None], name: str, grid: Shape, blocks: list[Block], outputs: list[Any]
-) -> Callable[..., tuple[Array, ...]]:
+def _callable(kernel: Kernel, blocks: list[Block], outputs: list[Any]) -> Callable[..., Any]:
     """The kernel, as a function of padded arrays.
 
-    Only one axis of a CUDA grid may be longer than 65,535. So all of `grid` after its first axis
+    Only one axis of a CUDA grid may be longer than 65,535. So all of the grid after its first axis
     is folded into that one, and so is each axis that `jax.vmap` adds.
     """
+    body, name, grid = kernel[:3]
 
     def program(*refs: Any) -> None:
         place, rest = [jax.lax.axis_index("tile")], jax.lax.axis_index("rest")
@@ -100,10 +107,10 @@ def _kernel(
 
     @run.def_vmap
     def run_mapped(size: int, mapped: Sequence[bool], *arrays: Array) -> Any:
-        every = (True,) * len(outputs)
-        wider = list(map(_with_new_axis, blocks, (*mapped, *every)))
+        all_mapped = (True,) * len(outputs)
+        wider = list(map(_with_new_axis, blocks, (*mapped, *all_mapped)))
         stacked = [jax.ShapeDtypeStruct((size, *x.shape), x.dtype) for x in outputs]
-        return _kernel(body, name, (*grid, size), wider, stacked)(*arrays), every
+        return _callable(kernel._replace(grid=(*grid, size)), wider, stacked)(*arrays), all_mapped
 
     return run
 
@@ -123,29 +130,18 @@ def _split(value: Array, parts: int) -> Iterator[Array]:
         value -= part.astype(value.dtype)
 
 
-@dataclasses.dataclass(frozen=True)
 class Mosaic(Form):
     """One warpgroup of 128 threads runs each program."""
 
-    least_columns: ClassVar[int] = 8
+    min_columns = 8
 
-    def launch(
-        self,
-        body: Callable[..., None],
-        name: str,
-        grid: Shape,
-        inputs: Sequence[tuple[Array, Block]],
-        outputs: Sequence[tuple[Shape, Any, Block]],
-        *,
-        warps: int,
-        stages: int,
-    ) -> tuple[Array, ...]:
+    def launch(self, kernel: Kernel, inputs: Inputs, outputs: Outputs) -> tuple[Array, ...]:
         blocks = [block for _, block in inputs] + [block for _, _, block in outputs]
         types = [
             jax.ShapeDtypeStruct(_whole_blocks(shape, block), dtype)
             for shape, dtype, block in outputs
         ]
-        results = _kernel(body, name, grid, blocks, types)(*(_padded(*pair) for pair in inputs))
+        results = _callable(kernel, blocks, types)(*(_padded(*pair) for pair in inputs))
         # Inside a `shard_map`, Mosaic's results forget which mesh axes they vary over.
         if varying := tuple(jax.typeof(inputs[0][0]).manual_axis_type.varying):
             results = jax.lax.pcast(results, varying, to="varying")
@@ -187,7 +183,7 @@ class Mosaic(Form):
         Three parts take six, and are as accurate as float32. Operands pass through shared memory,
         since Mosaic cannot turn one product's result into another's operand in registers.
         """
-        parts = 1 if b.dtype == jnp.bfloat16 else 3 if full_precision() else 2
+        parts = 1 if b.dtype == jnp.bfloat16 else 3 if wants_full_precision() else 2
         inner, columns = b.shape[::-1] if transpose else b.shape
         start = self.zeros((a.shape[0], columns), jnp.float32) if onto is None else onto
 
@@ -198,11 +194,11 @@ class Mosaic(Form):
                 ref[...] = part
 
             def add_slice(i: Index, total: Array) -> Array:
-                own = pl.ds(i * _SLICE, _SLICE)
-                left = plgpu.load(a_ref.at[:, own], layout=_LEFT, optimized=False)
+                window = pl.ds(i * _SLICE, _SLICE)
+                left = plgpu.load(a_ref.at[:, window], layout=_LEFT, optimized=False)
                 lefts = list(_split(left, parts))
                 for j, ref in enumerate(b_refs):
-                    ref = ref.at[:, own].transpose((1, 0)) if transpose else ref.at[own]
+                    ref = ref.at[:, window].transpose((1, 0)) if transpose else ref.at[window]
                     right = plgpu.load(ref, layout=_RIGHT, optimized=False)
                     for left in lefts[: parts - j]:
                         total = plgpu.mma(total, left, right)

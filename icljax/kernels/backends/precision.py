@@ -10,6 +10,6 @@ def matmul_precision() -> str | None:
     return jax.config.jax_default_matmul_precision  # type: ignore[attr-defined]
 
 
-def full_precision() -> bool:
+def wants_full_precision() -> bool:
     """Whether the setting asks for products as accurate as float32."""
     return matmul_precision() in _FULL

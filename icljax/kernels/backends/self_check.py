@@ -1,44 +1,48 @@
 """Comparing a kernel with XLA on the device at hand, before "auto" relies on it."""
 
+import dataclasses
 import functools
 import logging
-from collections.abc import Callable, Hashable
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any, Protocol
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from icljax.kernels.backends.precision import full_precision, matmul_precision
+from icljax.kernels.backends.precision import matmul_precision, wants_full_precision
 
 _warned: set[tuple[Any, ...]] = set()
 
 
-class Trial(Hashable, Protocol):
+@dataclasses.dataclass(frozen=True, eq=False)
+class Trial:
     """A tiny problem with the caller's tiles, and the caller's head or state size.
 
-    Those decide what a kernel needs of registers and shared memory. So a kernel that would not
-    compile at the real size fails here, where XLA can still take its place. Equal trials run once.
+    Those decide how many registers and how much shared memory a kernel needs. So a kernel that
+    would not compile at the real size fails here, where XLA can still take its place.
+
+    Attributes:
+      run: `(backend, *inputs)` gives the operation's output.
+      inputs: Seeded arrays that fill one tile and overhang the next. Each has an extra first axis
+        to `vmap` over, since that is how models call a kernel.
     """
 
-    def inputs(self) -> list[np.ndarray]:
-        """Seeded arrays, long enough to fill one tile and overhang the next."""
-
-    def run(self, backend: str, *inputs: jax.Array) -> jax.Array:
-        """The operation, in XLA or in one form of the kernel."""
+    run: Callable[..., jax.Array]
+    inputs: list[np.ndarray]
 
 
-# By kernel, a function from a form to a trial at the usual sizes. Each operation adds its own.
-USUAL_TRIALS: dict[str, Callable[[str], Trial]] = {}
+# For each kernel, a function from a form to a trial at typical sizes.
+TYPICAL_TRIALS: dict[str, Callable[[str], Trial]] = {}
 
 
-def fault(kernel: str, form: str, dtype: Any, device: Any, trial: Trial) -> str | None:
-    """What is wrong with the kernel, if anything. Warns once for each kernel, type and device."""
+def failure(kernel: str, form: str, dtype: Any, device: Any, trial: Trial) -> str | None:
+    """Why the kernel fails its trial, or None. Warns once for each kernel, dtype and device."""
     if device not in jax.local_devices():
         return None  # Nothing can run on a device that is only being compiled for.
     x64 = jax.config.jax_enable_x64  # type: ignore[attr-defined]
-    found = _fault(trial, form, dtype, device, matmul_precision(), x64)
+    found = _failure(trial, form, dtype, device, matmul_precision(), x64)
     if found and (kernel, dtype, device) not in _warned:
         _warned.add((kernel, dtype, device))
         logging.getLogger("icljax").warning(
@@ -49,14 +53,14 @@ def fault(kernel: str, form: str, dtype: Any, device: Any, trial: Trial) -> str 
 
 
 @functools.cache
-def _fault(
+def _failure(
     trial: Trial, form: str, dtype: Any, device: jax.Device, precision: str | None, x64: bool
 ) -> str | None:
     def compare() -> str | None:
         with jax.default_device(device), jax.enable_x64(x64), jax.transfer_guard("allow"):
-            inputs = [x.astype(dtype) for x in trial.inputs()]
+            inputs = [x.astype(dtype) for x in trial.inputs]
             with jax.default_matmul_precision(precision):
-                tolerance = 1e-3 if dtype == jnp.float32 and full_precision() else 0.05
+                tolerance = 1e-3 if dtype == jnp.float32 and wants_full_precision() else 0.05
                 found = _value_and_gradient(functools.partial(trial.run, form), inputs)
             with jax.default_matmul_precision("highest"):
                 wide = [x.astype(np.float32) for x in inputs]
@@ -79,7 +83,7 @@ def _fault(
 
 def _value_and_gradient(function: Callable[..., Any], inputs: list[np.ndarray]) -> list[np.ndarray]:
     def both(*inputs: jax.Array) -> tuple[jax.Array, ...]:
-        out, pull = jax.vjp(function, *inputs)
+        out, pull = jax.vjp(jax.vmap(function), *inputs)
         return out, *pull(inputs[0])  # An output has the shape of the first input.
 
     return [np.asarray(x, np.float32) for x in jax.jit(both)(*inputs)]

@@ -1,4 +1,4 @@
-"""Letting a kernel that knows one device take sharded arrays."""
+"""Runs a kernel that is written for one device on sharded arrays."""
 
 from collections.abc import Callable
 from typing import Any
@@ -34,6 +34,6 @@ def per_shard(function: Callable[..., jax.Array], layout: str, *arrays: Any) -> 
 def _varying_alike(arrays: tuple[Any, ...]) -> list[Any]:
     """Inside a `shard_map`, marks every array as varying over the axes that any of them does."""
     axes = [jax.typeof(array).manual_axis_type.varying for array in arrays]
-    missing = [tuple(frozenset().union(*axes) - own) for own in axes]
+    missing = [tuple(frozenset().union(*axes) - varying) for varying in axes]
     pairs = zip(arrays, missing, strict=True)
     return [jax.lax.pcast(array, more, to="varying") if more else array for array, more in pairs]

@@ -1,28 +1,27 @@
 """Pallas's Triton back end, which JAX has up to release 0.12.1."""
 
-import dataclasses
 from typing import Any
 
 from jax.experimental.pallas import triton
 from jaxtyping import Array
 
-from icljax.kernels.backends.form import Span
-from icljax.kernels.backends.interpret import Interpret, inside, view
+from icljax.kernels.backends.form import Kernel, Span
+from icljax.kernels.backends.interpret import Interpret, in_bounds, view
 
 
-@dataclasses.dataclass(frozen=True)
 class Triton(Interpret):
-    """The interpreter's blocks and masks, compiled. A masked place in memory is never touched."""
+    """Compiles the interpreter's blocks and masks. Masked entries are never read or written."""
 
-    def options(self, warps: int, stages: int) -> dict[str, Any]:
-        return {"compiler_params": triton.CompilerParams(num_warps=warps, num_stages=stages)}
+    def options(self, kernel: Kernel) -> dict[str, Any]:
+        params = triton.CompilerParams(num_warps=kernel.warps, num_stages=kernel.stages)
+        return {"compiler_params": params}
 
     def load(self, ref: Any, *spans: Span, along: int = 0) -> Array:
-        part, mask = view(ref, spans), inside(spans)
+        part, mask = view(ref, spans), in_bounds(spans)
         return triton.load(part, mask=mask, other=None if mask is None else 0.0)
 
     def store(self, ref: Any, value: Array, *spans: Span) -> None:
-        part, mask = view(ref, spans), inside(spans)
+        part, mask = view(ref, spans), in_bounds(spans)
         triton.store(part, value.astype(ref.dtype), mask=mask)
 
 

@@ -18,15 +18,15 @@ _CPU_CHUNK, _ACCELERATOR_CHUNK = 16, 64
 
 
 class _Decays(NamedTuple):
-    """What is left of the state, in each of 1 or K channels. None stands for no decay.
+    """The factors by which the state decays, in each of 1 or K channels. None is no decay.
 
     Each span of tokens is summed on its own. A difference of running sums would lose a slow decay
     that follows a very fast one.
 
     Attributes:
-      so_far: At token i, of the state before the chunk.
-      to_end: After the chunk, of what token j wrote.
-      between: With one channel: at token i, of what token j wrote.
+      so_far: From the start of the chunk to token i.
+      to_end: From token j to the end of the chunk.
+      between: With one channel, from token j to token i.
       to_middle: With K channels, for blocks of 2, 4, … tokens: between each token and the middle of
         its block. Two of these multiply to the decay across that middle, and neither can overflow.
     """
@@ -41,9 +41,9 @@ class _Decays(NamedTuple):
         size, channels = logs.shape[-2:]
 
         def across(first: Any, second: Any) -> Float[Array, "... spans C channels"]:
-            """Between two tokens, in either order."""
-            places = np.arange(size)
-            spans = (first[..., None] < places) != (second[..., None] < places)
+            """The decay between two tokens, which may come in either order."""
+            positions = np.arange(size)
+            spans = (first[..., None] < positions) != (second[..., None] < positions)
             sums = jnp.einsum(
                 "sit,...tc->...sic", spans.astype(logs.dtype), logs, precision="highest"
             )
@@ -60,10 +60,10 @@ class _Decays(NamedTuple):
         if self.to_middle is None:
             return jnp.tril(_times(a @ k.mT, self.between))
         levels, (i, j) = self.to_middle.shape[-3], np.ogrid[: a.shape[-2], : a.shape[-2]]
-        parted = ((i ^ j) >> np.arange(levels)[:, None, None] == 1) & (j < i)
-        each = (a[..., None, :, :] * self.to_middle) @ (k[..., None, :, :] * self.to_middle).mT
-        own = jnp.where(i == j, (a * k).sum(axis=-1, keepdims=True), 0)
-        return own + jnp.where(parted, each, 0).sum(axis=-3)
+        split_at = ((i ^ j) >> np.arange(levels)[:, None, None] == 1) & (j < i)
+        products = (a[..., None, :, :] * self.to_middle) @ (k[..., None, :, :] * self.to_middle).mT
+        diagonal = jnp.where(i == j, (a * k).sum(axis=-1, keepdims=True), 0)
+        return diagonal + jnp.where(split_at, products, 0).sum(axis=-3)
 
 
 def _times(x: Array, factor: Array | None) -> Array:
@@ -99,8 +99,8 @@ def chunked(
 ) -> Float[Array, "batch time heads V"]:
     """Sᵀq after each token, for finite arrays of one type."""
     batch, time, heads, _ = q.shape
-    most = _CPU_CHUNK if jax.default_backend() == "cpu" else _ACCELERATOR_CHUNK
-    chunks = blocks_in(time, most)
+    max_size = _CPU_CHUNK if jax.default_backend() == "cpu" else _ACCELERATOR_CHUNK
+    chunks = blocks_in(time, max_size)
     size = blocks_in(time, chunks)
 
     def split(a: Array) -> Float[Array, "chunks batch heads C features"]:
@@ -124,7 +124,7 @@ def chunked(
 
     kept = None if so_far is None else so_far[..., -1, :, None]
     empty = jnp.zeros((batch, heads, k.shape[-1], v.shape[-1]), v.dtype)
-    each = (_times(q, so_far), _times(k, to_end), written, erased, kept)
-    earlier, values = (0, written) if chunks == 1 else jax.lax.scan(advance, empty, each)[1]
+    by_chunk = (_times(q, so_far), _times(k, to_end), written, erased, kept)
+    earlier, values = (0, written) if chunks == 1 else jax.lax.scan(advance, empty, by_chunk)[1]
     out = earlier + decays.overlaps(q, k) @ values
     return out.transpose(1, 0, 3, 2, 4).reshape(batch, -1, heads, v.shape[-1])[:, :time]

@@ -27,7 +27,7 @@ class Write(NamedTuple):
 
 
 def next_state(state: Float[Array, "heads K V"], write: Write) -> Float[Array, "heads K V"]:
-    """One token of either recurrence, which defines it."""
+    """The state after one more token. This is the definition that the chunked form follows."""
     k, v, beta, log_decay = write
     if log_decay is not None:
         state = jnp.exp(log_decay).reshape(len(state), -1, 1) * state
@@ -93,14 +93,14 @@ def _run(name: str, *given: ArrayLike | None) -> Array:
     q, write = jax.tree.map(
         lambda a: a.astype(accumulator(dtype)), (q, Write(k, v, beta, log_decay))
     )
-    return _confined(q, write).astype(dtype)
+    return _confining_nan(q, write).astype(dtype)
 
 
-def _confined(q: Array, write: Write) -> Array:
+def _confining_nan(q: Array, write: Write) -> Array:
     """In each head, NaN or infinity spoils only its own token and those after it."""
     if write.log_decay is not None:
         write = write._replace(log_decay=jnp.maximum(write.log_decay, _MIN_LOG_DECAY))
     finite = (jnp.isfinite(a).reshape(*q.shape[:3], -1).all(axis=3) for a in jax.tree.leaves(write))
-    places = jnp.arange(q.shape[1])[:, None]
-    spoiled = places >= first_true(~functools.reduce(jnp.logical_and, finite), places, axis=1)
+    positions = jnp.arange(q.shape[1])[:, None]
+    spoiled = positions >= first_true(~functools.reduce(jnp.logical_and, finite), positions, axis=1)
     return nan_where(spoiled[..., None], chunked(q, *jax.tree.map(zero_nonfinite, write)))

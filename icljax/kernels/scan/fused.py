@@ -13,32 +13,22 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from icljax.kernels.arrays import accumulator, blocks_in, power_of_two, round_up
-from icljax.kernels.backends.form import Block, Form, Span
+from icljax.kernels.backends.form import Block, Form, Kernel, Span
 from icljax.kernels.scan.tiles import ScanTiles
 
 Inputs = tuple[Array, ...]  # u, delta, a, b, c
 Starts = Float[Array, "batch chunks D N"]
 
 
-class _Call(NamedTuple):
-    """The static facts of one call."""
-
-    form: Form
-    time: int
-    channels: int
-    states: int
-    tiles: ScanTiles
-
-
 class _Program:
     """One program's view of the inputs."""
 
-    def __init__(self, call: _Call, refs: tuple[Any, ...]) -> None:
+    def __init__(self, call: "Kernels", refs: tuple[Any, ...]) -> None:
         self.form, self.time, channels, states, tiles = call
         self.u, self.delta, a, self.b, self.c = refs
         self.steps, self.chunks = tiles.steps, blocks_in(self.time, tiles.steps)
         self.channels = Span(0, tiles.channels, channels - self.form.tile_index() * tiles.channels)
-        self.states = Span(0, power_of_two(states, self.form.least_columns), states)
+        self.states = Span(0, power_of_two(states, self.form.min_columns), states)
         self.dtype = accumulator(self.u.dtype)
         self.a = self.form.load(a, self.channels, self.states).astype(self.dtype)
 
@@ -63,7 +53,7 @@ class _Program:
         return kept + delta * self.column(self.by_channel(self.u, t)) * self.row(self.b, t)
 
 
-def scan_forward(call: _Call, *refs: Any) -> None:
+def scan_forward(call: "Kernels", *refs: Any) -> None:
     form, p, (y_ref, starts_ref) = call.form, _Program(call, refs[:5]), refs[5:]
 
     def chunk(index: Array, h: Array) -> Array:
@@ -76,7 +66,7 @@ def scan_forward(call: _Call, *refs: Any) -> None:
     jax.lax.fori_loop(jnp.int32(0), jnp.int32(p.chunks), chunk, form.zeros(p.a.shape, p.dtype))
 
 
-def scan_backward(call: _Call, *refs: Any) -> None:
+def scan_backward(call: "Kernels", *refs: Any) -> None:
     form, p, (starts_ref, d_y_ref) = call.form, _Program(call, refs[:5]), refs[5:7]
     d_u_ref, d_delta_ref, d_a_ref, d_b_ref, d_c_ref = refs[7:]
 
@@ -106,21 +96,20 @@ def scan_backward(call: _Call, *refs: Any) -> None:
 
 
 class Kernels(NamedTuple):
-    """The forward and backward passes, for one form and one tiling."""
+    """The forward and backward passes, for one form, one size of input and one tiling."""
 
     form: Form
+    time: int
+    channels: int
+    states: int
     tiles: ScanTiles
 
     def forward(self, inputs: Inputs, fixed: None) -> tuple[Array, Starts]:
         """y, and the state at the start of each chunk."""
         u, _, a, _, _ = inputs
-        blocks, (batch, time, _) = self._blocks(u, a), u.shape
-        starts = (batch, blocks_in(time, self.tiles.steps), *a.shape)
-        results = [
-            (u.shape, u.dtype, blocks["D"]),
-            (starts, accumulator(u.dtype), blocks["starts"]),
-        ]
-        y, saved = self._run(scan_forward, inputs, [], results)
+        starts = (len(u), blocks_in(self.time, self.tiles.steps), *a.shape)
+        results = [(u.shape, u.dtype, "D"), (starts, accumulator(u.dtype), "starts")]
+        y, saved = self._run(scan_forward, inputs, results)
         return y, saved
 
     def backward(self, inputs: Inputs, fixed: None, starts: Starts, d_y: Array) -> Inputs:
@@ -129,24 +118,22 @@ class Kernels(NamedTuple):
         Sums across programs are left to XLA: atomic additions would not repeat bit for bit.
         """
         u, delta, a, b, c = inputs
-        blocks, (batch, time, channels) = self._blocks(u, a), u.shape
-        parts = (batch, blocks_in(channels, self.tiles.channels), time, a.shape[1])
+        parts = (len(u), blocks_in(self.channels, self.tiles.channels), self.time, self.states)
         results = [
-            (u.shape, u.dtype, blocks["D"]),
-            (u.shape, delta.dtype, blocks["D"]),
-            ((batch, *a.shape), starts.dtype, blocks["a by prompt"]),
-            *[(parts, starts.dtype, blocks["N by program"])] * 2,
+            (u.shape, u.dtype, "D"),
+            (u.shape, delta.dtype, "D"),
+            ((len(u), *a.shape), starts.dtype, "a by prompt"),
+            *[(parts, starts.dtype, "N by program")] * 2,
         ]
-        more = [(starts, blocks["starts"]), (d_y, blocks["D"])]
-        d_u, d_delta, d_a, d_b, d_c = self._run(scan_backward, inputs, more, results)
+        d_u, d_delta, d_a, d_b, d_c = self._run(scan_backward, (*inputs, starts, d_y), results)
         sums = (d_a.sum(0).astype(a.dtype), d_b.sum(1).astype(b.dtype), d_c.sum(1).astype(c.dtype))
         return d_u, d_delta, *sums
 
-    def _blocks(self, u: Array, a: Array) -> dict[str, Block]:
-        width, steps, _ = self.tiles
-        time = round_up(u.shape[1], steps)
-        states = power_of_two(a.shape[1], self.form.least_columns)
-        return {
+    def _run(self, body: Any, arrays: Inputs, results: list[Any]) -> Inputs:
+        """Launches `body`. Each result is a shape, a dtype and the name of a block."""
+        width, steps, warps = self.tiles
+        time, states = round_up(self.time, steps), power_of_two(self.states, self.form.min_columns)
+        blocks = {
             "D": Block((None, time, width), lambda d, b: (b, 0, d)),
             "N": Block((None, time, states), lambda d, b: (b, 0, 0)),
             "a": Block((width, states), lambda d, b: (d, 0)),
@@ -154,16 +141,10 @@ class Kernels(NamedTuple):
             "a by prompt": Block((None, width, states), lambda d, b: (b, d, 0)),
             "N by program": Block((None, None, time, states), lambda d, b: (b, d, 0, 0)),
         }
-
-    def _run(self, kernel: Any, inputs: Inputs, more: list[Any], results: list[Any]) -> Inputs:
-        u, _, a, _, _ = inputs
-        blocks, (batch, time, channels) = self._blocks(u, a), u.shape
+        names = ("D", "D", "a", "N", "N", "starts", "D")  # The last two are the backward pass's.
+        grid = (blocks_in(self.channels, width), len(arrays[0]))
         return self.form.launch(
-            functools.partial(kernel, _Call(self.form, time, channels, a.shape[1], self.tiles)),
-            kernel.__name__,
-            (blocks_in(channels, self.tiles.channels), batch),
-            [*zip(inputs, (blocks[name] for name in "DDaNN"), strict=True), *more],
-            results,
-            warps=self.tiles.warps,
-            stages=1,
+            Kernel(functools.partial(body, self), body.__name__, grid, warps),
+            [(array, blocks[name]) for array, name in zip(arrays, names, strict=False)],
+            [(shape, dtype, blocks[name]) for shape, dtype, name in results],
         )

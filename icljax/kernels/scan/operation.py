@@ -1,7 +1,6 @@
 """The public scan: it checks the arrays, chooses a back end, and runs it."""
 
 import functools
-from typing import NamedTuple
 
 import jax
 import numpy as np
@@ -12,7 +11,7 @@ from icljax.kernels.arrays import power_of_two, real_arrays
 from icljax.kernels.backends.choice import Backend, choose
 from icljax.kernels.backends.derivatives import differentiable
 from icljax.kernels.backends.form import form_named
-from icljax.kernels.backends.self_check import USUAL_TRIALS
+from icljax.kernels.backends.self_check import TYPICAL_TRIALS, Trial
 from icljax.kernels.backends.sharding import per_shard
 from icljax.kernels.scan import fused, xla
 from icljax.kernels.scan.tiles import ScanTiles, tiles_for
@@ -49,8 +48,8 @@ def selective_scan(
         raise InputError(f"selective_scan: {tiles} needs a power of two of channels, and a step.")
     obstacle = f"it takes N up to {MAX_STATE_SIZE}" if states[0] > MAX_STATE_SIZE else None
 
-    def trial(form: str) -> _Trial:
-        return _Trial(states[0], tiles_for(form, first[1], first[2], states[0], tiles))
+    def trial(form: str) -> Trial:
+        return _trial(states[0], tiles_for(form, first[1], first[2], states[0], tiles))
 
     chosen = choose("selective_scan", backend, arrays[0].dtype, obstacle, trial)
     return per_shard(functools.partial(_scan, chosen, tiles), "BtD BtD Dn Btn Btn", *arrays)
@@ -61,26 +60,19 @@ def _scan(backend: str, tiles: ScanTiles | None, *inputs: Array) -> Array:
     if backend == "xla":
         return xla.selective_scan(*inputs)
     time, (channels, states) = inputs[0].shape[1], inputs[2].shape
-    kernels = fused.Kernels(form_named(backend), tiles_for(backend, time, channels, states, tiles))
+    tiles = tiles_for(backend, time, channels, states, tiles)
+    kernels = fused.Kernels(form_named(backend), time, channels, states, tiles)
     return differentiable(
         lambda inputs, _: xla.selective_scan(*inputs), kernels.forward, kernels.backward
     )(inputs, None)
 
 
-class _Trial(NamedTuple):
-    """What "auto" tries the kernel on. See `icljax.kernels.backends.self_check.Trial`."""
-
-    states: int
-    tiles: ScanTiles
-
-    def inputs(self) -> list[np.ndarray]:
-        rng = np.random.default_rng(0)
-        time, channels = self.tiles.steps + 3, self.tiles.channels + 3
-        u, b, c = (rng.normal(size=(2, time, n)) for n in (channels, self.states, self.states))
-        return [u, rng.uniform(0.1, 0.5, u.shape), -rng.uniform(size=(channels, self.states)), b, c]
-
-    def run(self, backend: str, *inputs: Array) -> Array:
-        return _scan(backend, self.tiles, *inputs)
+@functools.cache
+def _trial(states: int, tiles: ScanTiles) -> Trial:
+    rng, time, channels = np.random.default_rng(0), tiles.steps + 3, tiles.channels + 3
+    u, b, c = (rng.normal(size=(2, 2, time, n)) for n in (channels, states, states))
+    delta, a = rng.uniform(0.1, 0.5, u.shape), -rng.uniform(size=(2, channels, states))
+    return Trial(lambda backend, *inputs: _scan(backend, tiles, *inputs), [u, delta, a, b, c])
 
 
-USUAL_TRIALS["selective_scan"] = lambda form: _Trial(16, tiles_for(form, 82, 128, 16, None))
+TYPICAL_TRIALS["selective_scan"] = lambda form: _trial(16, tiles_for(form, 82, 128, 16, None))

@@ -38,11 +38,11 @@ def confine_nan(
     """
     if not causal and context is None:
         return attend(q, k, v)
-    places = jnp.arange(q.shape[1])[:, None]
+    positions = jnp.arange(q.shape[1])[:, None]
     bad_query = ~jnp.isfinite(q).all(axis=3)
     bad_key = ~(jnp.isfinite(k) & jnp.isfinite(v)).all(axis=3)
-    # Under either mask, whoever sees a bad key other than their own also sees the first bad key.
-    first = first_true(bad_key, places, axis=1)
-    lengths = None if context is None else jnp.minimum(context[:, None, None], len(places))
-    spoiled = bad_query | bad_key | visible(places, first, causal, lengths)
+    # Under either mask, a token that sees another token's bad key also sees the first bad key.
+    first = first_true(bad_key, positions, axis=1)
+    lengths = None if context is None else jnp.minimum(context[:, None, None], len(positions))
+    spoiled = bad_query | bad_key | visible(positions, first, causal, lengths)
     return nan_where(spoiled[..., None], attend(*map(zero_nonfinite, (q, k, v))))

@@ -2,7 +2,6 @@
 
 import functools
 from collections.abc import Callable
-from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -14,7 +13,7 @@ from icljax.kernels.arrays import power_of_two, real_arrays
 from icljax.kernels.backends.choice import Backend, choose
 from icljax.kernels.backends.derivatives import differentiable
 from icljax.kernels.backends.form import form_named
-from icljax.kernels.backends.self_check import USUAL_TRIALS
+from icljax.kernels.backends.self_check import TYPICAL_TRIALS, Trial
 from icljax.kernels.backends.sharding import per_shard
 from icljax.kernels.softmax_attention import fused, xla
 from icljax.kernels.softmax_attention.masks import Context, Heads, confine_nan
@@ -51,7 +50,7 @@ def attention(
     q, k, v = real_arrays("attention", q, k, v)
     if causal not in (True, False):
         raise InputError(f"attention: causal must be True or False, not {causal!r}.")
-    shapes = [x.shape for x in (q, k, v)]
+    causal, shapes = bool(causal), [x.shape for x in (q, k, v)]
     if len(shapes[0]) != 4 or 0 in shapes[0] or len(set(shapes)) > 1:
         raise InputError(
             f"attention: q, k and v must each be [batch, time, heads, head_dim], not {shapes}."
@@ -72,14 +71,13 @@ def attention(
     obstacle = f"it takes heads up to {MAX_HEAD_SIZE}" if q.shape[3] > MAX_HEAD_SIZE else None
     arrays = [jnp.asarray(x, dtype) for x in (q, k, v)] + ([] if context is None else [context])
 
-    def trial(form: str) -> _Trial:
+    def trial(form: str) -> Trial:
         _, time, _, size = q.shape
-        mask = bool(causal), context is not None
-        return _Trial(size, *mask, tiles_for(form, time, size, dtype, tiles))
+        return _trial(size, causal, context is not None, tiles_for(form, time, size, dtype, tiles))
 
     chosen = choose("attention", backend, dtype, obstacle, trial)
     layout = "BtHd BtHd BtHd" + " B" * (context is not None)
-    return per_shard(functools.partial(_attention, bool(causal), chosen, tiles), layout, *arrays)
+    return per_shard(functools.partial(_attention, causal, chosen, tiles), layout, *arrays)
 
 
 @functools.partial(jax.jit, static_argnums=(0, 1, 2))
@@ -98,32 +96,21 @@ def _attention(
 
     attend: Callable[[tuple[Heads, ...], Context], Heads] = reference
     if backend != "xla":
-        tiles = tiles_for(backend, q.shape[1], q.shape[3], q.dtype, tiles)
-        kernels = fused.Kernels(form_named(backend), causal, tiles)
+        _, time, _, size = q.shape
+        tiles = tiles_for(backend, time, size, q.dtype, tiles)
+        kernels = fused.Kernels(form_named(backend), time, size, causal, context is not None, tiles)
         attend = differentiable(reference, kernels.forward, kernels.backward)
     return confine_nan(lambda *inputs: attend(inputs, context), q, k, v, causal, context)
 
 
-class _Trial(NamedTuple):
-    """What "auto" tries the kernel on. See `icljax.kernels.backends.self_check.Trial`."""
-
-    size: int
-    causal: bool
-    has_context: bool
-    tiles: AttentionTiles
-
-    @property
-    def time(self) -> int:
-        return max(self.tiles[:2]) + 7
-
-    def inputs(self) -> list[np.ndarray]:
-        return list(np.random.default_rng(0).normal(size=(3, 2, self.time, 2, self.size)))
-
-    def run(self, backend: str, *inputs: Heads) -> Heads:
-        context = jnp.array([3, self.time - 3]) if self.has_context else None
-        return _attention(self.causal, backend, self.tiles, *inputs, context)
+@functools.cache
+def _trial(size: int, causal: bool, has_context: bool, tiles: AttentionTiles) -> Trial:
+    time = max(tiles[:2]) + 7
+    context = np.array([3, time - 3]) if has_context else None
+    heads = list(np.random.default_rng(0).normal(size=(3, 2, 2, time, 2, size)))
+    return Trial(lambda backend, *qkv: _attention(causal, backend, tiles, *qkv, context), heads)
 
 
-USUAL_TRIALS["attention"] = lambda form: _Trial(
+TYPICAL_TRIALS["attention"] = lambda form: _trial(
     32, True, False, tiles_for(form, 82, 32, jnp.dtype("float32"), None)
 )
