@@ -15,13 +15,14 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 
-from icljax.core import IcljaxError, numbered, stream
+from icljax.core import IcljaxError, Prompt, numbered, stream
 from icljax.core.shapes import Params
 from icljax.kernels import ScanTiles, attention, selective_scan
 from icljax.kernels.backends import gpu_forms
 from icljax.learners import InContext, LeastSquares
-from icljax.models import Attention, Hyena, Mamba, Mixer
+from icljax.models import GLA, Attention, GatedDeltaNet, Hyena, Mamba, Mixer
 from icljax.runs import ModelSpec, Store, load
+from icljax.runs.stored_training import Job
 from icljax.runtime.devices import cpu
 from icljax.runtime.numerics import full_precision
 from icljax.tasks import LinearDomains
@@ -102,9 +103,8 @@ def _kernels() -> Iterator[Check]:
     for backend in gpu_forms() or ("interpret",):
         for name, function, arrays, dtype in cases:
             measure = functools.partial(_kernel, function, backend, dtype, *arrays)
-            yield Check(
-                f"{name}, {backend}, {dtype}", measure, 1e-4 if dtype == "float32" else 4e-2
-            )
+            tolerance = 1e-4 if dtype == "float32" else 4e-2
+            yield Check(f"{name}, {backend}, {dtype}", measure, tolerance)
 
 
 def _model(mixer: Mixer) -> InContext:
@@ -146,13 +146,31 @@ def _save_and_reload() -> Measured:
     with tempfile.TemporaryDirectory() as workdir:
         trained = Store(workdir).get(spec, label="")
         loaded, seconds = _timed(lambda: load(workdir))
+    (x, y, *_), wanted = _predict_on_cpu(trained.params)
+    found = [loaded.predict(x[:n], y[:n, 0], x[n : n + 1]) for n in range(len(x))]
+    return Measured(np.concatenate(found), wanted, seconds)
+
+
+def _seeds_at_once() -> Measured:
+    """Predictions of seeds that trained in one program, against those of each trained alone."""
+
+    def predictions(together: int) -> list[jax.Array]:
+        train = _settings(optimizer="adam", precision="highest", together=together)
+        spec = ModelSpec(task=_TASK, model=_model(Attention()), train=train)
+        with tempfile.TemporaryDirectory() as workdir:
+            models = Store(workdir).get_all([Job("a seed", spec, seed) for seed in range(2)])
+            return [_predict_on_cpu(model.params)[1] for model in models]
+
+    found, seconds = _timed(lambda: predictions(together=2))
+    return Measured(found, predictions(together=1), seconds)
+
+
+def _predict_on_cpu(params: Params) -> tuple[Prompt, jax.Array]:
+    """A fixed prompt, and the prediction for each of its rows from the attention model in XLA."""
     with jax.default_device(cpu()):
         prompt = jax.device_get(jax.jit(_TASK.sample)(stream(0, "check")).prompt)
         prequential = jax.jit(_model(Attention(backend="xla")).prequential)
-        wanted = prequential(jax.device_get(trained.params), prompt)[:, 0]
-    x, y = prompt.x, prompt.y[:, 0]
-    found = np.concatenate([loaded.predict(x[:n], y[:n], x[n : n + 1]) for n in range(len(x))])
-    return Measured(found, wanted, seconds)
+        return prompt, prequential(jax.device_get(params), prompt)[:, 0]
 
 
 def _least_squares() -> Measured:
@@ -174,16 +192,20 @@ def checks() -> Iterator[Check]:
     exact = _settings(optimizer="adam", precision="highest")
     maml = MetaMAML(inner_steps=2, support_tasks=4, query_tasks=4)
     runs = {
-        "attention": (Attention(), Plain(), exact, 1e-3),
-        "Hyena": (Hyena(filter_width=8), Plain(), exact, 1e-3),
-        "Mamba": (Mamba(), Plain(), exact, 1e-3),
-        "M²-ICL": (Attention(), maml, exact, 1e-3),
-        # The defaults round products to TF32 or bfloat16 on an accelerator.
-        "with the default settings": (Attention(), Plain(), _settings(), 5e-2),
+        "attention": (Attention(), Plain()),
+        "Hyena": (Hyena(filter_width=8), Plain()),
+        "Hyena by FFT": (Hyena(filter_width=8, convolution="fft"), Plain()),
+        "Mamba": (Mamba(), Plain()),
+        "GLA": (GLA(), Plain()),
+        "Gated DeltaNet": (GatedDeltaNet(), Plain()),
+        "M²-ICL": (Attention(), maml),
     }
-    for name, (mixer, objective, train, tolerance) in runs.items():
-        measure = functools.partial(_training, mixer, objective, train)
-        yield Check(f"training {name}", measure, tolerance)
+    for name, run in runs.items():
+        yield Check(f"training {name}", functools.partial(_training, *run, exact), 1e-3)
+    # The defaults round products to TF32 or bfloat16 on an accelerator.
+    defaults = functools.partial(_training, Attention(), Plain(), _settings())
+    yield Check("training with the default settings", defaults, 5e-2)
+    yield Check("training two seeds at once", _seeds_at_once, 1e-3)
     yield Check("save and reload", _save_and_reload, 1e-4)
     yield Check("least squares", _least_squares, 1e-3)
 

@@ -55,6 +55,7 @@ def test_training_that_never_updates_the_weights_fails(monkeypatch):
 def test_a_cpu_passes_every_check(command):
     out, _ = command("--check_device").finish()
     rows = [line for line in out.splitlines() if line.startswith("ok")]
-    for name in ("set attention", "scan", "Hyena", "Mamba", "M²-ICL", "reload", "least squares"):
+    mixers = ("set attention", "scan", "Hyena", "FFT", "Mamba", "GLA", "DeltaNet")
+    for name in (*mixers, "M²-ICL", "two seeds", "reload", "least squares"):
         assert any(name in row for row in rows), name
     assert out.endswith("Every check passed.\n")
