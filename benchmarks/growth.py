@@ -14,7 +14,7 @@ import time
 from pathlib import Path
 
 from icljax.reporting import text
-from icljax.reporting.findings import read_table
+from icljax.reporting.tables import read_table
 
 _USUAL = {
     "task.points": 41,

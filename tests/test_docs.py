@@ -18,8 +18,7 @@ from icljax.main import _overrides
 
 ROOT = Path(__file__).parents[1]
 PAGES = {path: path.read_text() for path in sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")])}
-SPEEDS = dict.fromkeys(("README", "evaluation", "figures", "kernels", "tasks"), pytest.mark.slow)
-SPEEDS |= dict.fromkeys(("api", "extending", "inside", "tables", "tokens"), pytest.mark.long)
+QUICK = ("architecture", "classification", "garg", "images", "runs")
 
 
 def blocks(path, language):
@@ -29,7 +28,7 @@ def blocks(path, language):
 @pytest.mark.parametrize(
     "path",
     [
-        pytest.param(path, id=path.stem, marks=SPEEDS.get(path.stem, ()))
+        pytest.param(path, id=path.stem, marks=() if path.stem in QUICK else pytest.mark.slow)
         for path in PAGES
         if blocks(path, "python")
     ],

@@ -16,7 +16,7 @@ import matplotlib.pyplot as plt
 import pytest
 
 NOTEBOOKS = sorted(Path(__file__).parents[1].glob("notebooks/*.ipynb"))
-SHORT = ("quick_start",)
+
 each_notebook = pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda path: path.stem)
 
 
@@ -152,13 +152,8 @@ def test_only_public_names_are_imported(path):
         assert {alias.name for alias in statement.names} <= set(public)
 
 
-@pytest.mark.parametrize(
-    "path",
-    [
-        pytest.param(p, id=p.stem, marks=pytest.mark.slow if p.stem in SHORT else pytest.mark.long)
-        for p in NOTEBOOKS
-    ],
-)
+@pytest.mark.slow
+@each_notebook
 def test_it_runs_and_draws(path, tmp_path, monkeypatch, own_registry):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("ICLJAX_PRESET", "smoke")

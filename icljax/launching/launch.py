@@ -197,11 +197,12 @@ def _findings(experiment: Experiment, store: Store, given: GivenScores, prefix: 
     else:
         (findings,) = fresh
     claims = judge(experiment.marked_claims(findings.claims), trained=bool(experiment.models()))
-    tables = findings.tables | findings.scores.tables
+    recorded = findings.scores or Scores()
+    tables = findings.tables | recorded.tables
     findings = findings._replace(
         claims=claims,
         answer=findings.answer or experiment.report_answer(claims),
-        method=[*findings.method, *findings.scores.notes],
+        method=[*findings.method, *recorded.notes],
         tables={
             k: table for k, table in tables.items() if table.rows or k in ("results", "summary")
         },

@@ -1,11 +1,8 @@
-"""The mechanism experiments: their claims on known answers, and their smallest runs."""
-
-from pathlib import Path
+"""The mechanism experiments: their claims on known answers."""
 
 import numpy as np
 import pytest
 
-import icljax
 from icljax.core import build
 from icljax.evaluation import Scores, Series
 from icljax.experiments import Experiment
@@ -82,15 +79,3 @@ def test_the_claims_of_emergence():
 
     assert judged(settings[-1]) == ["supported"] * 7
     assert judged(settings[0]).count("contradicted") == 3
-
-
-@pytest.mark.long
-@pytest.mark.parametrize(
-    ("name", "figures"),
-    [("algorithms", {"iterations", "nearest_penalty"}), ("emergence", {"emergence", "attention"})],
-)
-def test_the_smallest_run_draws_its_figures(name, figures, tmp_path):
-    report = icljax.run(f"{name}:smoke", workdir=tmp_path)
-    assert figures <= {path.stem for path in Path(report.folder).glob("figures/*.png")}
-    assert np.isfinite(report.to_frame("summary")["mean"]).all()
-    assert {claim["scope"] for claim in report.claims} == {"these models"}

@@ -91,7 +91,7 @@ def test_the_suite_and_the_listing_cover_every_config(tmp_path):
     assert {label.split(":")[0] for label, *_ in jobs(leaves(suite))} == {"m2icl", "task_diversity"}
 
 
-@pytest.mark.long
+@pytest.mark.slow
 def test_the_suites_page_has_each_claim(tmp_path):
     folder = launch(read_config("configs/all.py:smoke", {"configs": "constructions"}), tmp_path)
     claims = json.loads((folder / "claims.json").read_text())

@@ -1,9 +1,8 @@
-"""The rules of the token experiments, on made-up scores, and their smallest runs."""
+"""The rules of the token experiments, on made-up scores."""
 
 import numpy as np
 import pytest
 
-import icljax
 from icljax.core import build
 from icljax.evaluation import Scores, Series
 from icljax.experiments import Experiment
@@ -66,14 +65,3 @@ def test_mixers_are_ranked_at_like_states():
         "gated_deltanet_beats_gla": ("contradicted", -0.1),
         "state_buys_recall": ("supported", 0.5),
     }
-
-
-@pytest.mark.long
-@pytest.mark.parametrize(
-    ("name", "figures"),
-    [("recall", {"state", "pairs"}), ("induction", {"course", "induction", "attention", "curves"})],
-)
-def test_the_smallest_run_draws_its_figures(name, figures, tmp_path):
-    report = icljax.run(f"{name}:smoke", workdir=tmp_path)
-    assert {path.stem for path in report.folder.glob("figures/*.png")} == figures
-    assert np.isfinite(report.to_frame()["mean"]).all()

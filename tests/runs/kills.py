@@ -25,6 +25,7 @@ import time
 from pathlib import Path
 
 import jax
+import numpy as np
 import psutil
 
 import icljax.main
@@ -147,6 +148,10 @@ def contents(workdir):
     assert len(Report(report).to_frame("models")) == len(list(workdir.glob("models/*/seed*")))
     for file in [*workdir.glob("models/*/seed*/*.json*"), *report.rglob("[!.]*.*")]:
         found[str(file.relative_to(workdir))] = b"" if file.name in TIMED else file.read_bytes()
+    for file in report.glob("scores/*.npz"):  # Its index has the table of models, with times.
+        with np.load(file) as arrays:
+            scores = b"".join(arrays[name].tobytes() for name in arrays if name != "index")
+        found[str(file.relative_to(workdir))] = scores
     return {name: hashlib.sha256(data).hexdigest() for name, data in found.items()}
 
 

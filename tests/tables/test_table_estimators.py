@@ -208,11 +208,12 @@ def test_scikit_learns_own_checks_pass(monkeypatch, estimator, rows):
 @pytest.mark.long
 def test_a_thousand_rows_and_queries_stay_under_2_gb():
     script = (
-        "import resource, numpy as np, icljax\n"
+        "import numpy as np, icljax\n"
         "x = np.random.default_rng(0).normal(size=(2000, 20))\n"
         "y = x[:, :10].argmax(axis=1)\n"
         "for model, y in (icljax.tables.Classifier(), y), (icljax.tables.Regressor(), x[:, 0]):\n"
         "    assert model.fit(x[:1000], y[:1000]).score(x[1000:], y[1000:]) > 0.7\n"
-        "print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss)"
+        # The peak that getrusage gives would include that of the process which started this one.
+        "print(open('/proc/self/status').read().split('VmHWM:')[1].split()[0])"
     )
     assert int(subprocess.check_output([sys.executable, "-c", script])) < 2e6

@@ -151,7 +151,7 @@ def multiplications(jaxpr):
     return total
 
 
-@pytest.mark.long
+@pytest.mark.slow
 @pytest.mark.parametrize("first_order", [False, True])
 def test_the_stated_cost_covers_the_real_arithmetic(first_order):
     model = MODEL.replace(width=32, layers=3)

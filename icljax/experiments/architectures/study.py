@@ -230,5 +230,6 @@ class ArchitectureStudy(Study):
         elif any(design.fused for design in self.architectures):
             yield (
                 "This machine can only interpret the fused kernel, which is too slow for training. "
-                "So the fused model is the baseline's weights, scored through that interpreter."
+                "So the fused model is the baseline's weights, scored through the interpreted "
+                "kernel."
             )
