@@ -27,7 +27,8 @@ print(min(timeit.repeat(lambda: model.predict(x[:40], x[:40, 0], x[40:]), number
 _COMPILE = """
 import sys, time, jax, numpy as np, icljax
 from icljax.training.trainer import Trainer
-icljax.runtime.use_cpu_cores()
+from icljax.main import use_cpu_cores  # Every release has it here.
+use_cpu_cores()
 for layers in (1, int(sys.argv[1])):
     mixers = (icljax.models.Attention(normaliser="linear", mlp=False, taps=2),)
     task = icljax.tasks.Linear(dim=20, points=41)

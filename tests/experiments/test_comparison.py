@@ -215,3 +215,10 @@ def test_a_budget_gives_trained_entries_the_same_size():
     own, equal = (Comparison(parameters=n, **fields).models().values() for n in (None, 30_000))
     assert not any(spec.parameters == pytest.approx(30_000, rel=0.05) for spec in own)
     assert [spec.parameters for spec in equal] == pytest.approx([30_000] * 2, rel=0.05)
+
+
+def test_the_learning_threshold_holds_for_tables_with_missing_cells():
+    task = icljax.tasks.TablePrior(points=24, dim=4, classes=0)
+    model = {"kind": "tabular", "width": 4, "heads": 1, "rounds": 0, "layers": 0}
+    *_, threshold = Comparison(task=task, entries=[{"name": "a", "model": model}]).evaluations()
+    assert task.missing_cells and list(threshold.predictors)[1:] == ["zero", "mean", "copy_last"]

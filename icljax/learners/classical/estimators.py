@@ -80,6 +80,7 @@ class Mean(Estimator):
 class CopyLast(Estimator):
     """The newest label. It does well where a trajectory moves slowly."""
 
+    reads_missing = True
     order_invariant = False
 
     def predict(self, params: Params, prompt: Prompt, x_query: Queries) -> Answers:
