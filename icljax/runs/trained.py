@@ -271,7 +271,8 @@ class _Recipe(Node):
 
 def _run(function: Callable[..., Any], learner: Learner, params: Params, *calls: tuple) -> list:
     """`function(learner, params, *arguments)` for each call, with the user's code as it is now."""
-    with current_code(learner, params, quick=True):
+    patches = params if function is _activations else ()  # Only there can weights hold code.
+    with current_code(learner, patches, quick=True):
         return [_compiled(function, learner, params, *arguments) for arguments in calls]
 
 
