@@ -17,6 +17,11 @@ ByUnit: TypeAlias = Float[np.ndarray, "seeds *variants units"]
 _AXES = ("predictor", "condition", "metric")
 
 
+def late_mean(curves: Curves) -> ByUnit:
+    """The mean over the longer half of the contexts."""
+    return curves[..., curves.shape[-1] // 2 :].mean(axis=-1, dtype=float)
+
+
 class Series(NamedTuple):
     """One predictor's scores in one condition, by one metric.
 
@@ -104,8 +109,7 @@ class Scores:
 
     def late(self, predictor: Any, condition: Any = None, metric: Any = None) -> ByUnit:
         """`of`, averaged over the longer half of the contexts."""
-        curves = self.of(predictor, condition, metric)
-        return curves[..., curves.shape[-1] // 2 :].mean(axis=-1, dtype=float)
+        return late_mean(self.of(predictor, condition, metric))
 
     def last(self, predictor: Any, condition: Any = None, metric: Any = None) -> ByUnit:
         """`of`, with the longest context."""

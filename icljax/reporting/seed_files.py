@@ -17,7 +17,7 @@ from icljax.core.version import __version__
 from icljax.evaluation import Scores, Series
 from icljax.evaluation.scores import Table
 from icljax.reporting.damage import reading
-from icljax.runs.files import write_atomically, writing
+from icljax.runs.files import write_atomically
 
 PATTERN = "seed*.npz"
 _FIX = "Copy it again, or delete it to score that seed afresh."
@@ -29,8 +29,6 @@ def _plain(value: Any) -> Any:
 
 def write_seeds(scores: Scores, setting: Any, folder: Path) -> None:
     """Writes each seed's file into a report's folder."""
-    with writing(folder):
-        (folder / "scores").mkdir(exist_ok=True)
     labels = [(*label, list(s.sizes), s.unit) for label, s in scores.series.items()]
     for i, seed in enumerate(scores.seeds):
         tables = {
@@ -86,9 +84,10 @@ def joined(parts: Sequence[Scores]) -> Scores:
     """
     first, *others = parts = sorted(parts, key=lambda part: part.seeds)
     tables = {name: Table(list(rows), caption) for name, (rows, caption) in first.tables.items()}
+    wanted = _alike(first)
     for part in others:
         for difference, value in _alike(part).items():
-            if value != _alike(first)[difference]:
+            if value != wanted[difference]:
                 seeds = f"seeds {first.seeds[0]} and {part.seeds[0]}"
                 raise InputError(f"scores: {seeds} {difference}. Run one of them again.")
         for name in tables.keys() & part.tables.keys():

@@ -4,13 +4,9 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from icljax.evaluation import ByUnit, Claim, positive
-from icljax.evaluation.scores import Curves
+from icljax.evaluation.scores import Curves, late_mean
 
 _FEW = 3  # "Only a few examples."
-
-
-def _late(curves: Curves) -> ByUnit:
-    return curves[..., curves.shape[-1] // 2 :].mean(axis=-1)
 
 
 def _share_left(curves: Curves) -> ByUnit:
@@ -60,13 +56,13 @@ class Ranking(NamedTuple):
         statement = f"Over all contexts, {hardest} keeps the largest share of its first error."
         yield from self._above(f"{hardest}_converges_slowest", statement, _share_left, highest)
         statement = f"Late error is highest on {hardest}."
-        yield from self._above(f"{hardest}_is_hardest", statement, _late, highest)
+        yield from self._above(f"{hardest}_is_hardest", statement, late_mean, highest)
         statement = f"Over all contexts, {easy} keep the smallest share of their first error."
         yield from self._above(
             f"{easy_id}_converge_fastest", statement, _share_left, lowest(easiest)
         )
         statement = f"Late error is lowest on {easy}."
-        yield from self._above(f"{easy_id}_are_easiest", statement, _late, lowest(easiest))
+        yield from self._above(f"{easy_id}_are_easiest", statement, late_mean, lowest(easiest))
         statement = (
             f"After {_FEW} examples, {sharpest} keeps the smallest share of its first error."
         )
@@ -75,4 +71,4 @@ class Ranking(NamedTuple):
         statement = f"Late error on {' and '.join(between)} is above {easy} and below {hardest}."
         pairs = [(middle, low) for middle in between for low in easiest]
         pairs += [(hardest, middle) for middle in between]
-        yield from self._above(f"{'_and_'.join(between)}_are_between", statement, _late, pairs)
+        yield from self._above(f"{'_and_'.join(between)}_are_between", statement, late_mean, pairs)
