@@ -15,6 +15,8 @@ Scope = Literal["method", "these models"]
 LEVEL = 0.05  # The greatest chance that any verdict in one family of claims is wrong.
 MAX_MAIN_CLAIMS = 5
 SEEDS_FOR_A_METHOD = 3
+POWER = 0.8  # The chance of a verdict that a study should be planned for.
+_MAX_SEEDS = 1000
 
 
 class Claim(NamedTuple):
@@ -43,6 +45,11 @@ class Claim(NamedTuple):
     def p_value(self) -> float:
         """One less the confidence of the widest interval that would decide the claim."""
         return _p_value(self.effect, self.threshold)
+
+    @property
+    def border(self) -> float:
+        """The value that the effect must be told apart from."""
+        return self.threshold
 
     def record(self) -> dict[str, Any]:
         """An entry of `claims.json`, if this is the experiment's only claim."""
@@ -103,6 +110,11 @@ class Match(NamedTuple):
         """One less the confidence of the widest interval that would decide the claim."""
         return max(_p_value(self.effect, border) for border in (-self.margin, self.margin))
 
+    @property
+    def border(self) -> float:
+        """The end of the margin that is nearer to the effect."""
+        return math.copysign(self.margin, self.effect.mean)
+
     def record(self) -> dict[str, Any]:
         """An entry of `claims.json`, if this is the experiment's only claim."""
         return judge([self])[0].record()
@@ -144,6 +156,29 @@ def _p_value(effect: Estimate, border: float) -> float:
     return float(2 * stdtr(freedom, -t))
 
 
+def seeds_needed(claim: Claim | Match, family: int = 1) -> int | None:
+    """How many seeds give an 80% chance of a verdict, if the effect and its spread are as measured.
+
+    It assumes the strictest correction among `family` claims. It is None for an interval that is
+    not over seeds alone, and if 1,000 seeds would not do.
+
+    >>> seeds_needed(positive("lead", "A beats B.", np.array([-0.5, 0.5, 1.5])))
+    34
+    """
+    from scipy.special import nctdtr, stdtrit
+
+    mean, low, _, over, count = claim.effect
+    if over != "seeds" or not math.isfinite(low):
+        return None
+    deviation = (mean - low) * math.sqrt(count) / stdtrit(count - 1, 1 - LEVEL / 2)
+    seeds = np.arange(SEEDS_FOR_A_METHOD, _MAX_SEEDS + 1)
+    t = abs(mean - claim.border) / max(deviation, 1e-300) * np.sqrt(seeds)
+    critical = stdtrit(seeds - 1, 1 - LEVEL / family / 2)
+    # Far above the critical value, a verdict is all but certain and SciPy's series gives NaN.
+    missed = np.where(t > 3 * critical, 0, nctdtr(seeds - 1, np.minimum(t, 3 * critical), critical))
+    return next((int(n) for n in seeds[missed <= 1 - POWER]), None)
+
+
 class Judged(NamedTuple):
     """A claim among the others of its experiment.
 
@@ -151,6 +186,7 @@ class Judged(NamedTuple):
       scope: Whether the verdict is about the method, or only about the models that were trained.
       corrected_p: The claim's p-value after Holm's correction for the number of claims.
       main: Whether it was corrected among the main claims only. If not, it is exploratory.
+      family: The number of claims that it was corrected for.
     """
 
     id: str
@@ -159,6 +195,7 @@ class Judged(NamedTuple):
     scope: Scope
     corrected_p: float
     main: bool = True
+    family: int = 1
 
     @property
     def effect(self) -> Estimate:
@@ -189,6 +226,7 @@ class Judged(NamedTuple):
             "count": self.effect.count,
             "p_value": self.claim.p_value,
             "corrected_p": self.corrected_p,
+            "seeds_needed": seeds_needed(claim, self.family),
         } | bound
 
 
@@ -225,7 +263,8 @@ def judge(claims: Sequence[AnyClaim], *, trained: bool = True) -> list[Judged]:
 
     def corrected(family: list[Judged]) -> list[Judged]:
         p_values = holm([judged.claim.p_value for judged in family])
-        return [judged._replace(corrected_p=p) for judged, p in zip(family, p_values, strict=True)]
+        pairs = zip(family, p_values, strict=True)
+        return [judged._replace(corrected_p=p, family=len(family)) for judged, p in pairs]
 
     every = list(map(scoped, claims))
     main = iter(corrected([judged for judged in every if judged.main]))

@@ -7,7 +7,7 @@ import numpy as np
 from jaxtyping import Float
 
 from icljax.evaluation.metrics import relative_to
-from icljax.evaluation.scores import Scores
+from icljax.evaluation.scores import ByUnit, Scores
 
 RELATIVE, SQUARED = "relative_error", "squared_error"
 TRIVIAL = ("zero", "mean", "copy_last")  # The predictors that any model should beat.
@@ -27,6 +27,20 @@ def errors(scores: Scores, metric: str = SQUARED) -> Scores:
     return dataclasses.replace(scores, series=series)
 
 
+def share_above(values: ByUnit, baseline: ByUnit) -> ByUnit:
+    """How far one error is above another, as a share of the other's mean in each seed."""
+    return (values - baseline) / baseline.mean(axis=-1, keepdims=True)
+
+
+def log_mean(values: ByUnit) -> ByUnit:
+    """Values whose mean in each seed is the log of that seed's mean error.
+
+    They spread as that log does, to first order, so they also give a lone seed its interval.
+    """
+    means = values.mean(axis=-1, keepdims=True)
+    return np.log(means) + values / means - 1
+
+
 def halved(scores: Scores, which: int) -> Scores:
     """The even or the odd prompts: one half to choose a rival on, and one to measure it."""
     series = {label: s._replace(values=s.values[:, which::2]) for label, s in scores.series.items()}
@@ -41,7 +55,7 @@ def rises(scores: Scores, name: str, condition: str) -> Float[np.ndarray, "seeds
     """
     curves = scores.of(name, condition, SQUARED) / scores.of("zero", condition, SQUARED).mean()
     seeds, prompts, points = curves.shape
-    size = min(_BATCH, prompts // 2)
+    size = max(1, min(_BATCH // scores.group_size, prompts // 2))
     means = curves[:, : prompts - prompts % size].reshape(seeds, -1, size, points).mean(axis=2)
     return np.maximum(np.diff(means), 0).sum(axis=-1)
 

@@ -34,6 +34,15 @@ class Series(NamedTuple):
     sizes: Sequence[float]
     unit: str = "prompts"
 
+    def grouped(self, size: int) -> "Series":
+        """The means of each `size` prompts. Other units, such as domains, stay apart."""
+        if size == 1 or self.unit != "prompts":
+            return self
+        *leading, prompts, columns = self.values.shape
+        groups = self.values.reshape(*leading, prompts // size, size, columns)
+        means = groups.mean(axis=-2, dtype=float).astype(np.float32)
+        return Series(means, self.sizes, f"groups of {size} prompts")
+
 
 class Table(NamedTuple):
     """Rows for `NAME.csv`. A table with a caption also appears on the page, and as `NAME.tex`."""
@@ -55,6 +64,7 @@ class Scores:
       tables: What else a study recorded from its models. A row with a `seed` belongs to that seed.
       notes: Sentences on the method that only the models or their tuning could tell.
       kept: By condition, the questions and answers, if `score` was asked to keep them.
+      group_size: How many prompts each unit is the mean of.
     """
 
     series: dict[tuple[Any, Any, Any], Series] = dataclasses.field(default_factory=dict)
@@ -62,6 +72,7 @@ class Scores:
     tables: dict[str, Table] = dataclasses.field(default_factory=dict)
     notes: list[str] = dataclasses.field(default_factory=list)
     kept: dict[Any, Any] = dataclasses.field(default_factory=dict)
+    group_size: int = 1
 
     def _names(self, axis: int) -> list[Any]:
         return list(dict.fromkeys(label[axis] for label in self.series))

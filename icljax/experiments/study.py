@@ -10,6 +10,7 @@ from typing import Annotated, Any, ClassVar, NamedTuple
 
 from icljax.core import FieldError, InputError, Learner, Range, Task, build
 from icljax.core.errors import unknown
+from icljax.core.limits import Size
 from icljax.core.targets import squared_error
 from icljax.evaluation import ByUnit, Claim, Match, Prompts, Scores, references, score, seed_keys
 from icljax.evaluation.conditions import Condition
@@ -112,6 +113,8 @@ class Study(Experiment):
 
     Attributes:
       first_seed: The seeds count up from this, so that another machine can run further ones.
+      group_size: Each stored score is the mean of this many test prompts. That leaves every mean
+        as it is, and makes the files of scores that much smaller.
       claim_fields: The fields that change no score. Stored scores serve any value of them.
     """
 
@@ -119,6 +122,7 @@ class Study(Experiment):
     claim_fields: ClassVar[tuple[str, ...]] = ()
 
     first_seed: Annotated[int, Range(0, TRIAL_SEED - 1)] = 0
+    group_size: Size = 1
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -170,6 +174,12 @@ class Study(Experiment):
         trained = scores.select(list(self.models()))
         return {(name, label): scores.mean(name, label) for name, label, _ in trained.series}
 
+    def model_behind(self, learner: str, condition: str) -> str | None:
+        """The label of the model that made one of the headline's scores, if one did."""
+        labels = list(self.models())
+        likely = (f"{learner} on {condition}", learner, learner.removesuffix("_adapted"), condition)
+        return next((label for label in likely if label in labels), None)
+
     # The runner.
 
     def preflight(self) -> None:
@@ -180,6 +190,9 @@ class Study(Experiment):
             learners = [_labelled(specs, p).learner if isinstance(p, str) else p for p in entries]
             learners += [build(Learner, k, task=task) for k in task.references] if task else []
             longest |= {learner: condition for learner in learners if isinstance(learner, Learner)}
+            if isinstance(condition, Prompts) and condition.count % self.group_size:
+                problem = f"must divide the {condition.count:,} test prompts. Set it to 1."
+                raise FieldError("group_size", problem)
             needed += bytes_to_keep(condition, len(learners) * len(each.metrics or [0]))
         fields = "seeds, task.points or the number of test prompts"
         require_memory(self.seeds * needed, "keeping the scores", fields, on_host=True)
@@ -193,10 +206,12 @@ class Study(Experiment):
             scores.series |= evaluation.run(models, scores.seeds).series
         scores.tables["models"] = models_table(models, scores.seeds)
         self.observe(models, scores)
+        scores.series = {k: series.grouped(self.group_size) for k, series in scores.series.items()}
         return scores
 
     def report(self, scores: Scores) -> Findings:
         """The findings, from scores that may have been stored or joined."""
+        scores.group_size = self.group_size
         method, claims = list(self.method(scores)), list(self.claims_from(scores))
         tables, figures = self.tables(scores), list(self.figures(scores))
         for claim in claims:

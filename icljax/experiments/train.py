@@ -155,3 +155,6 @@ class Training(Study):
     def headline(self, scores: Scores) -> Headline:
         """The labels hold no kind, so that a sweep over kinds finds its pairs."""
         return {("model", "mean over context lengths"): scores.mean(self._name)}
+
+    def model_behind(self, learner: str, condition: str) -> str | None:
+        return super().model_behind(self._name, condition)

@@ -13,7 +13,9 @@ from icljax.core.fingerprints import fingerprint, is_built_in
 from icljax.core.nodes import contents, field_types, identity
 from icljax.evaluation import Scores
 from icljax.experiments import Experiment, Study
+from icljax.reporting import Table
 from icljax.reporting.seed_files import PATTERN, read_seed, read_setting
+from icljax.runs import ModelSpec, Store
 from icljax.runs.files import local_folder
 from icljax.runtime.edits import is_editable, reference_classes, source_hash
 from icljax.runtime.numerics import unusual_settings
@@ -80,6 +82,20 @@ class GivenScores:
             for prefix, e in experiments.items()
             if (seeds := self._missing(e))
         }
+
+    def adopt_rates(self, store: Store) -> None:
+        """Gives the store each study's tuned rates, so that further seeds need no new search."""
+        for study, files in self._files.items():
+            search = None if study.search() else study.rate_search
+            if not (search and files and self._missing(study)):
+                continue
+            trials = read_seed(files[min(files)]).tables.get("rate_trials", Table([])).rows
+            chosen: dict[ModelSpec | None, ModelSpec] = {}
+            for label, spec in study.models().items():
+                rows = [row for row in trials if row["model"] == label]
+                if losses := {row["learning_rate"]: row["validation_loss"] for row in rows}:
+                    started = spec.replace(start=chosen.get(spec.start, spec.start))
+                    chosen[spec] = search.adopt(store, started, losses).spec
 
     def read(self, experiment: Experiment) -> list[Scores]:
         """The scores of each of its other seeds."""

@@ -95,6 +95,7 @@ def _launch(
     folder = from_leader(lambda: _folder(experiment, store))
     if not dry_run:
         from_leader(store.require_writable)
+        given.adopt_rates(store)
     tuned = _tuned(todo, share, Tuner(store, lambda _: False))
     untuned = [job for job in share if not tuned[job]]
     known = (trials if untuned else []) + [job for job in tuned.values() if job]

@@ -8,8 +8,9 @@ from icljax.evaluation import Scores
 from icljax.evaluation.scores import Table
 from icljax.learners import InContext
 from icljax.reporting.tables import Row
-from icljax.runs import Trained
+from icljax.runs import ModelSpec, Trained
 from icljax.runs.scalars import read_scalars
+from icljax.training.forecast import step_work
 
 Models = Mapping[str, Sequence[Trained]]  # By label, and then in the order of the seeds.
 Log = dict[int, float]  # By step.
@@ -19,6 +20,14 @@ def _each(models: Models, seeds: Sequence[int]) -> Iterator[tuple[Row, Trained]]
     for label, by_seed in models.items():
         for seed, model in zip(seeds, by_seed, strict=True):
             yield {"model": label, "seed": seed}, model
+
+
+def _operations(spec: ModelSpec, steps: int) -> float:
+    """All the arithmetic behind a model, with that of any model that it started from."""
+    products, others, _ = step_work(spec.learner, spec.objective, spec.train).times(steps)
+    return (
+        products + others + (_operations(spec.start, spec.start.train.steps) if spec.start else 0)
+    )
 
 
 def models_table(models: Models, seeds: Sequence[int]) -> Table:
@@ -36,6 +45,7 @@ def models_table(models: Models, seeds: Sequence[int]) -> Table:
                 "steps": model.step,
                 "learning_rate": model.spec.train.learning_rate,
                 "passes": model.passes,
+                "operations": float(_operations(model.spec, model.step)),
                 "seconds": round(model.seconds),
                 "ms_per_step": model.step_seconds and 1e3 * model.step_seconds,
                 "folder": f"models/{model.folder.parent.name}/{model.folder.name}",
@@ -44,8 +54,9 @@ def models_table(models: Models, seeds: Sequence[int]) -> Table:
     caption = (
         "The encoding is how a sequence model turns examples into tokens. Passes count "
         "forward-and-backward passes over one prompt. Steps, passes and seconds leave out any "
-        "model that this one started from. Seconds include compilation; the time of a step is "
-        "from the fastest run of full-size steps."
+        "model that this one started from. Operations include it: they count all the arithmetic "
+        "of training, with a pass as three forward passes over a prompt of full size. Seconds "
+        "include compilation; the time of a step is from the fastest run of full-size steps."
     )
     return Table(rows, caption)
 

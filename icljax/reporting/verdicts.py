@@ -58,10 +58,11 @@ def sentence(claim: Record) -> str:
         return opening
     mean, low, high = map(cell, (claim["effect"], *claim["interval"]))
     against = f", against {_bound(claim)}" if _bound(claim) else ""
+    seeds = claim["verdict"] == "inconclusive" and claim.get("seeds_needed")
     return (
         f"{opening} The effect is {mean}{against}, with a 95% interval of {low} to {high} over "
         f"{claim['count']:,} {claim['interval_over']}."
-    )
+    ) + (f" An effect of that size needs about {seeds:,} seeds." if seeds else "")
 
 
 def _listed(items: Sequence[str]) -> str:

@@ -99,6 +99,12 @@ class RateSearch(Node):
 
         return _best(spec, losses) if (losses := from_leader(read)) else None
 
+    def adopt(self, store: Store, spec: ModelSpec, losses: dict[float, float]) -> Choice:
+        """Takes the losses of trials that ran elsewhere, unless the store has its own."""
+        if not (found := self.stored(store, spec)):
+            self._save(store, spec, losses)
+        return found or _best(spec, losses)
+
     def choose(self, store: Store, spec: ModelSpec, label: str = "training") -> Choice:
         """Trains the trials that the store lacks. Raises `DivergenceError` if all diverge."""
         if found := self.stored(store, spec):

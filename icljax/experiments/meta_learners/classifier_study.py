@@ -9,9 +9,11 @@ import numpy as np
 
 from icljax.core import FieldError, Learner, Range, Task, kind_of, stream
 from icljax.core.limits import Fraction
-from icljax.evaluation import ByUnit, Match, Prompts, Scores, regions, undecided, within
+from icljax.evaluation import ByUnit, Claim, Match, Prompts, Scores, regions, undecided, within
 from icljax.evaluation.agreements import TRUTH, same_class_as, with_truth
+from icljax.evaluation.claims import no_worse
 from icljax.evaluation.evaluator import as_predictor
+from icljax.evaluation.intervals import interval_of
 from icljax.experiments.study import Evaluation, Figures, FromModels, Headline, Study
 from icljax.learners import BayesClassifier, count_parameters, sized
 from icljax.reporting import (
@@ -60,6 +62,13 @@ def label(name: str) -> str:
     return _LABELS.get(name, name.replace("_", " "))
 
 
+def above_best(values: ByUnit, rivals: Sequence[ByUnit]) -> ByUnit:
+    """The best of several rivals is picked on half of the prompts, and measured on the rest."""
+    if len(rivals) == 1:
+        return values - rivals[0]
+    return (values - max(rivals, key=lambda rival: rival[:, ::2].mean()))[:, 1::2]
+
+
 def _next_seeds(label: str, models: Models) -> list[Trained]:
     return [*models[label][1:], models[label][0]]
 
@@ -71,8 +80,8 @@ class ClassifierStudy(Study):
       sizes: The context sizes to score.
       judged: The context sizes that claims and agreement average over.
       queries: Fresh inputs that each test prompt asks about.
-      margin: Accuracies this near count as the same.
-      disagreement: Two learners count as one algorithm if the share of queries on which they
+      margin: A learner is as good as another if its accuracy is less than this below the other's.
+      disagreement: Two learners decide alike if the share of queries on which they
         differ is within this of the share on which two seeds of either one differ.
       equal_sizes: Changes each rival's width, to give it the model's number of weights.
       particles: Samples of the Bayes rule's posterior, where that has no closed form.
@@ -178,12 +187,16 @@ class ClassifierStudy(Study):
         columns = [self.sizes.index(n) for n in self.judged]
         return scores.of(first, metric=second)[..., columns].mean(axis=-1, dtype=float)
 
-    def equal(self, id: str, statement: str, scores: Scores, rival: str) -> Match:
-        """The claim that ICL is as accurate as a rival."""
-        gap = self.agreeing(scores, "icl") - self.agreeing(scores, rival)
-        return within(id, statement, gap, self.margin)
+    def as_good(self, id: str, statement: str, lead: ByUnit) -> Claim:
+        """The claim that a learner with this lead in accuracy is no worse than its rival."""
+        return no_worse(id, statement, interval_of(lead), self.margin)
 
-    def one_algorithm(self, id: str, statement: str, scores: Scores, rival: str) -> Match:
+    def lead(self, scores: Scores, learner: str, *rivals: str) -> ByUnit:
+        """One learner's accuracy, less that of the best of some others."""
+        theirs = [self.agreeing(scores, rival) for rival in rivals]
+        return above_best(self.agreeing(scores, learner), theirs)
+
+    def decide_alike(self, id: str, statement: str, scores: Scores, rival: str) -> Match:
         """The claim that ICL and a rival decide as alike as two seeds of either do."""
         apart = 1 - self.agreeing(scores, "icl", rival)
         if rival + _TWIN not in scores.predictors:
@@ -250,9 +263,9 @@ class ClassifierStudy(Study):
             f"learners all had {self.train.steps:,} steps of {self.train.batch_size} prompts.",
             f"Every learner sees the same test prompts, each with {self.queries} fresh queries. "
             "Classes that tie share the credit.",
-            f"Claims are judged at {self._judged}. Accuracies within {self.margin:g} count as "
-            "equal.",
-            "Two learners count as one algorithm if they differ on a share of the queries that is "
+            f"Claims are judged at {self._judged}. A learner is as accurate as another if it is "
+            f"ahead, or behind by under {self.margin:g}.",
+            "Two learners decide alike if they differ on a share of the queries that is "
             f"within {self.disagreement:g} of the share on which two seeds of either differ.",
         )
         # The first models are the transformer and its rivals, on one task.

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 import numpy as np
 from jaxtyping import Float
 
-from icljax.evaluation import Claim, Estimate, Match, Recipe, estimate
+from icljax.evaluation import Claim, Estimate, Match, Recipe, estimate, reaches
 from icljax.evaluation.intervals import crossed_estimate
 from icljax.experiments.study import Claims
 from icljax.reporting import Table
@@ -68,6 +68,11 @@ def claims(
         yield Claim(f"m2icl_beats_icl_{tasks}", f"{opening} unadapted ICL.", lead(m2icl, plain))
         statement = f"{opening} ICL adapted on the same."
         yield Claim(f"m2icl_beats_icl_adapted_{tasks}", statement, lead(m2icl, ("icl", tasks)))
+        if m2icl in _TABLE_1:
+            gain = round(float(np.mean(_TABLE_1[m2icl]) - np.mean(_TABLE_1["icl", tasks])) / 100, 3)
+            statement = f"{opening} adapted ICL by the published {100 * gain:.1f} points."
+            id = f"m2icl_gains_as_published_{tasks}"
+            yield reaches(id, statement, lead(m2icl, ("icl", tasks)), gain)
     if few < many:
         statement = f"M²-ICL's gain over unadapted ICL grows from {few} tasks to {many}."
         yield Claim("gain_grows", statement, lead(("m2icl", many), ("m2icl", few)))

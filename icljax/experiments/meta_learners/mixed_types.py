@@ -7,8 +7,9 @@ import numpy as np
 
 from icljax.core import FieldError, Range, Task, kind_of, register
 from icljax.core.limits import SampleSize
-from icljax.evaluation import ByUnit, Scores, positive
+from icljax.evaluation import ByUnit, Scores, positive, reaches
 from icljax.evaluation.agreements import same_class_as
+from icljax.evaluation.intervals import interval_of
 from icljax.evaluation.predictors import Fitted, untrained
 from icljax.experiments.meta_learners.classifier_study import ClassifierStudy, label
 from icljax.experiments.study import Claims, Evaluation, Figures, FromModels, Headline
@@ -108,13 +109,16 @@ class MixedTypes(ClassifierStudy):
         for kind, one in by_kind.items():
             where = f"On {label(kind)} tasks, ICL"
             if self.named(kind):
-                statement = f"{where} is as accurate as the specialist, no more and no less."
-                yield self.equal(f"icl_matches_{kind}", statement, one, "specialist")
-                statement = f"{where} makes the same decisions as the specialist."
-                yield self.one_algorithm(f"icl_is_{kind}", statement, one, "specialist")
+                statement = f"{where} is as accurate as the specialist."
+                lead = self.lead(one, "icl", "specialist")
+                yield self.as_good(f"icl_is_as_good_{kind}", statement, lead)
+                statement = f"{where} and the specialist decide alike."
+                yield self.decide_alike(f"icl_is_like_{kind}", statement, one, "specialist")
             if "bayes" in one.predictors:
                 statement = f"{where} is as accurate as the mixture's Bayes rule."
-                yield self.equal(f"icl_is_optimal_{kind}", statement, one, "bayes")
+                yield self.as_good(
+                    f"icl_is_optimal_{kind}", statement, self.lead(one, "icl", "bayes")
+                )
         for rival in list(self.learners)[1:] if any(map(self.named, by_kind)) else ():
             behind = {
                 kind: self.agreeing(one, "specialist") - self.agreeing(one, rival)
@@ -146,9 +150,6 @@ class MixedTypes(ClassifierStudy):
             ends = (scores.select(condition=_spread(factor)) for factor in (1.0, far))
             return np.subtract(*(self.agreeing(end, name) for end in ends))
 
-        def lead(winner: str, loser: str) -> ByUnit:
-            return self.agreeing(unseen, winner) - self.agreeing(unseen, loser)
-
         for rival in list(self.learners)[1:]:
             statement = (
                 f"{label(rival)} cannot learn the unseen type at all: {span} it gains {under}."
@@ -156,14 +157,16 @@ class MixedTypes(ClassifierStudy):
             yield positive(f"{rival}_cannot_learn_unseen_type", statement, margin - gained(rival))
         if "bayes" in unseen.predictors:
             statement = f"On the unseen type, ICL is not optimal: it trails the Bayes rule {over}."
-            behind = lead("bayes", "icl")
+            behind = self.lead(unseen, "bayes", "icl")
             yield positive("icl_is_not_optimal_unseen_type", statement, behind - margin)
         if (selector := "trained_selector") in unseen.predictors:
             opening, id = "ICL is not algorithm selection:", "icl_is_not_selection"
             statement = f"{opening} on the unseen type it beats the trained selector {over}."
-            yield positive(f"{id}_unseen_type", statement, lead("icl", selector) - margin)
+            lead = interval_of(self.lead(unseen, "icl", selector))
+            yield reaches(f"{id}_unseen_type", statement, lead, margin)
             statement = f"{opening} the shift costs it more than the trained selector, {over}."
-            yield positive(f"{id}_shift", statement, lost("icl") - lost(selector) - margin)
+            more = interval_of(lost("icl") - lost(selector))
+            yield reaches(f"{id}_shift", statement, more, margin)
         for id, opening, verb, change in (
             ("unseen_type", f"On the unseen type, {span},", "gains", gained),
             ("shift", f"At {far:g} times the input deviation,", "loses", lost),

@@ -4,8 +4,13 @@ from collections.abc import Iterator
 from typing import Any
 
 from icljax.core import Learner, build, register
-from icljax.evaluation import Scores, within
-from icljax.experiments.meta_learners.classifier_study import NAMED, ClassifierStudy, label
+from icljax.evaluation import Scores, positive
+from icljax.experiments.meta_learners.classifier_study import (
+    NAMED,
+    ClassifierStudy,
+    above_best,
+    label,
+)
 from icljax.experiments.study import Claims, Evaluation
 from icljax.reporting import Models
 from icljax.runs import ModelSpec
@@ -36,25 +41,37 @@ class SingleType(ClassifierStudy):
         self.draw(models, scores, {k: ("bayes", "icl", self.named(k), "fixed") for k in self.types})
 
     def claims_from(self, scores: Scores) -> Claims:
+        rivals = list(self.learners)[1:]
         for kind in scores.conditions:
             one, where = scores.select(condition=kind), f"On {label(kind)} tasks,"
             if named := self.named(kind):
-                statement = f"{where} ICL is as accurate as {label(named)}, no more and no less."
-                yield self.equal(f"icl_matches_named_{kind}", statement, one, named)
-                statement = f"{where} ICL makes the same decisions as {label(named)}."
-                yield self.one_algorithm(f"icl_is_named_{kind}", statement, one, named)
-                forms = [self.agreeing(one, form) for form in (named, "fixed")]
-                gap = max(forms, key=lambda form: form[:, ::2].mean()) - self.agreeing(one, "bayes")
+                statement = f"{where} ICL is as accurate as the best meta-learner."
+                lead = self.lead(one, "icl", *rivals, "fixed")
+                yield self.as_good(f"icl_is_as_good_{kind}", statement, lead)
+                statement = f"{where} ICL and {label(named)} decide alike."
+                yield self.decide_alike(f"icl_is_like_named_{kind}", statement, one, named)
+                if others := [self.agreeing(one, "icl", r) for r in rivals if r != named]:
+                    statement = (
+                        f"{where} no meta-learner agrees with ICL as often as {label(named)}."
+                    )
+                    more = above_best(self.agreeing(one, "icl", named), others)
+                    yield positive(f"icl_is_nearest_named_{kind}", statement, more)
                 statement = f"{where} {label(named)}, the better of trained and fixed, is optimal."
-                yield within(f"named_is_optimal_{kind}", statement, gap[:, 1::2], self.margin)
+                lead = -self.lead(one, "bayes", named, "fixed")
+                yield self.as_good(f"named_is_optimal_{kind}", statement, lead)
+                statement = f"{where} the fixed form of {label(named)} is optimal."
+                lead = self.lead(one, "fixed", "bayes")
+                yield self.as_good(f"fixed_is_optimal_{kind}", statement, lead)
             if "bayes" in one.predictors:
                 statement = f"{where} ICL is as accurate as the Bayes rule."
-                yield self.equal(f"icl_is_optimal_{kind}", statement, one, "bayes")
+                yield self.as_good(
+                    f"icl_is_optimal_{kind}", statement, self.lead(one, "icl", "bayes")
+                )
 
     def method(self, scores: Scores) -> Iterator[str]:
         yield from super().method(scores)
         yield (
             "The fixed form is the named learner with nothing to train: equation 17, equation 18, "
-            "or the amortized rule about the mean input. The better of the two forms is picked on "
-            "half of the prompts, and measured on the rest."
+            "or the amortized rule about the mean input. The best of several learners is picked "
+            "on half of the prompts, and measured on the rest."
         )
