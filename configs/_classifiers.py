@@ -8,8 +8,6 @@ from icljax.runs import RateSearch
 from icljax.tasks import Mixture
 from icljax.training import Train
 
-AS_GOOD = tuple(f"icl_is_as_good_{kind}" for kind in ("pair_wise", "prototype", "amortized"))
-
 
 def fields(preset: str) -> dict[str, Any]:
     """The fields of a `ClassifierStudy`."""
@@ -52,6 +50,7 @@ def _small() -> dict[str, Any]:
 def _medium() -> dict[str, Any]:
     return _small() | {
         "first_seed": 100,
+        "seeds": 5,
         "group_size": 32,
         "rate_search": node(RateSearch, share=0.25),
         "rivals": _rivals(layers=3),

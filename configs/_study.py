@@ -4,7 +4,7 @@ from typing import Any
 
 from ml_collections import ConfigDict
 
-from icljax import Task, choose_preset, node, sweep
+from icljax import Task, choose_preset, node
 from icljax.experiments import Design, Problem
 from icljax.models import Attention, Hyena, Mamba
 from icljax.runs import RateSearch
@@ -32,7 +32,7 @@ SYSTEMS: dict[str, type[Task]] = {
 }
 # At the authors' settings, a filter forgets within a few tokens of these short prompts.
 SHORT_HYENA = {"filter_width": 16, "frequency": 1.0, "slowest": 10.0, "fastest": 1.0}
-_LADDER = (6100, 26_000, 98_000)  # The weights of `medium`'s models.
+SIZES = (14_000, 42_000, 117_000)  # At these, every architecture can have three layers.
 _MEDIUM_POINTS = 16  # The same for all its tasks, whose errors are compared.
 
 
@@ -41,9 +41,27 @@ def study(preset: str) -> Fields:
     return choose_preset(preset, smoke=_smoke, small=_small, medium=_medium, paper=_paper)()
 
 
-def with_ladder(config: ConfigDict, preset: str) -> ConfigDict:
-    """`medium` repeats a study at three model sizes."""
-    return sweep(config, {"parameters": _LADDER}) if preset == "medium" else config
+def plain_gpt2(preset: str) -> ConfigDict:
+    """A preset's GPT-2, with no fused twin."""
+    gpt2: ConfigDict = study(preset)["architectures"][0]
+    gpt2.update(fused=False, mixers=(node(Attention, backend="xla"),))
+    return gpt2
+
+
+def main_study(preset: str) -> Fields:
+    """The fields of architectures.py and shifts.py, whose `medium` has d = 10 throughout."""
+    if preset != "medium":
+        return study(preset)
+    growth = {"first_dims": 2, "first_points": 7, "points_a_stage": 3, "stage_steps": 150}
+    objective = node(Plain, curriculum=node(Curriculum, buckets=2, **growth))
+    problems = _problems(preset, node(Linear, weights="unit"), steps=6000)
+    for problem in problems:
+        problem.task.update(dim=10, points=31)
+        problem.objective = objective
+    fields = _medium() | {"problems": problems, "parameters": SIZES[1]}
+    fields["train"].learning_rate = 0.008
+    fields["rate_search"].factor = 2.5
+    return fields | {"first_seed": 100, "seeds": 6, "group_size": 64}
 
 
 def nonlinear(preset: str, name: str, task: type[Task], **fields: Any) -> ConfigDict:
@@ -63,9 +81,9 @@ def nonlinear(preset: str, name: str, task: type[Task], **fields: Any) -> Config
     return problem
 
 
-def _problems(preset: str, linear: ConfigDict) -> tuple[ConfigDict, ...]:
+def _problems(preset: str, linear: ConfigDict, **its_fields: Any) -> tuple[ConfigDict, ...]:
     return (
-        linear,
+        node(Problem, name="linear", task=linear, **its_fields),
         nonlinear(preset, "kernel", GaussianKernel),
         nonlinear(preset, "dynamics", PolynomialMap),
         nonlinear(preset, "dynamics_independent", PolynomialMap, inputs="uniform"),
@@ -98,12 +116,11 @@ def _smoke() -> Fields:
 
 def _small() -> Fields:
     task = node(Linear, dim=5, points=11, weights="unit")
-    linear = node(Problem, name="linear", task=task, steps=4000, batch_size=64, microbatch=32)
     batch = {"batch_size": 32, "microbatch": 16}
     return {
         "seeds": 3,
         "architectures": designs((3, 4, 3, 4), SHORT_HYENA, {"state": 8}, heads=2),
-        "problems": _problems("small", linear),
+        "problems": _problems("small", task, steps=4000, batch_size=64, microbatch=32),
         "parameters": 58_000,
         "train": node(Train, steps=1500, learning_rate=0.007, checkpoint_every=2000, **batch),
     }
@@ -111,15 +128,14 @@ def _small() -> Fields:
 
 def _medium() -> Fields:
     task = node(Linear, dim=3, points=_MEDIUM_POINTS, weights="unit")
-    linear = node(Problem, name="linear", task=task)
     rivals = designs((3, 3, 3, 4), SHORT_HYENA, {"state": 8}, heads=2, encoding="interleaved")
     rivals[0].fused = False  # Without a GPU it would only repeat the baseline.
     return {
         "seeds": 4,
         "rate_search": node(RateSearch, share=0.5),
         "architectures": rivals[:3],
-        "problems": _problems("medium", linear),
-        "parameters": _LADDER[1],
+        "problems": _problems("medium", task),
+        "parameters": 26_000,
         "train": node(Train, steps=4000, batch_size=32, learning_rate=0.015, checkpoint_every=2000),
     }
 
@@ -130,7 +146,6 @@ def _paper_objective(**curriculum: int) -> ConfigDict:
 
 def _paper() -> Fields:
     task = node(Linear, dim=20, points=41, weights="unit")
-    linear = node(Problem, name="linear", task=task, objective=_paper_objective())
     adam = {"optimizer": "adam", "learning_rate": 1e-4, "warmup": 0.06, "clip": 0.0}
     every = {"log_every": 100, "validate_every": 1000, "checkpoint_every": 5000}
     return {
@@ -138,7 +153,7 @@ def _paper() -> Fields:
         "architectures": designs(
             (12, 12, 24, 16), {}, {}, heads=8, encoding="interleaved", initializer="gpt2"
         ),
-        "problems": _problems("paper", linear),
+        "problems": _problems("paper", task, objective=_paper_objective()),
         "parameters": 9_500_000,
         "train": node(Train, steps=50_000, **adam, **every),
     }

@@ -2,8 +2,8 @@
 
 from ml_collections import ConfigDict
 
-from icljax import node
-from icljax.configs._study import study, with_ladder
+from icljax import node, sweep
+from icljax.configs._study import SIZES, main_study
 from icljax.experiments import Architectures, Design
 from icljax.models import GatedDeltaNet
 
@@ -13,10 +13,11 @@ PLACE = 7  # In the report of all.py.
 
 def get_config(preset: str = "small") -> ConfigDict:
     """`python -m icljax.main --list` describes the presets."""
-    fields = study(preset)
+    fields = main_study(preset)
     if preset in ("small", "paper"):  # `medium` replicates the paper, and nothing more.
         like = fields["architectures"][0]
         shared = {name: like[name] for name in ("layers", "heads", "encoding", "initializer")}
         ours = {"mixers": (node(GatedDeltaNet),), "learned_positions": False, "beyond_paper": True}
         fields["architectures"] += (node(Design, name="gated_deltanet", **ours, **shared),)
-    return with_ladder(node(Architectures, main_claims=(), **fields), preset)
+    config = node(Architectures, **fields)
+    return sweep(config, {"parameters": SIZES}) if preset == "medium" else config

@@ -18,7 +18,7 @@ PLACE = 5  # In the report of all.py.
 def get_config(preset: str = "small") -> ConfigDict:
     """`python -m icljax.main --list` describes the presets."""
     fields = choose_preset(preset, smoke=_smoke, small=_small, medium=_medium, paper=_paper)()
-    return node(CrossDomain, **{"main_claims": ()} | fields)
+    return node(CrossDomain, **fields)
 
 
 def _smoke() -> dict[str, object]:
@@ -65,7 +65,6 @@ def _small() -> dict[str, object]:
 def _medium() -> dict[str, object]:
     rates = {"sgd_rates": (0.1, 0.3, 1.0), "adam_rates": (0.001, 0.003, 0.01)}
     return _small() | {
-        "main_claims": tuple(f"m2icl_gains_as_published_{tasks}" for tasks in (8, 16, 32)),
         "first_seed": 100,
         "seeds": 4,
         "rate_search": node(RateSearch, share=0.5, validation_prompts=2048),

@@ -2,7 +2,7 @@
 
 from ml_collections import ConfigDict
 
-from icljax import choose_preset, node, sweep
+from icljax import choose_preset, node
 from icljax.experiments import Arm, Curricula
 from icljax.learners import InContext
 from icljax.runs import RateSearch
@@ -14,15 +14,9 @@ PLACE = 6  # In the report of all.py.
 
 
 def get_config(preset: str = "small") -> ConfigDict:
-    """`medium` trains Mamba too."""
-    config = node(Curricula, **fields(preset))
-    return sweep(config, {"model.mixers": ["attention", "mamba"]}) if preset == "medium" else config
-
-
-def fields(preset: str) -> dict[str, object]:
-    """The fields of a `Curricula`."""
-    chosen = choose_preset(preset, smoke=_smoke, small=_small, medium=_medium, paper=_paper)()
-    return chosen | {"main_claims": ()}
+    """`python -m icljax.main --list` describes the presets."""
+    fields = choose_preset(preset, smoke=_smoke, small=_small, medium=_medium, paper=_paper)()
+    return node(Curricula, **fields)
 
 
 def arms(dims: int, slow: int, fast: int) -> tuple[ConfigDict, ...]:

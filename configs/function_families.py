@@ -3,9 +3,8 @@
 from ml_collections import ConfigDict
 
 from icljax import choose_preset, node
-from icljax.configs._study import SYSTEMS, nonlinear, study
+from icljax.configs._study import SYSTEMS, nonlinear, plain_gpt2, study
 from icljax.experiments import FunctionFamilies
-from icljax.models import Attention
 from icljax.tasks import BareKernel, GaussianKernel
 
 SOURCE = "Probing In-Context Learning"
@@ -15,19 +14,17 @@ PLACE = 8  # In the report of all.py.
 def get_config(preset: str = "small") -> ConfigDict:
     """`python -m icljax.main --list` describes the presets."""
     fields = study(preset)
-    gpt2 = fields["architectures"][0]
-    gpt2.update(fused=False, mixers=(node(Attention, backend="xla"),))
     families = {"kernel": GaussianKernel} | SYSTEMS
     names = ("kernel", "lorenz") if preset == "smoke" else families
     problems = [nonlinear(preset, name, families[name]) for name in names]
     if preset in ("medium", "paper"):  # The controls of the claims about the kernel task.
         problems += [nonlinear(preset, "bare_kernel", BareKernel), fields["problems"][0]]
     fields |= {
-        "architectures": (gpt2,),
+        "architectures": (plain_gpt2(preset),),
         "problems": tuple(problems),
         "dims": choose_preset(
             preset, smoke=(2,), small=(1, 12), medium=(6,), paper=(1, 10, 50, 100)
         ),
         "seeds": 1 if preset == "small" else fields.get("seeds", 1),
     }
-    return node(FunctionFamilies, main_claims=(), **fields)
+    return node(FunctionFamilies, **fields)

@@ -3,7 +3,7 @@
 from ml_collections import ConfigDict
 
 from icljax import choose_preset, node
-from icljax.configs._classifiers import AS_GOOD, fields
+from icljax.configs._classifiers import fields
 from icljax.experiments import MixedTypes
 
 SOURCE = "Wu et al. 2025"
@@ -19,10 +19,7 @@ def get_config(preset: str = "small") -> ConfigDict:
         medium={"deviations": (1.0, 3.0, 5.0)},
         paper={"shift_prompts": 4096},
     )
-    config = node(MixedTypes, main_claims=(), **fields(preset), **shifts)
+    config = node(MixedTypes, **fields(preset), **shifts)
     if preset in ("small", "medium"):  # Telling the types apart takes longer than learning one.
         config.train.steps = 25_000 if preset == "small" else 15_000
-    if preset == "medium":
-        no_selection = ("icl_is_not_selection_unseen_type", "icl_is_not_selection_shift")
-        config.update(seeds=5, main_claims=AS_GOOD + no_selection)
     return config

@@ -3,7 +3,7 @@
 from ml_collections import ConfigDict
 
 from icljax import node
-from icljax.configs._study import study, with_ladder
+from icljax.configs._study import main_study
 from icljax.experiments import Shifts
 from icljax.tasks import RepeatedQuery, ScaleInputs
 
@@ -13,10 +13,12 @@ PLACE = 9  # In the report of all.py.
 
 def get_config(preset: str = "small") -> ConfigDict:
     """`python -m icljax.main --list` describes the presets."""
-    fields = study(preset)
+    fields = main_study(preset)
     if preset == "smoke":
         fields["architectures"] = fields["architectures"][1:]
         fields["shifts"] = (node(ScaleInputs), node(RepeatedQuery))
-    if preset in ("small", "medium"):
+    if preset == "small":
         fields["test_prompts"] = 128
-    return with_ladder(node(Shifts, main_claims=(), **fields), preset)
+    if preset == "medium":  # It has the middle size of architectures.py.
+        fields["test_prompts"] = 256
+    return node(Shifts, **fields)

@@ -3,7 +3,7 @@
 from ml_collections import ConfigDict
 
 from icljax import node
-from icljax.configs._classifiers import AS_GOOD, fields
+from icljax.configs._classifiers import fields
 from icljax.experiments import SingleType
 
 SOURCE = "Wu et al. 2025"
@@ -12,7 +12,7 @@ PLACE = 2  # In the report of all.py.
 
 def get_config(preset: str = "small") -> ConfigDict:
     """`python -m icljax.main --list` describes the presets."""
-    config = node(SingleType, main_claims=(), **fields(preset))
+    config = node(SingleType, **fields(preset))
     if preset == "medium":
-        config.update(seeds=3, main_claims=AS_GOOD)
+        config.seeds = 3
     return config

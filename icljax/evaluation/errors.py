@@ -32,13 +32,13 @@ def share_above(values: ByUnit, baseline: ByUnit) -> ByUnit:
     return (values - baseline) / baseline.mean(axis=-1, keepdims=True)
 
 
-def log_mean(values: ByUnit) -> ByUnit:
-    """Values whose mean in each seed is the log of that seed's mean error.
+def exponent(costs: Sequence[float] | np.ndarray, errors: Sequence[ByUnit]) -> ByUnit:
+    """The slope of log error on log cost, which is the mean of each seed's values.
 
-    They spread as that log does, to first order, so they also give a lone seed its interval.
+    The log of a mean is expanded to first order, so the values also give a lone seed its interval.
     """
-    means = values.mean(axis=-1, keepdims=True)
-    return np.log(means) + values / means - 1
+    x, means = np.log(costs) - np.log(costs).mean(), np.mean(errors, axis=-1, keepdims=True)
+    return np.tensordot(x, np.log(means) + np.asarray(errors) / means - 1, 1) / (x @ x)
 
 
 def halved(scores: Scores, which: int) -> Scores:

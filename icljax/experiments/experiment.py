@@ -2,6 +2,7 @@
 
 import abc
 from collections.abc import Collection, Sequence
+from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Annotated, ClassVar
 
@@ -23,10 +24,13 @@ class Experiment(Node, abc.ABC):
       rate_search: Gives each model the learning rate that does best on validation prompts.
       watch: What each model is scored on while it trains, for its logs and the report.
       main_claims: The ids of up to five claims, which makes all the others exploratory. Name them
-        before you run the seeds that you report. By default each claim keeps its own mark.
+        before you run the seeds that you report. By default they are those of
+        `main_patterns`, and without those each claim keeps its own mark.
+      main_patterns: The main claims of a kind of experiment, as ids in which `*` is any text.
     """
 
     family: ClassVar[str] = "experiment"
+    main_patterns: ClassVar[tuple[str, ...]] = ()
     _training_fields: ClassVar[tuple[str, ...]] = ()  # Plain fields that only `models` reads.
     _may_be_empty: ClassVar[tuple[str, ...]] = ("main_claims",)
 
@@ -63,9 +67,11 @@ class Experiment(Node, abc.ABC):
 
     def marked_claims(self, claims: Sequence[AnyClaim]) -> list[AnyClaim]:
         """The claims, each marked as main or exploratory."""
-        if self.main_claims is None:
-            return list(claims)
-        return [claim._replace(main=claim.id in self.main_claims) for claim in claims]
+        if self.main_claims is not None:
+            return [claim._replace(main=claim.id in self.main_claims) for claim in claims]
+        if patterns := self.main_patterns:
+            return [c._replace(main=any(fnmatchcase(c.id, p) for p in patterns)) for c in claims]
+        return list(claims)
 
     def watches(self, label: str) -> tuple[Watch, ...]:
         """Those of one of its `models`."""

@@ -8,7 +8,7 @@ import functools
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Annotated, Any, ClassVar, NamedTuple
 
-from icljax.core import FieldError, InputError, Learner, Range, Task, build
+from icljax.core import FieldError, InputError, Learner, Range, Task, build, lower_is_better
 from icljax.core.errors import unknown
 from icljax.core.limits import Size
 from icljax.core.targets import squared_error
@@ -29,6 +29,7 @@ from icljax.reporting import (
     result_rows,
 )
 from icljax.reporting.models import models_table
+from icljax.reporting.tables import Row
 from icljax.runs.memory import require_scoring
 from icljax.runs.rate_search import TRIAL_SEED
 from icljax.runtime.limits import require_memory
@@ -174,11 +175,24 @@ class Study(Experiment):
         trained = scores.select(list(self.models()))
         return {(name, label): scores.mean(name, label) for name, label, _ in trained.series}
 
-    def model_behind(self, learner: str, condition: str) -> str | None:
-        """The label of the model that made one of the headline's scores, if one did."""
+    def model_behind(self, learner: str, condition: str) -> str:
+        """The label of the model that made one of the headline's scores, or "" if none did."""
         labels = list(self.models())
         likely = (f"{learner} on {condition}", learner, learner.removesuffix("_adapted"), condition)
-        return next((label for label in likely if label in labels), None)
+        return next((label for label in likely if label in labels), "")
+
+    def errors_and_costs(self, found: Findings) -> dict[tuple[str, str], tuple[ByUnit, Row]]:
+        """The headline's scores as errors, each with its model's row of the table of models."""
+        costs = {row["model"]: row for row in found.tables.get("models", Table([])).rows}
+        return {
+            key: (scores if self.falls(label) else 1 - scores, costs[label])
+            for key, scores in (found.headline or {}).items()
+            if (label := self.model_behind(*key)) in costs
+        }
+
+    def falls(self, label: str) -> bool:
+        """Whether a lower score in the headline is better, for one of the models."""
+        return lower_is_better(self.models()[label].task)
 
     # The runner.
 

@@ -156,5 +156,5 @@ class Training(Study):
         """The labels hold no kind, so that a sweep over kinds finds its pairs."""
         return {("model", "mean over context lengths"): scores.mean(self._name)}
 
-    def model_behind(self, learner: str, condition: str) -> str | None:
+    def model_behind(self, learner: str, condition: str) -> str:
         return super().model_behind(self._name, condition)

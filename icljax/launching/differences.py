@@ -1,6 +1,7 @@
 """The settings of a sweep, compared with each other."""
 
 import itertools
+import math
 from collections.abc import Iterator, Mapping, Sequence
 
 from icljax.evaluation import estimate
@@ -18,8 +19,7 @@ def differences(chosen: Sequence[Mapping[str, str]], found: Sequence[Findings]) 
         "neighbours. The intervals are not corrected for their number."
     )
     rows: list[Row] = []
-    for field, first, second in _pairs(chosen):
-        rest = ", ".join(f"{path} = {v}" for path, v in chosen[first].items() if path != field)
+    for field, rest, first, second in _pairs(chosen):
         labels = {"field": field, "value": chosen[second][field], "against": chosen[first][field]}
         labels |= {"at": rest} if rest else {}
         before, after = found[first].headline or {}, found[second].headline or {}
@@ -34,13 +34,26 @@ def differences(chosen: Sequence[Mapping[str, str]], found: Sequence[Findings]) 
     return Table(rows, caption)
 
 
-def _pairs(chosen: Sequence[Mapping[str, str]]) -> Iterator[tuple[str, int, int]]:
-    """Each field, with the numbers of two settings that differ in that field alone."""
+def is_number(text: str) -> bool:
+    """Whether a swept value has a place on an axis."""
+    try:
+        return math.isfinite(float(text))
+    except ValueError:
+        return False
+
+
+def series_of_settings(chosen: Sequence[Mapping[str, str]]) -> Iterator[tuple[str, str, list[int]]]:
+    """Each field, the values of the others, and the settings that differ in that field alone."""
     for field in chosen[0]:
-        alike: dict[tuple[str, ...], list[int]] = {}
+        alike: dict[str, list[int]] = {}
         for i, values in enumerate(chosen):
-            alike.setdefault(tuple(v for path, v in values.items() if path != field), []).append(i)
-        for group in alike.values():
-            few = len(group) <= _MAX_VALUES_FOR_ALL_PAIRS
-            pairs = itertools.combinations(group, 2) if few else itertools.pairwise(group)
-            yield from ((field, *pair) for pair in pairs)
+            rest = ", ".join(f"{path} = {v}" for path, v in values.items() if path != field)
+            alike.setdefault(rest, []).append(i)
+        yield from ((field, rest, group) for rest, group in alike.items())
+
+
+def _pairs(chosen: Sequence[Mapping[str, str]]) -> Iterator[tuple[str, str, int, int]]:
+    for field, rest, group in series_of_settings(chosen):
+        few = len(group) <= _MAX_VALUES_FOR_ALL_PAIRS
+        pairs = itertools.combinations(group, 2) if few else itertools.pairwise(group)
+        yield from ((field, rest, *pair) for pair in pairs)

@@ -15,7 +15,7 @@ from icljax.evaluation import Judged, judge
 from icljax.evaluation.claims import AnyClaim
 from icljax.experiments.experiment import Experiment
 from icljax.launching.collection import Collection, Outcome, stacked
-from icljax.launching.differences import differences
+from icljax.launching.differences import differences, is_number
 from icljax.launching.flags import idle_flags, idle_sweeps, refuse_idle, with_flags
 from icljax.launching.overrides import (
     SWEEP,
@@ -27,13 +27,24 @@ from icljax.launching.overrides import (
     swept_fields,
     values_before_flags,
 )
-from icljax.reporting import Findings, Plot, Table
+from icljax.launching.scaling import scaling
+from icljax.reporting import Findings, Line, Plot, Table
+from icljax.reporting.findings import interval_columns
 from icljax.reporting.names import readable
 from icljax.reporting.tables import Row
 
 _MAX_SETTINGS = 1000
 _MAX_PANELS = 24
-_STACKED = ("results", "overview", "summary", "learning", "learning_rates", "recipes", "models")
+_STACKED = (
+    "results",
+    "overview",
+    "beside_best",
+    "summary",
+    "learning",
+    "learning_rates",
+    "recipes",
+    "models",
+)
 
 AT = " at "  # In a claim's id, between its own id and its setting.
 
@@ -103,13 +114,6 @@ def _label(chosen: Mapping[str, str]) -> str:
     return ", ".join(f"{path} = {value}" for path, value in chosen.items())
 
 
-def _number(text: str) -> float | None:
-    try:
-        return float(text)
-    except ValueError:
-        return None
-
-
 def _cell(experiment: Experiment, path: str, text: str) -> Any:
     """A swept value for a table: a number if its field is one, and otherwise the text as typed."""
     value: Any = experiment
@@ -160,23 +164,37 @@ class Sweep(Collection):
         ]
         return self.replace(settings=tuple(ready))
 
-    def _comparison(self, found: list[Findings], curves: Plot) -> Iterator[Row]:
-        """The end of each curve, by the first field. Other fields split the panels."""
+    def _place(self, chosen: Mapping[str, str], panel: str) -> Row:
+        """Where a setting is drawn: the first field is the axis, and others split the panels."""
         first = self.fields[0]
-        ticks = list(dict.fromkeys(chosen[first] for chosen in self._chosen))
-        numeric = all(_number(tick) is not None for tick in ticks)
+        ticks, tick = list(dict.fromkeys(each[first] for each in self._chosen)), chosen[first]
+        rest = _label({path: value for path, value in chosen.items() if path != first})
+        value = tick if all(map(is_number, ticks)) else ticks.index(tick)
+        return {"condition": "\n".join(filter(None, [panel, rest])), "value": value, "tick": tick}
+
+    def _effects(self, found: list[Findings]) -> Iterator[Row]:
+        """The effect of each main claim, beside the value that it must pass."""
+        for chosen, findings in zip(self._chosen, found, strict=True):
+            for claim in judge(findings.claims):
+                if claim.main and math.isfinite(claim.effect.low):
+                    row = self._place(chosen, claim.id) | interval_columns(claim.effect)
+                    border = dict.fromkeys(("mean", "low", "high"), claim.claim.border)
+                    yield from (
+                        {"learner": "effect"} | row,
+                        {"learner": "threshold"} | row | border,
+                    )
+
+    def _comparison(self, found: list[Findings], curves: Plot) -> Iterator[Row]:
+        """The end of each curve."""
         for chosen, findings in zip(self._chosen, found, strict=True):
             ends: dict[tuple[str, str], Row] = defaultdict(dict)
             for row in findings.tables[curves.table].rows:
                 if all(str(row[column]) == text for column, text in (curves.where or {}).items()):
                     ends[row["learner"], row["condition"]] = row
-            rest = _label({path: value for path, value in chosen.items() if path != first})
             for (learner, condition), row in ends.items():
-                panel = "\n".join(filter(None, [condition * (len({c for _, c in ends}) > 1), rest]))
-                place = chosen[first] if numeric else ticks.index(chosen[first])
+                place = self._place(chosen, condition * (len({c for _, c in ends}) > 1))
                 interval = {name: row.get(name, math.nan) for name in ("mean", "low", "high")}
-                labels = {"learner": learner, "condition": panel, "value": place}
-                yield labels | {"tick": chosen[first]} | interval
+                yield {"learner": learner} | place | interval
 
     def combine(self, outcomes: Mapping[str, Outcome]) -> Findings:
         found, experiments = (
@@ -219,6 +237,14 @@ class Sweep(Collection):
             plot = Plot("sweep", caption, list(lines.values()), y_label, "comparison", "value")
             if len({row["condition"] for row in tables["comparison"].rows}) <= _MAX_PANELS:
                 plots.append(plot._replace(x_label=self.fields[0], log_y=curves.log_y))
+        tables["effects"] = Table(list(self._effects(found)))
+        if 0 < len({row["condition"] for row in tables["effects"].rows}) <= _MAX_PANELS:
+            caption = f"Each main claim's effect, by {self.fields[0]}. Bands are 95% intervals."
+            drawn = [Line("effect", "Effect", 0), Line("threshold", "Threshold", style="--")]
+            axes = ("effects", "value", self.fields[0], False)
+            plots.append(Plot("effects", caption, drawn, "Effect", *axes))
+        fits, figures = scaling(self._chosen, experiments, found)
+        tables, plots = tables | fits, plots + figures
         title = f"{found[0].title}, by {' and '.join(self.fields)}"
         method = [text for text in found[0].method if all(text in each.method for each in found)]
         if claims:

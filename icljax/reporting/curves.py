@@ -85,7 +85,7 @@ class Curves:
 
     def draw(self, axes: Axes, condition: str | None = None) -> list[Line2D]:
         """Draws the rows of one condition, or all rows, and gives the lines for a legend."""
-        from matplotlib.ticker import MaxNLocator
+        from matplotlib.ticker import MaxNLocator, NullFormatter
 
         panel = self.points[(self.points.condition == condition) | (condition is None)]
         handles = []
@@ -101,6 +101,9 @@ class Curves:
             _tick_categories(axes, self.categories)
         elif self.has_ticks:
             _tick_values(axes, dict(zip(self.points.x, self.points.tick, strict=True)))
+        elif self.plot.log_x:
+            axes.set_xscale("log")
+            axes.xaxis.set_minor_formatter(NullFormatter())
         else:
             whole = all(panel.x % 1 == 0)
             axes.xaxis.set_major_locator(MaxNLocator(6, integer=whole, steps=[1, 2, 5, 10]))

@@ -47,6 +47,7 @@ class Plot(NamedTuple):
     x_label: str = "Examples in context"
     log_y: bool = True
     where: dict[str, str] | None = None
+    log_x: bool = False
 
 
 class Matrix(NamedTuple):

@@ -159,3 +159,24 @@ def test_a_claim_that_is_not_judged_still_counts_against_the_others():
     found = judge([sure, undecided(sure, "nothing has learned")])
     assert found[0].corrected_p == pytest.approx(2 * sure.p_value)
     assert (found[1].verdict, found[1].record()["interval"]) == ("inconclusive", [None, None])
+
+
+@pytest.mark.parametrize(("size", "family"), [(0.5, 1), (1.0, 5), (-2.0, 3)])
+def test_the_seeds_needed_give_a_verdict_in_80_percent_of_experiments(size, family):
+    pilot = claim(size + np.array([[-1.0], [0.0], [1.0]]))  # Its deviation is 1.
+    seeds = judge([pilot] * family)[0].record()["seeds_needed"]
+
+    def power(count):
+        scores = np.random.default_rng(0).normal(size, 1, (40_000, count))
+        return np.mean(scipy.stats.ttest_1samp(scores, 0, axis=1).pvalue < 0.05 / family)
+
+    assert power(seeds - 1) < 0.805 and power(seeds) > 0.795
+
+
+def test_only_an_interval_over_seeds_says_how_many_are_needed():
+    spread = np.array([[-0.5], [0.5], [1.5]])
+    assert "needs about 34 seeds" in verdicts.sentence(claim(spread).record())
+    assert Match("id", "", estimate(spread, "prompts"), 1.0).record()["seeds_needed"] == 34
+    assert claim(spread + 1e4).record()["seeds_needed"] == 3
+    for unknown in (claim(spread.T), claim(spread - 0.5), undecided(claim(spread), "of this")):
+        assert unknown.record()["seeds_needed"] is None

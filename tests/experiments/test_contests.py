@@ -32,20 +32,45 @@ def verdicts(claims):
     return {claim.id: claim.verdict for claim in claims}
 
 
-def test_single_type_claims():
-    found = scores("prototype", 0.9, icl=0.9, protonet=0.895, fixed=0.94, bayes=0.95)
-    assert verdicts(experiment("single_type").claims_from(Scores(found))) == {
-        "icl_matches_named_prototype": "supported",
-        "icl_is_named_prototype": "inconclusive",
-        "named_is_optimal_prototype": "supported",
-        "icl_is_optimal_prototype": "contradicted",
+@pytest.mark.parametrize(
+    ("icl", "as_good", "optimal"),
+    [
+        (0.9, "contradicted", "contradicted"),
+        (0.925, "supported", "contradicted"),
+        (0.99, "supported", "supported"),  # A lead does not count against it.
+    ],
+)
+def test_icl_is_compared_with_the_best_meta_learner(icl, as_good, optimal):
+    rivals = {"matchnet": 0.8, "protonet": 0.895, "cnp": 0.94, "fixed": 0.85}
+    found = Scores(scores("prototype", 0.9, icl=icl, bayes=0.95, **rivals))
+    study = experiment("single_type")
+    claims = study.marked_claims(list(study.claims_from(found)))
+    assert verdicts(claims) == {
+        "icl_is_as_good_prototype": as_good,
+        "icl_is_like_named_prototype": "inconclusive",
+        "icl_is_nearest_named_prototype": "inconclusive",
+        "named_is_optimal_prototype": "contradicted",
+        "fixed_is_optimal_prototype": "contradicted",
+        "icl_is_optimal_prototype": optimal,
     }
+    (main,) = [claim for claim in claims if claim.main]
+    assert main.effect.mean == pytest.approx(icl - 0.94, abs=1e-3)
+
+
+@pytest.mark.parametrize(("with_cnp", "verdict"), [(0.85, "supported"), (0.95, "contradicted")])
+def test_the_named_learner_must_agree_with_icl_more_than_the_others_do(with_cnp, verdict):
+    found = scores("prototype", 0.9, **dict.fromkeys(("icl", "protonet", "fixed", "bayes"), 0.9))
+    found |= scores("prototype", 0.9, matchnet=0.9, cnp=0.9)
+    for rival, share in {"matchnet": 0.8, "cnp": with_cnp}.items():
+        found["icl", "prototype", rival] = Series(np.full((1, 40, len(SIZES)), share), SIZES)
+    got = verdicts(experiment("single_type").claims_from(Scores(found)))
+    assert got["icl_is_nearest_named_prototype"] == verdict
 
 
 @pytest.mark.parametrize(("twins_agree", "verdict"), [(0.88, "supported"), (0.99, "contradicted")])
-def test_one_algorithm_is_judged_against_two_seeds_of_one(twins_agree, verdict):
+def test_deciding_alike_is_judged_against_two_seeds_of_one(twins_agree, verdict):
     found = Scores(scores("", 0.9, twins_agree, icl=0.9, cnp=0.9, icl_twin=0.9, cnp_twin=0.9))
-    claim = experiment("single_type").one_algorithm("", "", found, "cnp")
+    claim = experiment("single_type").decide_alike("", "", found, "cnp")
     assert (claim.verdict, claim.effect.mean) == (verdict, pytest.approx(twins_agree - 0.9))
 
 
@@ -60,7 +85,8 @@ def test_mixed_types_claims():
     mixed = experiment("mixed_types")
     usual = {"icl": 0.9, "matchnet": 0.9, "protonet": 0.95, "cnp": 0.9, "specialist": 0.9}
     seen = {k: v for kind in mixed.types for k, v in scores(kind, **usual).items()}
-    seen |= scores("amortized", **usual | {"icl": 0.95, "matchnet": 0.8})
+    seen |= scores("prototype", **usual | {"icl": 0.95})
+    seen |= scores("amortized", **usual | {"icl": 0.85, "matchnet": 0.8})
     rising = np.linspace(0.3, 0.6, len(SIZES))
 
     def judged(unseen, near, far):
@@ -75,7 +101,7 @@ def test_mixed_types_claims():
         {"icl": 0.9, "selector": 0.8},
         {"icl": 0.7, "selector": 0.9},
     )
-    assert (got["icl_matches_prototype"], got["icl_matches_amortized"]) == (
+    assert (got["icl_is_as_good_prototype"], got["icl_is_as_good_amortized"]) == (
         "supported",
         "contradicted",
     )

@@ -79,6 +79,24 @@ def test_seeds_from_two_workdirs_give_the_report_of_one(whole, tmp_path):
     np.testing.assert_allclose(report.scores.of("=1 é"), whole.scores.of("=1 é"), 1e-3, 1e-5)
 
 
+def test_further_seeds_take_the_stored_rates_and_run_no_trials(tmp_path):
+    tuned = {"rate_search": {"rates": 2, "most_rates": 2, "share": 0.5}}
+    first = icljax.run(config(seeds=1, **tuned), workdir=tmp_path / "a")
+    both = icljax.run(config(seeds=2, **tuned), workdir=tmp_path / "b", scores=first.folder)
+    assert [path.name for path in tmp_path.glob("b/models/*/seed*")] == ["seed1"]
+    assert both.to_frame("models")["learning_rate"].nunique() == 1
+    assert both.to_frame("rate_trials").equals(first.to_frame("rate_trials"))
+
+
+def test_groups_of_prompts_keep_every_mean_and_its_interval_over_seeds(whole, tmp_path):
+    report = icljax.run(config(group_size=4), workdir=tmp_path)
+    means = whole.scores.of("=1 é").reshape(3, 4, 4, 5).mean(axis=2)
+    np.testing.assert_allclose(report.scores.of("=1 é"), means, 1e-3, 1e-5)
+    assert report.claims[0]["interval"] == pytest.approx(whole.claims[0]["interval"], rel=1e-4)
+    with pytest.raises(InputError, match="group_size: must divide the 16 test prompts"):
+        icljax.run(config(group_size=5), workdir=tmp_path)
+
+
 def test_scores_of_another_setting_or_a_damaged_file_are_refused(whole, tmp_path):
     with pytest.raises(InputError, match="differ in test_prompts"):
         icljax.run(config(test_prompts=8), workdir=tmp_path, scores=whole.folder)

@@ -5,7 +5,7 @@ import pytest
 
 from icljax import InputError
 from icljax.core import build
-from icljax.evaluation import Match, Scores, Series, estimate
+from icljax.evaluation import Claim, Match, Scores, Series, estimate
 from icljax.evaluation.errors import TRIVIAL
 from icljax.evaluation.errors import errors as relative
 from icljax.experiments import Experiment
@@ -67,7 +67,7 @@ def test_a_match_needs_its_whole_interval_on_one_side_of_the_margin(values, same
     assert (match.verdict, match._replace(apart=True).verdict) == (same, apart)
 
 
-def by_problem(hyena=0.025, mamba=0.1, fused=0.3, kernel=0.3):
+def by_problem(hyena=0.021, mamba=0.1, fused=0.3, kernel=0.3):
     easy = errors(gpt2=0.02, gpt2_fused=0.02, hyena=hyena, mamba=0.03, hybrid=0.03, least_squares=0)
     hard = {"gpt2": 0.3, "gpt2_fused": fused, "hyena": 0.2, "hybrid": 0.3}
     return {
@@ -100,15 +100,25 @@ def test_architecture_claims(architectures):
             "mamba_wins_on_dynamics": "supported",
             "mamba_gains_from_time": "supported",
             "hyena_falls_between": "supported",
+            "mamba_excels_on_dynamics": "supported",
             "hyena_catches_up": "supported",
             "mamba_beats_zero": "supported",
-            "mamba_catches_up": "supported",
+            "mamba_catches_up": "contradicted",
             "mamba_is_near_least_squares": "contradicted",
             "mamba_beats_least_squares_on_kernel": "supported",
             "fused_kernel_differs": "contradicted",
             "linear_is_easiest": "supported",
             "gaps_widen_on_harder_tasks": "supported",
             "transformer_is_steadiest": "contradicted",
+            "transformer_is_robust": "contradicted",
+        }.items()
+    )
+    # Mamba leads by 0.015, which is 5% of the transformer's error.
+    assert (
+        architectures(mamba=0.285).items()
+        >= {
+            "mamba_wins_on_dynamics": "supported",
+            "mamba_excels_on_dynamics": "contradicted",
         }.items()
     )
     assert (
@@ -148,7 +158,7 @@ def test_the_shapes_of_the_linear_curves():
         raw = {"zero": np.ones((3, 200, 11)), erratic: noisy}
         raw[steady] = smooth * rng.uniform(0.99, 1.01, (3, 200, 11))
         found = relative(scores_of({"linear": raw}))
-        tested = linear_claims(found, found, Subjects(), 0.02)
+        tested = linear_claims(found, found, Subjects(), 0.02, 0.1)
         return verdicts(claim for claim, _ in tested)
 
     shapes = ["hyena_starts_higher", "hyena_varies_more_early", "transformer_is_smoothest"]
@@ -158,22 +168,24 @@ def test_the_shapes_of_the_linear_curves():
     assert judged("gpt2", "hyena")["hyena_falls_consistently"] == "contradicted"
 
 
-def test_a_ladder_measures_the_fall_in_error_for_each_doubling():
+def test_a_ladder_measures_the_exponent_and_tests_the_largest_size():
     ladder = build_experiment(read_config("configs/architectures.py:medium"))
     studies = list(ladder.parts.values())
-    assert studies[-1].parameters >= 16 * studies[0].parameters
-    noise = np.random.default_rng(0).normal(0, 1e-4, (3, 4, 8))
+    noise = np.random.default_rng(0).uniform(0.999, 1.001, (3, 4, 8))
+    tested = Claim("transformer_is_robust", "", estimate(noise[0], "prompts"))
     found = [
-        Findings("", [], [], {}, [], {
-            (name, case): 0.5 + slope * np.log2(study.parameters) + own
-            for name, slope in {"gpt2": -0.01, "hyena": 0.02, "mamba": 0}.items()
+        Findings("", [], [tested], {}, [], {
+            (name, case): 3 * study.parameters**power * luck
+            for name, power in {"gpt2": -0.5, "hyena": 0.2, "mamba": 0}.items()
             for case in study.cases
         })
-        for study, own in zip(studies, noise, strict=True)
+        for study, luck in zip(studies, noise, strict=True)
     ]  # fmt: skip
-    claims = studies[0].claims_across(studies, found)
-    assert [c.verdict for c in claims] == ["supported", "contradicted", "inconclusive"]
-    assert [c.effect.mean for c in claims] == pytest.approx([0.01, -0.02, 0], abs=1e-4)
+    claims = studies[0].marked_claims(studies[0].claims_across(studies, found))
+    assert [c.verdict for c in claims] == ["supported", "contradicted", "inconclusive", "supported"]
+    assert [c.effect.mean for c in claims] == pytest.approx([0.5, -0.2, 0, 0.1], abs=1e-3)
+    assert [c.id for c in claims if c.main] == ["larger_is_better"]
+    assert [s.claims_in(studies, found[0])[0].main for s in studies] == [False, False, True]
     assert not studies[0].claims_across([studies[0], studies[1].replace(margin=0.5)], found[:2])
 
 
@@ -195,7 +207,9 @@ def test_family_claims():
     assert [id for id, own in as_published.items() if own != "supported"] == [
         "kernel_spikes_above_zero"
     ]
-    otherwise = judged(lorenz=(0.4, 0.1, 0.05), kernel=(1.05, 1.1, 1.1), **easy)
+    otherwise = judged(
+        lorenz=(0.4, 0.1, 0.05), kernel=(1.05, 1.1, 1.1), duffing=(0.8, 0.6, 0.4), **easy
+    )
     assert {id for id in otherwise if otherwise[id] != as_published[id]} == {
         "context_helps_kernel",
         "kernel_beats_zero",
@@ -205,7 +219,7 @@ def test_family_claims():
         "lorenz_is_hardest",
         "tanh_and_polynomial_converge_fastest",
         "tanh_and_polynomial_are_easiest",
-        "duffing_falls_sharpest",
+        "duffing_falls_sharply",
         "logistic_and_van_der_pol_are_between",
     }
 
@@ -225,8 +239,14 @@ def test_the_bare_kernel_is_compared_with_the_readout(bare, verdict):
         for case, problem in families.cases.items()
     }
     found = verdicts(families.claims_from(scores_of(test)))
+    assert found["readout_is_harder"] == found["readout_varies_more"] == verdict
     ids = ["smoothing_solves_bare_kernel", "bare_kernel_needs_no_training"]
-    assert {found[id] for id in [*ids, "readout_is_harder", "readout_varies_more"]} == {verdict}
+    assert not {*ids} & {*found}  # At d = 10 no query has near neighbours.
+
+    dense = experiment("bare_kernel")
+    test = dict.fromkeys(dense.cases, errors(points=41, **bare))
+    found = verdicts(dense.claims_from(scores_of(test)))
+    assert {found[id] for id in ids} == {verdict}
 
 
 @pytest.mark.long

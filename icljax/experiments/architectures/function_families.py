@@ -7,7 +7,7 @@ from typing import Annotated
 
 import numpy as np
 
-from icljax.core import FieldError, Range, register
+from icljax.core import FieldError, Range, Task, register
 from icljax.core.errors import unknown
 from icljax.evaluation import ByUnit, Scores, positive
 from icljax.evaluation.errors import best, errors, rises
@@ -22,6 +22,11 @@ from icljax.tasks.wrappers import change_root
 
 def _case(problem: Problem, dim: int | None = None) -> str:
     return f"{problem.name}, d = {dim or problem.task.dim}"
+
+
+def _is_dense(task: Task) -> bool:
+    """Whether a prompt has four points along each axis, so that a query has near neighbours."""
+    return task.points >= 4**task.dim
 
 
 @register("function_families")
@@ -40,6 +45,7 @@ class FunctionFamilies(ArchitectureStudy):
     """
 
     title = "Function families in context"
+    main_patterns = ("smoothing_solves_bare_kernel", "bare_kernel_needs_no_training")
 
     dims: tuple[Annotated[int, Range(1, 4096)], ...] = (1,)
     hardest: str = "lorenz"
@@ -129,7 +135,7 @@ class FunctionFamilies(ArchitectureStudy):
             )
             more = excess_rises(kernel) - excess_rises(linear)
             yield positive("kernel_is_less_stable", statement, more, "groups of prompts")
-        if bare:
+        if bare and _is_dense(self.cases[bare].task):
             statement = (
                 "Smoothing solves the bare kernel: three nearest neighbours have under "
                 f"{SOLVED} of the late error of the examples' mean label."

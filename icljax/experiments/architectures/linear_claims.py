@@ -4,16 +4,17 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from icljax.evaluation import ByUnit, Claim, Match, Scores, positive, within
-from icljax.evaluation.errors import rises
+from icljax.evaluation import ByUnit, Claim, Scores, no_worse, positive
+from icljax.evaluation.errors import rises, share_above
+from icljax.evaluation.intervals import interval_of
 from icljax.experiments.architectures.study import Subjects
 
 # A claim, and the architectures that must have learned the task for it to be judged.
-Tested = tuple[Claim | Match, list[str]]
+Tested = tuple[Claim, list[str]]
 
 
 def linear_claims(
-    test: Scores, validation: Scores, subjects: Subjects, margin: float
+    test: Scores, validation: Scores, subjects: Subjects, margin: float, share: float
 ) -> Iterator[Tested]:
     """The claims whose subjects were scored."""
     gpt2, hyena, mamba, case = subjects.transformer, subjects.hyena, subjects.mamba, subjects.linear
@@ -33,19 +34,21 @@ def linear_claims(
                 f"it by {margin:g}."
             )
             yield positive(f"{role}_falls_consistently", statement, margin - largest_rise), [name]
-    for id, pair, words in (
-        ("hyena_catches_up", [hyena, gpt2], "Hyena's error equals the transformer's"),
-        ("mamba_catches_up", [mamba, gpt2], "Mamba's error equals the transformer's"),
-        (
-            "mamba_is_near_least_squares",
-            [mamba, "least_squares"],
-            "Mamba's error equals that of least squares",
-        ),
-    ):
-        if {*pair} <= names:
-            gap, trained = test.last(pair[0]) - test.last(pair[1]), {gpt2, hyena, mamba}
-            statement = f"With the longest linear context, {words}."
-            yield within(id, statement, gap, margin), [name for name in pair if name in trained]
+    for role, name in (("hyena", hyena), ("mamba", mamba)):
+        if {name, gpt2} <= names:
+            statement = (
+                f"With the longest linear context, {role.title()}'s error is under {share:.0%} "
+                "above the transformer's."
+            )
+            lead = interval_of(-share_above(test.last(name), test.last(gpt2)))
+            yield no_worse(f"{role}_catches_up", statement, lead, share), [name, gpt2]
+    if {mamba, "least_squares"} <= names:
+        statement = (
+            f"With the longest linear context, Mamba's error is under {margin:g} above that of "
+            "least squares."
+        )
+        lead = interval_of(test.last("least_squares") - test.last(mamba))
+        yield no_worse("mamba_is_near_least_squares", statement, lead, margin), [mamba]
     if {*(both := [gpt2, hyena])} <= names:
         statement = f"{opening} Hyena's error with few examples is above the transformer's."
         yield positive("hyena_starts_higher", statement, early(hyena) - early(gpt2)), both

@@ -2,13 +2,16 @@
 
 import itertools
 from collections.abc import Iterator, Sequence
+from typing import Annotated
 
 import numpy as np
 
-from icljax.core import register
+from icljax.core import Range, register
 from icljax.core.limits import Positive
-from icljax.evaluation import ByUnit, Claim, Estimate, Scores, positive, undecided, within
-from icljax.evaluation.errors import RELATIVE, best, errors
+from icljax.evaluation import ByUnit, Claim, Scores, no_worse, positive, reaches, undecided, within
+from icljax.evaluation.claims import AnyClaim
+from icljax.evaluation.errors import RELATIVE, best, errors, exponent, share_above
+from icljax.evaluation.intervals import interval_of
 from icljax.experiments.architectures.linear_claims import linear_claims
 from icljax.experiments.architectures.study import ArchitectureStudy, Subjects
 from icljax.experiments.experiment import Experiment
@@ -26,11 +29,14 @@ from icljax.reporting import (
 from icljax.reporting.models import log_table, logs, rows_of
 from icljax.reporting.names import readable
 from icljax.tasks import Dynamics
-from icljax.training.forecast import work_of
 
 
 def _lead(scores: Scores, case: str, winner: str, loser: str) -> ByUnit:
     return scores.late(loser, case) - scores.late(winner, case)
+
+
+def _share_below(scores: Scores, case: str, winner: str, loser: str) -> ByUnit:
+    return -share_above(scores.late(winner, case), scores.late(loser, case))
 
 
 def _jitter(losses: list[float]) -> float:
@@ -43,12 +49,21 @@ class Architectures(ArchitectureStudy):
     """Architectures of one size, on tasks of rising difficulty. Sweep `parameters` for a ladder.
 
     Attributes:
-      margin: Two relative errors this near count as the same.
+      margin: The least gap in relative error that matters, on a scale where predicting zero is 1.
+      margin_share: The least gap between two architectures that matters, as a share of the error.
     """
 
     title = "Architectures on tasks of rising difficulty"
+    main_patterns = (
+        "mamba_excels_on_dynamics",
+        "transformer_is_robust",
+        "hyena_varies_more_in_training",
+        "gaps_widen_on_harder_tasks",
+        "larger_is_better",
+    )
 
     margin: Positive = 0.02
+    margin_share: Annotated[float, Range(0, 1, strict=True)] = 0.1
     subjects: Subjects = Subjects()
 
     def check(self) -> None:
@@ -68,7 +83,7 @@ class Architectures(ArchitectureStudy):
         test, validation = errors(scores), errors(scores, VALIDATION_ERROR)
         gate, roles, cases = self.thresholds(test).gate, self.subjects, list(self.cases)
         yield from self._on_dynamics(test, validation)
-        for claim, names in linear_claims(test, validation, roles, self.margin):
+        for claim, names in linear_claims(test, validation, roles, self.margin, self.margin_share):
             yield gate(claim, names, [roles.linear])
         # Least squares blows up near n = d, which the longest context is well past.
         kernel = test.select(condition=roles.kernel)
@@ -81,9 +96,10 @@ class Architectures(ArchitectureStudy):
                 claim = positive(f"mamba_beats_{rule}_on_kernel", statement, lead)
                 yield gate(claim, [roles.mamba], [roles.kernel])
         if (fused := f"{roles.transformer}_fused") in test.predictors:
-            gap = np.mean([_lead(test, case, roles.transformer, fused) for case in cases], axis=0)
+            gap = np.mean([_share_below(test, c, fused, roles.transformer) for c in cases], axis=0)
             statement = "The fused kernel's late error differs from the baseline's."
-            match = within("fused_kernel_differs", statement, gap, self.margin)._replace(apart=True)
+            match = within("fused_kernel_differs", statement, gap, self.margin_share)
+            match = match._replace(apart=True)
             if self.trains_fused(scores):
                 yield gate(match, [roles.transformer, fused], cases)
             else:
@@ -106,6 +122,14 @@ class Architectures(ArchitectureStudy):
                 statement = f"On {name}, Mamba's late error is below the transformer's."
                 claim = positive(f"mamba_wins_on_{name}", statement, _lead(test, case, mamba, gpt2))
                 yield gate(claim, [gpt2, mamba], [case])
+        if dynamics in self.cases:
+            statement = (
+                f"Mamba excels on dynamics: its late error is at least {self.margin_share:.0%} "
+                "below the transformer's."
+            )
+            lead = interval_of(_share_below(test, dynamics, mamba, gpt2))
+            claim = reaches("mamba_excels_on_dynamics", statement, lead, self.margin_share)
+            yield gate(claim, [gpt2, mamba], [dynamics])
         if {*(cases := [dynamics, roles.dynamics_independent])} <= {*self.cases}:
             more = np.subtract(*(_lead(test, case, mamba, gpt2) for case in cases))
             statement = "Mamba's lead is larger on trajectories than on independent inputs."
@@ -152,9 +176,14 @@ class Architectures(ArchitectureStudy):
             )
             less = behind(test, rival) - behind(test, gpt2)
             yield positive("transformer_is_steadiest", statement, less)
+            statement = (
+                "The transformer is robust across tasks: on its worst it trails the best "
+                f"architecture by under {self.margin:g} more than {rival} does on its own."
+            )
+            yield no_worse("transformer_is_robust", statement, interval_of(less), self.margin)
 
     def _on_training(self, scores: Scores) -> Iterator[Claim]:
-        """What the paper says of training, and of its cost."""
+        """What the paper says of the start of training."""
         roles, specs = self.subjects, self.models()
 
         def early_losses(label: str) -> Iterator[list[float]]:
@@ -171,29 +200,46 @@ class Architectures(ArchitectureStudy):
                 theirs, gpt2s = (np.array([*map(measure, early_losses(label))]) for label in labels)
                 opening = "In the first quarter of training on linear regression,"
                 yield positive(id, f"{opening} {words} than the transformer's.", theirs - gpt2s)
-        labels = [f"{name} on {roles.dynamics}" for name in (roles.mamba, roles.transformer)]
-        if {*labels} <= {*specs}:
-            mamba, gpt2 = (sum(work_of(specs[label].learner)) for label in labels)
-            statement = "On dynamics, Mamba takes a tenth fewer operations than the transformer."
-            saved = 1 - mamba / gpt2 - 0.1
-            effect = Estimate(saved, saved, saved, "count of operations", 1)
-            yield Claim("mamba_is_cheaper", statement, effect)
+
+    def _is_ladder(self, sweep: Sequence[Experiment]) -> bool:
+        """Whether the settings of a sweep differ in their size alone."""
+        sized = [self.replace(parameters=getattr(setting, "parameters", 1)) for setting in sweep]
+        return len(sweep) > 1 and sized == list(sweep)
+
+    def claims_in(self, sweep: Sequence[Experiment], found: Findings) -> Sequence[AnyClaim]:
+        """On a ladder, the main tests are at the largest size, which is nearest to the paper's."""
+        largest = max(getattr(setting, "parameters", 0) for setting in sweep)
+        if self._is_ladder(sweep) and self.parameters < largest:
+            return [claim._replace(main=False) for claim in found.claims]
+        return found.claims
 
     def claims_across(self, sweep: Sequence[Experiment], found: Sequence[Findings]) -> list[Claim]:
-        """The second main claim of appendix A, if the settings differ in their size alone."""
-        sizes = [getattr(setting, "parameters", 0) for setting in sweep]
-        if len(sweep) < 2 or [self.replace(parameters=size) for size in sizes] != list(sweep):
+        """The second main claim of appendix A, on a ladder."""
+        if not self._is_ladder(sweep):
             return []
-        doublings, claims = np.log2(sizes) - np.log2(sizes).mean(), []
-        for name in self._rivals:
-            late = [np.mean([(f.headline or {})[name, c] for c in self.cases], 0) for f in found]
-            slope = np.tensordot(doublings, late, 1) / (doublings @ doublings)
-            statement = (
-                f"Larger models do better: from {min(sizes):,} weights to {max(sizes):,}, the late "
-                f"error of {name}, averaged over the tasks, falls with each doubling."
+        sizes = [getattr(setting, "parameters", 0) for setting in sweep]
+        falls = {
+            f"larger_is_better_{name}": np.mean(
+                [
+                    -exponent(sizes, [(each.headline or {})[name, case] for each in found])
+                    for case in self.cases
+                ],
+                axis=0,
             )
-            claims.append(positive(f"larger_is_better_{name}", statement, -slope))
-        return claims
+            for name in self._rivals
+        }
+        falls["larger_is_better"] = np.mean([*falls.values()], axis=0)
+        return [
+            positive(
+                id,
+                f"Larger models do better: from {min(sizes):,} weights to {max(sizes):,}, the late "
+                f"error of {name} falls as a power of the weights, on average over the tasks.",
+                fall,
+            )
+            for name, (id, fall) in zip(
+                [*self._rivals, "the architectures"], falls.items(), strict=True
+            )
+        ]
 
     def tables(self, scores: Scores) -> dict[str, Table]:
         test, validation = errors(scores), errors(scores, VALIDATION_ERROR)
@@ -213,7 +259,7 @@ class Architectures(ArchitectureStudy):
         )
         return {
             "results": Table(result_rows(test)),
-            "overview": Table(overview),
+            "beside_best": Table(overview),
             "summary": Table(summary, f"{caption} {interval_note(test)}"),
             "learning": self.thresholds(test).table(names),
         }
@@ -227,7 +273,7 @@ class Architectures(ArchitectureStudy):
             for line in lines(self.names(scores), ["best_reference"])
         ]
         caption = "Each architecture, and the best reference learner. Bands are "
-        yield Plot("architectures", caption + interval_note(scores), drawn, RELATIVE, "overview")
+        yield Plot("architectures", caption + interval_note(scores), drawn, RELATIVE, "beside_best")
         for i, (case, problem) in enumerate(self.cases.items()):
             caption = f"{readable(case)}, beside all its reference learners."
             yield self.curves(scores, f"problem{i}", caption, problem.task, condition=case)

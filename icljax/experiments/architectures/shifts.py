@@ -56,6 +56,7 @@ class Shifts(ArchitectureStudy):
     """
 
     title = "Shifted prompts"
+    main_patterns = ("doubling_helps_dynamics_independent_*",)
 
     shifts: tuple[Shift, ...] = standard_shifts()
     margin: Positive = 0.05

@@ -116,7 +116,15 @@ class ArchitectureStudy(Study):
       test_prompts: Fresh prompts to score, for each seed. As many again choose what to compare.
     """
 
-    claim_fields = ("margin", "subjects", "hardest", "easiest", "sharpest", "between")
+    claim_fields = (
+        "margin",
+        "margin_share",
+        "subjects",
+        "hardest",
+        "easiest",
+        "sharpest",
+        "between",
+    )
 
     architectures: tuple[Design, ...]
     problems: tuple[Problem, ...]

@@ -3,7 +3,8 @@
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from icljax.evaluation import ByUnit, Claim, positive
+from icljax.evaluation import ByUnit, Claim, positive, reaches
+from icljax.evaluation.intervals import interval_of
 from icljax.evaluation.scores import Curves, late_mean
 
 _FEW = 3  # "Only a few examples."
@@ -63,11 +64,10 @@ class Ranking(NamedTuple):
         )
         statement = f"Late error is lowest on {easy}."
         yield from self._above(f"{easy_id}_are_easiest", statement, late_mean, lowest(easiest))
-        statement = (
-            f"After {_FEW} examples, {sharpest} keeps the smallest share of its first error."
-        )
-        id, pairs = f"{sharpest}_falls_sharpest", lowest([sharpest])
-        yield from self._above(id, statement, _share_left_after_few, pairs)
+        if sharpest in self.test:
+            statement = f"On {sharpest}, {_FEW} examples remove over half of the error."
+            fall = 1 - _share_left_after_few(self.test[sharpest])
+            yield reaches(f"{sharpest}_falls_sharply", statement, interval_of(fall), 0.5)
         statement = f"Late error on {' and '.join(between)} is above {easy} and below {hardest}."
         pairs = [(middle, low) for middle in between for low in easiest]
         pairs += [(hardest, middle) for middle in between]

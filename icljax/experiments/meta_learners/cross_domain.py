@@ -69,6 +69,7 @@ class CrossDomain(Study):
     """
 
     title = "Few-shot classification on unseen domains"
+    main_patterns = ("m2icl_gains_as_published_*[0-9]",)
     claim_fields = ("margin", "data")
 
     data: str = ""
@@ -259,10 +260,10 @@ class CrossDomain(Study):
         found = self._accuracies(scores, "images").items()
         return {(method_title(method), _MEAN): v.mean(axis=1, dtype=float) for method, v in found}
 
-    def model_behind(self, learner: str, condition: str) -> str | None:
+    def model_behind(self, learner: str, condition: str) -> str:
         labels = {method_title(("icl", tasks)): "icl" for tasks in (0, *self.adaptation.tasks)}
         labels |= {method_title(("m2icl", n)): f"m2icl {n}" for n in self.adaptation.tasks}
-        return labels.get(learner)
+        return labels.get(learner, "")
 
     def method(self, scores: Scores) -> Iterator[str]:
         task, roles, costliest = self.task, self.domains, f"m2icl {self.adaptation.tasks[-1]}"

@@ -58,6 +58,7 @@ class Curricula(Study):
     """
 
     title = "Training with and without a curriculum"
+    main_patterns = ("*_converges_sooner",)
     claim_fields = ("margin", "limited", "better", "worse")
 
     task: Task

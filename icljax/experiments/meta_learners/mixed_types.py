@@ -36,6 +36,7 @@ class MixedTypes(ClassifierStudy):
     """
 
     title = "Transformers and meta-learners on mixed types of task"
+    main_patterns = ("icl_is_as_good_*", "icl_is_not_selection_*")
 
     unseen: Task = Radial()
     deviations: tuple[Annotated[float, Range(1e-3, 1e3)], ...] = (1.0, 2.0, 3.0, 4.0, 5.0)

@@ -21,6 +21,7 @@ class SingleType(ClassifierStudy):
     """Every learner is trained and tested on each type alone."""
 
     title = "Transformers and meta-learners, each on one type of task"
+    main_patterns = ("icl_is_as_good_*",)
 
     def models(self) -> dict[str, ModelSpec]:
         return {
