@@ -52,15 +52,15 @@ def main_study(preset: str) -> Fields:
     """The fields of architectures.py and shifts.py, whose `medium` has d = 10 throughout."""
     if preset != "medium":
         return study(preset)
-    growth = {"first_dims": 2, "first_points": 7, "points_a_stage": 3, "stage_steps": 150}
-    objective = node(Plain, curriculum=node(Curriculum, buckets=2, **growth))
-    problems = _problems(preset, node(Linear, weights="unit"), steps=6000)
+    # Prompts that also grow leave a small GPT-2 unable to use its later examples.
+    growth = node(Curriculum, first_dims=2, first_points=None, stage_steps=120)
+    problems = _problems(preset, node(Linear, weights="unit"), steps=8000)
     for problem in problems:
         problem.task.update(dim=10, points=31)
-        problem.objective = objective
+        problem.objective = node(Plain, curriculum=growth)
     fields = _medium() | {"problems": problems, "parameters": SIZES[1]}
-    fields["train"].learning_rate = 0.008
-    fields["rate_search"].factor = 2.5
+    fields["train"].update(learning_rate=0.005, weight_decay=0.1)
+    fields["rate_search"].update(factor=2.5, share=0.4)
     return fields | {"first_seed": 100, "seeds": 6, "group_size": 64}
 
 

@@ -14,8 +14,8 @@ PLACE = 8.25  # In the report of all.py.
 def get_config(preset: str = "small") -> ConfigDict:
     """One dimension makes the examples dense, as the paper's account needs."""
     points = choose_preset(preset, smoke=6, small=41, medium=41, paper=101)
-    # The outputs' deviation is about 0.1, and the paper's noise is a tenth of that.
-    task = node(BareKernel, dim=1, points=points, noise=0.01)
+    # The outputs' deviation is 0.08, and the paper's noise is a tenth of that.
+    task = node(BareKernel, dim=1, points=points, noise=0.008)
     fields = study(preset) | {
         "architectures": (plain_gpt2(preset),),
         "problems": (node(Problem, name="bare_kernel", task=task),),

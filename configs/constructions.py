@@ -17,4 +17,4 @@ def get_config(preset: str = "small") -> ConfigDict:
     )
     task = node(Prototype, classes=classes, points=points)
     seeds = 3 if preset == "medium" else 1
-    return node(Constructions, task=task, test_prompts=prompts, seeds=seeds, main_claims=())
+    return node(Constructions, task=task, test_prompts=prompts, seeds=seeds)

@@ -1,4 +1,4 @@
-"""Copies reports' claims and summaries into docs/measured, and rewrites the docs' tables.
+"""Copies reports' claims, summaries and scores into docs/measured, and rewrites the docs' tables.
 
     python docs/publish.py [NAME=FOLDER ...]
 
@@ -6,27 +6,31 @@ NAME is CONFIG.PRESET, and FOLDER holds its report. `all.PRESET` takes each expe
 A page marks a table's place with `<!-- NAME -->` and `<!-- end -->`, each on a line of its own.
 """
 
+import csv
 import re
 import shutil
 import sys
 from collections.abc import Mapping, Sequence
+from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
 
-from icljax.launching.ledger import ledger
+from icljax.launching.ledger import joint_verdict, ledger
 from icljax.launching.sweeps import AT
 from icljax.reporting import text
 from icljax.reporting.findings import read_claims
 from icljax.reporting.names import heading, readable
 from icljax.reporting.tables import read_rows, read_table
+from icljax.reporting.verdicts import main_claims
 
 DOCS = Path(__file__).parent
 RESULTS = DOCS / "measured"
-PAGES = (DOCS / "results.md", DOCS / "beyond.md", DOCS.parent / "README.md")
+PAGES = (DOCS / "results.md", DOCS / "ledger.md", DOCS / "beyond.md", DOCS.parent / "README.md")
 _KEPT = (
     "claims.json",
     "summary.csv",
     "classes.csv",
+    "exponents.csv",
     "learning.csv",
     "learning_rates.csv",
     "rate_trials.csv",
@@ -40,7 +44,7 @@ Row = Mapping[str, Any]
 
 
 def copy(name: str, folder: Path) -> None:
-    """Keeps one report's claims and summary tables."""
+    """Keeps one report's claims and summary tables, and the scores of a `medium` one."""
     if name.startswith("all."):
         for row in read_table(folder, "summary"):
             if row["report"].startswith("../"):
@@ -52,6 +56,11 @@ def copy(name: str, folder: Path) -> None:
     for file in _KEPT:
         if (folder / file).exists():
             shutil.copy(folder / file, RESULTS / name)
+    if name.endswith(".medium"):
+        settings = read_table(folder, "settings") if (folder / "settings.csv").exists() else []
+        reports = {row["setting"].replace(" ", ""): folder / row["report"] for row in settings}
+        for setting, page in (reports or {"": folder / "report.html"}).items():
+            shutil.copytree(page.parent / "scores", RESULTS / name / "scores" / setting)
 
 
 def _markdown(rows: Sequence[Row]) -> str:
@@ -93,6 +102,37 @@ def _claims(name: str) -> list[Row]:
     return list(rows.values())
 
 
+def _effect(template: str, tests: Sequence[Row]) -> str:
+    """Words with the effect of the weakest test in place of `{}`, or 100 times it for `{%}`."""
+    weakest, scale = max(tests, key=lambda test: test["p_value"]), 100 if "{%}" in template else 1
+    mean, low, high = (_number(scale * v) for v in (weakest["effect"], *weakest["interval"]))
+    words = re.sub(r"\{%?\}", mean + f" [{low}, {high}]" * (low != high), template)
+    return words + f", in the weakest of {len(tests)} tests" * (len(tests) > 1)
+
+
+def _main_claims() -> list[Row]:
+    """The rows of `main_claims.csv`, whose first pattern in `tests` gives the effect."""
+    rows = []
+    for row in csv.DictReader((DOCS / "main_claims.csv").read_text("utf-8").splitlines()):
+        folder = RESULTS / f"{row['config']}.medium"
+        made = main_claims(read_claims(folder)) if (folder / "claims.json").exists() else []
+        found = [[c for c in made if fnmatchcase(c["id"], p)] for p in row["tests"].split(";")]
+        verdict, effect, scale = "not tested", row["effect"], row["scale"]
+        if all(found):
+            verdict, scope = joint_verdict([c for c in made if any(c in tests for tests in found)])
+            verdict = f"**{verdict}**" + " for these models" * (scope != "method")
+            effect, first = _effect(effect, found[0]), found[0][0]
+            scale += f", {first['count']} seeds" * first["interval_over"].startswith("seeds")
+        elif row["config"]:
+            verdict, effect = "not run", ""
+        link = f"[{'Figure' if row['figure'].endswith('.png') else 'Details'}]({row['figure']})"
+        rows.append(
+            {"no.": row["number"], "paper": row["paper"], "claim": row["claim"], "verdict": verdict}
+            | {"effect": effect, "scale": scale, "see": link * (verdict != "not run")}
+        )
+    return rows
+
+
 def _pivot(name: str, across: str, learners: Sequence[str], metric: str) -> list[Row]:
     """The summary's means, with a column for each value of `across`; for some learners, or all."""
     rows: dict[tuple[str, ...], dict[str, str]] = {}
@@ -120,11 +160,13 @@ def _columns(name: str, table: str, columns: Sequence[str]) -> list[Row]:
 def table(request: str) -> str:
     """The table that a marker asks for.
 
-    That is `ledger`, `NAME` for claims, `[METRIC of ]NAME by COLUMN[: LEARNERS]`, or
+    That is `main`, `ledger`, `NAME` for claims, `[METRIC of ]NAME by COLUMN[: LEARNERS]`, or
     `NAME/TABLE[: COLUMNS]`.
     """
+    if request == "main":
+        return _markdown(_main_claims())
     if request == "ledger":
-        found = ledger({own.stem: read_claims(own) for own in RESULTS.glob("*.medium")}).rows
+        found = ledger({f.parent.stem: read_claims(f.parent) for f in RESULTS.glob("*.medium/claims.json")}).rows
         return _markdown([{**row, "test": row["test"] and f"`{row['test']}`"} for row in found])
     if "/" in request:
         name, _, rest = request.partition("/")

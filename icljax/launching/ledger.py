@@ -39,12 +39,17 @@ def findings() -> list[Finding]:
 
 
 def _outcome(finding: Finding, claims: Sequence[Record] | None) -> tuple[str, str]:
-    """Its verdict and scope. Tests that disagree are counted, and none outvotes another."""
+    """Its verdict and scope, or why it has none."""
     tests = [claim for claim in claims or () if finding.is_tested_by(claim["id"])]
     if finding.reason and not any(None not in claim["interval"] for claim in tests):
         return f"None. {finding.reason}", ""
     if not tests:
         return "not run" if claims is None else "not tested at this preset", ""
+    return joint_verdict(tests)
+
+
+def joint_verdict(tests: Sequence[Record]) -> tuple[str, str]:
+    """The verdict and scope of some tests. Any that disagree are counted, and none is outvoted."""
     counts = Counter(claim["verdict"] for claim in tests)
     order = [v for v in VERDICTS if v in counts]
     verdict = order[0] if len(order) == 1 else ", ".join(f"{counts[v]} {v}" for v in order)

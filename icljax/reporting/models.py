@@ -3,10 +3,13 @@
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 
+import numpy as np
+
 from icljax.core import kind_of
 from icljax.evaluation import Scores
 from icljax.evaluation.scores import Table
 from icljax.learners import InContext
+from icljax.reporting.rows import mean_row
 from icljax.reporting.tables import Row
 from icljax.runs import ModelSpec, Trained
 from icljax.runs.scalars import read_scalars
@@ -85,6 +88,13 @@ def logs(scores: Scores, label: str, scalar: str) -> list[Log]:
         if scalar in row:
             by_seed[row["seed"]][int(row["step"])] = row[scalar]
     return [by_seed[seed] for seed in scores.seeds]
+
+
+def log_rows(scores: Scores, label: str, scalar: str, **labels: str) -> Iterator[Row]:
+    """That scalar's mean and interval over the seeds, at each step that they all logged."""
+    by_seed = logs(scores, label, scalar)
+    for step in sorted(set(by_seed[0]).intersection(*by_seed)):
+        yield mean_row(np.array([log[step] for log in by_seed]), **labels, step=step)
 
 
 def inequalities(scores: Scores, rivals: Mapping[str, str]) -> Iterator[str]:

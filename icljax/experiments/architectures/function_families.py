@@ -9,8 +9,9 @@ import numpy as np
 
 from icljax.core import FieldError, Range, Task, register
 from icljax.core.errors import unknown
-from icljax.evaluation import ByUnit, Scores, positive
+from icljax.evaluation import ByUnit, Scores, no_worse, positive, reaches
 from icljax.evaluation.errors import best, errors, rises
+from icljax.evaluation.intervals import interval_of
 from icljax.evaluation.thresholds import SOLVED
 from icljax.experiments.architectures.study import ArchitectureStudy, Problem
 from icljax.experiments.architectures.system_claims import Ranking
@@ -137,17 +138,19 @@ class FunctionFamilies(ArchitectureStudy):
             yield positive("kernel_is_less_stable", statement, more, "groups of prompts")
         if bare and _is_dense(self.cases[bare].task):
             statement = (
-                "Smoothing solves the bare kernel: three nearest neighbours have under "
-                f"{SOLVED} of the late error of the examples' mean label."
+                "Smoothing solves the bare kernel: three nearest neighbours remove over "
+                f"{1 - SOLVED:.0%} of the late error of the examples' mean label."
             )
             smoothed = unexplained(bare, "nearest_neighbours")
-            yield positive("smoothing_solves_bare_kernel", statement, SOLVED - smoothed)
+            yield reaches(
+                "smoothing_solves_bare_kernel", statement, interval_of(1 - smoothed), 1 - SOLVED
+            )
             statement = (
                 f"On the bare kernel, the trained model gains under {SOLVED} on three nearest "
                 "neighbours, as a share of the late error of the examples' mean label."
             )
-            gain = smoothed - unexplained(bare, name)
-            yield positive("bare_kernel_needs_no_training", statement, SOLVED - gain)
+            lead = interval_of(unexplained(bare, name) - smoothed)
+            yield no_worse("bare_kernel_needs_no_training", statement, lead, SOLVED)
         if kernel and bare:
             shares = [unexplained(case, name) for case in (kernel, bare)]
             statement = (

@@ -26,7 +26,7 @@ from icljax.reporting import (
     mean_row,
     result_rows,
 )
-from icljax.reporting.models import log_table, logs, rows_of
+from icljax.reporting.models import log_rows, log_table, logs, rows_of
 from icljax.reporting.names import readable
 from icljax.tasks import Dynamics
 
@@ -253,6 +253,13 @@ class Architectures(ArchitectureStudy):
                     | {"last": float(test.last(name, case).mean())}
                     | {"seed_spread": float(late.mean(axis=1).std(ddof=len(late) > 1))}
                 )
+        trained = {row["model"] for row in scores.tables["models"].rows}
+        training = [
+            row
+            for case, name in itertools.product(self.cases, names)
+            if (label := f"{name} on {case}") in trained
+            for row in log_rows(scores, label, "loss", learner=name, condition=case)
+        ]
         caption = (
             "Late error, the error with the longest context, and the deviation of late error "
             "between seeds, by which even an exact kernel's model would differ."
@@ -260,6 +267,7 @@ class Architectures(ArchitectureStudy):
         return {
             "results": Table(result_rows(test)),
             "beside_best": Table(overview),
+            "training": Table(training),
             "summary": Table(summary, f"{caption} {interval_note(test)}"),
             "learning": self.thresholds(test).table(names),
         }
@@ -274,6 +282,8 @@ class Architectures(ArchitectureStudy):
         ]
         caption = "Each architecture, and the best reference learner. Bands are "
         yield Plot("architectures", caption + interval_note(scores), drawn, RELATIVE, "beside_best")
+        caption = "Training loss, averaged over the steps since the point before."
+        yield Plot("loss", caption, drawn[:-1], "Loss", "training", "step", "Step")
         for i, (case, problem) in enumerate(self.cases.items()):
             caption = f"{readable(case)}, beside all its reference learners."
             yield self.curves(scores, f"problem{i}", caption, problem.task, condition=case)

@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 from jaxtyping import Float
@@ -23,7 +24,7 @@ from icljax.evaluation.errors import RELATIVE, TRIVIAL, errors
 from icljax.experiments.experiment import require_distinct
 from icljax.experiments.study import Claims, Evaluation, Figures, Headline, Study, squared_errors
 from icljax.reporting import Models, Plot, Table, interval_note, lines, mean_row, result_rows
-from icljax.reporting.models import Log, log_table, logs
+from icljax.reporting.models import Log, log_rows, log_table, logs
 from icljax.runs import ModelSpec
 from icljax.runs.scalars import read_scalars
 from icljax.training import Curriculum, Plain, Train
@@ -181,12 +182,10 @@ class Curricula(Study):
         return np.array(means)
 
     def tables(self, scores: Scores) -> dict[str, Table]:
-        test, case, training = errors(scores), self._condition, []
+        test, case = errors(scores), self._condition
+        training: list[dict[str, Any]] = []
         for scalar, name in itertools.product(_TRACES, self._curricula):
-            by_seed = logs(scores, name, scalar)
-            for step in sorted(set(by_seed[0]).intersection(*by_seed)):
-                labels = {"learner": name, "condition": case, "step": step, "metric": scalar}
-                training.append(mean_row(np.array([log[step] for log in by_seed]), **labels))
+            training += log_rows(scores, name, scalar, learner=name, condition=case, metric=scalar)
         summary = [
             mean_row(test.mean(name), learner=name) | {"last": float(test.last(name).mean())}
             for name in test.predictors
