@@ -58,7 +58,7 @@ def main_study(preset: str) -> Fields:
     for problem in problems:
         problem.task.update(dim=10, points=31)
         problem.objective = node(Plain, curriculum=growth)
-    fields = _medium() | {"problems": problems, "parameters": SIZES[1]}
+    fields: Fields = _medium() | {"problems": problems, "parameters": SIZES[1]}
     fields["train"].update(learning_rate=0.005, weight_decay=0.1)
     fields["rate_search"].update(factor=2.5, share=0.4)
     return fields | {"first_seed": 100, "seeds": 6, "group_size": 64}

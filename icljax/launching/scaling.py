@@ -41,7 +41,8 @@ def scaling(
         study.errors_and_costs(each) if isinstance(study, Study) else {}
         for study, each in zip(studies, found, strict=True)
     ]
-    exponents, points = [], []
+    exponents: list[Row] = []
+    points: list[Row] = []
     for field, rest, group in series_of_settings(chosen):
         if len(group) < 2 or not all(is_number(chosen[i][field]) for i in group):
             continue
