@@ -54,12 +54,12 @@ def main_study(preset: str) -> Fields:
         return study(preset)
     # Prompts that also grow leave a small GPT-2 unable to use its later examples.
     growth = node(Curriculum, first_dims=2, first_points=None, stage_steps=120)
-    problems = _problems(preset, node(Linear, weights="unit"), steps=8000)
+    problems = _problems(preset, node(Linear, weights="unit"))
     for problem in problems:
         problem.task.update(dim=10, points=31)
         problem.objective = node(Plain, curriculum=growth)
     fields: Fields = _medium() | {"problems": problems, "parameters": SIZES[1]}
-    fields["train"].update(learning_rate=0.005, weight_decay=0.1)
+    fields["train"].update(steps=5000, learning_rate=0.005, weight_decay=0.1)
     fields["rate_search"].update(factor=2.5, share=0.4)
     return fields | {"first_seed": 100, "seeds": 6, "group_size": 64}
 

@@ -51,16 +51,17 @@ def copy(name: str, folder: Path) -> None:
                 copy(row["config"] + name.removeprefix("all"), (folder / row["report"]).parent)
         return
     read_claims(folder)  # Refuses a wrong folder before anything is deleted.
-    shutil.rmtree(RESULTS / name, ignore_errors=True)
-    (RESULTS / name).mkdir(parents=True)
+    (RESULTS / name).mkdir(exist_ok=True)
     for file in _KEPT:
+        (RESULTS / name / file).unlink(missing_ok=True)
         if (folder / file).exists():
             shutil.copy(folder / file, RESULTS / name)
     if name.endswith(".medium"):
         settings = read_table(folder, "settings") if (folder / "settings.csv").exists() else []
         reports = {row["setting"].replace(" ", ""): folder / row["report"] for row in settings}
         for setting, page in (reports or {"": folder / "report.html"}).items():
-            shutil.copytree(page.parent / "scores", RESULTS / name / "scores" / setting)
+            kept = RESULTS / name / "scores" / setting
+            shutil.copytree(page.parent / "scores", kept, dirs_exist_ok=True)
 
 
 def _markdown(rows: Sequence[Row]) -> str:
@@ -105,6 +106,8 @@ def _claims(name: str) -> list[Row]:
 def _effect(template: str, tests: Sequence[Row]) -> str:
     """Words with the effect of the weakest test in place of `{}`, or 100 times it for `{%}`."""
     weakest, scale = max(tests, key=lambda test: test["p_value"]), 100 if "{%}" in template else 1
+    if None in weakest["interval"]:
+        return "Not judged"
     mean, low, high = (_number(scale * v) for v in (weakest["effect"], *weakest["interval"]))
     words = re.sub(r"\{%?\}", mean + f" [{low}, {high}]" * (low != high), template)
     return words + f", in the weakest of {len(tests)} tests" * (len(tests) > 1)
@@ -166,7 +169,9 @@ def table(request: str) -> str:
     if request == "main":
         return _markdown(_main_claims())
     if request == "ledger":
-        found = ledger({f.parent.stem: read_claims(f.parent) for f in RESULTS.glob("*.medium/claims.json")}).rows
+        found = ledger(
+            {f.parent.stem: read_claims(f.parent) for f in RESULTS.glob("*.medium/claims.json")}
+        ).rows
         return _markdown([{**row, "test": row["test"] and f"`{row['test']}`"} for row in found])
     if "/" in request:
         name, _, rest = request.partition("/")

@@ -47,9 +47,9 @@ class Claim(NamedTuple):
         return _p_value(self.effect, self.threshold)
 
     @property
-    def border(self) -> float:
-        """The value that the effect must be told apart from."""
-        return self.threshold
+    def borders(self) -> tuple[float, ...]:
+        """The values that the effect must be told apart from."""
+        return (self.threshold,)
 
     def record(self) -> dict[str, Any]:
         """An entry of `claims.json`, if this is the experiment's only claim."""
@@ -108,12 +108,12 @@ class Match(NamedTuple):
     @property
     def p_value(self) -> float:
         """One less the confidence of the widest interval that would decide the claim."""
-        return max(_p_value(self.effect, border) for border in (-self.margin, self.margin))
+        return max(_p_value(self.effect, border) for border in self.borders)
 
     @property
-    def border(self) -> float:
-        """The end of the margin that is nearer to the effect."""
-        return math.copysign(self.margin, self.effect.mean)
+    def borders(self) -> tuple[float, ...]:
+        """The values that the effect must be told apart from."""
+        return -self.margin, self.margin
 
     def record(self) -> dict[str, Any]:
         """An entry of `claims.json`, if this is the experiment's only claim."""
@@ -172,10 +172,11 @@ def seeds_needed(claim: Claim | Match, family: int = 1) -> int | None:
         return None
     deviation = (mean - low) * math.sqrt(count) / stdtrit(count - 1, 1 - LEVEL / 2)
     seeds = np.arange(SEEDS_FOR_A_METHOD, _MAX_SEEDS + 1)
-    t = abs(mean - claim.border) / max(deviation, 1e-300) * np.sqrt(seeds)
-    critical = stdtrit(seeds - 1, 1 - LEVEL / family / 2)
-    # Far above the critical value, a verdict is all but certain and SciPy's series gives NaN.
-    missed = np.where(t > 3 * critical, 0, nctdtr(seeds - 1, np.minimum(t, 3 * critical), critical))
+    critical, missed = stdtrit(seeds - 1, 1 - LEVEL / family / 2), np.zeros(len(seeds))
+    for border in claim.borders:
+        t = abs(mean - border) / max(deviation, 1e-300) * np.sqrt(seeds)
+        near = t < 3 * critical  # Further off, a miss is all but impossible, and SciPy gives NaN.
+        missed[near] += nctdtr(seeds[near] - 1, t[near], critical[near])
     return next((int(n) for n in seeds[missed <= 1 - POWER]), None)
 
 

@@ -36,7 +36,7 @@ class Series(NamedTuple):
 
     def grouped(self, size: int) -> "Series":
         """The means of each `size` prompts. Other units, such as domains, stay apart."""
-        if size == 1 or self.unit != "prompts":
+        if size == 1 or self.unit != "prompts" or self.values.shape[-2] % size:
             return self
         *leading, prompts, columns = self.values.shape
         groups = self.values.reshape(*leading, prompts // size, size, columns)

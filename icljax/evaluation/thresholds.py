@@ -3,14 +3,21 @@
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
+import numpy as np
+
 from icljax.core import Task
 from icljax.evaluation.claims import Kind, undecided
 from icljax.evaluation.errors import TRIVIAL
-from icljax.evaluation.scores import Scores, Table
+from icljax.evaluation.scores import ByUnit, Scores, Table
 from icljax.tasks import Linear
 from icljax.tasks.wrappers import nested
 
 SOLVED = 0.1  # A task counts as solved below this relative error.
+
+
+def _typical(errors: ByUnit) -> float:
+    """The median seed's error, so that one stuck seed does not hide that the others learned."""
+    return float(np.median(errors.mean(axis=-1)))
 
 
 class Thresholds(NamedTuple):
@@ -27,9 +34,9 @@ class Thresholds(NamedTuple):
     def _error_and_threshold(self, name: str, case: str) -> tuple[float, float]:
         errors, task = self.errors, self.tasks[case]
         if isinstance(nested(task)[-1], Linear) and not task.noise and task.points > 2 * task.dim:
-            return float(errors.of(name, case)[..., 2 * task.dim].mean()), SOLVED
-        trivial = min(errors.late(rule, case).mean() for rule in TRIVIAL)
-        return float(errors.late(name, case).mean()), float(trivial)
+            return _typical(errors.of(name, case)[..., 2 * task.dim]), SOLVED
+        trivial = min(_typical(errors.late(rule, case)) for rule in TRIVIAL)
+        return _typical(errors.late(name, case)), trivial
 
     def passed(self, name: str, case: str) -> bool:
         """Whether a model has learned the task of a condition."""
@@ -53,6 +60,7 @@ class Thresholds(NamedTuple):
         caption = (
             f"On noiseless linear regression, the relative error at n = 2d must be below {SOLVED}. "
             "Elsewhere, the late error must be below that of the zero, mean and copy-last "
-            "predictors. A comparison with a model that misses its threshold is inconclusive."
+            "predictors. Errors are those of the median seed. A comparison with a model that "
+            "misses its threshold is inconclusive."
         )
         return Table(rows, caption)

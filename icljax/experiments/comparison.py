@@ -195,9 +195,6 @@ class Comparison(Study):
             "prompts."
         )
 
-    def falls(self, label: str) -> bool:
-        return lower_is_better(self.task, self._metric)
-
     def headline(self, scores: Scores) -> Headline:
         return {
             (name, label): scores.mean(name, label) for label in self._tasks for name in self._names

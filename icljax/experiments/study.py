@@ -8,6 +8,8 @@ import functools
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Annotated, Any, ClassVar, NamedTuple
 
+import numpy as np
+
 from icljax.core import FieldError, InputError, Learner, Range, Task, build, lower_is_better
 from icljax.core.errors import unknown
 from icljax.core.limits import Size
@@ -28,7 +30,7 @@ from icljax.reporting import (
     mean_row,
     result_rows,
 )
-from icljax.reporting.models import models_table
+from icljax.reporting.models import COSTS, models_table, rows_of
 from icljax.reporting.tables import Row
 from icljax.runs.memory import require_scoring
 from icljax.runs.rate_search import TRIAL_SEED
@@ -182,17 +184,16 @@ class Study(Experiment):
         return next((label for label in likely if label in labels), "")
 
     def errors_and_costs(self, found: Findings) -> dict[tuple[str, str], tuple[ByUnit, Row]]:
-        """The headline's scores as errors, each with its model's row of the table of models."""
-        costs = {row["model"]: row for row in found.tables.get("models", Table([])).rows}
-        return {
-            key: (scores if self.falls(label) else 1 - scores, costs[label])
-            for key, scores in (found.headline or {}).items()
-            if (label := self.model_behind(*key)) in costs
-        }
-
-    def falls(self, label: str) -> bool:
-        """Whether a lower score in the headline is better, for one of the models."""
-        return lower_is_better(self.models()[label].task)
+        """The headline's scores as errors, each with its model's task, weights and operations."""
+        scores, specs, measured = found.scores or Scores(), self.models(), {}
+        for key, values in (found.headline or {}).items():
+            if label := self.model_behind(*key):
+                task, rows = specs[label].task, rows_of(scores, "models", label)
+                known = (m for *_, m in scores.select(key[0]).series if m in task.target.metrics)
+                error = values if lower_is_better(task, next(known, None)) else 1 - values
+                costs = {name: np.mean([row.get(name, np.nan) for row in rows]) for name in COSTS}
+                measured[key] = error, costs | {"task": task}
+        return measured
 
     # The runner.
 
@@ -204,8 +205,9 @@ class Study(Experiment):
             learners = [_labelled(specs, p).learner if isinstance(p, str) else p for p in entries]
             learners += [build(Learner, k, task=task) for k in task.references] if task else []
             longest |= {learner: condition for learner in learners if isinstance(learner, Learner)}
-            if isinstance(condition, Prompts) and condition.count % self.group_size:
-                problem = f"must divide the {condition.count:,} test prompts. Set it to 1."
+            groups, left = divmod(condition.count, self.group_size)
+            if isinstance(condition, Prompts) and self.group_size > 1 and (left or groups < 4):
+                problem = f"must divide the {condition.count:,} test prompts into 4 groups or more."
                 raise FieldError("group_size", problem)
             needed += bytes_to_keep(condition, len(learners) * len(each.metrics or [0]))
         fields = "seeds, task.points or the number of test prompts"

@@ -10,10 +10,10 @@ from icljax.experiments import Experiment, Study
 from icljax.launching.differences import is_number, series_of_settings
 from icljax.reporting import Findings, Line, Plot, Table, mean_row
 from icljax.reporting.findings import interval_columns
+from icljax.reporting.models import COSTS
 from icljax.reporting.names import readable
 from icljax.reporting.tables import Row
 
-_COSTS = {"weights": "Weights", "operations": "Operations of training"}
 _LEAST_SPAN = 2  # A cost that varies by less than this factor is not fitted.
 _FIT = ", fitted"
 
@@ -36,7 +36,7 @@ def _fit(labels: Row, costs: np.ndarray, errors: Sequence[np.ndarray]) -> tuple[
 def scaling(
     chosen: Sequence[Mapping[str, str]], studies: Sequence[Experiment], found: Sequence[Findings]
 ) -> tuple[dict[str, Table], list[Plot]]:
-    """Fits error = a × cost ^ exponent, along each numeric field that changes a model's cost."""
+    """Fits error = a × cost ^ exponent, along each number that changes a cost and no task."""
     measured = [
         study.errors_and_costs(each) if isinstance(study, Study) else {}
         for study, each in zip(studies, found, strict=True)
@@ -50,10 +50,11 @@ def scaling(
             if not all((learner, condition) in measured[i] for i in group):
                 continue
             errors, models = zip(*(measured[i][learner, condition] for i in group), strict=True)
-            if len({e.shape for e in errors}) > 1 or not all(e.mean(-1).min() > 0 for e in errors):
+            alike = {(e.shape, model["task"]) for e, model in zip(errors, models, strict=True)}
+            if len(alike) > 1 or not all(e.mean(-1).min() > 0 for e in errors):
                 continue
             panel = ", ".join(filter(None, [condition, rest]))
-            for name in _COSTS:
+            for name in COSTS:
                 costs = np.array([model[name] for model in models], float)
                 if costs.max() >= _LEAST_SPAN * costs.min():
                     labels = {"against": name, "learner": learner, "condition": panel}
@@ -74,7 +75,7 @@ def scaling(
         Plot(
             f"scaling_{name}", f"Error by {label.lower()}, with fitted power laws.", drawn, "Error"
         )._replace(table="scaling", x="cost", x_label=label, where={"against": name}, log_x=True)
-        for name, label in _COSTS.items()
+        for name, label in COSTS.items()
         if any(row["against"] == name for row in exponents)
     ]
     blank = dict.fromkeys(points[0] if points else ())

@@ -45,6 +45,7 @@ _STACKED = (
     "recipes",
     "models",
 )
+_BORDERS = ("threshold", "lower_threshold")
 
 AT = " at "  # In a claim's id, between its own id and its setting.
 
@@ -178,11 +179,11 @@ class Sweep(Collection):
             for claim in judge(findings.claims):
                 if claim.main and math.isfinite(claim.effect.low):
                     row = self._place(chosen, claim.id) | interval_columns(claim.effect)
-                    border = dict.fromkeys(("mean", "low", "high"), claim.claim.border)
-                    yield from (
-                        {"learner": "effect"} | row,
-                        {"learner": "threshold"} | row | border,
-                    )
+                    yield {"learner": "effect"} | row
+                    for name, border in zip(_BORDERS, claim.claim.borders[::-1], strict=False):
+                        yield (
+                            {"learner": name} | row | dict.fromkeys(("mean", "low", "high"), border)
+                        )
 
     def _comparison(self, found: list[Findings], curves: Plot) -> Iterator[Row]:
         """The end of each curve."""
@@ -240,7 +241,7 @@ class Sweep(Collection):
         tables["effects"] = Table(list(self._effects(found)))
         if 0 < len({row["condition"] for row in tables["effects"].rows}) <= _MAX_PANELS:
             caption = f"Each main claim's effect, by {self.fields[0]}. Bands are 95% intervals."
-            drawn = [Line("effect", "Effect", 0), Line("threshold", "Threshold", style="--")]
+            drawn = [Line("effect", "Effect", 0), *(Line(b, b, style="--") for b in _BORDERS)]
             axes = ("effects", "value", self.fields[0], False)
             plots.append(Plot("effects", caption, drawn, "Effect", *axes))
         fits, figures = scaling(self._chosen, experiments, found)

@@ -16,6 +16,7 @@ from icljax.runs.scalars import read_scalars
 from icljax.training.forecast import step_work
 
 Models = Mapping[str, Sequence[Trained]]  # By label, and then in the order of the seeds.
+COSTS = {"weights": "Weights", "operations": "Operations of training"}  # By column.
 Log = dict[int, float]  # By step.
 
 

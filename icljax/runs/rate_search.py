@@ -100,10 +100,16 @@ class RateSearch(Node):
         return _best(spec, losses) if (losses := from_leader(read)) else None
 
     def adopt(self, store: Store, spec: ModelSpec, losses: dict[float, float]) -> Choice:
-        """Takes the losses of trials that ran elsewhere, unless the store has its own."""
-        if not (found := self.stored(store, spec)):
+        """Takes the losses of trials that ran elsewhere. The store's own must agree with them."""
+        choice, found = _best(spec, losses), self.stored(store, spec)
+        if not found:
             self._save(store, spec, losses)
-        return found or _best(spec, losses)
+        elif found.spec != choice.spec:
+            raise InputError(
+                f"scores: their search chose another learning rate than {self._file(store, spec)} "
+                "has. Use another workdir, or delete that file."
+            )
+        return choice
 
     def choose(self, store: Store, spec: ModelSpec, label: str = "training") -> Choice:
         """Trains the trials that the store lacks. Raises `DivergenceError` if all diverge."""

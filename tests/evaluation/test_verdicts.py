@@ -176,7 +176,8 @@ def test_the_seeds_needed_give_a_verdict_in_80_percent_of_experiments(size, fami
 def test_only_an_interval_over_seeds_says_how_many_are_needed():
     spread = np.array([[-0.5], [0.5], [1.5]])
     assert "needs about 34 seeds" in verdicts.sentence(claim(spread).record())
-    assert Match("id", "", estimate(spread, "prompts"), 1.0).record()["seeds_needed"] == 34
+    # Two one-sided tests at 2.5% need about ((1.96 + 1.28) / 0.5)² = 42 seeds, and 2 more for t.
+    assert Match("id", "", estimate(spread - 0.5, "prompts"), 0.5).record()["seeds_needed"] == 44
     assert claim(spread + 1e4).record()["seeds_needed"] == 3
     for unknown in (claim(spread.T), claim(spread - 0.5), undecided(claim(spread), "of this")):
         assert unknown.record()["seeds_needed"] is None

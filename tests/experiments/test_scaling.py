@@ -7,6 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import icljax
+from icljax.evaluation import Scores
 from icljax.evaluation.errors import exponent
 from icljax.evaluation.intervals import interval_of
 from icljax.launching import read_config
@@ -43,7 +44,7 @@ def fitted(field, values, weights, scores, **flags):
         (label,) = study.models()
         models = Table([{"model": label, "weights": count, "operations": count**2}])
         headline = {("model", "all"): np.tile(score * luck, 4)}
-        found.append(Findings("", [], [], {"models": models}, [], headline))
+        found.append(Findings("", [], [], {}, [], headline, "", Scores(tables={"models": models})))
     tables, _ = scaling([{field: value} for value in values.split(",")], studies, found)
     return {row["against"]: row["mean"] for row in tables["exponents"].rows}
 
@@ -56,6 +57,7 @@ def test_a_sweep_fits_the_error_wherever_a_number_changes_a_cost():
     )
     assert fitted("model.width", "8,16", [100, 150], [0.2, 0.1]).keys() == {"operations"}
     assert not fitted("model.width", "8,16", [100, 400], [0.2, 0.0])
+    assert not fitted("task.points", "8,32", [100, 400], [0.2, 0.1])
     assert not fitted("model.mixers", "attention,mamba", [100, 400], [0.2, 0.1])
 
 

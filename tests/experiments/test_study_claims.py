@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from pytest import approx
 
 from icljax import InputError
 from icljax.core import build
@@ -132,7 +133,7 @@ def test_architecture_claims(architectures):
             "linear_is_easiest": "contradicted",
         }.items()
     )
-    # Hyena misses the linear bar, and Mamba does worse than the mean.
+    # Hyena misses the linear threshold, and Mamba does worse than the mean.
     assert (
         architectures(hyena=0.11, mamba=0.95).items()
         >= {
@@ -140,9 +141,55 @@ def test_architecture_claims(architectures):
             "mamba_gains_from_time": "inconclusive",
             "hyena_catches_up": "inconclusive",
             "fused_kernel_differs": "contradicted",
-            "gaps_widen_on_harder_tasks": "inconclusive",
+            "gaps_widen_on_harder_tasks": "supported",
+            "transformer_is_robust": "contradicted",
         }.items()
     )
+    found = architectures(mamba=0.3, hyena=0.02)
+    assert found["transformer_is_robust"] == "contradicted"  # Hyena leads by 0.1 on hard tasks.
+
+
+def test_a_ranking_needs_some_architecture_to_have_learned_each_task(study):
+    def judged(linear):
+        levels = dict.fromkeys(study.cases, errors(**dict.fromkeys(NAMES, 0.3) | {"mamba": 0.27}))
+        levels["linear"] = errors(**dict.fromkeys(NAMES, linear))
+        return {claim.id: claim for claim in claims_of(study, levels)}["transformer_is_robust"]
+
+    assert (judged(0.05).verdict, judged(0.05).effect.mean) == ("supported", approx(-0.03, 0.05))
+    assert "no architecture has learned linear" in judged(0.2).statement
+
+
+def test_equal_architectures_show_no_gap_however_their_seeds_fall(study):
+    """Picking each seed's best and worst on that seed's own models would always find one."""
+    rng, gaps = np.random.default_rng(0), []
+    for _ in range(60):
+        levels = dict.fromkeys(study.cases, errors(**dict.fromkeys(NAMES, 0.05)))
+        lucky = {name: rng.uniform(1, 7, (3, 1, 1)) for name in NAMES}
+        levels["kernel"] = {k: v * lucky.get(k, 1) for k, v in levels["kernel"].items()}
+        found = {claim.id: claim.effect.mean for claim in claims_of(study, levels)}
+        gaps.append(found["gaps_widen_on_harder_tasks"])
+    assert abs(np.mean(gaps)) < 3 * np.std(gaps) / np.sqrt(len(gaps))
+
+
+@pytest.mark.parametrize(("noise", "verdict"), [(0.02, "supported"), (0.01, "contradicted")])
+def test_the_jumps_of_a_curriculum_are_not_a_models_variation(study, noise, verdict):
+    objective = {"kind": "plain", "curriculum": {"first_dims": 1, "stage_steps": 200}}
+    staged = study.replace(problems=[study.problems[0].replace(objective=objective)])
+    steps = np.arange(50, 4001, 50)
+    zigzag, sizes = (-1.0) ** np.arange(len(steps)), {"gpt2": 0.01, "hyena": noise, "mamba": 0.01}
+    log = [
+        {"model": f"{name} on linear", "seed": seed, "step": step, "loss": loss}
+        for name, size in sizes.items()
+        for seed in range(3)
+        for wiggle in [
+            size * (1 + seed * len(name) / 100) + (steps <= 800) * 0.5 * (name == "gpt2")
+        ]
+        for step, loss in zip(steps, np.exp(wiggle * zigzag), strict=True)
+    ]
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("icljax.experiments.architectures.study.sized", lambda model, _: model)
+        found = verdicts(staged.claims_from(scores_of({"linear": by_problem()["linear"]}, (), log)))
+    assert found["hyena_varies_more_in_training"] == verdict
 
 
 def test_a_fused_model_with_the_baselines_weights_gets_no_verdict(study):
@@ -240,7 +287,7 @@ def test_the_bare_kernel_is_compared_with_the_readout(bare, verdict):
     }
     found = verdicts(families.claims_from(scores_of(test)))
     assert found["readout_is_harder"] == found["readout_varies_more"] == verdict
-    ids = ["smoothing_solves_bare_kernel", "bare_kernel_needs_no_training"]
+    ids = ["smoothing_solves_bare_kernel", "model_solves_bare_kernel"]
     assert not {*ids} & {*found}  # At d = 10 no query has near neighbours.
 
     dense = experiment("bare_kernel")
@@ -398,7 +445,7 @@ def test_a_kernel_that_fails_costs_a_study_only_its_fused_model(study, monkeypat
     assert tuple(next(study.evaluations()).predictors)[:6] == (*NAMES, "least_squares")
     test = dict.fromkeys(study.cases, errors(**dict.fromkeys(NAMES, 0.05)))
     method = list(study.method(scores_of(test)))
-    assert "Gated DeltaNet is beyond the paper" in method[-3]
-    assert "its model is left out" in method[-2]
+    assert "Gated DeltaNet is beyond the paper" in method[-4]
+    assert "its model is left out" in method[-3]
     found = verdicts(claims_of(study, test))
     assert "mamba_wins_on_dynamics" in found and "fused_kernel_differs" not in found

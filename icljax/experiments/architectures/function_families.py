@@ -9,7 +9,7 @@ import numpy as np
 
 from icljax.core import FieldError, Range, Task, register
 from icljax.core.errors import unknown
-from icljax.evaluation import ByUnit, Scores, no_worse, positive, reaches
+from icljax.evaluation import ByUnit, Scores, positive, reaches
 from icljax.evaluation.errors import best, errors, rises
 from icljax.evaluation.intervals import interval_of
 from icljax.evaluation.thresholds import SOLVED
@@ -46,7 +46,7 @@ class FunctionFamilies(ArchitectureStudy):
     """
 
     title = "Function families in context"
-    main_patterns = ("smoothing_solves_bare_kernel", "bare_kernel_needs_no_training")
+    main_patterns = ("*_solves_bare_kernel",)
 
     dims: tuple[Annotated[int, Range(1, 4096)], ...] = (1,)
     hardest: str = "lorenz"
@@ -137,20 +137,16 @@ class FunctionFamilies(ArchitectureStudy):
             more = excess_rises(kernel) - excess_rises(linear)
             yield positive("kernel_is_less_stable", statement, more, "groups of prompts")
         if bare and _is_dense(self.cases[bare].task):
-            statement = (
-                "Smoothing solves the bare kernel: three nearest neighbours remove over "
-                f"{1 - SOLVED:.0%} of the late error of the examples' mean label."
-            )
-            smoothed = unexplained(bare, "nearest_neighbours")
-            yield reaches(
-                "smoothing_solves_bare_kernel", statement, interval_of(1 - smoothed), 1 - SOLVED
-            )
-            statement = (
-                f"On the bare kernel, the trained model gains under {SOLVED} on three nearest "
-                "neighbours, as a share of the late error of the examples' mean label."
-            )
-            lead = interval_of(unexplained(bare, name) - smoothed)
-            yield no_worse("bare_kernel_needs_no_training", statement, lead, SOLVED)
+            for id, learner, subject in (
+                ("smoothing", "nearest_neighbours", "three nearest neighbours, untrained, remove"),
+                ("model", name, "the model removes"),
+            ):
+                statement = (
+                    f"On the bare kernel, {subject} over {1 - SOLVED:.0%} of the late error of the "
+                    "examples' mean label."
+                )
+                removed = interval_of(1 - unexplained(bare, learner))
+                yield reaches(f"{id}_solves_bare_kernel", statement, removed, 1 - SOLVED)
         if kernel and bare:
             shares = [unexplained(case, name) for case in (kernel, bare)]
             statement = (

@@ -53,8 +53,8 @@ def linear_claims(
         statement = f"{opening} Hyena's error with few examples is above the transformer's."
         yield positive("hyena_starts_higher", statement, early(hyena) - early(gpt2)), both
         statement = (
-            f"{opening} Hyena's error with few examples varies more by prompt than the "
-            "transformer's."
+            f"{opening} Hyena's error with few examples varies more with the test prompts than "
+            "the transformer's."
         )
         spread = [np.abs(e - e.mean(axis=1, keepdims=True)) for e in map(early, both)]
         yield positive("hyena_varies_more_early", statement, spread[1] - spread[0]), both

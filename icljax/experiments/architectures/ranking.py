@@ -1,10 +1,11 @@
 """Does the architecture matter? "Probing In-Context Learning", 5.2, 6.1 and appendix A."""
 
 import itertools
-from collections.abc import Iterator, Sequence
-from typing import Annotated
+from collections.abc import Callable, Iterator, Sequence
+from typing import Annotated, Any
 
 import numpy as np
+from jaxtyping import Float
 
 from icljax.core import Range, register
 from icljax.core.limits import Positive
@@ -26,7 +27,7 @@ from icljax.reporting import (
     mean_row,
     result_rows,
 )
-from icljax.reporting.models import log_rows, log_table, logs, rows_of
+from icljax.reporting.models import log_rows, log_table, logs
 from icljax.reporting.names import readable
 from icljax.tasks import Dynamics
 
@@ -37,6 +38,19 @@ def _lead(scores: Scores, case: str, winner: str, loser: str) -> ByUnit:
 
 def _share_below(scores: Scores, case: str, winner: str, loser: str) -> ByUnit:
     return -share_above(scores.late(winner, case), scores.late(loser, case))
+
+
+def _of_other_seeds(
+    errors: Float[np.ndarray, "*labels seeds units"],
+) -> Float[np.ndarray, "*labels seeds 1"]:
+    """For each seed, the mean of the others. A choice by these owes nothing to that seed's luck."""
+    means, others = errors.mean(axis=-1, keepdims=True), errors.shape[-2] - 1
+    return (means.sum(axis=-2, keepdims=True) - means) / others if others else means
+
+
+def _at(options: np.ndarray, choices: np.ndarray) -> np.ndarray:
+    """Each seed's choice along the first axis."""
+    return np.take_along_axis(options, choices[None], 0)[0]
 
 
 def _jitter(losses: list[float]) -> float:
@@ -51,6 +65,7 @@ class Architectures(ArchitectureStudy):
     Attributes:
       margin: The least gap in relative error that matters, on a scale where predicting zero is 1.
       margin_share: The least gap between two architectures that matters, as a share of the error.
+      shortfall: How far a robust architecture may trail the best on any task, in relative error.
     """
 
     title = "Architectures on tasks of rising difficulty"
@@ -64,6 +79,7 @@ class Architectures(ArchitectureStudy):
 
     margin: Positive = 0.02
     margin_share: Annotated[float, Range(0, 1, strict=True)] = 0.1
+    shortfall: Positive = 0.05
     subjects: Subjects = Subjects()
 
     def check(self) -> None:
@@ -107,7 +123,11 @@ class Architectures(ArchitectureStudy):
         if roles.linear in cases and len(cases) > 1:
             easiest, *rankings = self._by_task(test, validation)
             yield easiest  # A task that goes unlearned is evidence here, so it has no gate.
-            yield from (gate(claim, self._rivals, cases) for claim in rankings)
+            # Here too one architecture's failure is evidence, but only if another succeeds.
+            passed = self.thresholds(test).passed
+            unlearned = [c for c in cases if not any(passed(name, c) for name in self._rivals)]
+            reason = f"no architecture has learned {', '.join(unlearned)}"
+            yield from (undecided(claim, reason) if unlearned else claim for claim in rankings)
         yield from self._on_training(scores)
 
     def _on_dynamics(self, test: Scores, validation: Scores) -> Iterator[Claim]:
@@ -157,49 +177,62 @@ class Architectures(ArchitectureStudy):
         yield positive("linear_is_easiest", statement, excess(test, name, case))
         if len(rivals) < 2:
             return
-        order = {c: sorted(rivals, key=lambda n: validation.late(n, c).mean()) for c in self.cases}
-        spreads = {case: _lead(test, case, names[0], names[-1]) for case, names in order.items()}
-        wider = np.mean([spreads[case] for case in harder], axis=0) - spreads[linear]
-        statement = "Best and worst architecture differ more on harder tasks than on linear."
+        cases = list(self.cases)
+        late = np.array([[test.late(name, case) for case in cases] for name in rivals])
+        ranks = _of_other_seeds(np.array([[validation.late(n, c) for c in cases] for n in rivals]))
+        shortfalls = late - np.take_along_axis(late, ranks.argmin(0, keepdims=True), 0)
+        gaps = dict(zip(cases, _at(shortfalls, ranks.argmax(0)), strict=True))
+        statement = (
+            "The gap in late error between the best and the worst architecture is wider on the "
+            "harder tasks than on linear regression."
+        )
+        wider = np.mean([gaps[case] for case in harder], axis=0) - gaps[linear]
         yield positive("gaps_widen_on_harder_tasks", statement, wider)
-
-        def behind(scores: Scores, name: str) -> ByUnit:
-            """How far it trails the best architecture, on the task where that is furthest."""
-            worst = max(order, key=lambda c: _lead(validation, c, order[c][0], name).mean())
-            return _lead(scores, worst, order[worst][0], name)
-
-        if gpt2 in rivals:
-            rival = min({*rivals} - {gpt2}, key=lambda n: (behind(validation, n).mean(), n))
-            statement = (
-                "The transformer is the steadiest across tasks: on its worst it trails the best "
-                f"architecture by less than {rival} does."
-            )
-            less = behind(test, rival) - behind(test, gpt2)
-            yield positive("transformer_is_steadiest", statement, less)
-            statement = (
-                "The transformer is robust across tasks: on its worst it trails the best "
-                f"architecture by under {self.margin:g} more than {rival} does on its own."
-            )
-            yield no_worse("transformer_is_robust", statement, interval_of(less), self.margin)
+        if gpt2 not in rivals:
+            return
+        behind, i = ranks - ranks.min(0), rivals.index(gpt2)
+        worst = np.array([_at(s, b.argmax(0)) for s, b in zip(shortfalls, behind, strict=True)])
+        statement = (
+            "The transformer is robust across tasks: on its worst, its late error is under "
+            f"{self.shortfall:g} above that of the best architecture."
+        )
+        yield no_worse("transformer_is_robust", statement, interval_of(-worst[i]), self.shortfall)
+        steadiest = _at(np.delete(worst, i, 0), np.delete(behind.max(1), i, 0).argmin(0))
+        statement = (
+            "On its worst task, the transformer trails the best by less than any rival does."
+        )
+        yield positive("transformer_is_steadiest", statement, steadiest - worst[i])
 
     def _on_training(self, scores: Scores) -> Iterator[Claim]:
         """What the paper says of the start of training."""
         roles, specs = self.subjects, self.models()
 
-        def early_losses(label: str) -> Iterator[list[float]]:
-            runs = zip(logs(scores, label, "loss"), rows_of(scores, "models", label), strict=True)
-            for log, model in runs:
-                yield [log[step] for step in log if step <= model["steps"] / 4] or [np.nan]
+        def early(name: str, measure: Callable[[list[float]], Any], start: int = 0) -> np.ndarray:
+            """Each seed's measure of the losses in the first quarter of the steps after `start`."""
+            label = f"{name} on {roles.linear}"
+            end = start + (specs[label].train.steps - start) / 4
+            losses = (
+                [log[s] for s in log if start < s <= end] for log in logs(scores, label, "loss")
+            )
+            return np.array([measure(some or [np.nan]) for some in losses])
 
-        for id, name, measure, words in (
-            ("hyena_varies_more_in_training", roles.hyena, _jitter, "Hyena's loss varies more"),
-            ("mamba_starts_slower", roles.mamba, np.mean, "Mamba's loss is higher"),
-        ):
-            labels = [f"{rival} on {roles.linear}" for rival in (name, roles.transformer)]
-            if {*labels} <= {*specs}:
-                theirs, gpt2s = (np.array([*map(measure, early_losses(label))]) for label in labels)
-                opening = "In the first quarter of training on linear regression,"
-                yield positive(id, f"{opening} {words} than the transformer's.", theirs - gpt2s)
+        if not (gpt2 := specs.get(f"{roles.transformer} on {roles.linear}")):
+            return
+        opening = "Early in training on linear regression,"
+        if f"{roles.hyena} on {roles.linear}" in specs:
+            # Each stage of a curriculum makes the loss jump, so this starts once they are over.
+            start = gpt2.objective.curriculum_steps(gpt2.task) + gpt2.train.log_every
+            hyenas, gpt2s = (early(n, _jitter, start) for n in (roles.hyena, roles.transformer))
+            statement = (
+                f"{opening} Hyena's loss varies at least {self.margin_share:.0%} more than the "
+                "transformer's."
+            )
+            more = interval_of(hyenas / gpt2s - 1)
+            yield reaches("hyena_varies_more_in_training", statement, more, self.margin_share)
+        if f"{roles.mamba} on {roles.linear}" in specs:
+            higher = early(roles.mamba, np.mean) - early(roles.transformer, np.mean)
+            statement = f"{opening} Mamba's loss is higher than the transformer's."
+            yield positive("mamba_starts_slower", statement, higher)
 
     def _is_ladder(self, sweep: Sequence[Experiment]) -> bool:
         """Whether the settings of a sweep differ in their size alone."""
@@ -291,3 +324,4 @@ class Architectures(ArchitectureStudy):
     def method(self, scores: Scores) -> Iterator[str]:
         yield from super().method(scores)
         yield "The best reference, and each ranking's rival, are chosen on validation prompts."
+        yield "Each seed's best architecture and worst task are chosen on the other seeds."

@@ -119,6 +119,7 @@ class ArchitectureStudy(Study):
     claim_fields = (
         "margin",
         "margin_share",
+        "shortfall",
         "subjects",
         "hardest",
         "easiest",

@@ -70,7 +70,7 @@ def claims(
         yield Claim(f"m2icl_beats_icl_adapted_{tasks}", statement, lead(m2icl, ("icl", tasks)))
         if m2icl in _TABLE_1:
             gain = round(float(np.mean(_TABLE_1[m2icl]) - np.mean(_TABLE_1["icl", tasks])) / 100, 3)
-            statement = f"{opening} adapted ICL by the published {100 * gain:.1f} points."
+            statement = f"{opening} a tuned, adapted ICL by the published {100 * gain:.1f} points."
             id = f"m2icl_gains_as_published_{tasks}"
             yield reaches(id, statement, lead(m2icl, ("icl", tasks)), gain)
     if few < many:
