@@ -53,14 +53,18 @@ def _small() -> dict[str, object]:
 
 
 def _medium() -> dict[str, object]:
+    """With Adam, as in both papers. Muon shortens the plateau that a curriculum should skip."""
     sizes = {"batch_size": 32, "validate_every": 100, "validation_size": 256}
+    adam = {"optimizer": "adam", "learning_rate": 0.002}
     return {
-        "seeds": 5,
-        "rate_search": node(RateSearch),
-        "task": node(Linear, dim=9, points=19),  # At d = 8 the plateau is short.
+        "first_seed": 100,
+        "seeds": 12,
+        "rate_search": node(RateSearch, factor=2),
+        "task": node(Linear, dim=10, points=21),
         "model": node(InContext, width=40, heads=2, layers=3, encoding="interleaved"),
-        "arms": arms(3, 200, 40),
-        "train": node(Train, steps=6000, learning_rate=0.007, checkpoint_every=3000, **sizes),
+        "arms": arms(3, 300, 300),
+        "train": node(Train, steps=9000, checkpoint_every=9000, **adam, **sizes),
+        "group_size": 64,
     }
 
 

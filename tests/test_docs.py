@@ -12,9 +12,10 @@ import numpy as np
 import pytest
 
 import icljax
-from icljax.launching import read_config
+from icljax.launching import launch, read_config
 from icljax.launching.sweeps import build_experiment
 from icljax.main import _overrides
+from icljax.reporting.findings import read_claims
 
 ROOT = Path(__file__).parents[1]
 PAGES = {path: path.read_text() for path in sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")])}
@@ -79,6 +80,22 @@ def test_every_link_leads_somewhere():
             titles = re.findall(r"^#+ (.*)", PAGES.get(target, ""), re.MULTILINE)
             anchors = [re.sub(r"[^\w -]", "", title).lower().replace(" ", "-") for title in titles]
             assert not anchor or anchor in anchors, (path.name, file, anchor)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "folder",
+    # The study of images needs its data, which the project does not ship.
+    [p.parent for p in ROOT.glob("docs/measured/*/scores") if p.parent.stem != "cross_domain"],
+    ids=lambda folder: folder.name,
+)
+def test_the_committed_scores_give_the_committed_verdicts(folder, tmp_path, monkeypatch):
+    monkeypatch.setitem(launch.__globals__, "render", lambda folder: None)
+    report = icljax.run(folder.name.replace(".", ":"), workdir=tmp_path, scores=folder)
+    committed = read_claims(folder)
+    assert not list(tmp_path.glob("models/*"))
+    for field in ("id", "main", "verdict", "effect"):
+        assert [c[field] for c in report.claims] == pytest.approx([c[field] for c in committed])
 
 
 def test_the_published_tables_are_those_of_the_committed_reports():
