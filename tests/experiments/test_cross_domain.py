@@ -24,6 +24,8 @@ def test_claims_compare_the_right_rows():
         "m2icl_beats_icl_32": 0.1,
         "m2icl_beats_icl_adapted_32": -0.1,
         "gain_grows": 0.15,
+        "m2icl_gains_as_published_8": 0.05,
+        "m2icl_gains_as_published_32": -0.1,
         "icl_is_comparable": 0.01,
         "m2icl_is_comparable": -0.05,
         "m2icl_beats_prototype": 0.05,
