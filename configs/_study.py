@@ -32,7 +32,6 @@ SYSTEMS: dict[str, type[Task]] = {
 }
 # At the authors' settings, a filter forgets within a few tokens of these short prompts.
 SHORT_HYENA = {"filter_width": 16, "frequency": 1.0, "slowest": 10.0, "fastest": 1.0}
-SIZES = (14_000, 42_000, 117_000)  # At these, every architecture can have three layers.
 _MEDIUM_POINTS = 16  # The same for all its tasks, whose errors are compared.
 
 
@@ -49,7 +48,7 @@ def plain_gpt2(preset: str) -> ConfigDict:
 
 
 def main_study(preset: str) -> Fields:
-    """The fields of architectures.py and shifts.py, whose `medium` has d = 10 throughout."""
+    """The fields of architectures.py, scaling.py and shifts.py. Its `medium` has d = 10."""
     if preset != "medium":
         return study(preset)
     # Prompts that also grow leave a small GPT-2 unable to use its later examples.
@@ -58,10 +57,10 @@ def main_study(preset: str) -> Fields:
     for problem in problems:
         problem.task.update(dim=10, points=31)
         problem.objective = node(Plain, curriculum=growth)
-    fields: Fields = _medium() | {"problems": problems, "parameters": SIZES[1]}
+    fields: Fields = _medium() | {"problems": problems, "parameters": 42_000}
     fields["train"].update(steps=5000, learning_rate=0.005, weight_decay=0.1)
     fields["rate_search"].update(factor=2.5, share=0.4)
-    return fields | {"first_seed": 100, "seeds": 6, "group_size": 64}
+    return fields | {"first_seed": 100, "seeds": 20, "group_size": 64}
 
 
 def nonlinear(preset: str, name: str, task: type[Task], **fields: Any) -> ConfigDict:

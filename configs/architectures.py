@@ -2,8 +2,8 @@
 
 from ml_collections import ConfigDict
 
-from icljax import node, sweep
-from icljax.configs._study import SIZES, main_study
+from icljax import node
+from icljax.configs._study import main_study
 from icljax.experiments import Architectures, Design
 from icljax.models import GatedDeltaNet
 
@@ -19,5 +19,4 @@ def get_config(preset: str = "small") -> ConfigDict:
         shared = {name: like[name] for name in ("layers", "heads", "encoding", "initializer")}
         ours = {"mixers": (node(GatedDeltaNet),), "learned_positions": False, "beyond_paper": True}
         fields["architectures"] += (node(Design, name="gated_deltanet", **ours, **shared),)
-    config = node(Architectures, **fields)
-    return sweep(config, {"parameters": SIZES}) if preset == "medium" else config
+    return node(Architectures, **fields)

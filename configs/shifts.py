@@ -19,6 +19,6 @@ def get_config(preset: str = "small") -> ConfigDict:
         fields["shifts"] = (node(ScaleInputs), node(RepeatedQuery))
     if preset == "small":
         fields["test_prompts"] = 128
-    if preset == "medium":  # It has the middle size of architectures.py.
-        fields["test_prompts"] = 256
+    if preset == "medium":
+        fields.update(seeds=4, test_prompts=256)
     return node(Shifts, **fields)

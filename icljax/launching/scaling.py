@@ -1,6 +1,6 @@
 """Power laws over a sweep: how each model's error falls with its weights and its training."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
@@ -18,19 +18,19 @@ _LEAST_SPAN = 2  # A cost that varies by less than this factor is not fitted.
 _FIT = ", fitted"
 
 
-def _fit(labels: Row, costs: np.ndarray, errors: Sequence[np.ndarray]) -> tuple[Row, Iterator[Row]]:
+def _fit(labels: Row, costs: np.ndarray, errors: Sequence[np.ndarray]) -> tuple[Row, list[Row]]:
     """One learner's exponent, and the rows that draw its errors and their power law."""
     power = interval_of(exponent(costs, errors), "test units")
     logs = np.mean([np.log(error.mean(axis=-1)) for error in errors])
     fitted = np.exp(logs + power.mean * (np.log(costs) - np.log(costs).mean()))
     line = labels | {"learner": labels["learner"] + _FIT}
-
-    def points() -> Iterator[Row]:
-        for cost, error, value in zip(costs.tolist(), errors, fitted.tolist(), strict=True):
-            yield mean_row(error, "test units", **labels, cost=cost)
-            yield line | {"cost": cost, "mean": value}
-
-    return labels | interval_columns(power), points()
+    points: list[Row] = []
+    for cost, error, value in zip(costs.tolist(), errors, fitted.tolist(), strict=True):
+        points += (
+            mean_row(error, "test units", **labels, cost=cost),
+            line | {"cost": cost, "mean": value},
+        )
+    return labels | interval_columns(power), points
 
 
 def scaling(

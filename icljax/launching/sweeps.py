@@ -173,17 +173,16 @@ class Sweep(Collection):
         value = tick if all(map(is_number, ticks)) else ticks.index(tick)
         return {"condition": "\n".join(filter(None, [panel, rest])), "value": value, "tick": tick}
 
-    def _effects(self, found: list[Findings]) -> Iterator[Row]:
-        """The effect of each main claim, beside the value that it must pass."""
-        for chosen, findings in zip(self._chosen, found, strict=True):
-            for claim in judge(findings.claims):
-                if claim.main and math.isfinite(claim.effect.low):
-                    row = self._place(chosen, claim.id) | interval_columns(claim.effect)
-                    yield {"learner": "effect"} | row
-                    for name, border in zip(_BORDERS, claim.claim.borders[::-1], strict=False):
-                        yield (
-                            {"learner": name} | row | dict.fromkeys(("mean", "low", "high"), border)
-                        )
+    def _effects(self, claims: list[Judged]) -> Iterator[Row]:
+        """The effect of each setting's main claims, beside the values that they must pass."""
+        settings = {_label(chosen): chosen for chosen in self._chosen}
+        for claim in claims:
+            name, _, label = claim.id.partition(AT)
+            if label in settings and claim.main and math.isfinite(claim.effect.low):
+                row = self._place(settings[label], name) | interval_columns(claim.effect)
+                yield {"learner": "effect"} | row
+                for line, border in zip(_BORDERS, claim.claim.borders[::-1], strict=False):
+                    yield {"learner": line} | row | dict.fromkeys(("mean", "low", "high"), border)
 
     def _comparison(self, found: list[Findings], curves: Plot) -> Iterator[Row]:
         """The end of each curve."""
@@ -238,7 +237,7 @@ class Sweep(Collection):
             plot = Plot("sweep", caption, list(lines.values()), y_label, "comparison", "value")
             if len({row["condition"] for row in tables["comparison"].rows}) <= _MAX_PANELS:
                 plots.append(plot._replace(x_label=self.fields[0], log_y=curves.log_y))
-        tables["effects"] = Table(list(self._effects(found)))
+        tables["effects"] = Table(list(self._effects(claims)))
         if 0 < len({row["condition"] for row in tables["effects"].rows}) <= _MAX_PANELS:
             caption = f"Each main claim's effect, by {self.fields[0]}. Bands are 95% intervals."
             drawn = [Line("effect", "Effect", 0), *(Line(b, b, style="--") for b in _BORDERS)]

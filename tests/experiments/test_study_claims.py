@@ -6,7 +6,7 @@ from pytest import approx
 
 from icljax import InputError
 from icljax.core import build
-from icljax.evaluation import Claim, Match, Scores, Series, estimate
+from icljax.evaluation import Match, Scores, Series, estimate
 from icljax.evaluation.errors import TRIVIAL
 from icljax.evaluation.errors import errors as relative
 from icljax.experiments import Experiment
@@ -215,13 +215,12 @@ def test_the_shapes_of_the_linear_curves():
     assert judged("gpt2", "hyena")["hyena_falls_consistently"] == "contradicted"
 
 
-def test_a_ladder_measures_the_exponent_and_tests_the_largest_size():
-    ladder = build_experiment(read_config("configs/architectures.py:medium"))
+def test_a_ladder_measures_the_exponent():
+    ladder = build_experiment(read_config("configs/scaling.py:medium"))
     studies = list(ladder.parts.values())
     noise = np.random.default_rng(0).uniform(0.999, 1.001, (3, 4, 8))
-    tested = Claim("transformer_is_robust", "", estimate(noise[0], "prompts"))
     found = [
-        Findings("", [], [tested], {}, [], {
+        Findings("", [], [], {}, [], {
             (name, case): 3 * study.parameters**power * luck
             for name, power in {"gpt2": -0.5, "hyena": 0.2, "mamba": 0}.items()
             for case in study.cases
@@ -232,7 +231,6 @@ def test_a_ladder_measures_the_exponent_and_tests_the_largest_size():
     assert [c.verdict for c in claims] == ["supported", "contradicted", "inconclusive", "supported"]
     assert [c.effect.mean for c in claims] == pytest.approx([0.5, -0.2, 0, 0.1], abs=1e-3)
     assert [c.id for c in claims if c.main] == ["larger_is_better"]
-    assert [s.claims_in(studies, found[0])[0].main for s in studies] == [False, False, True]
     assert not studies[0].claims_across([studies[0], studies[1].replace(margin=0.5)], found[:2])
 
 

@@ -10,7 +10,6 @@ from jaxtyping import Float
 from icljax.core import Range, register
 from icljax.core.limits import Positive
 from icljax.evaluation import ByUnit, Claim, Scores, no_worse, positive, reaches, undecided, within
-from icljax.evaluation.claims import AnyClaim
 from icljax.evaluation.errors import RELATIVE, best, errors, exponent, share_above
 from icljax.evaluation.intervals import interval_of
 from icljax.experiments.architectures.linear_claims import linear_claims
@@ -234,44 +233,24 @@ class Architectures(ArchitectureStudy):
             statement = f"{opening} Mamba's loss is higher than the transformer's."
             yield positive("mamba_starts_slower", statement, higher)
 
-    def _is_ladder(self, sweep: Sequence[Experiment]) -> bool:
-        """Whether the settings of a sweep differ in their size alone."""
-        sized = [self.replace(parameters=getattr(setting, "parameters", 1)) for setting in sweep]
-        return len(sweep) > 1 and sized == list(sweep)
-
-    def claims_in(self, sweep: Sequence[Experiment], found: Findings) -> Sequence[AnyClaim]:
-        """On a ladder, the main tests are at the largest size, which is nearest to the paper's."""
-        largest = max(getattr(setting, "parameters", 0) for setting in sweep)
-        if self._is_ladder(sweep) and self.parameters < largest:
-            return [claim._replace(main=False) for claim in found.claims]
-        return found.claims
-
     def claims_across(self, sweep: Sequence[Experiment], found: Sequence[Findings]) -> list[Claim]:
-        """The second main claim of appendix A, on a ladder."""
-        if not self._is_ladder(sweep):
+        """The second main claim of appendix A, if the settings differ in their size alone."""
+        sizes = [getattr(setting, "parameters", 1) for setting in sweep]
+        if len(sweep) < 2 or [self.replace(parameters=size) for size in sizes] != list(sweep):
             return []
-        sizes = [getattr(setting, "parameters", 0) for setting in sweep]
-        falls = {
-            f"larger_is_better_{name}": np.mean(
-                [
-                    -exponent(sizes, [(each.headline or {})[name, case] for each in found])
-                    for case in self.cases
-                ],
-                axis=0,
-            )
-            for name in self._rivals
-        }
-        falls["larger_is_better"] = np.mean([*falls.values()], axis=0)
+
+        def fall(names: Sequence[str]) -> ByUnit:
+            pairs = itertools.product(names, self.cases)
+            late = ([(each.headline or {})[pair] for each in found] for pair in pairs)
+            return -np.mean([exponent(sizes, errors) for errors in late], axis=0)
+
+        statement = (
+            f"Larger models do better: from {min(sizes):,} weights to {max(sizes):,}, the late "
+            "error of {} falls as a power of the weights, on average over the tasks."
+        ).format
         return [
-            positive(
-                id,
-                f"Larger models do better: from {min(sizes):,} weights to {max(sizes):,}, the late "
-                f"error of {name} falls as a power of the weights, on average over the tasks.",
-                fall,
-            )
-            for name, (id, fall) in zip(
-                [*self._rivals, "the architectures"], falls.items(), strict=True
-            )
+            *(positive(f"larger_is_better_{n}", statement(n), fall([n])) for n in self._rivals),
+            positive("larger_is_better", statement("the architectures"), fall(self._rivals)),
         ]
 
     def tables(self, scores: Scores) -> dict[str, Table]:
@@ -316,7 +295,9 @@ class Architectures(ArchitectureStudy):
         caption = "Each architecture, and the best reference learner. Bands are "
         yield Plot("architectures", caption + interval_note(scores), drawn, RELATIVE, "beside_best")
         caption = "Training loss, averaged over the steps since the point before."
-        yield Plot("loss", caption, drawn[:-1], "Loss", "training", "step", "Step")
+        logged = {row["model"] for row in scores.tables["log"].rows}  # A twin may share weights.
+        trained = [line for line in drawn if f"{line.learner} on {[*self.cases][0]}" in logged]
+        yield Plot("loss", caption, trained, "Loss", "training", "step", "Step")
         for i, (case, problem) in enumerate(self.cases.items()):
             caption = f"{readable(case)}, beside all its reference learners."
             yield self.curves(scores, f"problem{i}", caption, problem.task, condition=case)
