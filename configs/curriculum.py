@@ -53,7 +53,7 @@ def _small() -> dict[str, object]:
 
 
 def _medium() -> dict[str, object]:
-    """With Adam, as in both papers. Muon shortens the plateau that a curriculum should skip."""
+    """With Adam, as in both papers."""
     sizes = {"batch_size": 32, "validate_every": 100, "validation_size": 256}
     adam = {"optimizer": "adam", "learning_rate": 0.002}
     return {

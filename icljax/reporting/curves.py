@@ -103,7 +103,8 @@ class Curves:
             _tick_values(axes, dict(zip(self.points.x, self.points.tick, strict=True)))
         elif self.plot.log_x:
             axes.set_xscale("log")
-            axes.xaxis.set_minor_formatter(NullFormatter())
+            if self.points.x.max() > 10 * self.points.x.min():  # Else no power of ten may show.
+                axes.xaxis.set_minor_formatter(NullFormatter())
         else:
             whole = all(panel.x % 1 == 0)
             axes.xaxis.set_major_locator(MaxNLocator(6, integer=whole, steps=[1, 2, 5, 10]))
