@@ -58,12 +58,12 @@ def _medium() -> dict[str, object]:
     adam = {"optimizer": "adam", "learning_rate": 0.002}
     return {
         "first_seed": 100,
-        "seeds": 12,
+        "seeds": 8,
         "rate_search": node(RateSearch, factor=2),
         "task": node(Linear, dim=10, points=21),
         "model": node(InContext, width=40, heads=2, layers=3, encoding="interleaved"),
         "arms": arms(3, 300, 300),
-        "train": node(Train, steps=9000, checkpoint_every=9000, **adam, **sizes),
+        "train": node(Train, steps=12_000, checkpoint_every=12_000, **adam, **sizes),
         "group_size": 64,
     }
 
