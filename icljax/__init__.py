@@ -41,6 +41,7 @@ from icljax.core import (
 )
 from icljax.core.version import __version__
 from icljax.launching import listing, sweep
+from icljax.reporting.workdir import stored
 from icljax.runs import load
 from icljax.training import adapt
 
@@ -83,6 +84,7 @@ __all__ = [
     "reporting",
     "run",
     "runs",
+    "stored",
     "sweep",
     "tables",
     "tasks",

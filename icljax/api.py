@@ -8,7 +8,17 @@ from typing import Any, overload
 from ml_collections import ConfigDict
 
 from icljax import evaluation
-from icljax.core import FieldError, InputError, Learner, Task, build, kind_of, stream
+from icljax.core import (
+    Dataset,
+    FieldError,
+    InputError,
+    Learner,
+    Task,
+    build,
+    kind_of,
+    stream,
+    to_plain,
+)
 from icljax.core.keys import checked_seed
 from icljax.core.limits import checked_count
 from icljax.core.nodes import field_types
@@ -71,10 +81,11 @@ def train(
 ) -> Trained: ...
 def train(
     task: Task | Plainly,
-    model: Learner | Plainly = "icl",
+    model: Learner | Plainly | None = None,
     *,
+    start: Trained | None = None,
     objective: Objective | Plainly = Plain(),  # noqa: B008
-    adapter: Adapter | Plainly = Full(),  # noqa: B008
+    adapter: Adapter | Plainly | None = None,
     seed: int = 0,
     seeds: int | None = None,
     rate_search: RateSearch | bool = False,
@@ -92,6 +103,8 @@ def train(
     Args:
       task: What to train on.
       model: A learner, its kind, or its fields. The default kind is the transformer.
+      start: Goes on from the weights that this model holds, with a new optimizer and fresh
+        prompts. `model` and `adapter` then default to its own.
       objective: The plain loss, or meta-level MAML.
       adapter: Which weights adaptation may change.
       seed: Of the weights and the prompts.
@@ -112,10 +125,11 @@ def train(
             raise FieldError(stray[0], f"is the {owner}'s. Pass {owner}={{{stray[0]!r}: ...}}.")
     if isinstance(objective, Mapping):
         objective = {"kind": "plain"} | dict(objective)
-    if isinstance(model, str | Mapping):
-        model = {"kind": "icl"} | ({"kind": model} if isinstance(model, str) else dict(model))
-    parts: dict[str, Any] = {"model": model, "objective": objective, "adapter": adapter}
+    parts: dict[str, Any] = _parts(model, adapter, start) | {"objective": objective}
     spec, store = ModelSpec(task=task, train=build(Train, settings), **parts), Store(workdir)
+    for name in ("learning_rate", "schedule", "warmup") if spec.train.has_own_rate else ():
+        if name in settings:
+            raise FieldError(name, "is inside the optimizer that you passed. Set it there.")
     watches = tuple(map(_watch, watch if isinstance(watch, list | tuple) else [watch]))
     watched_steps(spec, watches)
     if not isinstance(rate_search, RateSearch | bool):
@@ -127,6 +141,24 @@ def train(
         search = RateSearch() if rate_search is True else rate_search
         models = _train_tuned(search, store, jobs) if search else store.get_all(jobs)
     return models[0] if seeds is None else models
+
+
+def _parts(model: Any, adapter: Any, start: Trained | None) -> dict[str, Any]:
+    """The fields of a `ModelSpec` that say what is trained, and from which weights."""
+    if not isinstance(start, Trained | None):
+        raise FieldError("start", "must be one model, as icljax.train or icljax.load gives it.")
+    if isinstance(model, Trained):
+        raise FieldError("model", "is already trained. To go on from it, pass it as start=.")
+    changes = {"kind": model} if isinstance(model, str) else model or {}
+    if isinstance(changes, Mapping):
+        fields = to_plain(start.spec.model) if start else {"kind": "icl"}
+        if start and "positions" in fields:  # A task of another length uses the same positions.
+            fields["positions"] = fields["positions"] or start.spec.task.points
+        model = fields | dict(changes)
+    if not start:
+        return {"model": model, "adapter": adapter or Full()}
+    adapter, initial = adapter or start.spec.adapter, Dataset.of(start.params)
+    return {"model": model, "adapter": adapter, "initial": initial}
 
 
 def _train_tuned(search: RateSearch, store: Store, jobs: list[Job]) -> list[Trained]:
@@ -144,6 +176,7 @@ def evaluate(
     task: Task | Plainly | None = None,
     *,
     prompts: int = 1024,
+    n: int | Sequence[int] | None = None,
     seed: int = 0,
     references: bool = True,
     metric: str | Metric | None = None,
@@ -168,6 +201,7 @@ def evaluate(
       models: What to score.
       task: By default, the first model's own. A shifted one tests it out of distribution.
       prompts: How many to score.
+      n: Scores only after these numbers of examples, which spares a costly predictor the others.
       seed: Of the prompts.
       references: Adds the task's reference learners.
       metric: The name of one of the task's metrics, or a JAX function of `[rows, outputs]` answers
@@ -185,14 +219,15 @@ def evaluate(
         raise InputError("models must hold a model, and any lists in it the same number of seeds.")
     seeds = max(listed, default=1)
     learners = {
-        (n, p.learner): None for n, each in by_seed.items() for p in each if isinstance(p, Model)
+        (k, p.learner): None for k, each in by_seed.items() for p in each if isinstance(p, Model)
     }
-    if not (task or learners):
+    if task is None and not learners:
         raise InputError("a function or an estimator has no task of its own. Pass a task.")
     first = next(iter(named.values()))
-    if not task and isinstance(first, Trained) and first.spec.tag == STAND_IN_TASK:
+    if task is None and isinstance(first, Trained) and first.spec.tag == STAND_IN_TASK:
         raise InputError(f"icljax lacks the task that {first.folder} was trained on. Pass a task.")
-    task = _task(task or next(iter(learners))[1].task)
+    task = _task(next(iter(learners))[1].task if task is None else task)
+    condition = Prompts(task=task, count=prompts, n=n)  # type: ignore[arg-type]
     for name, learner in learners:
         require_suited(name, learner, task)
         require_scoring(learner, prompts, task)
@@ -210,7 +245,7 @@ def evaluate(
         others = {name: fitted for name, fitted in others.items() if name not in by_seed}
         predictors = {name: each * (seeds // len(each)) for name, each in by_seed.items()} | others
         metrics = {label: metric} if callable(metric) else [label]
-        found = score(predictors, Prompts(task=task, count=prompts), keys, metrics, keep=keep)
+        found = score(predictors, condition, keys, metrics, keep=keep)
     kept = Transcript.of(task, found.kept[""], slice(None) if listed else 0) if keep else None
     return Results(task, found, tuple(others), bool(listed), kept)
 

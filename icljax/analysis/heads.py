@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import re
 from collections.abc import Callable, Iterable
 from typing import Any
 
@@ -14,8 +15,7 @@ from icljax.analysis.recording import opened, record
 from icljax.core import InputError, Prompt, Sample, Task, stream
 from icljax.core.limits import checked_count
 from icljax.core.shapes import Params
-from icljax.learners import InContext
-from icljax.learners.neural.inspection import patched
+from icljax.learners.neural.inspection import Inspectable, patched, sequence_model
 
 Head = tuple[int, int]  # A block's number, and a head's within it.
 Pattern = Callable[[Prompt], Float[Array, "T T"]]
@@ -26,17 +26,17 @@ class _Scoring:
     pattern: Pattern
 
     def __call__(
-        self, learner: InContext, sample: Sample, activations: dict[str, Array]
+        self, learner: Inspectable, sample: Sample, activations: dict[str, Array]
     ) -> dict[int, Array]:
         wanted, scores = self.pattern(sample.prompt), {}
-        for block in range(learner.layers):
-            if (weights := activations.get(f"block{block}.attention")) is not None:
+        for name, weights in activations.items():
+            if block := re.fullmatch(r"block(\d+)\.attention", name):
                 if wanted.shape != weights.shape[1:]:
                     raise InputError(
                         f"the pattern must be {list(weights.shape[1:])}, as the model's tokens "
                         f"are, not {list(wanted.shape)}."
                     )
-                scores[block] = (weights * wanted).sum(axis=(1, 2))
+                scores[int(block[1])] = (weights * wanted).sum(axis=(1, 2))
         return scores
 
 
@@ -67,20 +67,20 @@ def _evened(causal: bool, heads: Array, window: int, weights: Float[Array, "head
 _EVENERS = {causal: functools.partial(_evened, causal) for causal in (False, True)}
 
 
-def ablated(model: Any, heads: Iterable[Head]) -> tuple[InContext, Params]:
+def ablated(model: Any, heads: Iterable[Head]) -> tuple[Inspectable, Params]:
     """The model with some `(block, head)` attending evenly to all the tokens that they see.
 
     Such a head can no longer choose, but its output keeps its usual size, which zeros would not.
     """
-    learner, params = opened(model)
-    chosen = np.zeros((learner.layers, learner.heads), bool)
+    learner, params = sequence_model(*opened(model))
+    chosen = np.zeros((learner.depth, learner.heads), bool)
     for block, head in heads:
-        place = checked_count("a block", block, 0, learner.layers - 1)
+        place = checked_count("a block", block, 0, learner.depth - 1)
         chosen[place, checked_count("a head", head, 0, learner.heads - 1)] = True
     even = _EVENERS[learner.tokenizer.causal]
-    windows = [getattr(mixer, "window", None) or 2**30 for mixer in learner.mixers]
+    windows = [getattr(mixer, "window", None) or 2**30 for mixer in learner.backbone.layer_mixers]
     patches = {
-        f"block{block}.attention": jax.tree_util.Partial(even, mask, windows[block % len(windows)])
+        f"block{block}.attention": jax.tree_util.Partial(even, mask, windows[block])
         for block, mask in enumerate(chosen)
         if mask.any()
     }

@@ -17,6 +17,7 @@ from icljax.core.limits import checked_count
 from icljax.core.shapes import Params
 from icljax.evaluation import Estimate, estimate
 from icljax.learners import InContext
+from icljax.learners.neural.inspection import Inspectable, sequence_model
 from icljax.runtime.programs import Program
 
 Features = Float[np.ndarray, "prompts T W"]
@@ -29,15 +30,23 @@ _TARGETS = ("label", "function")
 
 
 class Probes(NamedTuple):
-    """R² on held-out prompts for the embedding, and then after each block."""
+    """R² on held-out prompts for the embedding, and then after each block.
+
+    For a model of the user's, there is one for each tapped value, in their order.
+    """
 
     model: list[Estimate]
     control: list[Estimate]
 
 
-def _streams(learner: InContext, activations: dict[str, Array]) -> list[Array]:
-    """The residual stream after 0, 1, … blocks, as a layer of the model would read it."""
-    names = ["embedding", *(f"block{i}.residual" for i in range(learner.layers))]
+def _streams(learner: Inspectable, activations: dict[str, Array]) -> list[Array]:
+    """The residual stream after 0, 1, … blocks, as a layer of the model would read it.
+
+    For a model of the user's, it is every tapped value.
+    """
+    if not isinstance(learner, InContext):
+        return [value for name, value in activations.items() if name != "output"]
+    names = ["embedding", *(f"block{i}.residual" for i in range(learner.depth))]
     streams = [activations[name] for name in names]
     return [jax.nn.standardize(x, epsilon=1e-5) if learner.layer_norm else x for x in streams]
 
@@ -78,12 +87,23 @@ class _Probing:
     target: str | Callable[[Sample], Array]
     pooled: bool
 
-    def __call__(self, learner: InContext, sample: Sample, activations: dict[str, Array]) -> Any:
-        stride, rows = learner.tokenizer.stride, len(sample.prompt.x)
+    def __call__(self, learner: Inspectable, sample: Sample, activations: dict[str, Array]) -> Any:
+        rows = len(sample.prompt.x)
         query = jnp.max(jnp.arange(rows) * (sample.prompt.weights > 0))
-        # Any token after the last query's holds its label.
-        tokens = stride * query - jnp.arange(stride * (rows - 1) + 1 if self.pooled else 1)[::-1]
-        layers = [x[tokens] * (tokens >= 0)[:, None] for x in _streams(learner, activations)]
+
+        def up_to_query(x: Array) -> Array:
+            stride, odd = divmod(len(x), rows) if x.ndim > 1 else (0, 1)
+            if odd and learner.task.most_scored:
+                raise InputError("on this task a probe needs taps with a row for each token.")
+            if odd:  # It has no axis of tokens.
+                return x.reshape(1, -1)
+            # Any token after the last query's holds its label.
+            tokens = (
+                stride * query - jnp.arange(stride * (rows - 1) + 1 if self.pooled else 1)[::-1]
+            )
+            return x.reshape(len(x), -1)[tokens] * (tokens >= 0)[:, None]
+
+        layers = list(map(up_to_query, _streams(learner, activations)))
         if callable(self.target):
             return layers, jnp.ravel(self.target(sample))
         if self.target == "function":
@@ -138,9 +158,11 @@ def probe(
     return Probes(*scores)
 
 
-def _at_queries(learner: InContext, sample: Sample, activations: dict[str, Array]) -> Any:
+def _at_queries(learner: Any, sample: Sample, activations: dict[str, Array]) -> Any:
     rows = slice(-1, None) if learner.order_invariant else slice(None)
-    layers = [x[:: learner.tokenizer.stride][rows] for x in _streams(learner, activations)[1:]]
+    every = learner.layers if learner.loops > 1 else 1
+    streams = _streams(learner, activations)[every::every]
+    layers = [x[:: learner.tokenizer.stride][rows] for x in streams]
     return layers, sample.truth[rows], sample.prompt.weights[rows] > 0
 
 
@@ -150,6 +172,7 @@ def read_outs(
     """The model cut short after each block, as "layer 1" and so on: Fu et al. 2024.
 
     Each is a `(learner, params)` that `evaluate` and `agreement` score on prompts of their own.
+    A looped model is cut after each loop, as "loop 1" and so on.
 
     Args:
       model: What `icljax.train` gave, or `(learner, params)`.
@@ -159,13 +182,15 @@ def read_outs(
       prompts: How many the read-outs are fitted on.
       seed: Decides those prompts.
     """
-    learner, params = opened(model)
-    cut = {f"layer {n}": learner.replace(layers=n) for n in range(1, learner.layers + 1)}
+    learner, params = sequence_model(*opened(model))
+    part, count = ("loop", learner.loops) if learner.loops > 1 else ("layer", learner.layers)
+    cut = {f"{part} {n}": learner.replace(**{f"{part}s": n}) for n in range(1, count + 1)}
     if not fit:
         return {name: (shorter, params) for name, shorter in cut.items()}
     if learner.task.target.vocabulary:
         raise InputError("least squares cannot fit a read-out of tokens. Pass fit=False.")
     key, prompts = stream(seed, "read-out"), checked_count("prompts", prompts, 8)
+    task = (task or learner.task).data_part("validation")  # They will be scored on the test.
     layers, y, scored = record(model, task, _at_queries, key, prompts)
     plain_norm = {"scale": jnp.ones(learner.width), "bias": jnp.zeros(learner.width)}
     fitted = {}

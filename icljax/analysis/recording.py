@@ -11,27 +11,26 @@ from icljax.core import InputError, Sample, Task, numbered
 from icljax.core.shapes import Key, Params
 from icljax.evaluation.evaluator import as_predictor
 from icljax.evaluation.predictors import Model, require_suited
-from icljax.learners import InContext
-from icljax.learners.neural.inspection import sequence_model
+from icljax.learners.neural.inspection import Inspectable, inspectable
 from icljax.runtime.devices import largest_divisor
 from icljax.runtime.edits import current_code
 from icljax.runtime.limits import require_memory
 from icljax.runtime.programs import Program
 
-Reading = Callable[[InContext, Sample, dict[str, Array]], Any]
+Reading = Callable[[Inspectable, Sample, dict[str, Array]], Any]
 
 _ROWS_AT_ONCE = 1024
 
 
-def opened(model: Any) -> tuple[InContext, Params]:
-    """The sequence model and weights of what `icljax.train` gave, or of `(learner, params)`."""
+def opened(model: Any) -> tuple[Inspectable, Params]:
+    """The learner and weights of what `icljax.train` gave, or of `(learner, params)`."""
     if not isinstance(predictor := as_predictor(model), Model):
         raise InputError("only a trained model, or (learner, params), can be looked into.")
-    return sequence_model(predictor.learner, predictor.params)
+    return inspectable(predictor.learner, predictor.params)
 
 
 @functools.lru_cache(maxsize=32)
-def _program(learner: InContext, task: Task, read: Reading, prompts: int) -> Program:
+def _program(learner: Inspectable, task: Task, read: Reading, prompts: int) -> Program:
     def one(params: Params, key: Key) -> Any:
         sample = task.sample(key)
         prompt = sample.prompt
@@ -49,7 +48,7 @@ def _program(learner: InContext, task: Task, read: Reading, prompts: int) -> Pro
 def record(model: Any, task: Task | None, read: Reading, key: Key, prompts: int) -> Any:
     """`read(learner, sample, activations)` for fresh prompts, stacked in NumPy arrays."""
     learner, params = opened(model)
-    require_suited("the model", learner, task := task or learner.task)
+    require_suited("the model", learner, task := (task or learner.task).data_part())
     program = _program(learner, task, read, prompts)
     with current_code(learner, params, task, read):
         results = jax.tree.leaves(program.trace(params, key).out_info)

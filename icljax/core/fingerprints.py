@@ -45,22 +45,28 @@ def is_built_in(cls: type) -> bool:
     return cls.__module__.startswith("icljax.")
 
 
-def fingerprint(*values: Any, without: Collection[str] = (), outside: bool = True) -> str:
+def fingerprint(
+    *values: Any, without: Collection[str] = (), outside: bool = True, library: str = ""
+) -> str:
     """A short hash of classes, functions or data.
 
     Class members named in `without` are left out, unless the rest of the code uses them. With
-    `outside`, it covers the files, folders and environment variables that the code names.
+    `outside`, it covers the files, folders and environment variables that the code names. A
+    `library` counts as the user's code, and other libraries' inner functions by their full names.
     """
     packages = {v.__module__.partition(".")[0] for v in values if isinstance(v, type)} - {"icljax"}
-    walk, total = _Walk(packages, without, outside), hashlib.sha256()
+    walk, total = _Walk(packages, without, outside, library), hashlib.sha256()
     for part in itertools.chain(walk.parts(values), walk.used_after_all()):
         total.update(part if isinstance(part, bytes) else ascii(part).encode())
     return total.hexdigest()[:12]
 
 
 class _Walk:
-    def __init__(self, packages: Collection[str], without: Collection[str], outside: bool) -> None:
-        self.packages, self.without, self.outside = packages, without, outside
+    def __init__(
+        self, packages: Collection[str], without: Collection[str], outside: bool, library: str
+    ) -> None:
+        self.packages, self.without, self.outside = {*packages, library}, without, outside
+        self.full_names = bool(library)
         self.open: list[Any] = []  # The values that are being walked, to stop at a cycle.
         self.done: set[Any] = set()
         self.names: set[str] = set()  # Every global and attribute that the code so far mentions.
@@ -137,6 +143,7 @@ class _Walk:
         if not written and self.is_library(getattr(value, "__module__", None)):
             # What a library function closes over came from the user, as in `jax.vmap(f)`.
             if "<locals>" in getattr(value, "__qualname__", ""):
+                yield from [value.__module__, value.__qualname__] * self.full_names
                 yield from self._each(*_closure(value))
         elif id(value) not in self.done:
             self.done.add(id(value))

@@ -13,7 +13,8 @@ from typing import Annotated, Any, ClassVar, Literal, TypeVar, dataclass_transfo
 
 import jax
 import numpy as np
-from ml_collections import ConfigDict
+import optax
+from ml_collections import ConfigDict, FieldReference
 
 from icljax.core.datasets import Dataset, reattached
 from icljax.core.errors import FieldError, InputError, unknown
@@ -145,7 +146,13 @@ def build(base: type[AnyNode], config: Any, /, **given: Any) -> AnyNode:
     if isinstance(config, Node):
         raise FieldError("", f"must be a {base.__name__}, not a {type(config).__name__}.")
     if not isinstance(config, Mapping):
-        raise FieldError("", f"is a group of fields, not {config!r}. Set one of its fields.")
+        if hasattr(config, "shape") or isinstance(config, list | tuple):
+            fix = "For your own data, use icljax.tasks.from_arrays(x, y)." * (base.family == "task")
+            given_type = type(config).__name__
+            raise FieldError(
+                "", f"must be a {base.__name__}, not of type {given_type}. {fix}".strip()
+            )
+        raise FieldError("", f"is a group of fields, not {config!r:.60}. Set one of its fields.")
     values = dict(config)
     cls = resolve(base, values.pop("kind", None)) if base.family else base
     if missing := ", ".join(sorted(getattr(cls, "__abstractmethods__", ()))):
@@ -230,11 +237,18 @@ def revision(cls: type[Node]) -> int:
 
 def node(cls: type[Node], **values: Any) -> ConfigDict:
     """A config for `cls` with every default written out, so that flags can override each."""
-    plain = {"kind": exact_kind(cls)} if cls.family else {}
+    plain: dict[str, Any] = {"kind": exact_kind(cls)} if cls.family else {}
     for field in _config_fields(cls):
         if field.default is not dataclasses.MISSING:
             plain[field.name] = to_plain(field.default)
-    return ConfigDict(plain | values)
+    plain |= values
+    for name, hint in field_types(cls).items():
+        if (
+            name in plain
+            and len({*typing.get_args(hint)} & {str, optax.GradientTransformation}) == 2
+        ):
+            plain[name] = FieldReference(plain[name], object)  # Or it would take only text.
+    return ConfigDict(plain)
 
 
 def choose_preset(name: str, **presets: Any) -> Any:

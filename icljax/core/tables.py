@@ -51,8 +51,12 @@ class TableTask(Task):
     def sample(
         self, key: Key, domain: Domain = None, *, n: Index | None = None, dims: Index | None = None
     ) -> Sample:
+        return self._sample_of(*self.sample_table(key, active_coordinates(self.dim, dims)), n, dims)
+
+    def _sample_of(
+        self, x: Inputs, labels: Float[Array, "N"], n: Index | None, dims: Index | None
+    ) -> Sample:
         active = active_coordinates(self.dim, dims)
-        x, labels = self.sample_table(key, active)
         y = labels[:, None] == jnp.arange(self.classes) if self.classes else labels[:, None]
         count = jnp.asarray(self.points if n is None else n, jnp.int32)
         prompt = Prompt(jnp.where(active > 0, x, 0), y.astype(float), count)

@@ -1,7 +1,8 @@
 """A distribution over prompts, as pure functions."""
 
 import abc
-from typing import Annotated, ClassVar, NamedTuple
+from collections.abc import Callable
+from typing import Annotated, ClassVar, Literal, NamedTuple, get_args
 
 import jax
 import jax.numpy as jnp
@@ -12,8 +13,27 @@ from icljax.core.errors import FieldError, InputError
 from icljax.core.limits import Deviation, Range
 from icljax.core.nodes import Node
 from icljax.core.prompt import Prompt
+from icljax.core.scaling import Scaling
 from icljax.core.shapes import Domain, Function, Index, Inputs, Key, Outputs, Queries
 from icljax.core.targets import Target, Values
+
+Part = Literal["train", "validation", "test"]
+PARTS = get_args(Part)
+
+
+class DomainList(NamedTuple):
+    """The only `count` domains that there are.
+
+    Attributes:
+      unit: What results call them.
+      divisible: This many, from the first on, are large enough for `split_domain`.
+      at: Gives the domain of a number.
+    """
+
+    unit: str
+    count: int  # type: ignore[assignment]
+    divisible: int
+    at: Callable[[Index], Domain]
 
 
 class Sample(NamedTuple):
@@ -96,6 +116,23 @@ class Task(Node, abc.ABC):
     def missing_cells(self) -> bool:
         """Whether inputs may hold NaN, which stands for a missing value."""
         return False
+
+    @property
+    def scalings(self) -> tuple[Scaling, Scaling]:
+        """How its inputs, and its labels, were standardised from a user's units."""
+        return Scaling(), Scaling()
+
+    @property
+    def domain_list(self) -> DomainList | None:
+        """For recorded data, the domains that exist. Intervals count those, and not prompts."""
+        return None
+
+    def data_part(self, part: Part | None = None) -> "Task":
+        """The task on one part of its recorded data: by default the test, unless one was chosen.
+
+        A task that draws everything afresh is every part of itself.
+        """
+        return self
 
     def sample_domain(self, key: Key) -> Domain:
         """What a group of functions has in common; `None` if the task has one domain."""

@@ -22,7 +22,8 @@ def references(task: Task) -> dict[str, Fitted]:
 
     A penalty is tuned on validation prompts, for the longer half of the contexts.
     """
-    validation, key = Prompts(task=task, count=_TUNING_PROMPTS), stream(0, "tuning")
+    validation = Prompts(task=task, count=_TUNING_PROMPTS).on_split("validation")
+    key = stream(0, "tuning")
     with current_code(task):
         return {k: tuned([build(Learner, k, task=task)], validation, key) for k in task.references}
 

@@ -3,7 +3,7 @@
 import abc
 import functools
 from collections.abc import Callable, Iterator
-from typing import Annotated, Any, ClassVar, NamedTuple
+from typing import Annotated, Any, ClassVar, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
@@ -99,8 +99,25 @@ class Condition(Node, abc.ABC):
     count: Count
 
     def check(self) -> None:
+        object.__setattr__(self, "task", self.task.data_part())
         if self.task.separate_queries:
             require_plain_truth(self.task)
+
+    def on_split(self, split: str) -> Self:
+        """For the random stream `split`. One that starts with "validation" is for tuning."""
+        task = self.task.data_part("validation" if split.startswith("validation") else None)
+        return self if task is self.task else self.replace(task=task)
+
+    @property
+    def _source(self) -> Task:
+        """The task that prompts are drawn from."""
+        return self.task
+
+    @property
+    def units(self) -> tuple[str, int]:
+        """What is scored independently, and how many of them: no more than were recorded."""
+        listed = self._source.domain_list
+        return (listed.unit, min(listed.count, self.count)) if listed else (self.unit, self.count)
 
     @property
     def context_sizes(self) -> tuple[int, ...]:
@@ -147,7 +164,7 @@ class Condition(Node, abc.ABC):
 
     def batches(self, key: Key) -> Iterator[Batch]:
         """All the questions. Drawing them is a separate program, which all predictors share."""
-        (groups, size), total = self.group_shape(), self.count * self.prompts_per_unit
+        (groups, size), total = self.group_shape(), self.units[1] * self.prompts_per_unit
         for first in range(0, -(-total // size), groups):
             drawn = jax.device_get(_drawer(self._drawn_as, groups)(key, first))
             validate(self.task, drawn[0].prompt)
@@ -165,29 +182,51 @@ class Prompts(Condition):
 
     Attributes:
       sizes: Scores only these numbers of examples, each on the same `queries` further inputs.
+      n: Scores only these numbers of examples, each on the query that the whole curve has there.
     """
 
     sizes: tuple[Annotated[int, Range(0)], ...] | None = None
     queries: Size = 32
+    n: tuple[Annotated[int, Range(0)], ...] | None = None
 
     def check(self) -> None:
+        if self.n and (self.sizes or self.task.most_scored):
+            raise FieldError("n", "these prompts have no curve to choose from. Leave n out.")
+        if self.n and max(self.n) >= self.task.points:
+            raise FieldError("n", f"must be below the task's {self.task.points} points.")
+        object.__setattr__(self, "n", self.n and tuple(sorted({*self.n})))
         if self.sizes and (self.task.separate_queries or self.task.target.vocabulary):
             raise FieldError("sizes", "this task has its own query at each size. Leave sizes out.")
         super().check()
 
     @property
     def context_sizes(self) -> tuple[int, ...]:
-        return self.sizes or super().context_sizes
+        return self.sizes or self.n or super().context_sizes
+
+    @functools.cached_property
+    def _source(self) -> Task:
+        return (
+            resized(self.task, points=max(*self.sizes, 1) + self.queries)
+            if self.sizes
+            else self.task
+        )
+
+    @property
+    def prompts_per_unit(self) -> int:
+        return -(-self.count // self.units[1])
 
     @property
     def at_once(self) -> int:
         return _PROMPTS_AT_ONCE if self.sizes else super().at_once
 
     def ask(self, key: Key, domain: Domain = None) -> Questions:
-        if not self.sizes:
-            return super().ask(key, domain)
-        task = resized(self.task, points=max(*self.sizes, 1) + self.queries)
-        return _ask_the_rest(task, key, domain, self.sizes, self.queries)
+        if self.sizes:
+            return _ask_the_rest(self._source, key, domain, self.sizes, self.queries)
+        prompt, _, queries, truth = every = super().ask(key, domain)
+        if not self.n:
+            return every
+        n, queries = jnp.array(self.n), prompt.x[:, None] if queries is None else queries
+        return Questions(prompt, n, queries[n], truth[n])
 
     def group_shape(self) -> tuple[int, int]:
         groups = jax.device_count()
@@ -195,7 +234,9 @@ class Prompts(Condition):
 
     def draw(self, key: Key, group: Index) -> tuple[Questions, None]:
         size = self.group_shape()[1]
-        return jax.vmap(self.ask)(numbered(key, size, group * size)), None
+        keys, listed = numbered(key, size, group * size), self._source.domain_list
+        units = (group * size + jnp.arange(size)) // self.prompts_per_unit
+        return jax.vmap(self.ask)(keys, listed and jax.vmap(listed.at)(units)), None
 
 
 class Domains(Condition):
@@ -210,15 +251,21 @@ class Domains(Condition):
         return self.prompts
 
     @property
+    def units(self) -> tuple[str, int]:
+        listed = self.task.domain_list
+        return (listed.unit, min(listed.divisible or 1, self.count)) if listed else super().units
+
+    @property
     def _drawn_as(self) -> Condition:
         return self.replace(count=1) if type(self) is Domains else self
 
     def domain(self, key: Key, number: Index) -> Domain:
         """The domain of this number."""
-        return self.task.sample_domain(key)
+        listed = self.task.domain_list
+        return listed.at(number) if listed else self.task.sample_domain(key)
 
     def group_shape(self) -> tuple[int, int]:
-        return min(jax.device_count(), self.count), self.prompts
+        return min(jax.device_count(), self.units[1]), self.prompts
 
     def draw(self, key: Key, group: Index) -> tuple[Questions, UnseenDomain]:
         keys = jax.random.split(jax.random.fold_in(key, group), 4)

@@ -50,7 +50,7 @@ def bytes_to_keep(condition: Condition, series: int, answers: int = 0) -> int:
     queries = condition.queries if isinstance(condition, Prompts) and condition.sizes else 1
     numbers = answers and task.dim + (2 + answers) * task.target.outputs
     rows = (task.most_scored or sizes) * queries * condition.prompts_per_unit
-    return 4 * condition.count * (sizes * series + rows * numbers)
+    return 4 * condition.units[1] * (sizes * series + rows * numbers)
 
 
 def as_predictor(entry: Any) -> Predictor:
@@ -118,7 +118,7 @@ def score(
             ]
             marks, questions, answers = (_stacked(parts) for parts in zip(*runs, strict=True))
             for (name, metric), values in marks.items():
-                series = Series(values, condition.context_sizes, condition.unit)
+                series = Series(values, condition.context_sizes, condition.units[0])
                 scores.series[name, label, metric] = series
             for name, each in by_seed.items():
                 _finish(name, each, any(np.isnan(marks[name, m]).any() for m in measures))
@@ -189,7 +189,7 @@ def _score_seed(
 
     def by_unit(name: Any, label: Any) -> np.ndarray:
         rows = np.concatenate(marks[name, label], axis=-2)
-        units = rows.reshape(*rows.shape[:-2], condition.count, -1, rows.shape[-1])
+        units = rows.reshape(*rows.shape[:-2], condition.units[1], -1, rows.shape[-1])
         means = units.mean(axis=-2, dtype=float).astype(rows.dtype)
         relative = measures[label].relative and name is not _ZERO
         return relative_to(means, by_unit(_ZERO, label)) if relative else means

@@ -12,6 +12,7 @@ Statistic = Literal["mean", "median"]
 Interval = Literal["t", "bootstrap"]
 
 _STATISTICS: dict[str, Any] = {"mean": np.mean, "median": np.median}
+SHARED_UNITS = ("tables", "groups", "datasets")  # Real data, which is the same for every seed.
 _RESAMPLES = 1999
 _VALUES_AT_ONCE = 2**20
 # The bias correction leaves out each value in turn, so its cost grows with the square of the count.
@@ -47,7 +48,7 @@ def estimate(
 
     Args:
       scores: One row for each training seed.
-      unit: What the columns are, such as "prompts".
+      unit: What the columns are, such as "prompts". `SHARED_UNITS` get a `crossed_estimate`.
       statistic: How each seed's units are summarised. Several seeds' summaries are then averaged.
       interval: Student's "t" or "bootstrap". The default is "t", except for a lone seed's median,
         which has no t interval. A few seeds are too few to resample, so a bootstrap interval over
@@ -67,6 +68,10 @@ def estimate(
             "For one seed, pass scores[None]."
         )
     with np.errstate(invalid="ignore", over="ignore"):
+        if unit in SHARED_UNITS and min(scores.shape) > 1:
+            if (statistic, interval) not in (("mean", None), ("mean", "t")):
+                raise InputError(f"seeds share these {unit}, so only a mean has an interval here.")
+            return crossed_estimate(scores, unit)
         values, over = scores[0], unit
         if several := len(scores) > 1:
             values, over, statistic = _STATISTICS[statistic](scores, axis=1), "seeds", "mean"
@@ -129,10 +134,5 @@ def crossed_estimate(scores: Float[np.ndarray, "seeds units"], unit: str) -> Est
 
 
 def interval_of(values: Float[np.ndarray, "seeds *units"], unit: str = "prompts") -> Estimate:
-    """The estimate that suits some scores, which may be just one for each seed.
-
-    Real "tables" are the same for every seed, so they get a `crossed_estimate`.
-    """
-    if values.ndim == 1:
-        return estimate(values[None], "seeds")
-    return (crossed_estimate if unit == "tables" else estimate)(values, unit)
+    """The estimate that suits some scores, which may be just one for each seed."""
+    return estimate(values[None], "seeds") if values.ndim == 1 else estimate(values, unit)

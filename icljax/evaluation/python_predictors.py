@@ -34,7 +34,7 @@ class Function(Predictor):
             raise
 
     def answer(self, batch: Batch) -> BatchAnswers:
-        target = batch.condition.task.target
+        target, (inputs, labels) = batch.condition.task.target, batch.condition.task.scalings
         shape = (*batch.questions.truth.shape[:-1], target.outputs)
         prompts, sizes, queries, truth = jax.tree.map(
             lambda array: array.reshape(-1, *array.shape[2:]), batch.questions
@@ -45,12 +45,13 @@ class Function(Predictor):
             sizes, answers = sizes[:, 0], answers.swapaxes(1, 2)
         for i in range(batch.wanted):
             x, y = np.asarray(prompts.x[i]), target.plain_labels(np.asarray(prompts.y[i]))
-            asked = x[sizes[i], None] if queries is None else queries[i]
+            x, y = inputs.original(x), labels.original(y)
+            asked = x[sizes[i], None] if queries is None else inputs.original(queries[i])
             asked = np.broadcast_to(asked, (len(sizes[i]), *asked.shape[-2:]))
             for s, n in enumerate(sizes[i][sizes[i] >= 0]):
                 # Copies, so that a function which edits its arguments harms no other predictor.
                 predicted = self.predict(x[:n].copy(), y[:n].copy(), asked[s].copy(), batch)
-                answers[i, s] = _checked(target, predicted, len(asked[s]))
+                answers[i, s] = labels.standard(_checked(target, predicted, len(asked[s])))
         return answers.reshape(shape)
 
 

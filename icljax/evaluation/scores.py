@@ -87,6 +87,11 @@ class Scores:
         """In the order in which they were scored."""
         return self._names(1)
 
+    @property
+    def unit(self) -> str:
+        """What the first series scored independently. Pass it to a claim as its `unit`."""
+        return next(iter(self.series.values())).unit
+
     def select(self, predictor: Any = None, condition: Any = None, metric: Any = None) -> "Scores":
         """The series with these labels. Each is a name, a list of names, or None for all."""
         series = self.series

@@ -46,7 +46,7 @@ class Watch(Node):
         return self.name or (self.shift.label if self.shift else kind)
 
     def _condition(self, learner: Learner) -> Prompts:
-        task = self.task or learner.task
+        task = (self.task or learner.task).data_part("validation")
         return Prompts(task=self.shift.apply(task) if self.shift else task, count=self.prompts)
 
     def _measures(self, task: Task) -> dict[str, Measure]:

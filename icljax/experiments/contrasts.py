@@ -60,7 +60,7 @@ class Contrast(Node, abc.ABC):
         first, second = (scores.of(name, self.condition) for name in self.sides.values())
         gap = second - first if lower_is_better else first - second
         lead = gap.mean(axis=-1) if self.n is None else gap[..., self.n]
-        return self.claim(estimate(lead, "prompts"))
+        return self.claim(estimate(lead, scores.select(condition=self.condition).unit))
 
     def _id(self, verb: str, margin: float) -> str:
         first, second = self.sides.values()

@@ -84,8 +84,8 @@ class Evaluation(NamedTuple):
 
     def run(self, models: Models, seeds: Sequence[int]) -> Scores:
         """Each seed's models, on that seed's own questions."""
-        keys = seed_keys(seeds, self.split)
-        return score(self.entries(models), {self.label: self.condition}, keys, self.metrics)
+        keys, condition = seed_keys(seeds, self.split), self.condition.on_split(self.split)
+        return score(self.entries(models), {self.label: condition}, keys, self.metrics)
 
 
 def squared_errors(

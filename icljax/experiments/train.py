@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from icljax.core import FieldError, Learner, Task, build, kind_of, lower_is_better, register
 from icljax.core.limits import SampleSize
 from icljax.evaluation import Prompts, Scores, positive, seed_keys
+from icljax.evaluation.intervals import SHARED_UNITS
 from icljax.evaluation.metrics import default_metric
 from icljax.experiments.study import Claims, Evaluation, Figures, FromModels, Headline, Study
 from icljax.learners import Adapter, Full, InContext
@@ -117,14 +118,14 @@ class Training(Study):
             id, before = "learns_in_context", scores.of(name)[..., 0]
             statement = f"{name} does better with {task.points - 1} examples than with none."
         gain = (before - scores.last(name)) * (1 if lower_is_better(task) else -1)
-        yield positive(id, statement, gain)
+        yield positive(id, statement, gain, scores.unit)
 
     def tables(self, scores: Scores) -> dict[str, Table]:
         scores, last = scores.select(condition=list(self._conditions)), self.task.points - 1
         summary = [
             ({"condition": label} if self.shifts else {})
-            | mean_row(values[..., column], learner=learner, n=n, metric=metric)
-            for (learner, label, metric), (values, sizes, _) in scores.series.items()
+            | mean_row(values[..., column], unit, learner=learner, n=n, metric=metric)
+            for (learner, label, metric), (values, sizes, unit) in scores.series.items()
             for column, n in enumerate(sizes)
             if n in (0, last // 2, last) or self.task.most_scored
         ]
@@ -149,7 +150,12 @@ class Training(Study):
             yield Plot("loss", caption, seed_lines(scores), "Loss", "training", "step", "Step")
 
     def method(self, scores: Scores) -> Iterator[str]:
-        yield "Every learner is scored on the same fresh prompts, against the noiseless targets."
+        against = (
+            "the recorded labels of held-out data"
+            if scores.unit in SHARED_UNITS
+            else "the noiseless targets"
+        )
+        yield f"Every learner is scored on the same prompts, against {against}."
         yield "The row for n is the prediction from the first n examples of a prompt."
 
     def headline(self, scores: Scores) -> Headline:

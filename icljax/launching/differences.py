@@ -26,7 +26,7 @@ def differences(chosen: Sequence[Mapping[str, str]], found: Sequence[Findings]) 
         for (learner, condition), scores in after.items():
             # Other numbers of seeds or of test prompts leave nothing to pair.
             if (learner, condition) in before and before[learner, condition].shape == scores.shape:
-                gap = estimate(scores - before[learner, condition], "test units")
+                gap = estimate(scores - before[learner, condition], found[second].unit)
                 side = "higher" if gap.low > 0 else "lower" if gap.high < 0 else "unclear"
                 side = "the same" if gap.low == gap.high == 0 else side
                 result = {"learner": learner, "condition": condition, "comes_out": side}

@@ -20,6 +20,7 @@ from icljax.core.errors import unknown
 from icljax.core.nodes import field_types, plain_values
 from icljax.core.registry import exact_kind, resolve
 from icljax.experiments.experiment import Experiment
+from icljax.training.given_optimizers import is_transformation, optimizer_name
 
 SWEEP = "sweep"
 # Attributes of a config: each flag with the value that it gave, and each field's value before it.
@@ -36,7 +37,7 @@ def as_text(value: Any) -> str:
             return type(value)(map(plain, value))
         return exact_kind(value) if isinstance(value, type) else to_plain(value)
 
-    return str(plain(plain_values(value)))
+    return optimizer_name(value) if is_transformation(value) else str(plain(plain_values(value)))
 
 
 def as_flags(overrides: Mapping[str, Any] | ConfigDict | None) -> dict[str, str]:

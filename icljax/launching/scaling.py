@@ -18,16 +18,18 @@ _LEAST_SPAN = 2  # A cost that varies by less than this factor is not fitted.
 _FIT = ", fitted"
 
 
-def _fit(labels: Row, costs: np.ndarray, errors: Sequence[np.ndarray]) -> tuple[Row, list[Row]]:
+def _fit(
+    labels: Row, costs: np.ndarray, errors: Sequence[np.ndarray], unit: str
+) -> tuple[Row, list[Row]]:
     """One learner's exponent, and the rows that draw its errors and their power law."""
-    power = interval_of(exponent(costs, errors), "test units")
+    power = interval_of(exponent(costs, errors), unit)
     logs = np.mean([np.log(error.mean(axis=-1)) for error in errors])
     fitted = np.exp(logs + power.mean * (np.log(costs) - np.log(costs).mean()))
     line = labels | {"learner": labels["learner"] + _FIT}
     points: list[Row] = []
     for cost, error, value in zip(costs.tolist(), errors, fitted.tolist(), strict=True):
         points += (
-            mean_row(error, "test units", **labels, cost=cost),
+            mean_row(error, unit, **labels, cost=cost),
             line | {"cost": cost, "mean": value},
         )
     return labels | interval_columns(power), points
@@ -58,7 +60,7 @@ def scaling(
                 costs = np.array([model[name] for model in models], float)
                 if costs.max() >= _LEAST_SPAN * costs.min():
                     labels = {"against": name, "learner": learner, "condition": panel}
-                    row, rows = _fit(labels, costs, errors)
+                    row, rows = _fit(labels, costs, errors, found[group[0]].unit)
                     exponents.append(row)
                     points += rows
     caption = (

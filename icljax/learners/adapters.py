@@ -107,8 +107,8 @@ class Prefix(Adapter):
                 f"a prefix needs a sequence model, and {kind_of(type(learner))!r} is not one. "
                 "Use 'full'.",
             )
-        tokens = 0.1 * jax.random.normal(key, (learner.layers, self.length, learner.width))
-        return {f"block{i}": {"mixer": {"tokens": tokens[i]}} for i in range(learner.layers)}
+        tokens = 0.1 * jax.random.normal(key, (learner.depth, self.length, learner.width))
+        return {f"block{i}": {"mixer": {"tokens": tokens[i]}} for i in range(learner.depth)}
 
     def merge(self, params: Params, extra: Params) -> Params:
         return {**params, "prefix": extra}

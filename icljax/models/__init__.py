@@ -8,6 +8,7 @@ from icljax.models.hyena import Hyena
 from icljax.models.mamba import Mamba
 from icljax.models.mixer import Architecture, Mixer, MixerLayer
 from icljax.models.recurrent import GLA, DeltaNet, GatedDeltaNet, Mamba2, Recurrent
+from icljax.models.taps import Tapped
 
 __all__ = [
     "GLA",
@@ -23,5 +24,6 @@ __all__ = [
     "Mixer",
     "MixerLayer",
     "Recurrent",
+    "Tapped",
     "Write",
 ]

@@ -51,6 +51,7 @@ class Backbone(Tapped):
       learned_positions: Whether to add a learned vector for each position.
       stride: Returns an output for every `stride`-th token, starting from the first.
       embedding: If set, tokens are ids below `outputs`. A "tied" table is also the read-out.
+      loops: Blocks after the first `layers / loops` have no weights of their own, and reuse those.
     """
 
     mixers: tuple[Mixer, ...]
@@ -59,6 +60,22 @@ class Backbone(Tapped):
     learned_positions: bool = True
     stride: int = 1
     embedding: Literal["tied", "untied"] | None = None
+    loops: int = 1
+
+    @nn.nowrap
+    def init(self, *args: Any, **options: Any) -> Any:
+        variables, layers = super().init(*args, **options), self.architecture.layers
+        for i in range(layers // self.loops, layers):
+            del variables["params"][f"block{i}"]  # type: ignore[attr-defined]
+        return variables
+
+    @nn.nowrap
+    def apply(self, variables: Any, *args: Any, **options: Any) -> Any:  # type: ignore[override]
+        own, layers = self.architecture.layers // self.loops, self.architecture.layers
+        tied = {f"block{i}": variables["params"][f"block{i % own}"] for i in range(own, layers)}
+        return super().apply(
+            {**variables, "params": {**variables["params"], **tied}}, *args, **options
+        )
 
     @nn.compact
     def __call__(

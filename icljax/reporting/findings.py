@@ -102,6 +102,11 @@ class Findings(NamedTuple):
     answer: str = ""
     scores: Scores | None = None
 
+    @property
+    def unit(self) -> str:
+        """What the headline's scores were measured on."""
+        return self.scores.unit if self.scores and self.scores.series else "test units"
+
 
 class Layout(NamedTuple):
     """What `report.json` says of the page. `tables` holds the captions by table name."""

@@ -74,7 +74,11 @@ class Transcript(NamedTuple):
             plain = np.asarray(task.target.decode(answers[seeds].reshape(-1, task.target.outputs)))  # type: ignore[arg-type]
             predictions[name] = plain.reshape(*truth.shape[:-2], *plain.shape[1:])
         asked = prompts.x if queries is None else queries[..., 0, :]
-        return cls(prompts, asked, truth[..., 0, :], predictions)
+        x, y = (scaling.original for scaling in task.scalings)
+        prompts = prompts._replace(x=x(prompts.x), y=y(prompts.y))
+        return cls(
+            prompts, x(asked), y(truth[..., 0, :]), {k: y(v) for k, v in predictions.items()}
+        )
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
@@ -151,7 +155,7 @@ class Results:
         """
         gap = self.measured.of(first) - self.measured.of(second)
         gap = gap.mean(axis=-1) if n is None else gap[..., self._column(n)]
-        return estimate(gap, "prompts", **options)
+        return estimate(gap, self.measured.unit, **options)
 
     def plot(self, ax: Axes | None = None, *, log_y: bool | None = None, **options: Any) -> Axes:
         """Score by context length. References are grey.
@@ -176,7 +180,7 @@ class Results:
         }
         return {
             name: {
-                size: estimate(self.measured.of(name)[..., column], "prompts", **options)
+                size: estimate(self.measured.of(name)[..., column], self.measured.unit, **options)
                 for size, column in columns.items()
             }
             for name in self.scores

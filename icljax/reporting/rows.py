@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from icljax.evaluation import ByUnit, Scores
-from icljax.evaluation.intervals import interval_of
+from icljax.evaluation.intervals import SHARED_UNITS, interval_of
 from icljax.reporting.figures import REFERENCE_STYLES
 from icljax.reporting.findings import Line, curve_rows, interval_columns
 from icljax.reporting.tables import Row
@@ -33,6 +33,8 @@ def interval_note(scores: Scores, count: int = 0) -> str:
     """Says what the intervals are over: by default, all the units of the first series."""
     values, _, unit = next(iter(scores.series.values()))
     seeds, count = len(values), count or values.shape[1]
+    if seeds > 1 and unit in SHARED_UNITS:
+        return f"95% t intervals over {seeds} seeds and the {count:,} test {unit} that they share."
     if seeds > 1:
         return f"95% t intervals over {seeds} seeds, each with its own {count:,} test {unit}."
     return f"95% t intervals over {count:,} test {unit}, for one training seed."

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 import jax
 import numpy as np
-from jax.tree_util import SequenceKey, keystr
+from jax.tree_util import DictKey, SequenceKey, keystr
 
 from icljax.core import InputError, StorageError
 from icljax.core.shapes import Params
@@ -20,6 +20,7 @@ from icljax.runs import orbax_files
 from icljax.runs.files import DISK_FIX
 from icljax.runs.orbax_files import Damaged
 from icljax.runtime.hosts import from_leader
+from icljax.training.given_optimizers import GIVEN
 from icljax.training.loop import DivergenceError, Progress, Snapshot
 from icljax.training.trainer import State
 
@@ -60,7 +61,7 @@ class Checkpoint(NamedTuple):
         ]
         if [getattr(a, "shape", None) for a in arrays] != [leaf.shape for leaf in leaves]:
             raise InputError(
-                f"{self.path} holds arrays of other shapes than its spec.json describes. "
+                f"{self.path} holds arrays of other shapes than its spec describes. "
                 "Restore the spec and the code that it was trained with."
             )
         return jax.tree.unflatten(structure, arrays)
@@ -78,7 +79,8 @@ def _optimizer_names(state: State) -> list[str]:
     """Such as "mu.params.read_in.kernel": optax's name for a statistic, then the weight's.
 
     Places in optax's chains are left out, so that a release which adds a link still reads these.
-    The step counters then share the name "count", and they are all equal.
+    The step counters then share the name "count", and they are all equal. A user's chain may have
+    two links of one kind, so it keeps its places.
     """
     weights = {path for path, _ in jax.tree.leaves_with_path(state.params)}
     names = []
@@ -87,7 +89,7 @@ def _optimizer_names(state: State) -> list[str]:
         statistic = [
             k for k in path[:end] if not (isinstance(k, SequenceKey) or "inner_state" in str(k))
         ]
-        names.append(_dotted([*statistic, *path[end:]]))
+        names.append(_dotted(path if DictKey(GIVEN) in path else [*statistic, *path[end:]]))
     return names
 
 
@@ -99,6 +101,11 @@ def _by_name(names: list[str], tree: Any) -> dict[str, np.ndarray]:
         if array.size and not np.array_equal(named.setdefault(name, array), array, equal_nan=True):
             raise InputError(f"two weights have the dotted name {name!r}. Rename one of them.")
     return named
+
+
+def weights_by_name(params: Params) -> dict[str, np.ndarray]:
+    """Weights as they are stored."""
+    return _by_name(_names(params), params)
 
 
 def _checksum(arrays: dict[str, Any], progress: dict[str, Any]) -> str:
@@ -172,11 +179,13 @@ class Checkpoints:
         """Saves finite weights, reads them back, and only then drops older checkpoints."""
         state, progress, best = snapshot
         arrays = {
-            "params": _by_name(_names(state.params), state.params),
+            "params": weights_by_name(state.params),
             "optimizer": _by_name(_optimizer_names(state), state.optimizer),
-            "best": _by_name(_names(best), best),
+            "best": weights_by_name(best),
         }
-        if not all(np.isfinite(array).all() for array in jax.tree.leaves(arrays)):
+        # A user's optimizer may hold infinity on purpose, such as for the best loss so far.
+        checked = (a for group in arrays.values() for k, a in group.items() if GIVEN not in k)
+        if not all(np.isfinite(array).all() for array in checked):
             raise DivergenceError(f"the weights are not finite after step {progress.step}")
         arrays = {group: named for group, named in arrays.items() if named}
         facts, draft = dataclasses.asdict(progress), self.folder / f"{progress.step}.tmp"

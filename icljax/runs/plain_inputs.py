@@ -9,8 +9,9 @@ from jaxtyping import Int
 from numpy.typing import ArrayLike
 
 from icljax.core import InputError, Learner, Prompt, Tokens
+from icljax.core.arrays import numbers
+from icljax.core.scaling import Scaling
 
-_LARGEST = 1e15  # Its square, summed over a layer, still fits float32.
 _QUERIES_AT_ONCE = 32
 _CHEAP_QUERIES_AT_ONCE = 1024
 # A table is padded to one of these sizes, so that few shapes are ever compiled.
@@ -22,26 +23,9 @@ def padded(array: Any, rows: Any) -> Any:
     return np.pad(array[:rows], ((0, max(0, rows - len(array))), (0, 0)))
 
 
-def numbers(
-    name: str, values: ArrayLike, shape: tuple[int | str, ...], missing: bool = False
-) -> np.ndarray:
-    """`values` as float32 of `shape`, in which a name stands for any size. `missing` allows NaN."""
-    wanted = f"[{', '.join(map(str, shape))}]"
-    try:
-        masked = np.ma.asarray(values).astype(float, casting="same_kind")
-        array = np.asarray(np.ma.filled(masked, np.nan))  # Not a subclass, such as np.matrix.
-    except (TypeError, ValueError) as error:
-        raise InputError(f"{name} must be numbers of shape {wanted} ({error}).") from None
-    if array.shape == (0,) and isinstance(shape[0], str) and str not in map(type, shape[1:]):
-        array = array.reshape(0, *map(int, shape[1:]))
-    sizes = zip(array.shape, shape, strict=False)
-    if array.ndim != len(shape) or any(isinstance(b, int) and a != b for a, b in sizes):
-        raise InputError(f"{name} must have shape {wanted}, not {list(array.shape)}.")
-    if not (missing or np.isfinite(array).all()):
-        raise InputError(f"{name} holds NaN, infinity or masked values. Drop or fill those rows.")
-    if (np.abs(array) > _LARGEST).any():
-        raise InputError(f"{name} holds values above {_LARGEST:g}, which would overflow. Scale it.")
-    return array.astype(np.float32)
+def _standard(scaling: Scaling, name: str, values: ArrayLike, shape: tuple[int | str, ...]) -> Any:
+    """Checked values in standard units. Scaling comes first, so a large offset loses no digits."""
+    return scaling.standard(numbers(name, values, shape, dtype=float)).astype(np.float32)
 
 
 def token_ids(
@@ -88,8 +72,10 @@ def _prompt(
     elif y is None:
         raise InputError(f"{y_name} is missing. Pass the labels of {x_name}.")
     else:
-        x = numbers(x_name, x, ("n", task.dim))
-        y = task.target.encode(numbers(y_name, y, (len(x), *task.target.label_shape)))
+        x = _standard(task.scalings[0], x_name, x, ("n", task.dim))
+        y = task.target.encode(
+            _standard(task.scalings[1], y_name, y, (len(x), *task.target.label_shape))
+        )
     n = len(x)
     if limit is not None and n + spare > limit + 1:
         raise InputError(
@@ -107,7 +93,8 @@ def one_sequence(
     prompt = examples(learner, x, y, x_query)
     rows = prompt.x[: prompt.n]
     if x_query is not None:
-        rows = np.vstack([rows, numbers("x_query", x_query, (q, learner.task.dim))])  # type: ignore[assignment]
+        queries = _standard(learner.task.scalings[0], "x_query", x_query, (q, learner.task.dim))
+        rows = np.vstack([rows, queries])  # type: ignore[assignment]
     if not len(rows):
         raise InputError("x has no rows. Pass an example, or an x_query.")
     return resized(prompt._replace(x=rows), len(rows))
@@ -127,20 +114,6 @@ def task_batch(learner: Learner, x: Any, y: Any) -> Prompt:
     return jax.tree.map(lambda *arrays: np.stack(arrays), *(resized(task, rows) for task in tasks))
 
 
-def require_table_fits(rows: int, columns: int) -> None:
-    """Raises `InputError` for a table that is past the limits."""
-    if rows > TABLE_ROWS[-1]:
-        raise InputError(
-            f"the table has {rows:,} training rows, and the limit is {TABLE_ROWS[-1]:,}. "
-            "Pass a random sample of them."
-        )
-    if columns > TABLE_COLUMNS[-1]:
-        raise InputError(
-            f"the table has {columns:,} columns, and the limit is {TABLE_COLUMNS[-1]}. "
-            "Select some, or reduce them with PCA."
-        )
-
-
 def questions(
     learner: Learner, x: ArrayLike, y: ArrayLike | None, x_query: ArrayLike | None
 ) -> tuple[Prompt, list[np.ndarray], int]:
@@ -151,7 +124,7 @@ def questions(
         prompt, x_query = _table(learner, x, y, x_query)
         size = max(256, len(prompt.x))  # Each batch fits the examples again.
     else:
-        x_query = numbers("x_query", x_query, ("q", learner.task.dim))
+        x_query = _standard(learner.task.scalings[0], "x_query", x_query, ("q", learner.task.dim))
         prompt = _prompt(learner, x, y, spare=1)
         size = _CHEAP_QUERIES_AT_ONCE if learner.shares_context else _QUERIES_AT_ONCE
     starts = range(0, max(len(x_query), 1), size)
@@ -165,9 +138,14 @@ def _table(
         raise InputError("y is missing. Pass the labels of x.")
     x = numbers("x", x, ("n", "columns"), missing=True)
     n, dim = x.shape
-    require_table_fits(n, dim)
+    if n > TABLE_ROWS[-1] or dim > TABLE_COLUMNS[-1]:
+        raise InputError(
+            f"x is [{n:,}, {dim:,}], and the limit is [{TABLE_ROWS[-1]:,}, {TABLE_COLUMNS[-1]}]. "
+            "Use icljax.tables.Classifier or Regressor, which average over subsets."
+        )
     x_query = numbers("x_query", x_query, ("q", dim), missing=True)
-    y = learner.task.target.encode(numbers("y", y, (n, *learner.task.target.label_shape)))
+    target, (_, scaling) = learner.task.target, learner.task.scalings
+    y = target.encode(_standard(scaling, "y", y, (n, *target.label_shape)))
     more = ((0, 0), (0, min(size for size in TABLE_COLUMNS if size >= dim) - dim))
     prompt = Prompt(np.pad(x, more), y, n)  # type: ignore[arg-type]
     return resized(prompt, min(size for size in TABLE_ROWS if size >= n)), np.pad(x_query, more)

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated, NamedTuple
 
-from icljax.core import InputError, Node, Range, to_plain
+from icljax.core import FieldError, InputError, Node, Range, to_plain
 from icljax.core.limits import Size
 from icljax.runs.files import digest, write_json
 from icljax.runs.scalars import read_scalars
@@ -65,6 +65,9 @@ class RateSearch(Node):
 
     def trials(self, spec: ModelSpec, places: Sequence[int] = ()) -> dict[float, ModelSpec]:
         """The model to try at each of some places in the grid; by default, those it starts with."""
+        if spec.train.has_own_rate:
+            fix = "Pass a function of the rate, as in optimizer=optax.lion, or search for none."
+            raise FieldError("rate_search", f"cannot change the rate inside an optimizer. {fix}")
         growing = spec.objective.curriculum_steps(spec.task)
         steps = growing + math.ceil(self.share * (spec.train.steps - growing))
         draws = math.ceil(self.validation_prompts / draw_cost(spec.objective).prompts)

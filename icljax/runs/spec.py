@@ -19,6 +19,7 @@ from icljax.core import (
 )
 from icljax.core.nodes import identity, is_revised
 from icljax.core.registry import no_imports, short_name
+from icljax.core.shapes import Params
 from icljax.learners import Adapter, Full
 from icljax.learners.sizing import count_parameters, weight_shapes
 from icljax.runs.files import digest, read_json, write_json
@@ -28,6 +29,7 @@ from icljax.runtime.numerics import unusual_settings
 from icljax.training import Objective, Plain, Train
 
 FORMAT_VERSION = 2
+_RESTORE = "Restore it, or delete it and run the training command again."
 
 
 class ModelSpec(Node):
@@ -35,6 +37,7 @@ class ModelSpec(Node):
 
     Attributes:
       start: A model whose trained weights, for the same seed, this one starts from.
+      initial: A `Dataset` of the very weights that it starts from, in place of `start`.
       tag: Any text. It keeps this model apart from one that would otherwise be shared with it,
         for a study of something incidental, such as a kernel's rounding.
     """
@@ -45,6 +48,7 @@ class ModelSpec(Node):
     objective: Objective = Plain()
     train: Train = Train()
     start: "ModelSpec | None" = None
+    initial: str = ""
     tag: str = ""
 
     def check(self) -> None:
@@ -61,7 +65,10 @@ class ModelSpec(Node):
             learner = self.learner
         except FieldError as error:
             raise error.under("adapter") from None
-        if self.start and layout(self.start.learner) not in map(layout, (self.model, learner)):
+        if self.start and self.initial:
+            raise FieldError("initial", "takes the place of start. Give one of the two.")
+        given = getattr(self.initial, "on_host", self.start and weight_shapes(self.start.learner))
+        if given and layout(given) not in (layout(weight_shapes(m)) for m in (self.model, learner)):
             raise FieldError("start", "has weights of other shapes. Give both the same model.")
 
     @functools.cached_property
@@ -71,8 +78,8 @@ class ModelSpec(Node):
 
     @property
     def phase(self) -> int:
-        """How many models come before this one through `start`."""
-        return self.start.phase + 1 if self.start else 0
+        """A number above that of its `start`. Each phase trains on other prompts."""
+        return self.start.phase + 1 if self.start else int(self.initial[:12] or "0", 16)
 
     @property
     def parameters(self) -> int:
@@ -154,52 +161,63 @@ def _trace_hash(spec: ModelSpec) -> str:
     return digest([trace, hidden, spec.start and _trace_hash(spec.start)])
 
 
-def layout(learner: Learner) -> tuple[Any, ...]:
-    """Equal for two learners if each can use the other's parameters."""
-    leaves, structure = jax.tree.flatten(weight_shapes(learner))
+def layout(params: Params) -> tuple[Any, ...]:
+    """Equal for two sets of weights if either can take the other's place."""
+    leaves, structure = jax.tree.flatten(params)
     return structure, [leaf.shape for leaf in leaves]
 
 
-def write_spec(folder: Path, spec: ModelSpec, seed: int | None) -> None:
-    """Writes `spec.json`, with every default spelled out."""
-    write_origins(folder, spec)
+def spec_record(spec: ModelSpec, seed: int | None) -> dict[str, Any]:
+    """The content of `spec.json`, with every default spelled out."""
     about = {"format_version": FORMAT_VERSION, "seed": seed, "jax_settings": unusual_settings()}
-    write_json(folder / "spec.json", about | to_plain(spec))
+    return about | to_plain(spec)
 
 
-def read_record(folder: Path, **options: Any) -> dict[str, Any]:
-    """The data in `spec.json`, in a format that this release reads."""
-    path = folder / "spec.json"
-    fix = "Restore it, or delete it and run the training command again."
-    data = read_json(path, fix, **options)
-    version = data.get("format_version") if isinstance(data, dict) else None
+def write_spec(folder: Path, spec: ModelSpec, seed: int | None) -> None:
+    """Writes `spec.json`."""
+    write_origins(folder, spec)
+    write_json(folder / "spec.json", spec_record(spec, seed))
+
+
+def _readable(record: Any, path: Path) -> dict[str, Any]:
+    version = record.get("format_version") if isinstance(record, dict) else None
     if not isinstance(version, int):
-        raise InputError(f"{path} has no format_version. {fix}")
+        raise InputError(f"{path} has no format_version. {_RESTORE}")
     if version > FORMAT_VERSION:
         raise InputError(
             f"{path} has format version {version}, and this release reads up to "
             f"{FORMAT_VERSION}. Upgrade icljax."
         )
-    return data
+    return record
+
+
+def read_record(folder: Path) -> dict[str, Any]:
+    """The data in `spec.json`, in a format that this release reads."""
+    return _readable(read_json(path := folder / "spec.json", _RESTORE), path)
 
 
 def read_spec(folder: Path) -> ModelSpec:
-    """Reads `spec.json`. It imports nothing, so a stored file cannot choose code to run.
+    """Reads `spec.json`."""
+    return spec_from(
+        read_json(path := folder / "spec.json", _RESTORE, object_hook=any_backend), path
+    )
 
-    A GPU kernel's backend is read as "auto", since this machine may lack that GPU.
-    """
-    path, data = folder / "spec.json", read_record(folder, object_hook=_any_backend)
+
+def spec_from(record: Any, path: Path) -> ModelSpec:
+    """The spec in a record from `path`. It imports nothing, so a file cannot choose code to run."""
     about = ("format_version", "seed", "jax_settings")
+    fields = {k: v for k, v in _readable(record, path).items() if k not in about}
     try:
         with no_imports():
-            return build(ModelSpec, {k: v for k, v in data.items() if k not in about})
+            return build(ModelSpec, fields)
     except FieldError as error:
-        if error.path.endswith("kind") and (step := advice(folder)):
+        if error.path.endswith("kind") and (step := advice(path.parent)):
             raise InputError(f"{path} uses classes that are not defined here. {step}") from None
         hint = " If it is your own, import its module first." if "unknown" in error.problem else ""
         raise InputError(f"{path}: {error}{hint * error.path.endswith('kind')}") from None
 
 
-def _any_backend(fields: dict[str, Any]) -> dict[str, Any]:
+def any_backend(fields: dict[str, Any]) -> dict[str, Any]:
+    """Reads a GPU kernel's backend as "auto", since this machine may lack that GPU."""
     on_gpu = fields.get("backend") in ("pallas", "triton", "mosaic")
     return fields | {"backend": "auto"} if on_gpu else fields

@@ -10,9 +10,10 @@ from pathlib import Path
 
 import filelock
 
-from icljax.core import InputError, StorageError, stream
+from icljax.core import Dataset, InputError, StorageError, stream
 from icljax.core.keys import checked_seed
 from icljax.core.shapes import Params
+from icljax.learners.sizing import weight_shapes
 from icljax.runs.checkpoints import Checkpoint, Checkpoints
 from icljax.runs.files import digest, local_folder, writing
 from icljax.runs.history import History
@@ -38,7 +39,7 @@ def _trainer(spec: ModelSpec, models: int) -> Trainer:
     check_memory(spec)
     trainer = trainer_for(spec.learner, spec.objective, spec.train, models, models_that_fit(spec))
     # A trainer that takes its `Rates` as arguments also serves models that differ only in those.
-    shared = spec.replace(train=trainer.train, start=None)
+    shared = spec.replace(train=trainer.train, start=None, initial="")
     return trainer if shared == spec else _trainer(shared, models)
 
 
@@ -222,9 +223,11 @@ class Store:
         return model
 
     def _inherited(self, spec: ModelSpec, seed: int) -> Params:
-        if spec.start is None:
+        if not (spec.start or spec.initial):
             return None
-        params = self.get(spec.start, seed).params
-        if layout(spec.start.learner) == layout(spec.learner):
+        if not (spec.start or isinstance(spec.initial, Dataset)):
+            raise InputError("the weights that it starts from are gone. Pass start again.")
+        params = self.get(spec.start, seed).params if spec.start else spec.initial.arrays  # type: ignore[attr-defined]
+        if layout(params) == layout(weight_shapes(spec.learner)):
             return params
         return spec.adapter.extend(stream(seed, "init"), spec.model, params)

@@ -20,19 +20,19 @@ from jax.tree_util import Partial
 from jaxtyping import Float, Int
 from numpy.typing import ArrayLike
 
-from icljax.core import Density, InputError, Learner, Node, Prompt, StorageError, stream
+from icljax.core import Density, InputError, Learner, Node, Prompt, stream
 from icljax.core.keys import checked_seed
 from icljax.core.learner import RowLosses
 from icljax.core.limits import NonNegative, Positive, Size, StepsOrZero, checked_count
 from icljax.core.shapes import Params, Queries
 from icljax.evaluation import Watch
-from icljax.learners import InContext
 from icljax.learners.neural.generation import generate
-from icljax.learners.neural.inspection import patched, sequence_model
+from icljax.learners.neural.inspection import Inspectable, patched, sequence_model
 from icljax.learners.sizing import weight_shapes
 from icljax.models.taps import Patch
+from icljax.runs import model_file, series
 from icljax.runs.checkpoints import Checkpoint, Checkpoints
-from icljax.runs.files import DISK_FIX, local_folder
+from icljax.runs.files import local_folder, writing
 from icljax.runs.history import kept_checkpoints, log_name, stored_steps, watched_rows
 from icljax.runs.plain_inputs import (
     examples,
@@ -58,11 +58,13 @@ class Trained:
     """A learner with its weights.
 
     Attributes:
+      folder: Where it is stored, which may be one file.
       step: How many steps it trained for.
       seconds: How long they took, with compilation.
       checksum: Identifies the checkpoint.
       step_seconds: The time of one step at its fastest, if that was recorded.
       logs: Those of the watches that it was trained with. A loaded model shows all in its folder.
+      code: What its classes of the user's were when it was trained.
     """
 
     spec: ModelSpec
@@ -73,6 +75,7 @@ class Trained:
     checksum: str
     step_seconds: float | None = None
     logs: tuple[str, ...] = dataclasses.field(default=(), repr=False)
+    code: CodeRecord | None = dataclasses.field(default=None, repr=False)
 
     @property
     def learner(self) -> Learner:
@@ -124,7 +127,7 @@ class Trained:
         end, `[vocabulary]`.
         """
         if not self.spec.task.target.vocabulary:
-            return self._answers(_predict, x, y, x_query)
+            return self.spec.task.scalings[1].original(self._answers(_predict, x, y, x_query))
         ids = examples(self.learner, x, y, x_query)
         context, query = ids._replace(n=ids.n - 1), ids.x[ids.n - 1][None]
         (answers,) = _run(_predict, self.learner, self.params, (context, query))
@@ -132,10 +135,24 @@ class Trained:
 
     def predict_distribution(self, x: ArrayLike, y: ArrayLike, x_query: ArrayLike) -> Density:
         """The distribution of each query's label, with `mean`, `quantile` and `log_density`."""
-        return self._answers(_distribution, x, y, x_query)
+        density, (mean, deviation) = (
+            self._answers(_distribution, x, y, x_query),
+            self.spec.task.scalings[1],
+        )
+        return density if mean is None else density.scaled(deviation, mean)
+
+    def roll_forward(self, values: ArrayLike, steps: int) -> Float[np.ndarray, "steps ..."]:
+        """The next `steps` of a series, `[T]` or `[T, columns]`, by a model of dynamics.
+
+        The series may have any units, since each column is scaled to the task's states and back.
+        With fewer columns than the model's `dim`, earlier values fill out the state. The examples
+        are the last `points - 1` steps, and each prediction is the next query.
+        """
+        return series.roll_forward(self.predict, self.spec.task, values, steps)
 
     def _answers(self, answer: Callable[..., Any], *arrays: Any) -> Any:
         prompt, batches, count = questions(self.learner, *arrays)
+        series.require_trained_scale(self.spec.task, prompt.x)
         answers = _run(answer, self.learner, self.params, *((prompt, batch) for batch in batches))
         return jax.tree.map(lambda *parts: np.concatenate(parts)[:count], *answers)
 
@@ -183,7 +200,7 @@ class Trained:
         (found,) = _run(_activations, model, params, (prompt,))
         return {name: np.asarray(value) for name, value in found.items()}
 
-    def patched(self, patches: Mapping[str, Patch]) -> tuple[InContext, Params]:
+    def patched(self, patches: Mapping[str, Patch]) -> tuple[Inspectable, Params]:
         """The model with some of its `activations` replaced, as a pair that `evaluate` takes.
 
         A patch is an array of the value's shape, such as that of another prompt; one number; or a
@@ -223,22 +240,29 @@ class Trained:
         )
 
     def save(self, path: str | os.PathLike[str]) -> Path:
-        """Writes the model as it is now, fine-tuned or not, to a new folder that `load` opens."""
-        folder = local_folder(path, "the path").absolute()
-        if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
-            raise InputError(f"{folder} exists already. Pass a new folder, or move that one away.")
-        draft = folder.with_name(f".{folder.name}.{uuid.uuid4().hex}")
+        """Writes the model as it is now, fine-tuned or not, for `load` to open.
+
+        A path that ends in `.safetensors` becomes one file, and any other a new folder.
+        """
+        path = local_folder(path, "the path").absolute()
+        is_file = path.suffix.lower() == model_file.SUFFIX
+        if path.exists() and (is_file or not path.is_dir() or any(path.iterdir())):
+            raise InputError(f"{path} exists already. Pass a new path, or move that one away.")
         progress = Progress(self.step, True, self.seconds, step_seconds=self.step_seconds)
+        code, draft = self.code, path.with_name(f".{path.name}.{uuid.uuid4().hex}")
         try:
-            draft.mkdir(parents=True)
-            # With no seed, the store can never take it for the model that the spec trains.
-            write_spec(draft, self.spec, seed=None)
-            if record := CodeRecord.of_model(self.folder):
-                record.write(draft)
-            Checkpoints(draft).write(Snapshot(State(self.params, ()), progress))
-            return draft.replace(folder)
-        except OSError as error:
-            raise StorageError(f"cannot write {folder} ({error.strerror}). {DISK_FIX}") from None
+            with writing(path):
+                path.parent.mkdir(parents=True, exist_ok=True)
+                if is_file:
+                    model_file.write_model(path, self.spec, self.params, progress, code)
+                    return path
+                draft.mkdir()
+                # With no seed, the store can never take it for the model that the spec trains.
+                write_spec(draft, self.spec, seed=None)
+                if code:
+                    code.write(draft)
+                Checkpoints(draft).write(Snapshot(State(self.params, ()), progress))
+                return draft.replace(path)
         finally:
             shutil.rmtree(draft, ignore_errors=True)
 
@@ -297,7 +321,7 @@ def _distribution(learner: Learner, params: Params, prompt: Prompt, x_query: Que
     return learner.distribution(params, prompt, x_query)
 
 
-def _activations(model: InContext, params: Params, prompt: Prompt) -> Mapping[str, jax.Array]:
+def _activations(model: Inspectable, params: Params, prompt: Prompt) -> Mapping[str, jax.Array]:
     return OrderedDict(model.activations(params, prompt))  # `jit` would sort a plain dict.
 
 
@@ -315,4 +339,5 @@ def from_checkpoint(
         checkpoint.checksum,
         progress.step_seconds,
         tuple(log_name(watch, spec.learner) for watch in watches),
+        CodeRecord.of_model(folder),
     )

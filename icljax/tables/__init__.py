@@ -5,11 +5,12 @@ from typing import TYPE_CHECKING, Any
 
 from icljax.core.extras import optional
 from icljax.tables.files import read_csv
+from icljax.tables.long_file import CsvFile
 
 if TYPE_CHECKING:
     from icljax.tables.estimators import Classifier, Regressor
 
-__all__ = ["Classifier", "Regressor", "read_csv"]
+__all__ = ["Classifier", "CsvFile", "Regressor", "read_csv"]
 
 
 def require_scikit_learn() -> None:

@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 
 from icljax.core import Dataset, FieldError, InputError, Node
-from icljax.runs.plain_inputs import require_table_fits
 from icljax.tables.columns import Columns, Scale
 from icljax.tables.files import read_csv
+from icljax.tables.subsets import require_within_limits
 from icljax.tasks import RealTable
 
 MAX_CLASSES = 10
@@ -58,7 +58,7 @@ def _files(data: str) -> list[Path]:
 
 def _table(name: str, features: Any, labels: Any, categorical: bool | None) -> NamedTable:
     """Unless told, a target is a class if it is text, or one of a few whole numbers."""
-    require_table_fits(0, features.shape[1])
+    require_within_limits(0, features.shape[1])
     numeric, (levels, y) = labels.dtype.kind in "fiu", np.unique(labels, return_inverse=True)
     if categorical is None:
         categorical = not numeric or (len(levels) <= MAX_CLASSES and not (levels % 1).any())

@@ -2,6 +2,7 @@
 
 import functools
 import os
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, ClassVar, Self
 
@@ -17,10 +18,10 @@ from sklearn.utils.validation import check_is_fitted, check_X_y, validate_data
 
 from icljax.core import Density, InputError
 from icljax.runs import Trained, load
-from icljax.runs.plain_inputs import require_table_fits
 from icljax.tables.columns import Columns, Scale
 from icljax.tables.imputation import completions, widening
 from icljax.tables.rows import without_copies
+from icljax.tables.subsets import class_shares, require_within_limits, subsets
 
 _ANY_CELLS: dict[str, Any] = {"dtype": None, "ensure_all_finite": False}
 
@@ -63,7 +64,7 @@ class _InContext(BaseEstimator):
         """Keeps the cells, and gives the checked labels."""
         self.__dict__.pop("labels_", None)  # A refused table must not leave it half fitted.
         frame = self._frame(X, reset=True)
-        require_table_fits(*frame.shape)
+        require_within_limits(*frame.shape)
         if y is not None and pandas.isna(np.asarray(y, object)).any():
             raise InputError("y holds NaN or other missing labels. Drop those rows.")
         self.model_, self.columns_ = self._trained(), Columns(frame)
@@ -76,18 +77,24 @@ class _InContext(BaseEstimator):
         check_is_fitted(self, "labels_")
         return self.columns_.encode(self._frame(X, reset=False))
 
-    def _answers(self, queries: np.ndarray, method: str, rows: Any = slice(None)) -> Any:
-        """Calls the model on some training `rows`, once for each imputation of each query."""
-        cells, labels = self.cells_[rows], self.labels_[rows]
-        column = labels[:, None]
-        coded = column == np.unique(labels) if self._role == "classifier" else column
-        filled, chosen = completions(cells, coded, queries)
-        found = getattr(self.model_, method)(cells, labels, filled)
-        return jax.tree.map(lambda part: part[chosen].astype(float), found)
+    def _keep(self, labels: np.ndarray, classes: int = 0) -> None:
+        limit = self.model_.spec.task.target.outputs
+        self.subsets_, self.labels_ = subsets(self.cells_, labels, classes, limit), labels
+
+    def _answers(self, queries: np.ndarray, method: str, used: Any = None) -> Iterator[Any]:
+        """Each subset's answers for each imputation of each query. `used` is a mask of the rows."""
+        for rows, columns, codes in self.subsets_:
+            rows = rows if used is None else rows[used[rows]]
+            cells, labels = self.cells_[rows][:, columns], self.labels_[rows]
+            labels = labels if codes is None else codes[labels]
+            coded = labels[:, None] if codes is None else labels[:, None] == np.unique(labels)
+            filled, chosen = completions(cells, coded, queries[:, columns])
+            found = getattr(self.model_, method)(cells, labels, filled)
+            yield jax.tree.map(lambda part, chosen=chosen: part[chosen].astype(float), found)
 
 
 class Classifier(ClassifierMixin, _InContext):
-    """Classifies from up to 2,048 training rows, 128 columns and 10 classes.
+    """Classifies from up to 20,000 training rows, 1,000 columns and 100 classes.
 
     Cells may be numbers, text, dates or missing, and need no scaling.
 
@@ -101,18 +108,15 @@ class Classifier(ClassifierMixin, _InContext):
         """Stores the training rows, which `predict` reads in context."""
         check_classification_targets(y := self._store(X, y))
         classes, labels = np.unique(y, return_inverse=True)
-        if len(classes) > (limit := self.model_.spec.task.target.outputs):
-            raise InputError(
-                f"y has {len(classes):,} classes, and the limit is {limit}. Merge the rare ones, "
-                "or wrap this in OneVsRestClassifier."
-            )
-        self.classes_, self.labels_ = classes, labels
+        require_within_limits(0, 0, len(classes))
+        self.classes_ = classes
+        self._keep(labels, len(classes))
         return self
 
     def predict_proba(self, X: Any) -> Float[np.ndarray, "Q classes"]:
         """The probability of each of `classes_`."""
-        shares = self._answers(self._queries(X), "predict").mean(axis=1)[:, : len(self.classes_)]
-        return shares / shares.sum(axis=1, keepdims=True)
+        answers = [each.mean(axis=1) for each in self._answers(self._queries(X), "predict")]
+        return class_shares(answers, [subset.codes for subset in self.subsets_])  # type: ignore[misc]
 
     def predict(self, X: Any) -> np.ndarray:
         """The likeliest class."""
@@ -121,7 +125,7 @@ class Classifier(ClassifierMixin, _InContext):
 
 
 class Regressor(RegressorMixin, _InContext):
-    """Predicts a label's distribution from up to 2,048 training rows and 128 columns.
+    """Predicts a label's distribution from up to 20,000 training rows and 1,000 columns.
 
     Cells may be numbers, text, dates or missing, and need no scaling.
 
@@ -139,12 +143,12 @@ class Regressor(RegressorMixin, _InContext):
         except ValueError:
             raise InputError("y holds text. Pass numbers, or use Classifier.") from None
         self.scale_ = Scale.of(labels)
-        self.labels_ = self.scale_(labels)
+        self._keep(self.scale_(labels))
         return self
 
     def predict(self, X: Any) -> Float[np.ndarray, "Q"]:
         """The mean."""
-        means = self._answers(self._queries(X), "predict").mean(axis=1)
+        means = np.mean([a.mean(axis=1) for a in self._answers(self._queries(X), "predict")], 0)
         size = self.scale_.size * self.labels_.any()  # Equal labels predict themselves.
         return means * size + self.scale_.centre
 
@@ -157,10 +161,13 @@ class Regressor(RegressorMixin, _InContext):
         widened = Density(logs, centres + factors * (means - centres), factors * deviations)
         return widened.scaled(self.scale_.size, self.scale_.centre)
 
-    def _distribution(self, queries: np.ndarray, rows: Any = slice(None)) -> Density:
-        logs, *others = self._answers(queries, "predict_distribution", rows)
-        parts = (logs - np.log(logs.shape[1]), *others)
-        return Density(*(part.reshape(len(part), -1) for part in parts))
+    def _distribution(self, queries: np.ndarray, used: Any = None) -> Density:
+        """One mixture of every subset's and every imputation's."""
+        each = [
+            (logs - np.log(logs.shape[1] * len(self.subsets_)), *others)
+            for logs, *others in self._answers(queries, "predict_distribution", used)
+        ]
+        return Density(*(np.hstack(p).reshape(len(queries), -1) for p in zip(*each, strict=True)))
 
     def predict_interval(self, X: Any, coverage: float = 0.9) -> Float[np.ndarray, "Q 2"]:
         """The ends of the central interval that should hold this share of the labels."""

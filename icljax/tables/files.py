@@ -38,7 +38,7 @@ def read_csv(
         if Path(path).stat().st_size > MAX_BYTES:
             raise InputError(f"it is over {MAX_BYTES >> 20} MB. Save a sample of its rows.")
         cells, separator = _cells(Path(path).read_text("utf-8-sig"))
-        at = _target(list(cells.columns), target)
+        at = column_named(list(cells.columns), target, "target")
         table = _typed(cells, separator, at, categories)
         labels = _one_spelling(table.iloc[:, at].dropna())
     except OSError as error:
@@ -65,8 +65,7 @@ def _typed(cells: Any, separator: str, target: int, categories: Collection[str])
         raise InputError(
             f"the target {cells.columns[target]!r} is empty. Name another column as target."
         )
-    for name in {*categories} - {*cells.columns}:
-        raise InputError(unknown("column", name, cells.columns))
+    categories = [cells.columns[column_named([*cells], name, "column")] for name in categories]
     columns = [column for _, column in labelled.items()]
     found = iter(
         cell_types([column for column in columns if column.name not in categories], separator)
@@ -153,15 +152,15 @@ def _cells(text: str) -> tuple[Any, str]:
     return rows[kept].set_axis(list(names[kept]), axis=1), separator
 
 
-def _target(names: list[str], target: str | None) -> int:
-    """The position of the target's column. An exact name wins over one in another letter case."""
+def column_named(names: list[str], target: str | None, role: str) -> int:
+    """A column's position, by default the last. An exact name wins over one in another case."""
     at = [i for i, name in enumerate(names) if name == target] or [
         i for i, name in enumerate(names) if not target or name.casefold() == target.casefold()
     ]
     if not at:
-        raise InputError(unknown("target", target, names))
+        raise InputError(unknown(role, target, names))
     if target and len(at) > 1:
-        raise InputError(f"{len(at)} columns are named {target!r}. Rename all but the target.")
+        raise InputError(f"{len(at)} columns are named {target!r}. Rename all but the {role}.")
     return at[-1]
 
 

@@ -16,6 +16,8 @@ from icljax.tasks.dynamics.flows import Duffing, Lorenz, VanDerPol
 from icljax.tasks.dynamics.maps import Dynamics, LogisticMap, PolynomialMap, System, TanhMap
 from icljax.tasks.mixture import Mixture
 from icljax.tasks.pooled import Pooled
+from icljax.tasks.recorded.arrays import from_arrays
+from icljax.tasks.recorded.task import Recorded
 from icljax.tasks.regression.base import Regression
 from icljax.tasks.regression.garg import DecisionTree, ReluNetwork, SparseLinear
 from icljax.tasks.regression.kernel import BareKernel, GaussianKernel
@@ -74,6 +76,7 @@ __all__ = [
     "Prototype",
     "Radial",
     "RealTable",
+    "Recorded",
     "ReluNetwork",
     "RepeatedQuery",
     "ScaleFunction",
@@ -83,5 +86,6 @@ __all__ = [
     "TablePrior",
     "TanhMap",
     "VanDerPol",
+    "from_arrays",
     "standard_shifts",
 ]

@@ -121,6 +121,10 @@ class Mixture(Composite):
         return ("bayes_classifier",) * exact + tuple(kind for kind in kinds if kind not in dropped)
 
     @property
+    def domain_list(self) -> None:
+        return None
+
+    @property
     def most_scored(self) -> int | None:
         return max(task.most_scored or 0 for task in self.tasks) or None
 

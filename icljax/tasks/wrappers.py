@@ -17,6 +17,7 @@ import numpy as np
 from icljax.core import FieldError, InputError, TableTask, Task, kind_of
 from icljax.core.nodes import contents
 from icljax.core.shapes import Function
+from icljax.core.task import Part
 
 AnyTask = TypeVar("AnyTask", bound=Task)
 Steps = Mapping[str, Callable[..., Any]]
@@ -65,6 +66,11 @@ class Composite(Task):
 
         def sample_function(self, key: Any, domain: Any, active: Any) -> Function: ...
         def truth(self, function: Function, x: Any) -> Any: ...
+
+    def data_part(self, part: Part | None = None) -> Task:
+        inside = (t for t in contents(self) if isinstance(t, Task) and not isinstance(t, Composite))
+        unchanged = all(task.data_part(part) is task for task in inside)
+        return self if unchanged else self.with_parts(lambda task: task.data_part(part))
 
     def _given(self, function: Function) -> Task:
         """A copy whose every prompt has this function."""

@@ -12,6 +12,7 @@ import numpy as np
 from icljax.core import IcljaxError, stream
 from icljax.core.shapes import Params
 from icljax.runtime.hosts import max_over_hosts
+from icljax.training.given_optimizers import delivered
 from icljax.training.optimizers import Rates
 from icljax.training.settings import Train
 from icljax.training.trainer import MAX_STEPS_PER_CALL, Member, Scalars, State, Trainer
@@ -109,16 +110,19 @@ class Run:
         progress.finished = progress.step in (train.steps, self.until)
         record = {}
         if train.validates and (progress.finished or progress.step % train.validate_every == 0):
-            loss = trainer.validate(state().params, stream(self.seed, "validation"))
+            loss = trainer.validate(delivered(*state()), stream(self.seed, "validation"))
             if not np.isfinite(loss):
                 raise DivergenceError(f"the validation loss is not finite at step {progress.step}")
             record["validation_loss"] = loss
         if record and train.patience and progress.step > curriculum_steps:
             progress.stale += 1
             if progress.best_loss is None or loss < progress.best_loss:
-                self._best = jax.tree.map(np.array, state().params)
+                self._best = jax.tree.map(np.array, delivered(*state()))
                 progress.best_loss, progress.stale = loss, 0
             progress.finished |= progress.stale >= train.patience
+        if progress.finished and self._best is None:
+            last = state()
+            self._best = None if (params := delivered(*last)) is last.params else params
         if record or progress.finished or progress.step % train.log_every == 0:
             steps = progress.step - progress.logged
             means = {name: total / steps for name, total in sorted(progress.totals.items())}

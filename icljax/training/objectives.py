@@ -9,10 +9,11 @@ import jax
 import jax.numpy as jnp
 
 from icljax.core import FieldError, Learner, Node, Prompt, Range, Task, register
+from icljax.core.nodes import contents
 from icljax.core.shapes import Domain, Index, Key, Params, Scalar
 from icljax.runtime.edits import user_classes
 from icljax.runtime.numerics import full_precision
-from icljax.tasks import Pooled
+from icljax.tasks import Pooled, Recorded
 from icljax.training.curriculum import Curriculum
 
 Loss: TypeAlias = tuple[Scalar, dict[str, Scalar]]
@@ -29,6 +30,8 @@ class Objective(Node, abc.ABC):
             raise FieldError(
                 "task", "shifts the queries, which only scoring asks. Train on its base."
             )
+        if any(isinstance(part, Recorded) and part.part for part in contents(task)):
+            raise FieldError("task", "is one part of its data. Train on the whole, which is split.")
         if (growing := self.curriculum_steps(task)) >= steps:
             raise FieldError(
                 "train.steps",

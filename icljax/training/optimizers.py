@@ -8,6 +8,7 @@ import optax
 
 from icljax.core.shapes import Index, Params, Scalar
 from icljax.models.stacking import layer_axes
+from icljax.training.given_optimizers import given_optimizer
 from icljax.training.settings import Train
 
 
@@ -42,7 +43,7 @@ def schedule(train: Train, rates: Rates | None = None) -> optax.Schedule:
     return rate
 
 
-def optimizer(train: Train, rates: Rates | None = None) -> optax.GradientTransformation:
+def optimizer(train: Train, rates: Rates | None = None) -> optax.GradientTransformationExtraArgs:
     """Clipping, then the update. Weight decay applies to matrices only.
 
     `rates` replace those of `train`, but a weight decay or a clip of 0 in `train` stays off.
@@ -59,8 +60,10 @@ def optimizer(train: Train, rates: Rates | None = None) -> optax.GradientTransfo
         )
     elif train.optimizer == "adamw":
         update = optax.adamw(rate, weight_decay=decay, mask=_matrices)
+    elif train.optimizer in ("adam", "sgd"):
+        update = getattr(optax, str(train.optimizer))(rate)
     else:
-        update = optax.adam(rate)
+        update = given_optimizer(str(train.optimizer), rate)
     return optax.chain(optax.clip_by_global_norm(clip) if train.clip else optax.identity(), update)
 
 

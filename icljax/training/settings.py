@@ -1,12 +1,24 @@
 """How a model is trained."""
 
-from typing import ClassVar, Literal
+from collections.abc import Callable
+from typing import Any, ClassVar, Literal, TypeAlias
+
+import optax
 
 from icljax.core import FieldError, Node
 from icljax.core.limits import Fraction, NonNegative, Positive, Size, Steps, StepsOrZero
 from icljax.training.chosen_steps import ChosenSteps, checked_choice, chosen_steps
+from icljax.training.given_optimizers import has_own_rate, optimizer_name
 
-Optimizer = Literal["adam", "adamw", "muon"]
+# A node holds any of these as its `optimizer_name`.
+Optimizer: TypeAlias = str | optax.GradientTransformation | Callable[..., Any]
+
+
+def _name_optimizer(settings: Any) -> None:
+    try:
+        object.__setattr__(settings, "optimizer", optimizer_name(settings.optimizer))
+    except FieldError as error:
+        raise error.under("optimizer") from None
 
 
 class Train(Node):
@@ -19,6 +31,9 @@ class Train(Node):
       together: The most models that train at once, among those that differ only in their seed,
         learning rate, weight decay or clipping. By default, one on each CPU core, or as many as
         fit an accelerator. It changes only memory, speed and rounding.
+      optimizer: "muon", "adam", "adamw", "sgd", or the name of any other in optax, such as "lion".
+        It may also be an optax optimizer with its own rate or schedule, or a function that makes
+        one from the schedule, as `lambda rate: optax.lion(rate, b1=0.95)` does.
       warmup: The share of the steps over which "cosine" rises to the learning rate.
       clip: The largest gradient norm; 0 for no limit.
       patience: Stops after this many validations with no new best, and returns the best weights.
@@ -68,7 +83,14 @@ class Train(Node):
     def unused(self) -> tuple[str, ...]:
         """The fields that the others leave with no effect."""
         validation = () if self.validates else ("validate_every", "validation_size")
+        if self.has_own_rate:
+            return (*validation, "learning_rate", "schedule", "warmup")
         return (*validation, *["warmup"] * (self.schedule == "constant"))
+
+    @property
+    def has_own_rate(self) -> bool:
+        """Whether the optimizer came with its learning rate or schedule."""
+        return has_own_rate(str(self.optimizer))
 
     @property
     def _incidental(self) -> tuple[str, ...]:
@@ -76,8 +98,10 @@ class Train(Node):
         return (*self.bookkeeping, "monitor", "microbatch", "together", *only_logged, *self.unused)
 
     def check(self) -> None:
-        if self.optimizer == "adam" and self.weight_decay:
-            raise FieldError("weight_decay", "'adam' has none. Set it to 0, or use 'adamw'.")
+        _name_optimizer(self)
+        if self.optimizer not in ("adamw", "muon") and self.weight_decay:
+            fix = "Set it to 0, or use 'adamw', or give it to an optax optimizer."
+            raise FieldError("weight_decay", f"serves only 'muon' and 'adamw'. {fix}")
         if self.keep is not None:
             object.__setattr__(self, "keep", checked_choice("keep", self.keep))
             _ = self.kept_steps
@@ -94,6 +118,11 @@ class TrainOverrides(Node):
     weight_decay: NonNegative | None = None
     warmup: Fraction | None = None
     patience: StepsOrZero | None = None
+
+    def __post_init__(self) -> None:
+        if self.optimizer is not None:
+            _name_optimizer(self)
+        super().__post_init__()
 
     def training(self, shared: Train) -> Train:
         """The settings for this part."""

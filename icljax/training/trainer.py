@@ -21,6 +21,7 @@ from icljax.runtime.devices import BATCH, largest_divisor
 from icljax.runtime.edits import user_classes
 from icljax.runtime.programs import Program, replicated
 from icljax.training.costs import draw_cost, training_passes
+from icljax.training.given_optimizers import BUILT_IN
 from icljax.training.objectives import Loss, Objective
 from icljax.training.optimizers import Rates, optimizer, schedule
 from icljax.training.settings import Train
@@ -70,8 +71,9 @@ class Trainer:
         except FieldError as error:
             raise error.under("train") from None
         self.stacking = Stacking()
-        # A user's code might look for a block's weights by name.
-        if type(learner) is InContext and not user_classes(objective):
+        # A user's code might look for a block's weights by name, or treat each array as a whole.
+        ours = train.optimizer in BUILT_IN and not user_classes(objective)
+        if type(learner) is InContext and ours and learner.loops == 1:
             self.stacking = learner.backbone.stacking
         share = train.batch_size // self.mesh.shape[BATCH]
         self.microbatch = largest_divisor(share, self._max_draws())
@@ -181,18 +183,23 @@ class Trainer:
         loss_of = functools.partial(_batch_loss, local_loss(objective, self.learner, self.mesh))
         gradient = functools.partial(jax.value_and_grad(loss_of, has_aux=True), state.params, step)
         (loss, metrics), grads = mean_over(_average(gradient, keys, self.microbatch), AXES)
+
+        def loss_at(params: Params) -> Scalar:  # For an optimizer that searches along a line.
+            losses = functools.partial(loss_of, params, step)
+            return mean_over(_average(losses, keys, self.microbatch), AXES)[0]
+
         updates, optimizer_state = optimizer(self.train, rates).update(
-            grads, state.optimizer, state.params
+            grads, state.optimizer, state.params, value=loss, grad=grads, value_fn=loss_at
         )
-        scalars = {
-            "loss": loss,
-            "grad_norm": optax.tree.norm(grads),
-            "learning_rate": jnp.asarray(schedule(self.train, rates)(step)),
-        }
+        scalars = {"loss": loss, "grad_norm": optax.tree.norm(grads)}
+        if not self.train.has_own_rate:
+            scalars["learning_rate"] = jnp.asarray(schedule(self.train, rates)(step))
         return State(optax.apply_updates(state.params, updates), optimizer_state), scalars | metrics
 
     def _validation_loss(self, params: Params, key: Key) -> Scalar:
-        size, held_out = self.train.validation_size, self.objective.held_out().bind(self.learner)
+        learner, task = self.learner, self.learner.task.data_part("validation")
+        learner = learner if task is learner.task else learner.replace(task=task)
+        size, held_out = self.train.validation_size, self.objective.held_out().bind(learner)
         loss = functools.partial(_batch_loss, held_out, params, self.train.steps - 1)
         return _average(loss, numbered(key, size), largest_divisor(size, self.microbatch))[0]
 

@@ -119,6 +119,7 @@ def adapted_scores(
     """
     predictors = {label: FineTuned(model.learner, model.params, adaptation, tasks, recipes)}
     advance_run(label, 0)
+    domains = domains.on_split(split)
     code = scoring_identity(model.learner, domains)
     scores = cached_scores(
         model,
@@ -165,7 +166,7 @@ def adapt_and_score(
       recipes that were tried and chosen.
     """
     (validation, tuned_on), (test, scored_on) = splits.items()
-    metric, unit = default_metric(scored_on.task), scored_on.unit
+    metric, unit = default_metric(scored_on.task), scored_on.units[0]
     scores, tunings = Scores(), []
 
     def errors(name: str, seed: int, tasks: int, recipes: list[Recipe]) -> np.ndarray:

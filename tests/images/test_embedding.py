@@ -15,7 +15,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from icljax import InputError
-from icljax.images import Embedder, Roles, embed, resnet
+from icljax.images import Embedder, Roles, classify, embed, resnet
 from icljax.images.domains import load_domains
 from icljax.images.pixels import open_image, square
 from icljax.tasks import Episodes
@@ -546,3 +546,22 @@ def test_the_frames_of_one_sign_are_a_group(tmp_path, batches):
     assert birds.groups is None
     with pytest.raises(InputError, match="groups: is not a regular expression"):
         Embedder(groups="(")
+
+
+def test_a_new_image_gets_the_class_of_the_examples_that_it_resembles(tmp_path, batches):
+    random = np.random.default_rng(0)
+
+    def like(kind):
+        noisy = GREYS[kind] + random.normal(0, 30, GREYS[kind].shape)
+        return encoded(Image.fromarray(noisy.clip(0, 255).astype(np.uint8)))
+
+    names = ["cat", "dog", "élan"]  # One class has far more examples than the others.
+    files = {f"{names[kind]}/{i}.png": like(kind) for i, kind in enumerate([0] * 9 + [1, 2])}
+    examples, options = folder(tmp_path / "examples", files), {"size": 32, "cache": None}
+    new = folder(tmp_path / "new", {f"{i}.png": like(i) for i in range(3)} | {"text.png": b"no"})
+    assert classify(new / "2.png", examples, **options) == "élan"
+    assert classify([new / f"{i}.png" for i in (1, 0)], examples, **options) == ["dog", "cat"]
+    with pytest.raises(InputError, match="cannot read .*text.png"):
+        classify([new / "0.png", new / "text.png"], examples, **options)
+    with pytest.raises(InputError, match="Pass the image first"):
+        classify(examples, new / "0.png", **options)

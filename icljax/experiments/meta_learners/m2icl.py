@@ -74,7 +74,7 @@ class M2ICL(Arms, Study):
                 "task.kind",
                 f"this experiment needs domains and an error to lower, which "
                 f"{kind_of(type(self.task))!r} lacks. Use 'linear_domains', 'markov_chain' "
-                "with a domain_share, or a task that defines sample_domain.",
+                "with a domain_share, recorded data with groups, or a task with sample_domain.",
             )
         matched(self.maml, self.train, self.pretrain)
         # Blank scores give the ids of the claims, so that a wrong one is refused before training.
@@ -101,7 +101,10 @@ class M2ICL(Arms, Study):
         return FairSearch(self, self.rate_search) if self.rate_search else None
 
     def preflight(self) -> None:
-        if type(self.task) not in (LinearDomains, MarkovChain):  # These draw each domain afresh.
+        if self.task.domain_list:  # Its test domains are held out.
+            for task in (self.task, self.task.data_part("validation"), self.task.data_part("test")):
+                task.split_domain(task.sample_domain(jax.random.key(0)))
+        elif type(self.task) not in (LinearDomains, MarkovChain):  # These draw each afresh.
             require_unseen_domains(self.task)
         try:
             training_mesh(self.model, Plain(), self.pretrain.batch_size)
@@ -177,7 +180,7 @@ class M2ICL(Arms, Study):
                 curve = scores.select(name, given(tasks * adapts))
                 results += result_rows(curve, condition=given(tasks), tasks=tasks)
                 labels = {"learner": name, "tasks": tasks * adapts, "metric": metric}
-                row = mean_row(curve.mean(name), "domains", **labels)
+                row = mean_row(curve.mean(name), curve.unit, **labels)
                 if adapts or tasks == self.adaptation.tasks[0]:
                     summary.append(row | {"last": float(curve.last(name).mean())})
                 means[given(tasks)] = row["mean"]
@@ -219,13 +222,19 @@ class M2ICL(Arms, Study):
                 f"{tuning_sentence(self.adaptation)}, for each number of tasks that had no recipe."
             )
         yield (
-            f"Each seed is scored on {self.test_domains} fresh domains, each with {self.prompts:,} "
-            "tasks apart from its adaptation tasks. Every learner sees the same prompts."
+            f"Each seed is scored on {scores.of('icl').shape[1]} unseen domains, each with "
+            f"{self.prompts:,} tasks apart from its adaptation tasks. Every learner sees the same "
+            "prompts."
         )
+        if self.task.domain_list:
+            yield (
+                "A domain is a recorded group. Its adaptation tasks are drawn, with repeats, from "
+                "half of its datasets, and the scored ones from the other half."
+            )
         yield "Claims average the score over all context lengths, unless they name one."
         if not self.task.target.categorical:
             yield (
-                "Error is against the noiseless target, and relative error is divided by that of "
+                "Error is against any noiseless target, and relative error is divided by that of "
                 "predicting zero. Empirical Bayes is ridge regression whose centre, covariance and "
                 "noise are fitted to the same adaptation tasks."
             )

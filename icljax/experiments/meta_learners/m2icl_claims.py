@@ -52,25 +52,27 @@ def claims(scores: Scores, tasks: Sequence[int], margin: float) -> Claims:
     for rival, words in (("icl", "unadapted ICL"), ("icl_adapted", "adapted ICL")):
         for count in tasks:
             statement = f"With {count:,} adaptation tasks, M²-ICL beats {words}."
-            yield positive(f"m2icl_beats_{rival}_{count}", statement, lead(rival, count), "domains")
+            yield positive(
+                f"m2icl_beats_{rival}_{count}", statement, lead(rival, count), scores.unit
+            )
     if few < many:
         span = f"from {few:,} tasks to {many:,}."
         statement = f"M²-ICL's advantage over adapted ICL shrinks {span}"
         less = lead("icl_adapted", few) - lead("icl_adapted", many)
-        yield positive("advantage_shrinks", statement, less, "domains")
+        yield positive("advantage_shrinks", statement, less, scores.unit)
         gains = [scores.mean(name, given(few)) - scores.mean(name, given(many)) for name in ADAPTED]
         statement = f"The two learners' mean gain from adapting grows {span}"
-        yield positive("gain_grows", statement, (gains[0] + gains[1]) / 2, "domains")
+        yield positive("gain_grows", statement, (gains[0] + gains[1]) / 2, scores.unit)
         statement = f"With {many:,} tasks, M²-ICL's advantage over adapted ICL is marginal."
         yield within(
-            "advantage_is_marginal", statement, lead("icl_adapted", many), margin, "domains"
+            "advantage_is_marginal", statement, lead("icl_adapted", many), margin, scores.unit
         )
     statement = (
         f"With the longest context, M²-ICL adapted on {few:,} tasks beats unadapted ICL. This "
         "claim is ours."
     )
     longest = scores.last("icl", given(0)) - scores.last("m2icl_adapted", given(few))
-    yield positive("m2icl_beats_icl_at_longest", statement, longest, "domains")
+    yield positive("m2icl_beats_icl_at_longest", statement, longest, scores.unit)
     if (rival := "empirical_bayes") in scores.predictors:
         statement = f"Given {few:,} tasks, M²-ICL beats empirical Bayes. This claim is ours."
-        yield positive(f"m2icl_beats_{rival}", statement, lead(rival, few), "domains")
+        yield positive(f"m2icl_beats_{rival}", statement, lead(rival, few), scores.unit)

@@ -15,7 +15,7 @@ from icljax.learners.classical.lasso import lasso_weights
 from icljax.tasks import Linear
 
 _MIN_PENALTY = 1e-8
-_GRID = (1e-5, 1e-4, 1e-3, 3e-3, 0.01, 0.03, 0.1, 0.3, 1.0, 3.0, 10.0)
+_GRID = (1e-5, 1e-4, 1e-3, 3e-3, 0.01, 0.03, 0.1, 0.3, 1.0, 3.0, 10.0, 30.0, 100.0)
 
 
 @register("least_squares")

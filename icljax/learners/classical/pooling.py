@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jax.scipy.linalg import solve_triangular
 from jaxtyping import Array, Float
 
-from icljax.core import FieldError, Prompt, register
+from icljax.core import FieldError, Prompt, numbered, register
 from icljax.core.limits import Steps
 from icljax.core.shapes import Answers, Inputs, Key, Params, Queries
 from icljax.learners.bayes.kalman import running_fits
@@ -16,6 +16,7 @@ from icljax.learners.classical.logistic import LogisticRegression
 from icljax.learners.neural.metric_based import prototypes
 
 _MIN_NOISE = 1e-5  # As a share of the labels' mean square. It keeps noiseless fits finite.
+_TRAINING_PROMPTS = 2048
 
 
 class Pooling(Estimator):
@@ -32,6 +33,9 @@ class EmpiricalBayes(Pooling, LinearFit):
 
     It fits w ~ N(μ, Σ) and the noise by expectation–maximisation (Laird and Ware 1982), and then
     predicts with the posterior mean. It is told nothing of the task's own prior.
+
+    On recorded data it also has an intercept, and starts from the fit to the training datasets. It
+    is then a linear mixed model.
     """
 
     steps: Steps = 30
@@ -40,12 +44,20 @@ class EmpiricalBayes(Pooling, LinearFit):
         if self.task.target.outputs != 1:
             raise FieldError("kind", "empirical Bayes needs one real label. Use a regression task.")
 
+    def features(self, x: Inputs) -> Float[Array, "N F"]:
+        return jnp.insert(x, 0, 1, axis=-1) if self.task.domain_list else x
+
     def init(self, key: Key) -> Params:
-        dim = self.task.dim
-        return {"mean": jnp.zeros(dim), "covariance": jnp.eye(dim) / dim, "noise": jnp.ones(())}
+        dim = self.task.dim + bool(self.task.domain_list)
+        prior = {"mean": jnp.zeros(dim), "covariance": jnp.eye(dim) / dim, "noise": jnp.ones(())}
+        if not self.task.domain_list:
+            return prior
+        draw = jax.vmap(self.task.data_part("train").sample)
+        return self.pool(prior, draw(numbered(key, _TRAINING_PROMPTS)).prompt)
 
     def pool(self, params: Params, tasks: Prompt) -> Params:
-        x, y, (count, _, dim) = tasks.x, tasks.y[..., 0], tasks.x.shape
+        x, y = self.features(tasks.x), tasks.y[..., 0]
+        count, _, dim = x.shape
         power, identity = jnp.mean(y**2) + 1e-30, jnp.eye(dim)
 
         def improve(_: int, prior: Params) -> Params:
@@ -66,7 +78,7 @@ class EmpiricalBayes(Pooling, LinearFit):
             return jax.lax.fori_loop(0, self.steps, improve, start)
 
     def running_weights(self, params: Params, prompt: Prompt) -> Float[Array, "N+1 D 1"]:
-        x, y, _ = prompt
+        x, y = self.features(prompt.x) * prompt.mask[:, None], prompt.y
         centred = y - jnp.sum(x * params["mean"], axis=1, keepdims=True)
         fits = running_fits(x, centred, params["noise"], jnp.linalg.cholesky(params["covariance"]))
         return params["mean"][:, None] + fits.weights

@@ -35,6 +35,8 @@ class InContext(Learner):
 
     Attributes:
       mixers: Cycled over the layers.
+      loops: Runs the `layers` this many times over, with the same weights. Each pass has its own
+        names among the activations, so `block3` is the second pass of the first of three layers.
       encoding: "interleaved" and "packed" are causal. Under "set", examples attend to each other
         and a query to them and itself, with no positions. It may also be an `Encoding` of yours.
         On a token task, the default becomes "ids".
@@ -62,6 +64,7 @@ class InContext(Learner):
     layer_norm: bool = True
     tied_embeddings: bool = False
     components: Annotated[int, Range(0, 1024)] = 0
+    loops: Annotated[int, Range(1, 128)] = 1
 
     trainable = True
 
@@ -108,6 +111,11 @@ class InContext(Learner):
         return given if isinstance(given, Encoding) else build(Encoding, given)
 
     @property
+    def depth(self) -> int:
+        """How many blocks a token passes through."""
+        return self.layers * self.loops
+
+    @property
     def _rows(self) -> int:
         return self.positions or self.task.points
 
@@ -136,7 +144,7 @@ class InContext(Learner):
         architecture = Architecture(
             width=self.width,
             heads=self.heads,
-            layers=self.layers,
+            layers=self.depth,
             tokens=self._rows * self.tokenizer.stride,
             init=self.initializer,
             dtype=self.dtype,
@@ -145,7 +153,8 @@ class InContext(Learner):
         positions = self.learned_positions and not self._as_set
         outputs = 3 * self.components or self.task.target.outputs
         embedding = "tied" if self.tied_embeddings else "untied"
-        backbone = Backbone(self.mixers, architecture, outputs, positions, parent=None)
+        mixers = self.mixers if self.loops == 1 else (self.mixers * self.layers)[: self.layers]
+        backbone = Backbone(mixers, architecture, outputs, positions, loops=self.loops, parent=None)
         return backbone.clone(embedding=embedding) if self.task.target.vocabulary else backbone
 
     def state_size(self, rows: int | None = None) -> int:
