@@ -10,15 +10,29 @@ from jaxtyping import Array, Float
 
 Square = Float[Array, "N N"]
 
+_MAX_ELIMINATED = 512  # Smaller halves run faster, but each one adds a loop to compile.
+
 
 @jax.custom_jvp
 def whitener(covariance: Square) -> Square:
     """The lower-triangular R with R A Rᵀ = I, so that A⁻¹ = RᵀR, for a positive definite A."""
     size = len(covariance)
+    if size > _MAX_ELIMINATED:
+        return _by_halves(covariance)
     block = min(size, 16 if size <= 256 else 64)
     padded = jnp.eye(size + -size % block, dtype=covariance.dtype).at[:size, :size].set(covariance)
     with jax.default_matmul_precision("highest"):
         return _eliminate(padded, block)[:size, :size]
+
+
+def _by_halves(matrix: Square) -> Square:
+    """Whitens the first half, then what that leaves of the second, in a third of the operations."""
+    half = len(matrix) // 2
+    first = whitener(matrix[:half, :half])
+    with jax.default_matmul_precision("highest"):
+        across = matrix[half:, :half] @ first.T
+        second = whitener(matrix[half:, half:] - across @ across.T)
+        return jnp.block([[first, jnp.zeros_like(across.T)], [-second @ across @ first, second]])
 
 
 def _eliminate(matrix: Square, block: int) -> Square:

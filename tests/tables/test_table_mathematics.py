@@ -65,7 +65,9 @@ def test_a_transformers_head_learns_the_exact_gaussian_posterior(tmp_path):
     assert all(-0.01 < np.mean(gap) < 0.06 for gap in gaps.values())
 
 
-def test_the_whitener_and_its_derivative_match_a_float64_cholesky():
+@pytest.mark.parametrize("limit", [512, 11])
+def test_the_whitener_and_its_derivative_match_a_float64_cholesky(limit, monkeypatch):
+    monkeypatch.setattr("icljax.kernels.whitening._MAX_ELIMINATED", limit)
     root, change = np.random.default_rng(0).normal(size=(2, 21, 21))
     matrix, change = root @ root.T + np.eye(21), change + change.T
 
