@@ -53,6 +53,7 @@ from icljax.learners.neural.constructions import (
     construct_matchnet,
     construct_protonet,
 )
+from icljax.learners.neural.flax_learner import FlaxLearner
 from icljax.learners.neural.gradient_based import MAML
 from icljax.learners.neural.in_context import InContext
 from icljax.learners.neural.metric_based import FixedMatchNet, FixedProtoNet, MatchNet, ProtoNet
@@ -73,6 +74,7 @@ __all__ = [
     "Estimator",
     "FixedMatchNet",
     "FixedProtoNet",
+    "FlaxLearner",
     "Full",
     "GradientDescent",
     "InContext",

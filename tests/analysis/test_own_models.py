@@ -41,6 +41,19 @@ class Mapped(Averager):
         return jax.vmap(lambda q: Averager.predict(self, params, prompt, q[None])[0])(x_query)
 
 
+class Projection(Tapped):
+    @nn.compact
+    def __call__(self, prompt, queries):
+        return nn.Dense(1)(self.tap("terms", (prompt.x * prompt.y).sum(axis=0) * queries))
+
+
+def test_a_flax_learner_keeps_the_rules_of_a_learner():
+    class Mine(icljax.learners.FlaxLearner):
+        module = Projection()
+
+    icljax.check(Mine(task=TASK))
+
+
 def test_a_users_model_is_read_and_patched():
     learner, (prompt, truth, w) = Averager(task=TASK), TASK.sample(KEY)
     params = learner.init(KEY)
