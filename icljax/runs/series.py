@@ -1,5 +1,6 @@
 """Rolling a user's series forward with a model of dynamics."""
 
+import logging
 from collections.abc import Callable
 
 import jax
@@ -16,6 +17,7 @@ from icljax.tasks import Dynamics
 from icljax.tasks.wrappers import nested
 
 _TRAJECTORIES = 256
+_POOR = 0.5
 _FAR = 8  # Times the largest state of training. Shifts that are studied on purpose stay below it.
 
 
@@ -51,16 +53,29 @@ def roll_forward(
     # A state is the newest values, then those before them, up to the model's dimension.
     past = np.hstack([rows[lags - 1 - lag : len(rows) - lag] for lag in range(lags)])
     past, trained = past[-task.points :, : task.dim], _states(task)
-    mean, deviation = past.mean(axis=0), past.std(axis=0) / trained.std(axis=1).mean(axis=0)
-    usual = trained.mean(axis=(0, 1))
+    # Each column's range becomes that of a typical trajectory. On a short series, that is steadier
+    # than matching deviations.
+    low, high = np.median([trained.min(axis=1), trained.max(axis=1)], axis=1)
+    stretch = np.ptp(past, axis=0) / (high - low)
+    offset = past.min(axis=0) - low * stretch
 
     def standard(states: np.ndarray) -> np.ndarray:
-        return (states - mean) / np.where(deviation > 0, deviation, 1) + usual
+        return (states - offset) / np.where(stretch > 0, stretch, 1)
+
+    def step(x: np.ndarray, state: np.ndarray) -> np.ndarray:
+        """The model predicts one direction of the next state, so each column is its own prompt."""
+        new = [predict(x[:-1], x[1:, i], standard(state)[None])[0] for i in range(columns)]
+        return new * stretch[:columns] + offset[:columns]
 
     x, state, ahead = standard(past), past[-1], []
+    tried = range(len(past) * 3 // 4, len(past))
+    misses = np.array([step(x[:t], past[t - 1]) - past[t, :columns] for t in tried])
+    if (error := np.mean(misses**2 / (past.var(axis=0)[:columns] + 1e-300))) > _POOR:
+        logging.getLogger("icljax").warning(
+            "On the series' own last steps, the model's relative error is %.2g, where its mean "
+            "would have 1. Train on systems that resemble the series.", error
+        )  # fmt: skip
     for _ in range(steps):
-        # The model predicts one direction of the next state, so each column is its own prompt.
-        new = [predict(x[:-1], x[1:, i], standard(state)[None])[0] for i in range(columns)]
-        ahead.append((new - usual[:columns]) * deviation[:columns] + mean[:columns])
+        ahead.append(step(x, state))
         state = np.concatenate([ahead[-1], state])[: task.dim]
     return np.array(ahead)[:, 0] if single else np.array(ahead)
