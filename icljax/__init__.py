@@ -6,6 +6,7 @@ from icljax import (
     experiments,
     images,
     kernels,
+    language,
     launching,
     learners,
     models,
@@ -15,7 +16,7 @@ from icljax import (
     tasks,
     training,
 )
-from icljax.api import audit, evaluate, run, train
+from icljax.api import audit, evaluate, load, run, train
 from icljax.core import (
     Classes,
     ConformanceError,
@@ -42,7 +43,6 @@ from icljax.core import (
 from icljax.core.version import __version__
 from icljax.launching import listing, sweep
 from icljax.reporting.workdir import stored
-from icljax.runs import load
 from icljax.training import adapt
 
 __all__ = [
@@ -73,6 +73,7 @@ __all__ = [
     "experiments",
     "images",
     "kernels",
+    "language",
     "launching",
     "learners",
     "listing",

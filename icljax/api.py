@@ -7,7 +7,7 @@ from typing import Any, overload
 
 from ml_collections import ConfigDict
 
-from icljax import evaluation
+from icljax import evaluation, runs
 from icljax.core import (
     Dataset,
     FieldError,
@@ -28,6 +28,8 @@ from icljax.evaluation.evaluator import as_predictor
 from icljax.evaluation.metrics import default_metric
 from icljax.evaluation.predictors import Model, require_suited
 from icljax.experiments import Experiment
+from icljax.language import files
+from icljax.language.model import open_model
 from icljax.launching import launch, read_config
 from icljax.launching.overrides import apply_overrides, as_flags, editable_copy
 from icljax.learners import Adapter, Full, InContext
@@ -157,7 +159,10 @@ def _parts(model: Any, adapter: Any, start: Trained | None) -> dict[str, Any]:
         model = fields | dict(changes)
     if not start:
         return {"model": model, "adapter": adapter or Full()}
-    adapter, initial = adapter or start.spec.adapter, Dataset.of(start.params)
+    adapter, initial = (
+        adapter or start.spec.adapter,
+        "" if start.is_pretrained else Dataset.of(start.params),
+    )
     return {"model": model, "adapter": adapter, "initial": initial}
 
 
@@ -169,6 +174,26 @@ def _train_tuned(search: RateSearch, store: Store, jobs: list[Job]) -> list[Trai
         diverged = not all(isinstance(outcome, Trained) for outcome in outcomes)
         if not (diverged and search.reject(store, jobs[0].spec, choice, "the model")):
             return require_finished(outcomes)
+
+
+def load(
+    folder: str | os.PathLike[str], step: int | None = None, *, edited: bool = False
+) -> Trained:
+    """Opens a stored model. It runs no stored code. An unfinished run gives its newest weights.
+
+    Args:
+      folder: A model's folder, such as `WORKDIR/models/NAME-HASH/seedK`, or one above it that
+        holds just one model; a `.safetensors` file that `save` wrote; `hf:OWNER/NAME` for such a
+        file on the Hugging Face hub; a language model, as `hf:OWNER/NAME[@REVISION]` or a folder in
+        the hub's layout; or a run folder of Garg et al.'s code, or a `.pt` file in it.
+      step: One that `keep` named in training. By default, the last.
+      edited: Runs the weights on your own classes even if you have changed those since training.
+    """
+    if not (isinstance(folder, str | os.PathLike) and files.find(os.fspath(folder))):
+        return runs.load(folder, step, edited=edited)
+    if step is not None:
+        raise InputError("a language model has revisions, not steps. Add @REVISION to its name.")
+    return open_model(os.fspath(folder))
 
 
 def evaluate(

@@ -77,7 +77,7 @@ def ablated(model: Any, heads: Iterable[Head]) -> tuple[Inspectable, Params]:
     for block, head in heads:
         place = checked_count("a block", block, 0, learner.depth - 1)
         chosen[place, checked_count("a head", head, 0, learner.heads - 1)] = True
-    even = _EVENERS[learner.tokenizer.causal]
+    even = _EVENERS[learner.tokenizer.causal and not learner.comes_trained]  # It may read a tree.
     windows = [getattr(mixer, "window", None) or 2**30 for mixer in learner.backbone.layer_mixers]
     patches = {
         f"block{block}.attention": jax.tree_util.Partial(even, mask, windows[block])

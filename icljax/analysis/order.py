@@ -29,6 +29,9 @@ class _Shuffled(Predictor):
     def traced_parts(self) -> Any:
         return self.base.traced_parts
 
+    def finish(self, name: object) -> dict[str, float] | None:
+        return self.base.finish(name)
+
     def answer(self, batch: Batch) -> BatchAnswers:
         prompt = batch.questions.prompt
         order = np.indices(prompt.x.shape[:-1])[-1]

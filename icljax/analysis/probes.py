@@ -1,6 +1,7 @@
 """What can be read linearly from each layer of a model."""
 
 import dataclasses
+import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -48,7 +49,9 @@ def _streams(learner: Inspectable, activations: dict[str, Array]) -> list[Array]
         return [value for name, value in activations.items() if name != "output"]
     names = ["embedding", *(f"block{i}.residual" for i in range(learner.depth))]
     streams = [activations[name] for name in names]
-    return [jax.nn.standardize(x, epsilon=1e-5) if learner.layer_norm else x for x in streams]
+    mean = 0.0 if learner.norm == "rms" else None
+    norm = functools.partial(jax.nn.standardize, mean=mean, epsilon=learner.norm_epsilon)
+    return list(map(norm, streams)) if learner.layer_norm else streams
 
 
 def _ridge(x: Float[np.ndarray, "rows F"], y: Values) -> tuple[np.ndarray, np.ndarray]:
@@ -146,7 +149,8 @@ def probe(
             "of the sample as the target."
         )
     if control is None:
-        control = learner, Program(learner.init, learner)(stream(seed, "control"))
+        init = functools.partial(InContext.init, learner) if learner.comes_trained else learner.init  # type: ignore[arg-type]
+        control = learner, Program(init, learner)(stream(seed, "control"))
     # A new function each time, since a user's may have been edited.
     reading = _Probing((lambda s: target(s)) if callable(target) else target, pooled)
     scores = []

@@ -48,7 +48,10 @@ def _program(learner: Inspectable, task: Task, read: Reading, prompts: int) -> P
 def record(model: Any, task: Task | None, read: Reading, key: Key, prompts: int) -> Any:
     """`read(learner, sample, activations)` for fresh prompts, stacked in NumPy arrays."""
     learner, params = opened(model)
-    require_suited("the model", learner, task := (task or learner.task).data_part())
+    learner, params = opened(learner.for_task(task := (task or learner.task).data_part(), params))
+    require_suited("the model", learner, task)
+    if learner.reads_text and not task.target.vocabulary:
+        raise InputError("a language model is looked into on tokens. Use activations on its text.")
     program = _program(learner, task, read, prompts)
     with current_code(learner, params, task, read):
         results = jax.tree.leaves(program.trace(params, key).out_info)

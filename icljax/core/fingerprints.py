@@ -114,7 +114,7 @@ class _Walk:
         elif isinstance(value, PurePath):
             yield str(value)
             if self.outside and os.path.isfile(path := os.path.expanduser(value)):
-                yield _file_digest(path)
+                yield file_digest(path)
         elif isinstance(value, list | tuple):
             yield from self._each(*value)
         elif isinstance(value, set | frozenset):
@@ -225,12 +225,12 @@ def _read_outside(values: Collection[Any], names: set[str]) -> Iterator[bytes | 
         elif names & _WRITES:  # It may name a log, which changes at every call.
             continue
         elif os.path.isfile(path):
-            yield _file_digest(path)
+            yield file_digest(path)
         elif names & _LISTS_FOLDERS and os.path.isdir(path) and text.strip("./~"):
-            yield from (_file_digest(f) for f in sorted(Path(path).iterdir()) if f.is_file())
+            yield from (file_digest(f) for f in sorted(Path(path).iterdir()) if f.is_file())
 
 
-def _file_digest(path: str | Path) -> bytes:
+def file_digest(path: str | Path) -> bytes:
     """A file that has lain unchanged for a while is read only once."""
     status = os.stat(path)
     is_old = time.time() - status.st_ctime > _CLOCK_RESOLUTION

@@ -27,12 +27,16 @@ class Learner(Node, abc.ABC):
         come from any task of the same shapes. `check` refuses tasks that make no sense.
       reads_tokens: If false, a token task is refused.
       reads_missing: If false, a task with missing cells is refused.
+      comes_trained: `init` gives pretrained weights, which an adapter leaves frozen and unstored.
+      reads_text: It has a `text_tokenizer`, and an `as_predictor` that writes any task as text.
     """
 
     family: ClassVar[str] = "learner"
     given: ClassVar[tuple[str, ...]] = ("task",)
     reads_tokens: ClassVar[bool] = True
     reads_missing: ClassVar[bool] = True
+    comes_trained: ClassVar[bool] = False
+    reads_text: ClassVar[bool] = False
 
     task: Task
 
@@ -126,6 +130,10 @@ class Learner(Node, abc.ABC):
 
     def unwrapped(self, params: Params) -> tuple["Learner", Params]:
         """The learner that computes this one's answers, such as a model under its adapter."""
+        return self, params
+
+    def for_task(self, task: Task, params: Params) -> tuple["Learner", Params]:
+        """The learner that reads another task's prompts. Most read them as they are."""
         return self, params
 
     def partition(self, params: Params) -> tuple[Params, Callable[[Params], Params]]:

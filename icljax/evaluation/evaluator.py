@@ -18,7 +18,7 @@ from icljax.evaluation.conditions import Condition, Prompts, Questions
 from icljax.evaluation.metrics import Measure, default_metric, measure_named, relative_to
 from icljax.evaluation.predictors import Fitted, Model, Predictor, untrained
 from icljax.evaluation.python_predictors import Function, ScikitLearn
-from icljax.evaluation.scores import Scores, Series
+from icljax.evaluation.scores import Scores, Series, Table
 from icljax.runtime.edits import current_code
 from icljax.runtime.limits import require_memory
 from icljax.runtime.programs import Program
@@ -26,6 +26,7 @@ from icljax.runtime.programs import Program
 Name = TypeVar("Name", bound=Hashable)
 Metrics: TypeAlias = Sequence[str] | Mapping[Any, Metric | Measure]
 
+_SHARES = "The share of answers that were {}. Each is scored as its context's mean label."
 _ZERO = object()  # Stands for the predictor that relative scores are divided by.
 
 
@@ -58,9 +59,10 @@ def as_predictor(entry: Any) -> Predictor:
     if isinstance(entry, Predictor):
         return entry
     if isinstance(getattr(entry, "learner", None), Learner) and hasattr(entry, "params"):
-        return Model(entry.learner, entry.params)
+        entry = entry.learner, entry.params
     if isinstance(entry, tuple) and len(entry) == 2 and isinstance(entry[0], Learner):
-        return Model(*entry)
+        learner, params = entry[0].unwrapped(entry[1]) if entry[0].reads_text else entry
+        return learner.as_predictor(params) if learner.reads_text else Model(learner, params)  # type: ignore[union-attr]
     if isinstance(entry, Learner) and not entry.trainable:
         return Model(*untrained(entry))
     if isinstance(entry, type):
@@ -121,7 +123,10 @@ def score(
                 series = Series(values, condition.context_sizes, condition.units[0])
                 scores.series[name, label, metric] = series
             for name, each in by_seed.items():
-                _finish(name, each, any(np.isnan(marks[name, m]).any() for m in measures))
+                shares = _finish(name, each, any(np.isnan(marks[name, m]).any() for m in measures))
+                for kind, share in shares.items():
+                    table = scores.tables.setdefault(kind, Table([], _SHARES.format(kind)))
+                    table.rows.append({"learner": name, "condition": label, "share": share})
             if keep:
                 scores.kept[label] = Kept(questions, answers)
     return scores
@@ -134,12 +139,12 @@ def _stacked(by_seed: Sequence[Any]) -> Any:
     return jax.tree.map(lambda *arrays: np.stack(arrays), *by_seed)
 
 
-def _finish(name: Any, seeds: Sequence[Predictor], has_nan: bool) -> None:
-    for predictor in dict.fromkeys(seeds):
-        predictor.finish(name)
+def _finish(name: Any, seeds: Sequence[Predictor], has_nan: bool) -> dict[str, float]:
+    shares = [predictor.finish(name) or {} for predictor in dict.fromkeys(seeds)]
     if has_nan and all(isinstance(predictor, Function) for predictor in seeds):
         log = logging.getLogger("icljax")
         log.warning("%s has NaN scores. Check its answers, also with no examples.", name)
+    return {kind: float(np.mean([each[kind] for each in shares])) for kind in shares[0]}
 
 
 def _for_each_seed(name: Any, entry: Any, seeds: int) -> list[Predictor]:

@@ -12,7 +12,7 @@ Statistic = Literal["mean", "median"]
 Interval = Literal["t", "bootstrap"]
 
 _STATISTICS: dict[str, Any] = {"mean": np.mean, "median": np.median}
-SHARED_UNITS = ("tables", "groups", "datasets")  # Real data, which is the same for every seed.
+SHARED_UNITS = ("tables", "groups", "datasets", "examples")  # Every seed meets the same ones.
 _RESAMPLES = 1999
 _VALUES_AT_ONCE = 2**20
 # The bias correction leaves out each value in turn, so its cost grows with the square of the count.

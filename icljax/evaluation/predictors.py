@@ -42,8 +42,11 @@ class Predictor(abc.ABC):
     def require_no_leak(self, batch: Batch) -> None:  # noqa: B027
         """Raises `InputError` if it reads more of a batch than its questions allow."""
 
-    def finish(self, name: object) -> None:  # noqa: B027
-        """Called after a condition's last batch, to warn of anything that affects the scores."""
+    def finish(self, name: object) -> dict[str, float] | None:  # noqa: B027
+        """Called after a condition's last batch, to warn of anything that affects the scores.
+
+        It may give shares of its answers by name, such as of those that were "unreadable".
+        """
 
 
 def answer(learner: Learner, params: Params, questions: Questions) -> Float[Array, "S Q E"]:
@@ -70,6 +73,8 @@ def untrained(learner: Learner, seed: int = 0) -> Fitted:
 
 def require_suited(name: object, learner: Learner, task: Task) -> None:
     """Raises `InputError` if a learner cannot read the task's prompts."""
+    if learner.reads_text and task.target.vocabulary != learner.task.target.vocabulary:
+        return
     built_for, limit = learner.task, learner.max_context
     expected, given = built_for.target, task.target
     if bool(expected.vocabulary) != bool(given.vocabulary):

@@ -1,8 +1,9 @@
 """Predictors that are not JAX's: a function of NumPy arrays, or a scikit-learn estimator."""
 
 import copy
+import itertools
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import jax
@@ -13,6 +14,8 @@ from icljax.core import InputError, Target
 from icljax.core.extras import optional
 from icljax.evaluation.conditions import Batch
 from icljax.evaluation.predictors import BatchAnswers, Predictor
+
+Context = tuple[np.ndarray, np.ndarray, np.ndarray]  # x, y and x_query.
 
 
 class Function(Predictor):
@@ -33,6 +36,12 @@ class Function(Predictor):
             error.add_note(f"It was called with {len(x)} examples. Scoring starts from none.")
             raise
 
+    def predict_all(self, prompts: Sequence[Sequence[Context]], batch: Batch) -> Iterator[Any]:
+        """`predict` for each context of each prompt, in turn."""
+        for x, y, x_query in itertools.chain(*prompts):
+            # Copies, so that a function which edits its arguments harms no other predictor.
+            yield self.predict(x.copy(), y.copy(), x_query.copy(), batch)
+
     def answer(self, batch: Batch) -> BatchAnswers:
         target, (inputs, labels) = batch.condition.task.target, batch.condition.task.scalings
         shape = (*batch.questions.truth.shape[:-1], target.outputs)
@@ -43,15 +52,16 @@ class Function(Predictor):
         answers = np.zeros((*truth.shape[:-1], target.outputs), np.float32)
         if batch.questions.by_row:
             sizes, answers = sizes[:, 0], answers.swapaxes(1, 2)
-        for i in range(batch.wanted):
+        contexts, places = [list[Context]() for _ in range(batch.wanted)], []
+        for i, each in enumerate(contexts):
             x, y = np.asarray(prompts.x[i]), target.plain_labels(np.asarray(prompts.y[i]))
             x, y = inputs.original(x), labels.original(y)
             asked = x[sizes[i], None] if queries is None else inputs.original(queries[i])
             asked = np.broadcast_to(asked, (len(sizes[i]), *asked.shape[-2:]))
-            for s, n in enumerate(sizes[i][sizes[i] >= 0]):
-                # Copies, so that a function which edits its arguments harms no other predictor.
-                predicted = self.predict(x[:n].copy(), y[:n].copy(), asked[s].copy(), batch)
-                answers[i, s] = labels.standard(_checked(target, predicted, len(asked[s])))
+            each += [(x[:n], y[:n], asked[s]) for s, n in enumerate(sizes[i][sizes[i] >= 0])]
+            places += [(i, s) for s in range(len(each))]
+        for place, predicted in zip(places, self.predict_all(contexts, batch), strict=True):
+            answers[place] = labels.standard(_checked(target, predicted, answers.shape[2]))
         return answers.reshape(shape)
 
 

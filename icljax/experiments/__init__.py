@@ -24,6 +24,7 @@ from icljax.experiments.study import Evaluation, FromModels, Study
 from icljax.experiments.tables.ablation import PriorAblation
 from icljax.experiments.tables.benchmark import RealTables, Stage
 from icljax.experiments.tokens.induction import Induction
+from icljax.experiments.tokens.language_models import LanguageModels
 from icljax.experiments.tokens.recall import Contender, RecallSetting, RecallStudy
 from icljax.experiments.train import Training
 
@@ -48,6 +49,7 @@ __all__ = [
     "FunctionFamilies",
     "Induction",
     "Iterations",
+    "LanguageModels",
     "MixedTypes",
     "NearestRidge",
     "NoWorse",

@@ -219,7 +219,10 @@ class Study(Experiment):
         """All that the report needs from the models."""
         scores = Scores(seeds=tuple(self.seed_numbers))
         for evaluation in tracked("scoring", "condition", list(self.evaluations())):
-            scores.series |= evaluation.run(models, scores.seeds).series
+            found = evaluation.run(models, scores.seeds)
+            scores.series |= found.series
+            for name, (rows, caption) in found.tables.items():
+                scores.tables.setdefault(name, Table([], caption)).rows.extend(rows)
         scores.tables["models"] = models_table(models, scores.seeds)
         self.observe(models, scores)
         scores.series = {k: series.grouped(self.group_size) for k, series in scores.series.items()}

@@ -17,6 +17,8 @@ from icljax.learners.neural.in_context import InContext
 class Adapter(Node, abc.ABC):
     """Extra weights for a learner. Training changes all weights; adaptation, only the extra ones.
 
+    A learner that `comes_trained` keeps its own weights in training too.
+
     A subclass defines `init` and `merge`. To adapt a trained learner, pass
     `adapter.attach(learner)` and `adapter.extend(key, learner, params)` to `adapt`.
     """
@@ -71,7 +73,8 @@ class LoRA(Adapter):
     def init(self, key: Key, learner: Learner, params: Params) -> Params:
         factors = {}
         for i, (path, w) in enumerate(jax.tree.leaves_with_path(params)):
-            if _name(path).endswith("kernel") and w.ndim == 2:
+            whole_vocabulary = learner.comes_trained and "read_out" in _name(path)
+            if _name(path).endswith("kernel") and w.ndim == 2 and not whole_vocabulary:
                 a = jax.random.normal(jax.random.fold_in(key, i), (len(w), self.rank))
                 b = jnp.zeros((self.rank, w.shape[1]))
                 factors[_name(path)] = {"a": a / len(w) ** 0.5, "b": b}
@@ -138,14 +141,24 @@ class _WithAdapter(Learner):
         return self.base.any_table
 
     def _merged(self, params: Params) -> Params:
-        return self.adapter.merge(params["base"], params["adapter"])
+        base = params["base"] if "base" in params else self.base.init(jax.random.key(0))
+        return self.adapter.merge(base, params["adapter"])
+
+    @property
+    def reads_text(self) -> bool:  # type: ignore[override]
+        return self.base.reads_text
+
+    @property
+    def text_tokenizer(self) -> Any:
+        return self.base.text_tokenizer  # type: ignore[attr-defined]
 
     def unwrapped(self, params: Params) -> tuple[Learner, Params]:
         return self.base.unwrapped(self._merged(params))
 
     def init(self, key: Key) -> Params:
         base_key, adapter_key = jax.random.split(key)
-        return self.adapter.extend(adapter_key, self.base, self.base.init(base_key))
+        params = self.adapter.extend(adapter_key, self.base, self.base.init(base_key))
+        return {"adapter": params["adapter"]} if self.base.comes_trained else params
 
     def predict(self, params: Params, prompt: Prompt, x_query: Queries) -> Answers:
         return self.base.predict(self._merged(params), prompt, x_query)

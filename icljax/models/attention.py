@@ -1,15 +1,15 @@
 """Attention, with softmax, L1-normalised or linear weights."""
 
 import functools
-from typing import Literal, NamedTuple
+from typing import Annotated, Any, Literal, NamedTuple
 
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
-from icljax.core import FieldError, register
-from icljax.core.limits import Size
+from icljax.core import FieldError, Range, register
+from icljax.core.limits import Positive, Size
 from icljax.core.shapes import Hidden
 from icljax.kernels import attention
 from icljax.kernels.backends import Backend
@@ -39,6 +39,21 @@ class Cache(NamedTuple):
     recent: Float[Array, "taps-1 3*width"]
 
 
+class Branches(NamedTuple):
+    """Keys and values with room for T tokens of a tree, and the C tokens that are read next.
+
+    Attributes:
+      slots: Where each of those goes. One past the end marks padding.
+      visible: Which slots each of them sees, its own included.
+    """
+
+    keys: Float[Array, "heads T size"]
+    values: Float[Array, "heads T size"]
+    positions: Int[Array, "C"]
+    slots: Int[Array, "C"]
+    visible: Bool[Array, "C T"]
+
+
 @register("attention")
 class Attention(Mixer):
     """Multi-head attention, as in GPT-2. See `icljax.kernels.attention`.
@@ -52,6 +67,9 @@ class Attention(Mixer):
         distance to the keys. Either works beside the model's `learned_positions`, or without.
       reach: Under relative positions, all distances from this one up share a vector.
       window: A token sees only this many: itself and those just before it.
+      key_heads: Groups of heads share keys and values, of which there are this many.
+      rotary_base: About the longest period of rotary positions, in radians.
+      rotary_share: The share of each head's coordinates that they turn.
     """
 
     backend: Backend = "auto"
@@ -60,6 +78,9 @@ class Attention(Mixer):
     positions: Literal["none", "rotary", "relative"] = "none"
     reach: Size = 32
     window: Size | None = None
+    key_heads: Size | None = None
+    rotary_base: Positive = 10_000.0
+    rotary_share: Annotated[float, Range(0, 1)] = 1.0
 
     _incidental = ("backend",)
 
@@ -81,16 +102,35 @@ class Attention(Mixer):
 
     def check_architecture(self, architecture: Architecture) -> None:
         require_whole_heads(architecture)
+        if architecture.heads % (self.key_heads or 1):
+            raise FieldError("heads", f"must be a multiple of key_heads, {self.key_heads}.")
+
+    def _features(self, arch: Architecture) -> int:
+        """Of a token's queries, keys and values together."""
+        return arch.width // arch.heads * (arch.heads + 2 * (self.key_heads or arch.heads))
+
+    def _split(
+        self, arch: Architecture, qkv: Array, positions: Array
+    ) -> tuple[Heads, Heads, Heads]:
+        """The queries, keys and values of some tokens, with a batch axis of one."""
+        heads = qkv.reshape(1, len(qkv), -1, arch.width // arch.heads)
+        q, k, v = jnp.split(heads, [arch.heads, arch.heads + (self.key_heads or arch.heads)], 2)
+        if self.positions == "rotary":
+            q, k = (rotated(a, positions, self.rotary_base, self.rotary_share) for a in (q, k))
+        return q, k, v
+
+    def _for_each_head(self, arch: Architecture, shared: Array) -> Array:
+        """Keys or values `[..., key heads, size]`, repeated for the heads that share them."""
+        return jnp.repeat(shared, arch.heads // self.key_heads, -2) if self.key_heads else shared
 
     def __call__(self, layer: MixerLayer, x: Hidden) -> Hidden:
         arch, tokens = layer.architecture, len(x)
-        qkv = arch.dense(3 * arch.width, "qkv")(x)
+        qkv = arch.dense(self._features(arch), "qkv")(x)
         if self.taps:
             qkv = ShortConvolution(self.taps, name="short")(qkv).astype(qkv.dtype)
-        q, k, v = jnp.split(qkv.reshape(1, tokens, 3 * arch.heads, -1), 3, axis=2)
-        if self.positions == "rotary":
-            q, k = rotated(q, jnp.arange(tokens)), rotated(k, jnp.arange(tokens))
+        q, k, v = self._split(arch, qkv, jnp.arange(tokens))
         q, k, v = _tap(layer, "queries", q), _tap(layer, "keys", k), _tap(layer, "values", v)
+        k, v = self._for_each_head(arch, k), self._for_each_head(arch, v)
         context = None if layer.context is None else jnp.reshape(layer.context, 1)
         if self._fusable and not layer.wants("attention"):
             mixed = attention(
@@ -104,18 +144,23 @@ class Attention(Mixer):
 
     def init_state(self, architecture: Architecture, tokens: int) -> Cache:
         tokens = min(tokens, self.window or tokens)
-        past = jnp.zeros((tokens, architecture.heads, architecture.width // architecture.heads))
-        recent = jnp.zeros(((self.taps or 1) - 1, 3 * architecture.width))
+        past = jnp.zeros(
+            (tokens, self.key_heads or architecture.heads, architecture.width // architecture.heads)
+        )
+        recent = jnp.zeros(((self.taps or 1) - 1, self._features(architecture)))
         return Cache(past, past, jnp.int32(0), recent)
 
-    def step(self, layer: MixerLayer, state: Cache, x: Hidden) -> tuple[Cache, Hidden]:
+    def step(self, layer: MixerLayer, state: Any, x: Hidden) -> tuple[Any, Hidden]:
+        if isinstance(state, Branches):
+            return self._grow(layer, state, x)
         arch, (keys, values, count, recent) = layer.architecture, state
-        qkv = arch.dense(3 * arch.width, "qkv")(x)
+        qkv = arch.dense(self._features(arch), "qkv")(x)
         if self.taps:
             recent, qkv = ShortConvolution(self.taps, name="short").step(recent, qkv)
-        q, k, v = qkv.reshape(3, arch.heads, -1).astype(keys.dtype)
-        if self.positions == "rotary":
-            q, k = (rotated(part[None], count[None])[0] for part in (q, k))
+        q, k, v = (a[0, 0] for a in self._split(arch, qkv.astype(keys.dtype), count[None]))
+        place = count % len(keys)
+        state = Cache(keys.at[place].set(k), values.at[place].set(v), count + 1, recent)
+        keys, values, k, v = (self._for_each_head(arch, a) for a in (keys, values, k, v))
         # The token's own score stands apart, so that many queries can share one cache uncopied.
         scores = jnp.hstack([jnp.einsum("hd,thd->ht", q, keys), (q * k).sum(axis=1, keepdims=True)])
         ages = jnp.append((count - 1 - jnp.arange(len(keys))) % len(keys) + 1, 0)
@@ -124,9 +169,34 @@ class Attention(Mixer):
         seen = (ages <= count) & (ages < (self.window or jnp.inf))
         weights = self._weights(scores, seen, q.shape[1])
         mixed = jnp.einsum("ht,thd->hd", weights[:, :-1], values) + weights[:, -1:] * v
-        place = count % len(keys)
-        state = Cache(keys.at[place].set(k), values.at[place].set(v), count + 1, recent)
         return state, arch.dense(arch.width, "out", residual=True)(mixed.reshape(1, -1))
+
+    def _grow(self, layer: MixerLayer, tree: Branches, x: Hidden) -> tuple[Branches, Hidden]:
+        """Reads further tokens of a tree, for a pretrained model. All of them see any prefix."""
+        arch, prefix = layer.architecture, layer.get_variable("prefix", "tokens", x[:0])
+        count, qkv = len(prefix), arch.dense(self._features(arch), "qkv")(jnp.vstack([prefix, x]))
+        q, k, v = self._split(arch, qkv, jnp.append(jnp.arange(-count, 0), tree.positions))
+
+        def kept(name: str, old: Array, new: Heads) -> tuple[Array, Array]:
+            new = _tap(layer, name, new)[0].swapaxes(0, 1).astype(old.dtype)
+            cache = old.at[:, tree.slots].set(new[:, count:], mode="drop")
+            return cache, jnp.hstack([new[:, :count], cache])
+
+        (keys, k), (values, v) = kept("keys", tree.keys, k), kept("values", tree.values, v)
+        q = _tap(layer, "queries", q)[0, count:].swapaxes(0, 1)
+        scores = (q.reshape(len(k), -1, q.shape[2]) @ k.mT).reshape(arch.heads, len(x), -1)
+        seen = jnp.pad(tree.visible, ((0, 0), (count, 0)), constant_values=True)
+        weights = self._tapped(layer, self._weights(scores, seen, q.shape[2])[None], seen)
+        mixed = (weights.reshape(len(v), -1, v.shape[1]) @ v).reshape(q.shape).swapaxes(0, 1)
+        heads = layer.tap("heads", mixed).reshape(len(x), arch.width)
+        output = arch.dense(arch.width, "out", residual=True)(heads)
+        return tree._replace(keys=keys, values=values), output
+
+    def _tapped(self, layer: MixerLayer, weights: Array, seen: Array) -> Array:
+        """No softmax weight that is seen rounds to zero, so a patch can tell which those are."""
+        if layer.wants("attention") and self.normaliser == "softmax":
+            weights = jnp.where(seen & (weights == 0), 1e-30, weights)
+        return _tap(layer, "attention", weights)
 
     def _weights(
         self, scores: Float[Array, "... keys"], seen: Bool[Array, "... keys"], size: int
@@ -155,4 +225,4 @@ class Attention(Mixer):
         if self.positions == "relative":
             scores += relative_scores(q, self._distances(layer))
         weights = self._weights(scores, mask, q.shape[3])
-        return jnp.einsum("bhqk,bkhd->bqhd", _tap(layer, "attention", weights), v)
+        return jnp.einsum("bhqk,bkhd->bqhd", self._tapped(layer, weights, mask), v)

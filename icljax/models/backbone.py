@@ -17,7 +17,16 @@ _MAX_UNROLLED_LAYERS = 12  # A loop over layers compiles sooner, and copies more
 
 
 def _norm(architecture: Architecture, name: str, x: Hidden) -> Hidden:
-    return nn.LayerNorm(epsilon=1e-5, name=name)(x) if architecture.layer_norm else x
+    norm = nn.RMSNorm if architecture.norm == "rms" else nn.LayerNorm
+    return norm(epsilon=architecture.norm_epsilon, name=name)(x) if architecture.layer_norm else x
+
+
+def _hidden_units(arch: Architecture, x: Hidden) -> Float[Array, "T units"]:
+    units = arch.mlp_width or 4 * arch.width
+    if arch.activation == "swiglu":
+        gate, value = jnp.split(arch.dense(2 * units, "expand")(x), 2, axis=-1)
+        return nn.silu(gate) * value
+    return nn.gelu(arch.dense(units, "expand")(x), approximate=arch.activation == "gelu")
 
 
 class Block(Tapped):
@@ -33,11 +42,12 @@ class Block(Tapped):
 
     @nn.compact
     def __call__(self, x: Hidden, examples: Index | None = None) -> Hidden:
-        arch = self.architecture
+        arch, before = self.architecture, x
         mixer = MixerLayer(self.mixer, arch, examples, name="mixer")
         x = (x + self.tap("mixer_output", mixer(_norm(arch, "mixer_norm", x))))[:: self.stride]
         if self.mixer.mlp:
-            units = nn.gelu(arch.dense(4 * arch.width, "expand")(_norm(arch, "mlp_norm", x)))
+            read = before[:: self.stride] if arch.parallel else x
+            units = _hidden_units(arch, _norm(arch, "mlp_norm", read))
             change = arch.dense(arch.width, "contract", residual=True)(self.tap("mlp", units))
             x = x + self.tap("mlp_output", change)
         return self.tap("residual", x)
@@ -83,10 +93,12 @@ class Backbone(Tapped):
         tokens: Float[Array, "T features"],
         examples: Index | None = None,
         rows: Int[Array, "Q"] | None = None,
+        read_out: bool = True,
     ) -> Float[Array, "T E"]:
         """Causal; or, given `examples`, each token sees itself and that many from the start.
 
-        Given `rows`, it computes only those outputs.
+        Given `rows`, it computes only those outputs. Without `read_out`, it gives the vectors that
+        the outputs are read from.
         """
         arch = self.architecture
         # Small vectors drown in the first block's output, but tied ones must give small logits.
@@ -114,10 +126,12 @@ class Backbone(Tapped):
             x = Block(self.layer_mixers[i], arch, stride, name=f"block{i}")(x, examples)
         x = x if strides_early else x[:: self.stride]
         x = _norm(arch, "final_norm", x if rows is None else x[rows])
+        if not read_out:
+            return x
         if self.embedding == "tied":
             return self.tap("output", x @ vectors.T)
-        read_out = nn.Dense(self.outputs, kernel_init=TORCH_UNIFORM, name="read_out")
-        return self.tap("output", read_out(x))
+        last = nn.Dense(self.outputs, kernel_init=TORCH_UNIFORM, name="read_out")
+        return self.tap("output", last(x))
 
     @property
     def layer_mixers(self) -> list[Mixer]:

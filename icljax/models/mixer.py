@@ -29,6 +29,8 @@ class Architecture(Node):
       init: "fan_in" draws weights with variance 1 / inputs; "gpt2" with deviation 0.02.
       dtype: The precision of matrix products. Weights and the residual stream stay float32.
       layer_norm: Whether each mixer, each MLP and the read-out normalise their input.
+
+    `InContext` describes the other fields.
     """
 
     width: int
@@ -38,6 +40,12 @@ class Architecture(Node):
     init: Literal["fan_in", "gpt2"] = "fan_in"
     dtype: Literal["float32", "bfloat16"] = "float32"
     layer_norm: bool = True
+    norm: Literal["layer", "rms"] = "layer"
+    norm_epsilon: float = 1e-5
+    activation: Literal["gelu", "exact_gelu", "swiglu"] = "gelu"
+    mlp_width: int | None = None
+    biases: bool = True
+    parallel: bool = False
 
     def dense(
         self, features: int, name: str, *, residual: bool = False, bias: bool = True
@@ -48,6 +56,7 @@ class Architecture(Node):
         if self.init == "fan_in":
             kernel_init = nn.initializers.variance_scaling(variance, "fan_in", "normal")
         dtype = jnp.bfloat16 if self.dtype == "bfloat16" else None
+        bias = bias and self.biases
         return nn.Dense(
             features, bias, kernel_init=kernel_init, dtype=dtype, dot_general=_product, name=name
         )

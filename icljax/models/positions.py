@@ -3,18 +3,19 @@
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
-_LONGEST_PERIOD = 10_000
-
 
 def rotated(
-    x: Float[Array, "... T heads size"], positions: Int[Array, "T"]
+    x: Float[Array, "... T heads size"],
+    positions: Int[Array, "T"],
+    base: float = 10_000,
+    share: float = 1.0,
 ) -> Float[Array, "... T heads size"]:
-    """Rotary positions (Su et al. 2021). Coordinates i and i + size / 2 turn together.
+    """Rotary positions (Su et al. 2021). The first `share` of the coordinates turn, in pairs.
 
-    A last odd coordinate stays as it is.
+    Each in the first half of those pairs with one in the second. A last odd one stays as it is.
     """
-    half = x.shape[-1] // 2
-    angles = positions[:, None, None] * _LONGEST_PERIOD ** (-jnp.arange(half) / max(half, 1))
+    half = int(share * x.shape[-1]) // 2
+    angles = positions[:, None, None] * base ** (-jnp.arange(half) / max(half, 1))
     first, second, rest = jnp.split(x, [half, 2 * half], -1)
     cos, sin = jnp.cos(angles), jnp.sin(angles)
     turned = [first * cos - second * sin, second * cos + first * sin, rest]

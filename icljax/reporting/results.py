@@ -112,6 +112,12 @@ class Results:
         return next(iter(self.measured.series))[2]
 
     @property
+    def unreadable(self) -> dict[str, float]:
+        """For each language model that wrote its answers, the share that could not be read."""
+        rows = self.measured.tables.get("unreadable", ([],))[0]
+        return {row["learner"]: row["share"] for row in rows}
+
+    @property
     def prompts(self) -> Any:
         """The prompts that were scored."""
         return self._kept("prompts")
@@ -204,6 +210,7 @@ class Results:
         return [
             {self.metric: name}
             | {f"n = {n}": f"{v.mean:.3g} ± {v.high - v.mean:.2g}" for n, v in values.items()}
+            | ({"unreadable": f"{self.unreadable.get(name, 0):.1%}"} if self.unreadable else {})
             for name, values in self._estimates(None).items()
         ]
 

@@ -10,14 +10,16 @@ PREFIX = "hf:"
 _ADDRESS = re.compile(r"hf:([\w.-]+/[\w.-]+)(?:/([^@]+))?(?:@(.+))?")
 
 
-def download(address: str) -> Path:
-    """The local copy of `hf:OWNER/NAME[/FILE][@REVISION]`. It fetches only safetensors files."""
+def download(address: str, patterns: tuple[str, ...] = ()) -> Path:
+    """The local copy of `hf:OWNER/NAME[/FILE][@REVISION]`. By default, of its safetensors."""
     if not (match := _ADDRESS.fullmatch(address)):
         raise InputError(f"{address!r} must be hf:OWNER/NAME, then optionally /FILE and @REVISION.")
-    (repository, file, revision), hub = match.groups(), optional("huggingface_hub", "hub")
+    (repository, file, revision), hub = match.groups(), optional("huggingface_hub", "language")
     try:
         folder = hub.snapshot_download(
-            repository, revision=revision, allow_patterns=[file or "*.safetensors"]
+            repository,
+            revision=revision,
+            allow_patterns=[file] if file else [*patterns] or ["*.safetensors"],
         )
     except (OSError, ValueError) as error:
         reason = str(error).strip().partition("\n")[0]

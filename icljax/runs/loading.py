@@ -25,15 +25,7 @@ _log = logging.getLogger("icljax")
 def load(
     folder: str | os.PathLike[str], step: int | None = None, *, edited: bool = False
 ) -> Trained:
-    """Opens a stored model. It runs no stored code. An unfinished run gives its newest weights.
-
-    Args:
-      folder: A model's folder, such as `WORKDIR/models/NAME-HASH/seedK`, or one above it that
-        holds just one model; a `.safetensors` file that `save` wrote; `hf:OWNER/NAME` for such a
-        file on the Hugging Face hub; or a run folder of Garg et al.'s code, or a `.pt` file in it.
-      step: One that `keep` named in training. By default, the last.
-      edited: Runs the weights on your own classes even if you have changed those since training.
-    """
+    """Opens any model but a pretrained language model. See `icljax.load`."""
     on_hub = isinstance(folder, str) and folder.startswith(hub.PREFIX)
     path = hub.download(str(folder)) if on_hub else local_folder(folder, "the folder")
     if not (path / "spec.json").exists() and (weights := checkpoint_of(path)):

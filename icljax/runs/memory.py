@@ -87,6 +87,8 @@ def require_scoring(learner: Learner, prompts: int, task: Task | None = None) ->
 
     `task` is the one that is scored, if that is not the learner's own.
     """
+    if learner.reads_text:  # Its memory was checked when it was opened.
+        return
     condition = Prompts(task=task or learner.task, count=prompts)
 
     def scores(params: Any, key: jax.Array) -> jax.Array:

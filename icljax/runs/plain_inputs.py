@@ -32,6 +32,8 @@ def token_ids(
     learner: Learner, name: str, values: ArrayLike, more: int = 0
 ) -> Int[np.ndarray, "n 1"]:
     """A list of ids, which leaves the model room for `more`."""
+    if isinstance(values, str) and learner.reads_text:
+        values = learner.text_tokenizer.encode(values).ids  # type: ignore[attr-defined]
     ids, limit = (
         Tokens(learner.task.target.outputs).ids(name, numbers(name, values, ("n",))),
         learner.max_context,
@@ -40,8 +42,8 @@ def token_ids(
         raise InputError(f"{name} is empty. Pass at least one id.")
     if limit is not None and len(ids) + more > limit + 1:
         raise InputError(
-            f"{len(ids) + more} tokens do not fit the model's {limit + 1} positions. Pass fewer, "
-            "or train with more positions or with learned_positions=False."
+            f"{len(ids) + more} tokens do not fit the model's {limit + 1} positions. Pass fewer"
+            + ("." if learner.reads_text else ", or train with more positions or with none.")
         )
     return ids[:, None]
 
@@ -82,7 +84,8 @@ def _prompt(
             f"{x_name} has {n} examples, but the model's {limit + 1} positions hold at most "
             f"{limit} and a query. Pass fewer, or train with a larger task.points."
         )
-    rows = max(task.points, 1 << n.bit_length()) if limit is None else limit + 1 - spare
+    rows = max(task.points, 1 << n.bit_length())
+    rows = rows if limit is None else min(rows, limit + 1 - spare)
     return resized(Prompt(x, y, n, scored), rows)  # type: ignore[arg-type]
 
 
@@ -104,7 +107,7 @@ def task_batch(learner: Learner, x: Any, y: Any) -> Prompt:
     """The tasks `x[t]` and `y[t]` as a batch of prompts, padded to one length."""
     if y is None and learner.task.target.vocabulary and isinstance(x, Sized):
         y = [None] * len(x)
-    if not (isinstance(x, Iterable) and isinstance(y, Iterable)):
+    if isinstance(x, str) or not (isinstance(x, Iterable) and isinstance(y, Iterable)):
         raise InputError("x and y must each be a list of arrays, with one array a task.")
     x, y = list(x), list(y)
     if len(x) != len(y) or not x:

@@ -26,6 +26,7 @@ from icljax.core.learner import RowLosses
 from icljax.core.limits import NonNegative, Positive, Size, StepsOrZero, checked_count
 from icljax.core.shapes import Params, Queries
 from icljax.evaluation import Watch
+from icljax.learners import Adapter
 from icljax.learners.neural.generation import generate
 from icljax.learners.neural.inspection import Inspectable, patched, sequence_model
 from icljax.learners.sizing import weight_shapes
@@ -45,7 +46,7 @@ from icljax.runs.plain_inputs import (
 from icljax.runs.spec import ModelSpec, write_spec
 from icljax.runs.user_code import CodeRecord
 from icljax.runtime.edits import current_code
-from icljax.runtime.numerics import full_precision
+from icljax.runtime.programs import Program
 from icljax.training import DivergenceError, adapt
 from icljax.training.costs import draw_cost
 from icljax.training.loop import Progress, Snapshot
@@ -124,7 +125,7 @@ class Trained:
         `tabular` model takes any number of columns, with NaN for a missing cell.
 
         A model of tokens takes just a list of ids, and gives the probability of each token at its
-        end, `[vocabulary]`.
+        end, `[vocabulary]`. A language model also takes text.
         """
         if not self.spec.task.target.vocabulary:
             return self.spec.task.scalings[1].original(self._answers(_predict, x, y, x_query))
@@ -158,10 +159,11 @@ class Trained:
 
     def generate(
         self, ids: ArrayLike, count: int, *, temperature: float = 0.0, seed: int = 0
-    ) -> Int[np.ndarray, "count"]:
+    ) -> Int[np.ndarray, "count"] | str:
         """The `count` tokens that a model of tokens writes after `ids`, each read back in.
 
         At a temperature of 0 it takes the likeliest, and at 1 it samples its own distribution.
+        A language model also takes text, and then gives text.
         """
         options = _Writing(count=count, temperature=temperature)
         model, params = sequence_model(self.learner, self.params)
@@ -174,7 +176,11 @@ class Trained:
         end, key = len(given) + options.count, stream(checked_seed(seed), "generate")
         room = padded(given, 1 << (end - 1).bit_length())[:, 0]
         (written,) = _run(generate, model, params, (room, len(given), key, options.temperature))
-        return np.asarray(written)[len(given) : end]
+        written = np.asarray(written)[:end]
+        if not isinstance(ids, str):
+            return written[len(given) :]
+        decode = model.text_tokenizer.decode  # type: ignore[attr-defined]
+        return decode(written.tolist()).removeprefix(decode(given[:, 0].tolist()))
 
     def activations(
         self,
@@ -216,6 +222,7 @@ class Trained:
         steps: int = 20,
         learning_rate: float = 1e-3,
         optimizer: Literal["adam", "sgd"] = "adam",
+        adapter: Adapter | Mapping[str, Any] | str | None = None,
     ) -> "Trained":
         """A copy that is fine-tuned on a few tasks of yours. `save` stores it.
 
@@ -224,7 +231,13 @@ class Trained:
 
         For a model of tokens, `x[t]` is a list of ids. `y[t]` holds their targets, with −1 where
         nothing is scored. With no `y`, each next id is the target.
+
+        `adapter`, such as "lora", adds one to a model that has none. Only its weights change.
         """
+        if adapter is not None:
+            return self._with(adapter).adapt(
+                x, y, steps=steps, learning_rate=learning_rate, optimizer=optimizer
+            )
         recipe = _Recipe(steps=steps, learning_rate=learning_rate, optimizer=optimizer)
         learner, prompts = self.learner, task_batch(self.learner, x, y)
         if prompts.scored is not None:  # These may score more rows than the training task does.
@@ -238,6 +251,22 @@ class Trained:
         return dataclasses.replace(
             self, params=params, checksum=hashlib.sha256(weights.data).hexdigest()
         )
+
+    @property
+    def is_pretrained(self) -> bool:
+        """Whether it is a language model whose weights are still those of its source."""
+        return self.learner.comes_trained and self.checksum == getattr(self.learner, "weights", "")
+
+    def _with(self, adapter: Any) -> "Trained":
+        spec, key = self.spec.replace(adapter=adapter, start=None, initial=""), stream(0, "init")
+        if self.learner is not self.spec.model or self.learner.comes_trained != self.is_pretrained:
+            raise InputError("the model has been adapted already. Leave adapter out.")
+        params = (
+            spec.learner.init(key)
+            if self.is_pretrained
+            else spec.adapter.extend(key, spec.model, self.params)
+        )
+        return dataclasses.replace(self, spec=spec, params=params)
 
     def save(self, path: str | os.PathLike[str]) -> Path:
         """Writes the model as it is now, fine-tuned or not, for `load` to open.
@@ -297,13 +326,12 @@ def _run(function: Callable[..., Any], learner: Learner, params: Params, *calls:
     """`function(learner, params, *arguments)` for each call, with the user's code as it is now."""
     patches = params if function is _activations else ()  # Only there can weights hold code.
     with current_code(learner, patches, quick=True):
-        return [_compiled(function, learner, params, *arguments) for arguments in calls]
+        return [_program(function, learner)(params, *arguments) for arguments in calls]
 
 
-@functools.partial(jax.jit, static_argnums=(0, 1))
-@full_precision
-def _compiled(function: Callable[..., Any], learner: Learner, *arguments: Any) -> Any:
-    return function(learner, *arguments)
+@functools.lru_cache(maxsize=128)
+def _program(function: Callable[..., Any], learner: Learner) -> Program:
+    return Program(functools.partial(function, learner), learner, wide=learner.any_table)
 
 
 def _adapt(

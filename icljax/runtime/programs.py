@@ -118,6 +118,8 @@ class Program:
         if mesh is not None:
             layout = {"in_specs": (PartitionSpec(), specs[0]), "out_specs": specs[1]}
             program = jax.shard_map(program, mesh=mesh, check_vma=False, **layout)
+        if any(getattr(part, "comes_trained", False) for part in contents(reads)):
+            wide, brief = True, False  # Its adapter is all that the caller counted.
         self._datasets = [value for value in contents(reads) if isinstance(value, Dataset)]
         self._mesh, devices = mesh, 1 if mesh is None else mesh.size
         on_cpu, one_thread = jax.default_backend() == "cpu", fills_the_cores(devices)

@@ -37,7 +37,7 @@ def read_csv(
     try:
         if Path(path).stat().st_size > MAX_BYTES:
             raise InputError(f"it is over {MAX_BYTES >> 20} MB. Save a sample of its rows.")
-        cells, separator = _cells(Path(path).read_text("utf-8-sig"))
+        cells, separator = text_cells(Path(path).read_text("utf-8-sig"))
         at = column_named(list(cells.columns), target, "target")
         table = _typed(cells, separator, at, categories)
         labels = _one_spelling(table.iloc[:, at].dropna())
@@ -108,7 +108,7 @@ def _require_header(columns: list[Any], types: list[CellType]) -> None:
         )
 
 
-def _cells(text: str) -> tuple[Any, str]:
+def text_cells(text: str) -> tuple[Any, str]:
     """A frame of text, whose index is the number of each row in the file, and the separator."""
     import pandas
 

@@ -38,6 +38,7 @@ from icljax.tasks.shifts.catalogue import (
 from icljax.tasks.shifts.shifted import Shift, Shifted
 from icljax.tasks.tables.prior import TablePrior
 from icljax.tasks.tables.real import RealTable
+from icljax.tasks.text import TextExamples
 from icljax.tasks.tokens.markov import MarkovChain
 from icljax.tasks.tokens.recall import (
     AssociativeRecall,
@@ -48,6 +49,7 @@ from icljax.tasks.tokens.recall import (
     Solvable,
 )
 from icljax.tasks.tokens.regular import RegularLanguage
+from icljax.tasks.tokens.repeated import RepeatedTokens
 
 __all__ = [
     "AssociativeRecall",
@@ -79,12 +81,14 @@ __all__ = [
     "Recorded",
     "ReluNetwork",
     "RepeatedQuery",
+    "RepeatedTokens",
     "ScaleFunction",
     "ScaleInputs",
     "Shift",
     "Solvable",
     "TablePrior",
     "TanhMap",
+    "TextExamples",
     "VanDerPol",
     "from_arrays",
     "standard_shifts",

@@ -12,8 +12,8 @@ from jaxtyping import Array, Float, Int
 from icljax.core import Density, FieldError, InputError, Learner, Prompt, Range, kind_of, register
 from icljax.core.fingerprints import is_built_in
 from icljax.core.learner import RowLosses
-from icljax.core.limits import Size
-from icljax.core.nodes import build
+from icljax.core.limits import Positive, Size
+from icljax.core.nodes import build, field_types
 from icljax.core.shapes import Answers, Index, Key, Outputs, Params, Queries
 from icljax.core.task import blank_prompt
 from icljax.learners.neural.episodic import split_losses
@@ -23,6 +23,7 @@ from icljax.models.taps import ACTIVATIONS, PATCHES
 
 # With fewer queries, one parallel pass for each is faster than reading a token at a time.
 _MIN_QUERIES_FOR_STATE = 8
+_SHARED = field_types(Architecture).keys() - {"layers", "tokens", "init"}
 
 
 def _log_loss(outputs: Outputs, y: Outputs) -> Float[Array, "N"]:
@@ -45,6 +46,11 @@ class InContext(Learner):
       initializer: "fan_in", or GPT-2's deviation of 0.02, which suits wide models.
       dtype: The precision of matrix products.
       layer_norm: Without it, a layer of linear attention is just what the theory analyses.
+      norm: "rms" neither centres nor has a bias, as in Llama. `norm_epsilon` serves both.
+      activation: Of the MLP. "gelu" is GPT-2's approximation, and "swiglu" gates, as in Llama.
+      mlp_width: The MLP's hidden units; by default, four times the width.
+      biases: Whether the blocks' dense layers have any.
+      parallel: The MLP reads its block's input, beside the mixer and not after it, as in GPT-NeoX.
       tied_embeddings: On a token task, whether the embeddings also give the logits.
       components: For regression, predicts a mixture of this many Gaussians, and trains on its log
         density. With 0 it predicts a number, and trains on the task's loss.
@@ -65,6 +71,12 @@ class InContext(Learner):
     tied_embeddings: bool = False
     components: Annotated[int, Range(0, 1024)] = 0
     loops: Annotated[int, Range(1, 128)] = 1
+    norm: Literal["layer", "rms"] = "layer"
+    norm_epsilon: Positive = 1e-5
+    activation: Literal["gelu", "exact_gelu", "swiglu"] = "gelu"
+    mlp_width: Size | None = None
+    biases: bool = True
+    parallel: bool = False
 
     trainable = True
 
@@ -142,13 +154,10 @@ class InContext(Learner):
     def backbone(self) -> Backbone:
         """The Flax module; `params` are its variables."""
         architecture = Architecture(
-            width=self.width,
-            heads=self.heads,
             layers=self.depth,
             tokens=self._rows * self.tokenizer.stride,
             init=self.initializer,
-            dtype=self.dtype,
-            layer_norm=self.layer_norm,
+            **{name: getattr(self, name) for name in _SHARED},
         )
         positions = self.learned_positions and not self._as_set
         outputs = 3 * self.components or self.task.target.outputs

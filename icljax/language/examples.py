@@ -1,0 +1,59 @@
+"""A few-shot text task from a user's file."""
+
+import csv
+import json
+import os
+from pathlib import Path
+from typing import Any
+
+from icljax.core import InputError
+from icljax.tables.files import MAX_BYTES, column_named, text_cells
+from icljax.tasks import TextExamples
+
+
+def _rows(text: str) -> Any:
+    import pandas
+
+    rows = {}
+    for number, line in enumerate(text.split("\n"), 1):
+        try:
+            row = json.loads(line.strip() or "{}")
+            rows[number] = {
+                k: v if isinstance(v, str) else json.dumps(v)
+                for k, v in row.items()
+                if v is not None
+            }
+        except (ValueError, AttributeError):
+            raise InputError(f"line {number} is not one JSON object. Mend or delete it.") from None
+    return pandas.DataFrame.from_dict({k: row for k, row in rows.items() if row}, "index").fillna(
+        ""
+    )
+
+
+def read_examples(
+    path: str | os.PathLike[str], input: str = "input", output: str = "output", **fields: Any
+) -> TextExamples:
+    """The task in a CSV or JSON Lines file, with a row for each example.
+
+    Args:
+      path: UTF-8 text. A name that ends in `.jsonl` or `.json` is read as JSON Lines.
+      input: The name of the column of inputs, in any letter case.
+      output: That of the answers.
+      **fields: Further fields of `icljax.tasks.TextExamples`, such as `points`.
+    """
+    try:
+        if (path := Path(path).expanduser()).stat().st_size > MAX_BYTES:
+            raise InputError(f"it is over {MAX_BYTES >> 20} MB. Save a sample of its rows.")
+        text = path.read_text("utf-8-sig")
+        table = _rows(text) if path.suffix.lower() in (".jsonl", ".json") else text_cells(text)[0]
+        pairs = table.iloc[:, [column_named([*table], name, "column") for name in (input, output)]]
+        for row in pairs.index[(pairs == "").any(axis=1)]:
+            raise InputError(f"row {row} lacks its {input} or its {output}. Fill or delete it.")
+        inputs, outputs = zip(*pairs.drop_duplicates().to_numpy(), strict=True)
+        return TextExamples(inputs=inputs, outputs=outputs, **fields)
+    except OSError as error:
+        raise InputError(f"cannot read {path} ({error.strerror}). Check the path.") from None
+    except (UnicodeDecodeError, csv.Error) as error:
+        raise InputError(f"{path} is not valid UTF-8 or CSV ({error}). Save it again.") from None
+    except InputError as error:
+        raise InputError(f"{path}: {error}") from None
