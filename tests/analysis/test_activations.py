@@ -128,7 +128,7 @@ def test_a_bad_patch_is_named(patches, message):
 
 
 def test_a_learner_without_blocks_is_refused():
-    with pytest.raises(InputError, match="no blocks to look into"):
+    with pytest.raises(InputError, match="no taps to look into"):
         activations(LeastSquares(task=TASK), {}, PROMPT)
 
 

@@ -38,7 +38,7 @@ def test_any_table_comes_back_exactly_and_holds_no_formula(tmp_path_factory, row
     assert exactly(read_rows(path.parent, "t")) == exactly(rows)
     assert read_table(path.parent, "t") == [{k: str(v) for k, v in row.items()} for row in rows]
     cells = csv.reader(io.StringIO(path.read_bytes().decode(), newline=""))
-    grid = [rows[0], *(row.values() for row in rows)] if rows else []
+    grid = [rows[0], *(map(row.get, rows[0]) for row in rows)] if rows else []
     for values, line in zip(grid, cells, strict=True):
         for value, cell in zip(values, line, strict=True):
             assert not (isinstance(value, str) and cell.startswith(tuple("=+-@\t\r")))

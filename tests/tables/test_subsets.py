@@ -5,7 +5,6 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from icljax import InputError
 from icljax.runs import plain_inputs
 from icljax.tables import Classifier, Regressor
 from icljax.tables.subsets import class_shares, subsets
@@ -56,13 +55,3 @@ def test_a_regressor_over_subsets_covers_and_beats_one_of_them(small_limits):
     assert whole.score(x[644:], y[644:]) > sample.score(x[644:], y[644:])
     low, high = whole.predict_interval(x[644:]).T
     assert np.mean((low < y[644:]) & (y[644:] < high)) == pytest.approx(0.9, abs=0.07)
-
-
-@pytest.mark.parametrize(
-    ("rows", "columns", "classes", "message"),
-    [(20_001, 1, 2, "20,001 training rows"), (4, 1001, 2, "1,001 col"), (303, 1, 101, "101 class")],
-)
-def test_the_limits_are_stated(rows, columns, classes, message):
-    x = np.random.default_rng(0).normal(size=(rows, columns))
-    with pytest.raises(InputError, match=message):
-        Classifier().fit(x, np.arange(rows) % classes)

@@ -132,9 +132,13 @@ def test_intervals_cover_where_being_missing_is_informative(missing_if):
 @pytest.mark.parametrize(
     ("x", "y", "message"),
     [
-        (np.zeros((2049, 1)), np.arange(2049) % 2, "2,049 training rows, and the limit is 2,048"),
-        (np.zeros((4, 129)), [0, 1, 0, 1], "129 columns, and the limit is 128"),
-        (np.zeros((44, 1)), np.arange(44) % 11, "11 classes, and the limit is 10"),
+        (
+            np.zeros((20_001, 1)),
+            np.arange(20_001) % 2,
+            "20,001 training rows, and the limit is 20,0",
+        ),
+        (np.zeros((4, 1001)), [0, 1, 0, 1], "1,001 columns, and the limit is 1,000"),
+        (np.zeros((404, 1)), np.arange(404) % 101, "101 classes, and the limit is 100"),
         ([[np.inf], [0]], [0, 1], "infinity"),
         ([[1], [0]], ["a", np.nan], "missing labels"),
     ],
