@@ -3,11 +3,12 @@
 import csv
 import json
 import os
+import unicodedata
 from pathlib import Path
 from typing import Any
 
 from icljax.core import InputError
-from icljax.tables.files import MAX_BYTES, column_named, text_cells
+from icljax.tables.files import MAX_BYTES, column_named, one_spelling, text_cells
 from icljax.tasks import TextExamples
 
 
@@ -47,10 +48,14 @@ def read_examples(
         text = path.read_text("utf-8-sig")
         table = _rows(text) if path.suffix.lower() in (".jsonl", ".json") else text_cells(text)[0]
         pairs = table.iloc[:, [column_named([*table], name, "column") for name in (input, output)]]
+        pairs = pairs.map(lambda cell: unicodedata.normalize("NFC", cell.strip()))
         for row in pairs.index[(pairs == "").any(axis=1)]:
             raise InputError(f"row {row} lacks its {input} or its {output}. Fill or delete it.")
         inputs, outputs = zip(*pairs.drop_duplicates().to_numpy(), strict=True)
-        return TextExamples(inputs=inputs, outputs=outputs, **fields)
+        task = TextExamples(inputs=inputs, outputs=outputs, **fields)
+        if task.target.categorical:
+            one_spelling(pairs.iloc[:, 1])
+        return task
     except OSError as error:
         raise InputError(f"cannot read {path} ({error.strerror}). Check the path.") from None
     except (UnicodeDecodeError, csv.Error) as error:

@@ -40,7 +40,7 @@ def read_csv(
         cells, separator = text_cells(Path(path).read_text("utf-8-sig"))
         at = column_named(list(cells.columns), target, "target")
         table = _typed(cells, separator, at, categories)
-        labels = _one_spelling(table.iloc[:, at].dropna())
+        labels = one_spelling(table.iloc[:, at].dropna())
     except OSError as error:
         raise InputError(f"cannot read {path} ({error.strerror}). Check the path.") from None
     except UnicodeDecodeError:
@@ -164,7 +164,7 @@ def column_named(names: list[str], target: str | None, role: str) -> int:
     return at[-1]
 
 
-def _one_spelling(labels: Any) -> Any:
+def one_spelling(labels: Any) -> Any:
     """Gives the labels back, unless two classes differ only in letter case."""
     spellings: dict[str, Any] = {}
     for label in labels.unique():
