@@ -25,7 +25,7 @@ def get_config(preset: str = "small") -> ConfigDict:
     fields = choose_preset(
         preset,
         smoke={"sources": (PYTHIA,), "heads": 2, "repeats": 8, "test_prompts": 4, **short},
-        small={"seeds": 3},
+        small={"seeds": 5, "test_prompts": 24},
         medium={"seeds": 5, "test_prompts": 64},
         paper={"seeds": 5, "test_prompts": 1024},
         m2icl=None,

@@ -1,6 +1,7 @@
 """Training, scoring and experiments in a line each, with no config file."""
 
 import contextlib
+import logging
 import os
 from collections.abc import Mapping, Sequence
 from typing import Any, overload
@@ -44,7 +45,7 @@ from icljax.runs.stored_training import Job
 from icljax.runtime import use_cpu_cores
 from icljax.runtime.edits import current_code
 from icljax.runtime.limits import explaining_memory
-from icljax.tasks import Shift
+from icljax.tasks import Recorded, Shift
 from icljax.training import Objective, Plain, Train
 
 Plainly = Mapping[str, Any] | str  # A node's kind, or its fields.
@@ -127,7 +128,7 @@ def train(
             raise FieldError(stray[0], f"is the {owner}'s. Pass {owner}={{{stray[0]!r}: ...}}.")
     if isinstance(objective, Mapping):
         objective = {"kind": "plain"} | dict(objective)
-    parts: dict[str, Any] = _parts(model, adapter, start) | {"objective": objective}
+    parts: dict[str, Any] = _parts(task, model, adapter, start) | {"objective": objective}
     spec, store = ModelSpec(task=task, train=build(Train, settings), **parts), Store(workdir)
     for name in ("learning_rate", "schedule", "warmup") if spec.train.has_own_rate else ():
         if name in settings:
@@ -145,7 +146,7 @@ def train(
     return models[0] if seeds is None else models
 
 
-def _parts(model: Any, adapter: Any, start: Trained | None) -> dict[str, Any]:
+def _parts(task: Task, model: Any, adapter: Any, start: Trained | None) -> dict[str, Any]:
     """The fields of a `ModelSpec` that say what is trained, and from which weights."""
     if not isinstance(start, Trained | None):
         raise FieldError("start", "must be one model, as icljax.train or icljax.load gives it.")
@@ -159,10 +160,13 @@ def _parts(model: Any, adapter: Any, start: Trained | None) -> dict[str, Any]:
         model = fields | dict(changes)
     if not start:
         return {"model": model, "adapter": adapter or Full()}
-    adapter, initial = (
+    adapter, same = (
         adapter or start.spec.adapter,
-        "" if start.is_pretrained else Dataset.of(start.params),
+        start.is_pretrained and to_plain(model).get("weights") == start.checksum,
     )
+    initial = "" if same else Dataset.of(start.learner.for_task(task, start.params)[1])
+    if len({each.data for each in (task, start.spec.task) if isinstance(each, Recorded)}) > 1:
+        logging.getLogger("icljax").warning("start must not have trained on this task's test part.")
     return {"model": model, "adapter": adapter, "initial": initial}
 
 

@@ -15,6 +15,7 @@ from icljax.evaluation import Estimate, Measure, Prompts, estimate, score
 from icljax.evaluation.conditions import Batch
 from icljax.evaluation.evaluator import as_predictor
 from icljax.evaluation.predictors import BatchAnswers, Model, Predictor, require_suited
+from icljax.tasks.text import Texts
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -81,8 +82,10 @@ def order_sensitivity(
     predictor = as_predictor(model)
     if isinstance(predictor, Model):
         require_suited("the model", predictor.learner, task := task or predictor.learner.task)
-    if task is None or task.target.vocabulary:
-        raise InputError("the order of examples needs a task of examples, not tokens. Pass one.")
+    if task is None or task.target.vocabulary or isinstance(task.target, Texts):
+        raise InputError(
+            "this needs examples whose labels are numbers or classes. Pass such a task."
+        )
     n, orders = task.points - 1 if n is None else n, checked_count("orders", orders, 2, 1000)
     condition = Prompts(task=task, count=checked_count("prompts", prompts, 2), n=(n,))
     key, random = stream(seed, "test"), np.random.default_rng(seed)

@@ -16,6 +16,7 @@ from icljax.core import InputError, Sample, Task, stream
 from icljax.core.errors import unknown
 from icljax.core.limits import checked_count
 from icljax.core.shapes import Params
+from icljax.core.task import DomainList
 from icljax.evaluation import Estimate, estimate
 from icljax.learners import InContext
 from icljax.learners.neural.inspection import Inspectable, sequence_model
@@ -75,14 +76,19 @@ def _pooled_probe(x: Features, y: Values, start: np.ndarray) -> Callable[[Featur
     return lambda x: pooling @ x @ weights + intercept
 
 
-def _held_out_r2(x: Features, y: Values) -> Estimate:
+def _held_out_r2(x: Features, y: Values, listed: DomainList | None) -> Estimate:
     """Fits on the first half of the prompts, from two starts, and scores on the second."""
     half, tokens = len(x) // 2, x.shape[1]
     starts = np.ones(tokens), np.eye(tokens)[-1]
     fits = [_pooled_probe(x[:half], y[:half], start) for start in starts]
     best = min(fits, key=lambda fit: np.mean((fit(x[:half]) - y[:half]) ** 2))
     errors = np.mean((best(x[half:]) - y[half:]) ** 2, axis=1)
-    return estimate(1 - errors[None] / y[half:].var(axis=0).mean(), "prompts")
+    if listed:
+        units = np.arange(half) % listed.count
+        errors = np.bincount(units, errors) / np.bincount(units)
+    return estimate(
+        1 - errors[None] / y[half:].var(axis=0).mean(), listed.unit if listed else "prompts"
+    )
 
 
 @dataclasses.dataclass(frozen=True)
@@ -109,6 +115,8 @@ class _Probing:
         layers = list(map(up_to_query, _streams(learner, activations)))
         if callable(self.target):
             return layers, jnp.ravel(self.target(sample))
+        if self.target == "function" and sample.function is None:
+            raise InputError("this task has no latent function. Probe for the label.")
         if self.target == "function":
             return layers, ravel_pytree(sample.function)[0]
         return layers, learner.task.target.dense(sample.truth[query])
@@ -155,10 +163,15 @@ def probe(
     reading = _Probing((lambda s: target(s)) if callable(target) else target, pooled)
     scores = []
     for subject in (model, control):
-        layers, y = record(subject, task, reading, stream(seed, "probe"), 2 * prompts)
+        read, key = functools.partial(record, subject), stream(seed, "probe")
+        if listed := task.data_part().domain_list:  # It must not be scored where it was fitted.
+            parts = (read(task.data_part(p), reading, key, prompts) for p in ("validation", None))
+            layers, y = jax.tree.map(lambda *halves: np.concatenate(halves), *parts)
+        else:
+            layers, y = read(task, reading, key, 2 * prompts)
         if not (y.size and np.isfinite(y).all() and np.ptp(y.astype(float), axis=0).any()):
             raise InputError("the target must be finite, and vary between prompts. Pass another.")
-        scores.append([_held_out_r2(x, y.astype(float)) for x in layers])
+        scores.append([_held_out_r2(x, y.astype(float), listed) for x in layers])
     return Probes(*scores)
 
 

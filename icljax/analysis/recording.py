@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 from jaxtyping import Array
 
 from icljax.core import InputError, Sample, Task, numbered
@@ -31,8 +32,9 @@ def opened(model: Any) -> tuple[Inspectable, Params]:
 
 @functools.lru_cache(maxsize=32)
 def _program(learner: Inspectable, task: Task, read: Reading, prompts: int) -> Program:
-    def one(params: Params, key: Key) -> Any:
-        sample = task.sample(key)
+    def one(params: Params, drawn: tuple[Key, Array]) -> Any:
+        key, number = drawn  # Recorded domains take turns.
+        sample = task.sample(key, (listed := task.domain_list) and listed.at(number % listed.count))
         prompt = sample.prompt
         if learner.order_invariant:  # A set's last row is its query.
             prompt = prompt.first(task.points - 1)
@@ -40,7 +42,11 @@ def _program(learner: Inspectable, task: Task, read: Reading, prompts: int) -> P
 
     def every(params: Params, key: Key) -> Any:
         size = largest_divisor(prompts, _ROWS_AT_ONCE // task.points)
-        return jax.lax.map(functools.partial(one, params), numbered(key, prompts), batch_size=size)
+        return jax.lax.map(
+            functools.partial(one, params),
+            (numbered(key, prompts), jnp.arange(prompts)),
+            batch_size=size,
+        )
 
     return Program(every, (learner, task))
 

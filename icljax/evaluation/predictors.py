@@ -11,12 +11,14 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from icljax.core import InputError, Learner, Task, stream
+from icljax.core.nodes import contents
 from icljax.core.shapes import Domain, Index, Params, Queries
 from icljax.evaluation.conditions import Batch, Questions, UnseenDomain, in_turns
 from icljax.evaluation.leaks import require_causal
 from icljax.runtime.devices import mesh_for
 from icljax.runtime.edits import user_classes
 from icljax.runtime.programs import Program, map_over_devices
+from icljax.tasks import Recorded
 
 Fitted = tuple[Learner, Params]
 BatchAnswers: TypeAlias = Float[np.ndarray, "*variants groups prompts S Q E"]
@@ -76,6 +78,12 @@ def require_suited(name: object, learner: Learner, task: Task) -> None:
     if learner.reads_text and task.target.vocabulary != learner.task.target.vocabulary:
         return
     built_for, limit = learner.task, learner.max_context
+    data = [{p.data for p in contents(t) if isinstance(p, Recorded)} for t in (built_for, task)]
+    if data[0] and data[1] - data[0] and learner.trainable:
+        raise InputError(
+            f"{name} was trained on other recorded data, or on another split, so it may have seen "
+            "these. Pass its own task. If all of these are new, score model.predict instead."
+        )
     expected, given = built_for.target, task.target
     if bool(expected.vocabulary) != bool(given.vocabulary):
         raise InputError(

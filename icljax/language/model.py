@@ -74,8 +74,10 @@ class LanguageModel(InContext):
         if self.weights not in ("", checksum := found.checksum()):
             raise InputError("it holds other weights than this model was made with. Restore them.")
         if not self.weights:
-            own = (name for name in field_types(InContext) if name not in ("task", "dtype"))
-            vars(self).update({name: getattr(plain, name) for name in own})
+            for name in field_types(InContext).keys() - {"task", "dtype"}:
+                if getattr(self, name) not in (getattr(InContext, name), getattr(plain, name)):
+                    raise InputError(f"its config sets the model's {name}. Leave that out.")
+                vars(self)[name] = getattr(plain, name)
         if not isinstance(weights := reattached(checksum), Dataset):
             weights = Dataset.of(found.params(plain, shapes), checksum)
         vars(self).update(source=found.source, weights=weights, _folder=found.folder)

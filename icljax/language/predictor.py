@@ -16,7 +16,7 @@ from icljax.evaluation.python_predictors import Context, Function
 from icljax.language.reading import Ids, Reader, shared_length
 from icljax.tasks import TextExamples
 
-_NUMBER_TOKENS = 8  # A number may take this many, besides its decimals.
+_NUMBER_TOKENS = 7  # A number may take this many, besides its decimals.
 
 
 class _AsText(Function):
@@ -66,18 +66,22 @@ class _AsText(Function):
         return iter(scipy.special.softmax(logs, axis=1))
 
     def _written(self, task: Task, texts: list[list[str]]) -> Iterator[float | None]:
-        template, limit = self._template, _NUMBER_TOKENS + self._template.decimals
+        template, stop = self._template, self._template.ending.splitlines(True)[0].strip(" ") or " "
+        limit = _NUMBER_TOKENS + template.decimals + len(stop)
         if isinstance(task, TextExamples):
             longest = sorted(task.answers, key=len)[-32:]
             limit = max(map(len, self._ids(template.gap + a + template.ending for a in longest)))
-        stop = template.ending.strip(" ")[:1] or " "
+        elif stop == ".":
+            raise InputError("a full stop cannot end a number. Add a line break to the template.")
 
         def text(ids: Ids) -> str:
             return self._tokenizer.decode(ids).lstrip(" ")
 
         groups = [self._ids(each) for each in texts]
         for ids in self._reader.continuations(groups, limit, lambda ids: stop in text(ids)):
-            label = template.number(task, text(ids).partition(stop)[0].strip())
+            written, ended, _ = text(ids).partition(stop)
+            whole = ended or isinstance(task, TextExamples)  # A number may have been cut short.
+            label = template.number(task, written.strip()) if whole else None
             self._unreadable.append(label is None)
             yield label
 

@@ -13,6 +13,7 @@ from icljax.core import InputError
 from icljax.core.shapes import Params
 from icljax.learners import InContext
 from icljax.models.attention import Branches
+from icljax.models.taps import PATCHES
 from icljax.runtime.programs import Program
 
 Ids = list[int]
@@ -98,6 +99,8 @@ class Reader:
     """Runs a language model on groups of texts. Each group is in one tree, perhaps with others."""
 
     def __init__(self, model: InContext, params: Params) -> None:
+        if "output" in params.get(PATCHES, ()):
+            raise InputError("on a task that is text, the output cannot be patched. Patch a block.")
         self._model, self._params, self._room = model, params, _MIN_ROOM
 
     def _packs(self, groups: Sequence[Sequence[Ids]], more: int) -> Iterator[list[Ids]]:

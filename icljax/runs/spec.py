@@ -68,10 +68,10 @@ class ModelSpec(Node):
         if self.start and self.initial:
             raise FieldError("initial", "takes the place of start. Give one of the two.")
         given = getattr(self.initial, "on_host", self.start and weight_shapes(self.start.learner))
-        if self.start and self.model.comes_trained and learner is not self.model:
-            raise FieldError("start", "an adapter freezes a pretrained model. Use no warm start.")
-        takes = [learner] if self.model.comes_trained else [learner, self.model]
-        if given and layout(given) not in (layout(weight_shapes(each)) for each in takes):
+        if given and self.model.comes_trained and layout(given) != layout(weight_shapes(learner)):
+            fix = "Keep its adapter and symbols, or start from the source, with no warm start."
+            raise FieldError("start", f"has other trained weights than this language model. {fix}")
+        if given and layout(given) not in (layout(weight_shapes(m)) for m in (self.model, learner)):
             raise FieldError("start", "has weights of other shapes. Give both the same model.")
 
     @functools.cached_property

@@ -26,6 +26,7 @@ from icljax.runtime.hosts import from_leader, is_leader, max_over_hosts
 from icljax.runtime.progress import Report, stage
 from icljax.training import DivergenceError
 from icljax.training.forecast import seconds_for, step_work
+from icljax.training.given_optimizers import delivered
 from icljax.training.loop import Progress, Run, Snapshot, advance
 from icljax.training.trainer import Trainer
 
@@ -88,7 +89,7 @@ def _run(trainer: Trainer, model: Claimed) -> Run:
 def _record(run: Run, history: History) -> None:
     if not run.failure and run.progress.step in run.pauses:
         try:
-            history.record(run.progress.step, run.latest().state.params, run.progress.seconds)
+            history.record(run.progress.step, delivered(*run.latest().state), run.progress.seconds)
         except DivergenceError as error:  # Its weights are not finite.
             run.failure = error
 

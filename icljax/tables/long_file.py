@@ -7,6 +7,7 @@ from icljax.tables.files import column_named, read_csv
 from icljax.tasks import Recorded, from_arrays
 
 _MAX_LEVELS = 32
+_CHOICES = ("dataset", "group", "label", "inputs", "validation", "test", "seed")
 
 
 def _as_numbers(column: Any) -> Any:
@@ -36,6 +37,7 @@ class CsvFile(Recorded):
       label: That of the column to predict. Words in it are classes, numbered alphabetically.
       inputs: Those of the input columns. By default, all the others.
       seed: Decides the split, as do `validation` and `test`.
+      read_with: Those choices, as they were when the file was read.
     """
 
     file: str = ""
@@ -47,8 +49,10 @@ class CsvFile(Recorded):
     validation: float = 0.2
     test: float = 0.2
     seed: int = 0
+    read_with: str = ""
 
     def check(self) -> None:
+        choices = repr([getattr(self, name) for name in _CHOICES])
         if self.file:
             names = [self.dataset, *filter(None, [self.group])]
             table, labels = read_csv(self.file, self.label, categories=names)
@@ -57,9 +61,15 @@ class CsvFile(Recorded):
             except InputError as error:
                 raise InputError(f"{self.file}: {error}") from None
             read = ("data", "means", "deviations", "dim", "points", "classes", "grouped")
-            vars(self).update({name: getattr(task, name) for name in read}, file="")
+            vars(self).update(
+                {name: getattr(task, name) for name in read}, file="", read_with=choices
+            )
         if not self.data:
             raise FieldError("file", "is empty. Pass the path of a CSV file.")
+        if choices != self.read_with:
+            raise FieldError(
+                "file", "must be read again for other columns or another split. Pass it."
+            )
         super().check()
 
     def _task(self, table: Any, labels: Any) -> Recorded:

@@ -56,6 +56,7 @@ class TextExamples(Task):
     separate_queries = True
 
     def check(self) -> None:
+        object.__setattr__(self, "outputs", tuple(output.strip() for output in self.outputs))
         if len(self.inputs) != len(self.outputs) or len(self.answers) < 2:
             raise FieldError("outputs", "needs one for each input, and two that differ.")
         seen: set[str] = set()

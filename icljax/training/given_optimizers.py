@@ -21,7 +21,7 @@ _BY_HASH: dict[str, Any] = {}
 _BY_NAME: dict[str, Any] = {
     name: function
     for name, function in vars(optax).items()
-    if inspect.isfunction(function) and function.__module__.endswith(".alias")
+    if getattr(getattr(function, "func", function), "__module__", "").endswith(".alias")
     if next(iter(inspect.signature(function).parameters), "") == "learning_rate"
     if name not in ("optimistic_adam", "rprop", "sm3")  # These take no schedule.
 }

@@ -3,7 +3,7 @@
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from scipy.special import log_softmax
+from scipy.special import log_softmax, softmax
 
 import icljax
 from icljax import InputError
@@ -106,7 +106,7 @@ def test_pickles_long_prompts_and_no_network_each_get_one_line(tmp_path, monkeyp
     (tmp_path / "model.safetensors").rename(tmp_path / "pytorch_model.bin")
     with pytest.raises(InputError, match="pickles are never loaded"):
         icljax.load(tmp_path)
-    monkeypatch.setattr(pytest.importorskip("huggingface_hub").constants, "HF_HUB_OFFLINE", True)
+    monkeypatch.setattr(pytest.importorskip("huggingface_hub.constants"), "HF_HUB_OFFLINE", True)
     with pytest.raises(InputError, match="^cannot fetch hf:lab/absent .*your network"):
         icljax.load("hf:lab/absent")
 
@@ -121,6 +121,17 @@ def test_a_stored_run_holds_just_the_adapter_and_names_its_base(tmp_path):
         {"base": base, "tuned": icljax.load(model.folder)}, task, prompts=1024
     )
     assert results.difference("base", "tuned").low > 0
+    with pytest.raises(InputError, match="other shapes"):
+        icljax.train(task, icljax.learners.InContext(task=task), start=base)
+    with pytest.raises(InputError, match="its config sets the model's loops"):
+        icljax.language.LanguageModel(task=task, source=str(tmp_path / "lm"), loops=2)
+    tuned = base.adapt([" A B A"], steps=1)
+    whole = icljax.train(
+        task, start=tuned, workdir=tmp_path, **settings | {"steps": 1, "learning_rate": 1e-9}
+    )
+    assert whole.predict([0, 1]) == pytest.approx(
+        softmax(np.log(tuned.predict(" A B")[256:258])), abs=1e-4
+    )
     changed = tensors_of("llama") | {"model.norm.weight": np.ones(16)}
     write(tmp_path / "lm", "llama", changed)
     with pytest.raises(InputError, match="holds other weights"):

@@ -74,9 +74,10 @@ def test_symbols_are_scored_in_one_pass_or_as_text(model, labels):
 
 
 def test_numbers_are_read_and_unreadable_answers_are_counted(model, monkeypatch):
-    written = [" -1.5\nInput", " 1,5\n", "2e1\n", " five\n"] * 2
+    written = [" -1.5.\nInput", " 1,5.\n", "2e1.\n", " 123456789"] * 2  # The last is cut short.
     encoded = [model.learner.text_tokenizer.encode(text).ids for text in written]
     monkeypatch.setattr(Reader, "continuations", lambda *_: iter(encoded))
+    model = prompted(model, {"example": "f({x}) = {y}.\n"})
     results = icljax.evaluate({"lm": model}, Linear(dim=1, points=4), **ALONE | {"prompts": 2})
     y = results.prompts.y[0, :, 0]
     assert results.predictions["lm"][0] == pytest.approx([-1.5, y[0], 20, y[:3].mean()])
@@ -148,6 +149,10 @@ def test_free_text_must_match_exactly(model, monkeypatch):
     monkeypatch.setattr(Reader, "continuations", capitals)
     results = icljax.evaluate({"lm": model}, task, **ALONE)
     assert (results.scores["lm"] == (results.kept.queries[..., 0] != 2)).all()
+    with pytest.raises(InputError, match="numbers or classes"):
+        icljax.analysis.order_sensitivity(model, task)
+    with pytest.raises(InputError, match="the output cannot be patched"):
+        icljax.evaluate(model.patched({"output": 0.0}), task, **ALONE)
 
 
 def test_both_kinds_of_file_give_one_task(tmp_path):

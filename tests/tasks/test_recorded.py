@@ -161,6 +161,19 @@ def test_a_model_predicts_in_the_users_units_also_without_its_data(tmp_path):
     assert loaded.predict([[1e9]], [500], [[1e9 + 10]]) == pytest.approx([530], abs=5)
     with pytest.raises(InputError, match="lacks its recorded datasets"):
         icljax.evaluate(loaded)
+    with pytest.raises(InputError, match="or on another split"):
+        icljax.evaluate(model, from_arrays(x, x[..., 0], seed=1))
+
+
+def test_a_probe_cannot_learn_the_test_datasets_by_heart():
+    random = np.random.default_rng(0)
+    task = from_arrays(random.normal(size=(30, 4, 2)), random.normal(size=(30, 4)), [*range(30)])
+    learner = icljax.learners.InContext(task=task, **TINY)
+    model = learner, learner.init(stream(0, "a"))
+    found = icljax.analysis.probe(model, prompts=64).model[-1]
+    assert found.mean < 0.5 and found[3:] == ("groups", 6)
+    with pytest.raises(InputError, match="no latent function"):
+        icljax.analysis.probe(model, "function")
 
 
 X, Y = np.ones((6, 3, 2)), np.ones((6, 3))
@@ -209,6 +222,8 @@ def test_a_long_file_gives_the_task_of_its_arrays(table, tmp_path):
     task = CsvFile(file=str(path))
     assert (task.data, task.means, task.grouped) == (expected.data, expected.means, True)
     assert str(tmp_path) not in repr(task)
+    with pytest.raises(InputError, match="must be read again"):
+        task.replace(seed=1)
     classes = CsvFile(file=str(path), label="SEX", inputs=("dose",))
     assert (classes.classes, classes.dim) == (2, 1)
 

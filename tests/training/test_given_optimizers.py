@@ -88,7 +88,8 @@ def test_sgd_has_its_closed_form(tmp_path):
 def test_a_schedule_free_optimizer_delivers_its_average(tmp_path):
     params, state = by_hand(optimizer := optax.contrib.schedule_free_sgd(0.1))
     wanted = optax.contrib.schedule_free_eval_params(state, params)
-    chex.assert_trees_all_close(train(tmp_path, optimizer).params, wanted, atol=1e-5)
+    model = train(tmp_path, optimizer, keep=[6])
+    chex.assert_trees_all_close(model.params, model.at(6).params, wanted, atol=1e-5)
 
 
 @pytest.mark.slow
@@ -117,6 +118,7 @@ def test_each_optimizer_has_one_name_of_its_own():
             optax.inject_hyperparams(optax.adam)(1e-3),
             optax.inject_hyperparams(optax.yogi)(1e-3),
             optax.lion,
+            "nadam",
         ]
 
     first, second = ([Train(optimizer=o).optimizer for o in every()] for _ in range(2))
