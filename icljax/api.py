@@ -160,14 +160,11 @@ def _parts(task: Task, model: Any, adapter: Any, start: Trained | None) -> dict[
         model = fields | dict(changes)
     if not start:
         return {"model": model, "adapter": adapter or Full()}
-    adapter, same = (
-        adapter or start.spec.adapter,
-        start.is_pretrained and to_plain(model).get("weights") == start.checksum,
-    )
+    same = start.is_pretrained and to_plain(model).get("weights") == start.checksum
     initial = "" if same else Dataset.of(start.learner.for_task(task, start.params)[1])
     if len({each.data for each in (task, start.spec.task) if isinstance(each, Recorded)}) > 1:
         logging.getLogger("icljax").warning("start must not have trained on this task's test part.")
-    return {"model": model, "adapter": adapter, "initial": initial}
+    return {"model": model, "adapter": adapter or start.spec.adapter, "initial": initial}
 
 
 def _train_tuned(search: RateSearch, store: Store, jobs: list[Job]) -> list[Trained]:

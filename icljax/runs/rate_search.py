@@ -18,7 +18,7 @@ from icljax.runs.store import Store
 from icljax.runs.stored_training import Job
 from icljax.runs.trained import Trained
 from icljax.runtime.hosts import from_leader
-from icljax.training import DivergenceError
+from icljax.training import DivergenceError, Train
 from icljax.training.costs import draw_cost
 
 # No experiment has this seed, so the luck that picks a rate is in none of the models it scores.
@@ -65,9 +65,7 @@ class RateSearch(Node):
 
     def trials(self, spec: ModelSpec, places: Sequence[int] = ()) -> dict[float, ModelSpec]:
         """The model to try at each of some places in the grid; by default, those it starts with."""
-        if spec.train.has_own_rate:
-            fix = "Pass a function of the rate, as in optimizer=optax.lion, or search for none."
-            raise FieldError("rate_search", f"cannot change the rate inside an optimizer. {fix}")
+        require_tunable(spec.train)
         growing = spec.objective.curriculum_steps(spec.task)
         steps = growing + math.ceil(self.share * (spec.train.steps - growing))
         draws = math.ceil(self.validation_prompts / draw_cost(spec.objective).prompts)
@@ -151,6 +149,13 @@ class RateSearch(Node):
             self._save(store, spec, losses)
             _log.warning("A seed of %s diverged at its tuned rate, so all take a lower one.", label)
         return left
+
+
+def require_tunable(*settings: Train) -> None:
+    """Raises `FieldError` if an optimizer came with its own learning rate."""
+    if any(train.has_own_rate for train in settings):
+        fix = "Pass a function of the rate, as in optimizer=optax.lion, or search for none."
+        raise FieldError("rate_search", f"cannot change the rate inside an optimizer. {fix}")
 
 
 def _best(spec: ModelSpec, losses: dict[float, float]) -> Choice:

@@ -59,8 +59,8 @@ def test_each_family_matches_transformers(family, tmp_path):
 @pytest.mark.parametrize(
     "name",
     [
-        pytest.param("openai-community/gpt2", marks=pytest.mark.slow),
-        pytest.param("EleutherAI/pythia-70m", marks=pytest.mark.long),
+        pytest.param("openai-community/gpt2", marks=pytest.mark.long),
+        pytest.param("EleutherAI/pythia-70m", marks=pytest.mark.slow),
         pytest.param("HuggingFaceTB/SmolLM2-135M", marks=pytest.mark.long),
     ],
 )

@@ -244,7 +244,7 @@ def test_a_faulty_file_is_named_with_its_cause(table, tmp_path, column, value, m
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("config", ["train", "m2icl"])
+@pytest.mark.parametrize("config", ["train", pytest.param("m2icl", marks=pytest.mark.long)])
 def test_the_shipped_configs_take_a_file(table, tmp_path, config):
     table.to_csv(path := tmp_path / "long.csv", index=False)
     flags = {"task.kind": "csv", "task.file": str(path), "seeds": 2}

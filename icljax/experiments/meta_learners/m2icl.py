@@ -21,6 +21,7 @@ from icljax.reporting import Line, Models, Plot, Table, interval_note, lines, me
 from icljax.reporting.models import rows_of
 from icljax.reporting.names import readable
 from icljax.runs.memory import require_adapting
+from icljax.runs.rate_search import require_tunable
 from icljax.tasks import LinearDomains, MarkovChain
 from icljax.training import Plain
 from icljax.training.sharding import training_mesh
@@ -77,6 +78,8 @@ class M2ICL(Arms, Study):
                 "with a domain_share, recorded data with groups, or a task with sample_domain.",
             )
         matched(self.maml, self.train, self.pretrain)
+        if self.rate_search:
+            require_tunable(self.train, self.pretrain)
         # Blank scores give the ids of the claims, so that a wrong one is refused before training.
         names = ["icl", *ADAPTED, *["empirical_bayes"] * self._has_empirical_bayes]
         labels = itertools.product(names, map(given, (0, *self.adaptation.tasks)), [""])
