@@ -40,10 +40,10 @@ def test_results_are_a_frame_a_figure_and_a_page(model):
 def test_other_lengths_do_not_compile_again(model):
     x = np.ones((4, 2))
     model.predict(x, x[:, 0], x)
-    programs = trained._compiled._cache_size()
+    programs = len(trained._program(trained._predict, model.learner)._compiled)
     for n in range(5):
         assert model.predict(x[:n], x[:n, 0], np.ones((20 * n, 2))).shape == (20 * n,)
-    assert trained._compiled._cache_size() == programs
+    assert len(trained._program(trained._predict, model.learner)._compiled) == programs
 
 
 def test_adapting_to_a_few_tasks_of_unequal_length(model):

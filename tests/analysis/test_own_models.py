@@ -47,6 +47,7 @@ class Projection(Tapped):
         return nn.Dense(1)(self.tap("terms", (prompt.x * prompt.y).sum(axis=0) * queries))
 
 
+@pytest.mark.slow
 def test_a_flax_learner_keeps_the_rules_of_a_learner():
     class Mine(icljax.learners.FlaxLearner):
         module = Projection()
@@ -72,6 +73,7 @@ def test_a_users_model_is_read_and_patched():
         activations(Mapped(task=TASK), params, prompt)
 
 
+@pytest.mark.slow
 def test_a_probe_of_a_users_model_has_the_known_fit():
     learner = Averager(task=TASK)
     products, mean, terms = probe((learner, learner.init(KEY)), "function", prompts=4096).model
@@ -107,6 +109,7 @@ def test_order_sensitivity_has_its_closed_form():
     assert found.low < 0.75 * 3 / 5 < found.high and found.high - found.low < 0.1
 
 
+@pytest.mark.slow
 def test_a_set_has_no_order_and_positions_do():
     task, shares = Prototype(points=5), []
     for encoding in ("set", "packed"):

@@ -84,8 +84,14 @@ def test_a_job_array_ends_in_one_report(tmp_path):
 
 
 def test_the_suite_and_the_listing_cover_every_config(tmp_path):
-    assert set(SOURCES) == set(shipped_configs()) - {"all"}
-    assert all(f"\n  {name} " in icljax.listing() for name in (*SOURCES, "lorenz", "cnp", "smoke"))
+    assert set(SOURCES) == set(shipped_configs()) - {
+        "all",
+        "language_models",
+    }  # That one downloads.
+    assert all(
+        f"\n  {name} " in icljax.listing()
+        for name in (*shipped_configs(), "lorenz", "cnp", "smoke")
+    )
     flags = {"configs": "m2icl,cross_domain,task_diversity"}
     suite = build_experiment(read_config("configs/all.py", flags)).prepared(tmp_path, True)
     assert {label.split(":")[0] for label, *_ in jobs(leaves(suite))} == {"m2icl", "task_diversity"}

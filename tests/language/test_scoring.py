@@ -119,6 +119,7 @@ def test_heads_and_probes_take_a_task_with_its_own_symbols(model):
 WORDS = [f"word {i}" for i in range(12)]
 
 
+@pytest.mark.slow
 def test_the_controls_change_just_the_labels_or_the_order():
     task = TextExamples(inputs=WORDS, outputs=["no", "yes"] * 6, points=7)
     icljax.check(task)

@@ -33,11 +33,11 @@ def test_predict_agrees_with_training_and_compiles_once(model, answered, n, q):
     prompt, answers = answered
     x, y = np.asarray(prompt.x, float), np.asarray(prompt.y[:, 0])
     model.predict([], [], x)
-    programs = trained._compiled._cache_size()
+    programs = len(trained._program(trained._predict, model.learner)._compiled)
     got = model.predict(x[:n].tolist(), y[:n], np.tile(x[n], (q, 1)))
     assert isinstance(got, np.ndarray)
     np.testing.assert_allclose(got, np.repeat(answers[n], q), atol=1e-5, strict=True)
-    assert trained._compiled._cache_size() == programs
+    assert len(trained._program(trained._predict, model.learner)._compiled) == programs
 
 
 @pytest.mark.parametrize(

@@ -30,7 +30,7 @@ def shares(x, y, queries):
 
 def test_the_classifier_learns_any_table_in_any_order_with_one_program():
     assert cross_val_score(make_pipeline(StandardScaler(), Classifier()), X, Y).mean() > 0.93
-    compiled = trained._compiled._cache_size()
+    compiled = len(trained._program(trained._predict, shipped("classifier").learner)._compiled)
     x, y, queries = X[:60], Y[:60], X[60:]
     usual = shares(x, y, queries)
     for other in (
@@ -51,7 +51,9 @@ def test_the_classifier_learns_any_table_in_any_order_with_one_program():
     )
     label = np.where(np.isin(town, ["Ayr", "Cork"]), "yes", "no")
     assert Classifier().fit(frame[:100], label[:100]).score(frame[100:], label[100:]) > 0.9
-    assert trained._compiled._cache_size() == compiled
+    assert (
+        len(trained._program(trained._predict, shipped("classifier").learner)._compiled) == compiled
+    )
 
 
 def test_columns_take_their_scales_and_levels_from_the_training_rows():
@@ -138,7 +140,7 @@ def test_intervals_cover_where_being_missing_is_informative(missing_if):
             "20,001 training rows, and the limit is 20,0",
         ),
         (np.zeros((4, 1001)), [0, 1, 0, 1], "1,001 columns, and the limit is 1,000"),
-        (np.zeros((404, 1)), np.arange(404) % 101, "101 classes, and the limit is 100"),
+        (np.arange(404)[:, None], np.arange(404) % 101, "101 classes, and the limit is 100"),
         ([[np.inf], [0]], [0, 1], "infinity"),
         ([[1], [0]], ["a", np.nan], "missing labels"),
     ],

@@ -136,6 +136,7 @@ def test_adapting_and_scoring_take_different_datasets_of_one_group():
     assert len({*groups[found]}) == len(found) == condition.units[1] and groups[found].max() < 10
 
 
+@pytest.mark.slow
 def test_empirical_bayes_recovers_a_mixed_model():
     random = np.random.default_rng(0)
     x = random.normal(50, 10, (2000, 8, 1))
@@ -147,6 +148,7 @@ def test_empirical_bayes_recovers_a_mixed_model():
     assert prior["noise"] ** 0.5 * scale == pytest.approx(2, rel=0.1)
 
 
+@pytest.mark.slow
 def test_a_model_predicts_in_the_users_units_also_without_its_data(tmp_path):
     random = np.random.default_rng(0)
     x = random.normal(1e9, 10, (50, 4, 1))
@@ -165,6 +167,7 @@ def test_a_model_predicts_in_the_users_units_also_without_its_data(tmp_path):
         icljax.evaluate(model, from_arrays(x, x[..., 0], seed=1))
 
 
+@pytest.mark.slow
 def test_a_probe_cannot_learn_the_test_datasets_by_heart():
     random = np.random.default_rng(0)
     task = from_arrays(random.normal(size=(30, 4, 2)), random.normal(size=(30, 4)), [*range(30)])
