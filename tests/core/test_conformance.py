@@ -16,12 +16,18 @@ SMALL = {"width": 8, "heads": 2, "layers": 2}
 
 EPISODES = Episodes(classes=2, shots=2, queries=1, flip_signs=True).over({"a": made_up(0)})
 ROWS = icljax.Dataset.of({"x": np.arange(20.0).reshape(10, 2), "y": np.arange(10.0)})
+CELLS = np.random.default_rng(0).normal(size=(10, 4, 2))
+RECORDED = icljax.tasks.from_arrays(CELLS, CELLS.sum(axis=-1))
+NEED_FILES = ("csv", "language_model")  # The tests that write their files check these.
 TASK_FIELDS = {
     "episodes": {name: value for name, value in vars(EPISODES).items() if name != "points"},
     "pooled": {"base": TASK},
     "real_table": {"rows": ROWS, "dim": 2, "points": 6},
     "table_prior": {"dim": 2, "points": 6, "classes": 3},
     "shifted": {"base": TASK, "shift": "input_noise"},
+    "recorded": {name: getattr(RECORDED, name) for name in ("data", "means", "deviations")}
+    | {"dim": 2, "points": 3},
+    "text": {"inputs": tuple("abcdef"), "outputs": tuple("xyxyxy"), "points": 4},
 }
 TOKEN_RULES = icljax.registered(icljax.learners.TokenRule)
 LEARNER_FIELDS = {
@@ -63,6 +69,7 @@ LEARNER_FIELDS = {
     [
         pytest.param(k, marks=[pytest.mark.long] * (k == "table_prior"))
         for k in icljax.registered(Task)
+        if k not in NEED_FILES
     ],
 )
 def test_every_task(kind):
@@ -84,7 +91,11 @@ SPEEDS = dict.fromkeys(QUICK, ()) | dict.fromkeys(LONG, pytest.mark.long)
 
 @pytest.mark.parametrize(
     "kind",
-    [pytest.param(k, marks=SPEEDS.get(k, pytest.mark.slow)) for k in icljax.registered(Learner)],
+    [
+        pytest.param(k, marks=SPEEDS.get(k, pytest.mark.slow))
+        for k in icljax.registered(Learner)
+        if k not in NEED_FILES
+    ],
 )
 def test_every_learner(kind):
     icljax.check(icljax.registered(Learner)[kind](**{"task": TASK} | LEARNER_FIELDS.get(kind, {})))

@@ -176,3 +176,8 @@ def test_both_kinds_of_file_give_one_task(tmp_path):
         (tmp_path / "b.jsonl").write_text("\n\n".join(lines) + "\n" + line)
         with pytest.raises(InputError, match=f"b.jsonl: {message}"):
             read_examples(tmp_path / "b.jsonl", points=2)
+
+
+@pytest.mark.slow
+def test_it_keeps_the_rules_of_a_learner(model):
+    icljax.check(model.learner.replace(task=MarkovChain(points=5)))

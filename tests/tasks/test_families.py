@@ -15,10 +15,11 @@ from icljax.tasks.regression.garg import Tree
 from icljax.tasks.wrappers import Wrapper
 
 KEY = jax.random.key(0)
-FAMILIES = {  # Episodes are rows of a user's features, and have no `dim` or `points` to set.
+FAMILIES = {  # Episodes and texts are a user's own data, and have no `dim` to set.
     kind: cls
     for kind, cls in icljax.registered(icljax.Task).items()
-    if not issubclass(cls, Wrapper | icljax.TokenTask | icljax.TableTask) and kind != "episodes"
+    if not issubclass(cls, Wrapper | icljax.TokenTask | icljax.TableTask)
+    and kind not in ("episodes", "text")
 }
 SYSTEMS = icljax.registered(tasks.Dynamics)
 

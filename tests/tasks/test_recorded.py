@@ -250,6 +250,7 @@ def test_a_faulty_file_is_named_with_its_cause(table, tmp_path, column, value, m
 @pytest.mark.parametrize("config", ["train", pytest.param("m2icl", marks=pytest.mark.long)])
 def test_the_shipped_configs_take_a_file(table, tmp_path, config):
     table.to_csv(path := tmp_path / "long.csv", index=False)
+    icljax.check(CsvFile(file=str(path)))
     flags = {"task.kind": "csv", "task.file": str(path), "seeds": 2}
     report = icljax.run(f"{config}:smoke", flags, workdir=tmp_path)
     assert {(c["interval_over"], c["count"]) for c in report.claims} == {("seeds and groups", 2)}
