@@ -93,4 +93,5 @@ def main(name: str = "openai-community/gpt2") -> None:
 
 
 if __name__ == "__main__":
+    del sys.path[0]  # transformers would take kernels.py in this folder for a package of its own.
     main(*sys.argv[1:])
