@@ -2,7 +2,6 @@
 
 import contextlib
 import functools
-import math
 from collections.abc import Mapping
 from typing import Any
 
@@ -21,7 +20,7 @@ from icljax.language.families import family_of
 from icljax.language.predictor import Prompted
 from icljax.language.templates import Template
 from icljax.learners import InContext
-from icljax.learners.sizing import weight_shapes
+from icljax.learners.sizing import count_parameters, weight_shapes
 from icljax.runs import ModelSpec, Trained
 from icljax.runtime.limits import require_memory
 from icljax.tasks import RepeatedTokens
@@ -68,8 +67,7 @@ class LanguageModel(InContext):
         settings = family_of(found.config).settings(found.config)
         settings["positions"] = min(settings["positions"], _MAX_WINDOW)
         plain = InContext(task=_own_task(found.config), **settings)
-        shapes = weight_shapes(plain)
-        size = sum(math.prod(weight.shape) for weight in jax.tree.leaves(shapes))
+        size = count_parameters(plain)
         require_memory(4 * _COPIES * size, f"opening {size:,} weights", "the model's size")
         if self.weights not in ("", checksum := found.checksum()):
             raise InputError("it holds other weights than this model was made with. Restore them.")
@@ -79,7 +77,7 @@ class LanguageModel(InContext):
                     raise InputError(f"its config sets the model's {name}. Leave that out.")
                 vars(self)[name] = getattr(plain, name)
         if not isinstance(weights := reattached(checksum), Dataset):
-            weights = Dataset.of(found.params(plain, shapes), checksum)
+            weights = Dataset.of(found.params(plain, weight_shapes(plain)), checksum)
         vars(self).update(source=found.source, weights=weights, _folder=found.folder)
 
     @property

@@ -7,7 +7,6 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
-import scipy.special
 
 from icljax.core import InputError, Task
 from icljax.evaluation.conditions import Batch
@@ -48,6 +47,8 @@ class _AsText(Function):
 
     def _chances(self, task: Task, texts: list[list[str]], names: Sequence[str]) -> Iterator[Any]:
         """The probability of each label, given that one of them comes."""
+        from scipy.special import softmax
+
         gap, ending = (
             (" ", "") if task.target.vocabulary else (self._template.gap, self._template.ending)
         )
@@ -63,7 +64,7 @@ class _AsText(Function):
         starts = [shared_length(*ids) for each in choices for ids in each for _ in labels]
         groups = [[*itertools.chain(*each)] for each in choices]
         logs = self._reader.log_probabilities(groups, starts).reshape(-1, len(labels))
-        return iter(scipy.special.softmax(logs, axis=1))
+        return iter(softmax(logs, axis=1))
 
     def _written(self, task: Task, texts: list[list[str]]) -> Iterator[float | None]:
         template, stop = self._template, self._template.ending.splitlines(True)[0].strip(" ") or " "

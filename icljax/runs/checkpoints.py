@@ -108,7 +108,8 @@ def weights_by_name(params: Params) -> dict[str, np.ndarray]:
     return _by_name(_names(params), params)
 
 
-def _checksum(arrays: dict[str, Any], progress: dict[str, Any]) -> str:
+def checksum_of(arrays: dict[str, Any], progress: dict[str, Any]) -> str:
+    """Of some arrays and of the facts that are stored beside them."""
     total = hashlib.sha256(json.dumps(progress, sort_keys=True).encode())
     for name, array in zip(_names(arrays), jax.tree.leaves(arrays), strict=True):
         total.update(f"{name} {array.dtype} {array.shape}".encode() + array.tobytes())
@@ -119,7 +120,7 @@ def _read(path: Path, step: int) -> Checkpoint:
     arrays, metadata = orbax_files.read(path)
     try:
         progress, checksum = Progress(**metadata["progress"]), metadata["sha256"]
-        sound = _checksum(arrays, metadata["progress"]) == checksum
+        sound = checksum_of(arrays, metadata["progress"]) == checksum
     except (AttributeError, KeyError, TypeError):
         raise Damaged("its metadata is incomplete") from None
     if not sound:
@@ -193,7 +194,7 @@ class Checkpoints:
             self.folder.mkdir(exist_ok=True)
             self._drop_leftovers()
             orbax_files.write(
-                draft, arrays, {"progress": facts, "sha256": _checksum(arrays, facts)}
+                draft, arrays, {"progress": facts, "sha256": checksum_of(arrays, facts)}
             )
             _read(draft, progress.step)
             draft.rename(draft.with_suffix(""))

@@ -1,16 +1,14 @@
 """A model as one safetensors file, whose metadata holds its config as JSON."""
 
-import hashlib
 import json
 from pathlib import Path
 from typing import Any
 
 import jax
-import numpy as np
 import safetensors.numpy
 
 from icljax.core import InputError
-from icljax.runs.checkpoints import Checkpoint, weights_by_name
+from icljax.runs.checkpoints import Checkpoint, checksum_of, weights_by_name
 from icljax.runs.files import write_atomically
 from icljax.runs.spec import ModelSpec, any_backend, spec_from, spec_record
 from icljax.runs.user_code import CodeRecord
@@ -19,20 +17,14 @@ from icljax.training.loop import Progress
 SUFFIX = ".safetensors"
 
 
-def _checksum(arrays: dict[str, np.ndarray], about: str) -> str:
-    total = hashlib.sha256(about.encode())
-    for name, array in sorted(arrays.items()):
-        total.update(f"{name} {array.dtype} {array.shape}".encode() + array.tobytes())
-    return total.hexdigest()
-
-
 def write_model(
     path: Path, spec: ModelSpec, params: Any, progress: Progress, code: CodeRecord | None
 ) -> None:
-    """Writes the weights by their dotted names. It holds no path of this machine, and no data."""
+    """Writes the weights by their dotted names."""
     arrays = jax.tree.map(lambda a: a.copy(order="C"), weights_by_name(params))
     facts = {"spec": spec_record(spec, None), "progress": vars(progress), "code": code}
-    metadata = {"icljax": (about := json.dumps(facts)), "sha256": _checksum(arrays, about)}
+    metadata = {"icljax": json.dumps(facts)}
+    metadata["sha256"] = checksum_of(arrays, metadata)
     write_atomically(path, safetensors.numpy.save(arrays, metadata))
 
 
@@ -47,7 +39,7 @@ def read_model(path: Path) -> tuple[ModelSpec, Checkpoint, CodeRecord | None]:
         raise InputError(f"cannot read {path} as safetensors ({error}). {fix}") from None
     if "icljax" not in metadata:
         raise InputError(f"{path} holds no icljax config. Pass a file that model.save wrote.")
-    if (checksum := _checksum(arrays, metadata["icljax"])) != metadata.get("sha256"):
+    if (checksum := checksum_of(arrays, {"icljax": metadata["icljax"]})) != metadata.get("sha256"):
         raise InputError(f"{path} does not match its checksum. Fetch or save it again.")
     facts = json.loads(metadata["icljax"], object_hook=any_backend)
     checkpoint = Checkpoint(path, {"params": arrays}, Progress(**facts["progress"]), checksum)
