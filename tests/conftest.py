@@ -12,6 +12,7 @@ import pytest
 from icljax.core import registry
 from icljax.learners import InContext
 from icljax.runs import ModelSpec
+from icljax.runtime import programs
 from icljax.tasks import Linear
 from icljax.training import Train
 
@@ -35,6 +36,15 @@ def pytest_configure(config):
         if jax.__version_info__ < (0, 11):  # These older emitters compile in half the time.
             os.environ["XLA_FLAGS"] += " --xla_cpu_use_fusion_emitters=false"
         jax.config.update("jax_platforms", "cpu")
+
+
+def pytest_runtest_logreport(report):
+    """Compiled programs hold memory maps, and Linux allows a process 65,530. XLA then crashes."""
+    maps = Path("/proc/self/maps")
+    if report.duration > 0.3 and maps.exists() and maps.read_bytes().count(b"\n") > 40_000:
+        programs._COMPILED.clear()
+        jax.clear_caches()
+        gc.collect()
 
 
 @pytest.fixture(scope="session", autouse=True)
