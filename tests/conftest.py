@@ -39,12 +39,8 @@ def pytest_configure(config):
 
 
 def pytest_runtest_logreport(report):
-    """Compiled programs hold memory maps, and Linux allows a process 65,530. XLA then crashes."""
-    maps = Path("/proc/self/maps")
-    if report.duration > 0.3 and maps.exists() and maps.read_bytes().count(b"\n") > 40_000:
-        programs._COMPILED.clear()
-        jax.clear_caches()
-        gc.collect()
+    if report.duration > 0.3:  # Many tests compile with `jax.jit`, and not through a `Program`.
+        programs.make_room()
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -2,8 +2,10 @@
 
 import contextlib
 import functools
+import gc
 import weakref
 from collections.abc import Callable, Hashable
+from pathlib import Path
 from typing import Any
 
 import jax
@@ -44,6 +46,7 @@ _ONE_THREAD: dict[str, Any] = {
 _BRIEF: dict[str, Any] = {"xla_backend_optimization_level": 0, "xla_cpu_use_fusion_emitters": False}
 _SIZES = "train.microbatch, or the model's or task's size"
 _MAX_COMPILED = 256
+_MAX_MAPS = 40_000  # Code takes memory maps. Linux allows a process 65,530, and XLA then crashes.
 _COMPILED: dict[Hashable, jax.stages.Compiled] = {}  # The least recently used comes first.
 _PLACED: weakref.WeakKeyDictionary[Dataset, dict[Mesh | None, Any]] = weakref.WeakKeyDictionary()
 
@@ -58,6 +61,15 @@ def _cpu_options(one_thread: bool, wide: bool, brief: bool) -> dict[str, Any]:
             trivial.compile({name: value})
             known[name] = value
     return known
+
+
+def make_room() -> None:
+    """Frees all compiled code if there is too much. What is needed again compiles again."""
+    maps = Path("/proc/self/maps")
+    if maps.exists() and maps.read_bytes().count(b"\n") > _MAX_MAPS:
+        _COMPILED.clear()
+        jax.clear_caches()
+        gc.collect()
 
 
 def replicated(tree: Any, mesh: Mesh) -> Any:
@@ -142,7 +154,7 @@ class Program:
         if self._edition != edition():
             # Unused arguments are kept, so that the program's text says which ones it reads.
             self._edition, self._jitted = edition(), self._jit(keep_unused=True)
-            self._compiled: dict[Hashable, jax.stages.Compiled] = {}
+            self._compiled = weakref.WeakValueDictionary[Hashable, jax.stages.Compiled]()
         args = (self._data(), *args)
         leaves, structure = jax.tree.flatten(args)
         if jax.config.jax_disable_jit or any(isinstance(leaf, Tracer) for leaf in leaves):  # type: ignore[attr-defined]
@@ -152,24 +164,24 @@ class Program:
         )
         settings = str((unusual_settings(), jax.config.jax_default_device))  # type: ignore[attr-defined]
         signature = structure, tuple(map(jax.typeof, leaves)), places, settings
-        if signature not in self._compiled:
+        if (compiled := self._compiled.get(signature)) is None:
             devices = [place and frozenset(place.device_set) for place in places]
             context = (structure, self._mesh, *devices, settings, str(self._options))
-            self._compiled[signature] = self._compile(self._jitted.trace(*args), context)
-        return jax.block_until_ready(self._compiled[signature](*args))
+            compiled = self._compiled[signature] = self._compile(self._jitted.trace(*args), context)
+        return jax.block_until_ready(compiled(*args))
 
     def _compile(self, traced: jax.stages.Traced, context: Hashable) -> jax.stages.Compiled:
         """Compiles a program, unless one of the same identity was compiled in this `context`."""
         identity, lowered = identify(traced), traced.lower()
-        key = identity.digest, lowered.out_tree, context
+        key = object() if identity.calls_back else (identity.digest, lowered.out_tree, context)
         if (compiled := _COMPILED.pop(key, None)) is None:
+            make_room()
             compiled = lowered.compile()
             if use := compiled.memory_analysis():
                 devices = len(self._mesh.local_devices) if self._mesh else 1
                 needed = use.temp_size_in_bytes + use.output_size_in_bytes
                 require_memory(needed, "a compiled step", _SIZES, devices=devices)
-        if not identity.calls_back:
-            _COMPILED[key] = compiled
+        _COMPILED[key] = compiled
         if len(_COMPILED) > _MAX_COMPILED:
             del _COMPILED[next(iter(_COMPILED))]
         return compiled
