@@ -12,7 +12,7 @@ import torch
 from torch import Tensor, nn
 
 from icljax.learners import InContext
-from icljax.models import DeltaNet, Hyena, Mamba
+from icljax.models import Attention, DeltaNet, Hyena, Mamba
 from icljax.runs import ModelSpec
 from icljax.training import MetaMAML
 
@@ -136,7 +136,7 @@ def _backbones(spec: ModelSpec) -> Iterator[tuple[str, nn.Module]]:
                 f"transformers, chunks of {chunk}",
                 nn.Sequential(*blocks, nn.LayerNorm(model.width)),
             )
-    elif not isinstance(mixer, Mamba) and importlib.util.find_spec("transformers"):
+    elif isinstance(mixer, Attention) and importlib.util.find_spec("transformers"):
         if isinstance(spec.objective, MetaMAML):
             # Neither fused attention nor torch.compile has a second derivative.
             yield "transformers, eager", _GPT2(model, "eager")
@@ -184,4 +184,8 @@ def _steps(spec: ModelSpec, backbone: nn.Module) -> Steps:
 def variants(spec: ModelSpec) -> dict[str, Steps]:
     """Each installed way to train the same model in PyTorch, by name."""
     torch.manual_seed(0)
-    return {name: _steps(spec, backbone) for name, backbone in _backbones(spec)}
+    found = dict(_backbones(spec))
+    if DEVICE == "cuda" and found and not isinstance(spec.model.mixers[0], Attention):
+        name, backbone = next(_backbones(spec))
+        found[f"{name}, torch.compile"] = torch.compile(backbone)
+    return {name: _steps(spec, backbone) for name, backbone in found.items()}

@@ -39,7 +39,7 @@ def case(name: str) -> ModelSpec:
     sizes = {"width": 64, "layers": 3, "heads": 2}
     if name == "gpt2_paper":
         sizes = {"width": 256, "layers": 12, "heads": 8}
-    if name in ("mamba", "hyena", "deltanet"):
+    if name in ("mamba", "hyena", "deltanet", "gla", "mamba2"):
         sizes = {"width": 64, "layers": 4, "mixers": (name,), "learned_positions": False}
     spec = ModelSpec(
         task=task,
@@ -141,7 +141,7 @@ def main() -> None:
     """Prints a table, and rewrites the file after each case."""
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--out", type=Path, help="A JSON file for the rows.")
-    parser.add_argument("--cases", nargs="+", choices=CASES, default=CASES)
+    parser.add_argument("--cases", nargs="+", choices=(*CASES, "gla", "mamba2"), default=CASES)
     parser.add_argument("--turns", type=int, choices=range(1, 100), default=5, metavar="1..99")
     arguments = parser.parse_args()
     if arguments.out and not arguments.out.parent.is_dir():

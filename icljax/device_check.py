@@ -15,17 +15,17 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 
-from icljax.core import IcljaxError, Prompt, numbered, stream
+from icljax.core import IcljaxError, Learner, Prompt, Task, numbered, stream
 from icljax.core.shapes import Params
 from icljax.kernels import ScanTiles, attention, selective_scan
 from icljax.kernels.backends import gpu_forms
-from icljax.learners import InContext, LeastSquares
-from icljax.models import GLA, Attention, GatedDeltaNet, Hyena, Mamba, Mixer
+from icljax.learners import InContext, LeastSquares, Tabular
+from icljax.models import GLA, Attention, DeltaNet, GatedDeltaNet, Hyena, Mamba, Mamba2, Mixer
 from icljax.runs import ModelSpec, Store, load
 from icljax.runs.stored_training import Job
 from icljax.runtime.devices import cpu
 from icljax.runtime.numerics import full_precision
-from icljax.tasks import LinearDomains
+from icljax.tasks import LinearDomains, Lorenz, MarkovChain
 from icljax.training import MetaMAML, Objective, Plain, Train
 from icljax.training.optimizers import optimizer
 from icljax.training.trainer import Trainer
@@ -107,30 +107,29 @@ def _kernels() -> Iterator[Check]:
             yield Check(f"{name}, {backend}, {dtype}", measure, tolerance)
 
 
-def _model(mixer: Mixer) -> InContext:
-    return InContext(task=_TASK, width=16, heads=2, layers=1, mixers=(mixer,))
+def _model(mixer: Mixer, task: Task = _TASK) -> InContext:
+    return InContext(task=task, width=16, heads=2, layers=1, mixers=(mixer,))
 
 
-def _training(mixer: Mixer, objective: Objective, train: Train) -> Measured:
+def _training(learner: Learner, objective: Objective, train: Train) -> Measured:
     """The loss and the gradient's norm at each of the first few steps."""
-    plain = _model(mixer.replace(backend="xla") if hasattr(mixer, "backend") else mixer)
     update = optimizer(train)
 
     @jax.jit
     def step(params: Params, state: optax.OptState, i: int) -> tuple[Any, ...]:
         keys = numbered(jax.random.fold_in(stream(0, "check"), i), train.batch_size)
-        losses = jax.vmap(lambda params, key: objective.loss(plain, params, key, i)[0], (None, 0))
+        losses = jax.vmap(lambda params, key: objective.loss(learner, params, key, i)[0], (None, 0))
         loss, gradient = jax.value_and_grad(lambda params: losses(params, keys).mean())(params)
         change, state = update.update(gradient, state, params)
         return optax.apply_updates(params, change), state, (loss, optax.tree.norm(gradient))
 
     with jax.default_device(cpu()):
-        params = start = jax.device_get(jax.jit(plain.init)(stream(0, "init")))
+        params = start = jax.device_get(jax.jit(learner.init)(stream(0, "init")))
         state, wanted = update.init(params), []
         for i in range(_STEPS):
             params, state, scalars = step(params, state, i)
             wanted.append(scalars)
-    trainer = Trainer(_model(mixer), objective, train)
+    trainer = Trainer(learner, objective, train)
     first, key = jax.jit(trainer.init)(start), stream(0, "check")
     found, seconds = _timed(lambda: trainer.advance(trainer.place(first), key, 0, _STEPS)[1])
     return Measured([found["loss"], found["grad_norm"]], [*np.transpose(wanted)], seconds / _STEPS)
@@ -190,20 +189,22 @@ def checks() -> Iterator[Check]:
     """The kernels, training, storage and a reference learner."""
     yield from _kernels()
     exact = _settings(optimizer="adam", precision="highest")
-    maml = MetaMAML(inner_steps=2, support_tasks=4, query_tasks=4)
-    runs = {
-        "attention": (Attention(), Plain()),
-        "Hyena": (Hyena(filter_width=8), Plain()),
-        "Hyena by FFT": (Hyena(filter_width=8, convolution="fft"), Plain()),
-        "Mamba": (Mamba(), Plain()),
-        "GLA": (GLA(), Plain()),
-        "Gated DeltaNet": (GatedDeltaNet(), Plain()),
-        "M²-ICL": (Attention(), maml),
+    learners = {
+        "attention": _model(Attention()),
+        "Hyena": _model(Hyena(filter_width=8)),
+        "Hyena by FFT": _model(Hyena(filter_width=8, convolution="fft")),
+        **{cls.__name__: _model(cls()) for cls in (Mamba, Mamba2, GLA, DeltaNet, GatedDeltaNet)},
+        "on tokens": _model(Attention(), MarkovChain(points=9)),
+        "on trajectories": _model(Attention(), Lorenz(dim=3, points=5)),
+        "on tables": Tabular(task=_TASK, width=4, heads=1, rounds=1),
     }
-    for name, run in runs.items():
-        yield Check(f"training {name}", functools.partial(_training, *run, exact), 1e-3)
+    for name, learner in learners.items():
+        yield Check(f"training {name}", functools.partial(_training, learner, Plain(), exact), 1e-3)
+    maml = MetaMAML(inner_steps=2, support_tasks=4, query_tasks=4)
+    m2icl = functools.partial(_training, _model(Attention()), maml, exact)
+    yield Check("training M²-ICL", m2icl, 1e-3)
     # The defaults round products to TF32 or bfloat16 on an accelerator.
-    defaults = functools.partial(_training, Attention(), Plain(), _settings())
+    defaults = functools.partial(_training, _model(Attention()), Plain(), _settings())
     yield Check("training with the default settings", defaults, 5e-2)
     yield Check("training two seeds at once", _seeds_at_once, 1e-3)
     yield Check("save and reload", _save_and_reload, 1e-4)

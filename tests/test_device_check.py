@@ -48,14 +48,14 @@ def test_training_that_never_updates_the_weights_fails(monkeypatch):
     update = Trainer._update
     monkeypatch.setattr(Trainer, "_update", lambda *args: (args[2], update(*args)[1]))
     train = device_check._settings(optimizer="adam")
-    assert device_check._training(Attention(), Plain(), train).error > 1e-2
+    assert device_check._training(device_check._model(Attention()), Plain(), train).error > 1e-2
 
 
 @pytest.mark.long
 def test_a_cpu_passes_every_check(command):
     out, _ = command("--check_device").finish()
     rows = [line for line in out.splitlines() if line.startswith("ok")]
-    mixers = ("set attention", "scan", "Hyena", "FFT", "Mamba", "GLA", "DeltaNet")
-    for name in (*mixers, "M²-ICL", "two seeds", "reload", "least squares"):
+    mixers = ("set attention", "scan", "Hyena", "FFT", "Mamba", "Mamba2", "GLA", " DeltaNet")
+    for name in (*mixers, "tokens", "tables", "M²-ICL", "two seeds", "reload", "least squares"):
         assert any(name in row for row in rows), name
     assert out.endswith("Every check passed.\n")

@@ -54,6 +54,7 @@ class Runtime:
             kept = [name for name in self.versions if name.replace("_", "-") not in command]
             self.versions = {name: self.versions[name] for name in kept}
         elif not self.error:
+            self.installed = command
             (requirement,) = set(command) & set(self.INSTALLS)
             self.versions |= dict.fromkeys(("jaxlib", *self.INSTALLS[requirement]), "new")
             self.module.write_text(self.new_code)
@@ -101,6 +102,12 @@ def test_the_install_cell_leaves_a_matched_set(runtime, capsys, devices, plugins
         assert runtime.versions == dict.fromkeys(["jaxlib", *plugins], "new")
         assert f"x {jax.devices()[0].device_kind}" in capsys.readouterr().out
     assert not runtime.restarts
+
+
+def test_the_install_cell_keeps_numba_as_it_is(runtime):
+    runtime.versions["numba"] = "0.61.2"
+    runtime.run_install_cell()
+    assert "numba==0.61.2" in runtime.installed
 
 
 def test_the_install_cell_keeps_to_cuda_13_where_it_is_in_use(runtime):

@@ -15,6 +15,7 @@ from icljax.core.limits import Size
 from icljax.core.shapes import Domain, Index, Key
 from icljax.core.task import validate
 from icljax.runtime.devices import largest_divisor
+from icljax.runtime.limits import accelerator_memory
 from icljax.runtime.programs import Program
 from icljax.tasks import Episodes
 from icljax.tasks.wrappers import require_plain_truth, resized
@@ -24,6 +25,12 @@ Count = Annotated[int, Range(1, 2**31 - 1)]
 _ROWS_AT_ONCE = 1024
 _ANSWERS_AT_ONCE = 2**22  # Counts logits, so a large vocabulary means fewer prompts at once.
 _PROMPTS_AT_ONCE = 8  # Where each prompt has many queries.
+_BYTES_A_SCALE = 2 * 10**9  # Those three are for a CPU, or for each this much of an accelerator.
+_BATCH_SHARE = 64  # A batch's questions take at most this small a part of an accelerator.
+
+
+def _scale() -> int:
+    return max(1, accelerator_memory() // _BYTES_A_SCALE)
 
 
 class Questions(NamedTuple):
@@ -133,8 +140,9 @@ class Condition(Node, abc.ABC):
     def at_once(self) -> int:
         """The most prompts that a device answers together. It bounds the memory."""
         task = self.task
-        answers = _ANSWERS_AT_ONCE // ((task.most_scored or task.points) * task.target.outputs)
-        return max(1, min(answers, _ROWS_AT_ONCE // task.points ** (1 + task.separate_queries)))
+        answers = _ANSWERS_AT_ONCE / ((task.most_scored or task.points) * task.target.outputs)
+        rows = _ROWS_AT_ONCE / task.points ** (1 + task.separate_queries)
+        return max(1, int(_scale() * min(answers, rows)))
 
     def ask(self, key: Key, domain: Domain = None) -> Questions:
         """One query after each number of a prompt's examples, or else its scored rows."""
@@ -217,7 +225,7 @@ class Prompts(Condition):
 
     @property
     def at_once(self) -> int:
-        return _PROMPTS_AT_ONCE if self.sizes else super().at_once
+        return _scale() * _PROMPTS_AT_ONCE if self.sizes else super().at_once
 
     def ask(self, key: Key, domain: Domain = None) -> Questions:
         if self.sizes:
@@ -229,14 +237,19 @@ class Prompts(Condition):
         return Questions(prompt, n, queries[n], truth[n])
 
     def group_shape(self) -> tuple[int, int]:
-        groups = jax.device_count()
-        return groups, min(self.at_once, -(-self.count // groups))
+        """Each batch visits the host, so an accelerator takes many turns in one."""
+        task, each = self._source, -(-self.count // jax.device_count())
+        rows = task.points + len(self.context_sizes) * (self.queries if self.sizes else 1)
+        turn = 4 * self.at_once * rows * (task.dim + task.target.outputs)
+        turns = min(-(-each // self.at_once), accelerator_memory() // (_BATCH_SHARE * turn))
+        return jax.device_count(), min(each, self.at_once) * max(1, turns)
 
     def draw(self, key: Key, group: Index) -> tuple[Questions, None]:
         size = self.group_shape()[1]
         keys, listed = numbered(key, size, group * size), self._source.domain_list
         units = (group * size + jnp.arange(size)) // self.prompts_per_unit
-        return jax.vmap(self.ask)(keys, listed and jax.vmap(listed.at)(units)), None
+        drawn = keys, listed and jax.vmap(listed.at)(units)
+        return in_turns(lambda pair: self.ask(*pair), drawn, self.at_once), None
 
 
 class Domains(Condition):
@@ -294,7 +307,7 @@ class Trials(Domains):
 
     @property
     def at_once(self) -> int:
-        return _PROMPTS_AT_ONCE
+        return _scale() * _PROMPTS_AT_ONCE
 
     def ask(self, key: Key, domain: Domain = None) -> Questions:
         return _ask_the_rest(self.task, key, domain, self.context_sizes)
@@ -304,9 +317,9 @@ class Trials(Domains):
         return self.task.sample_domain(key)._replace(domain=chosen, by_class=self.by_class)
 
 
-def in_turns(answer: Callable[[Questions], Array], group: Questions, at_once: int) -> Array:
+def in_turns(answer: Callable[[Any], Any], group: Any, at_once: int) -> Any:
     """Maps `answer` over a group's prompts, with at most `at_once` of them in memory."""
-    prompts = len(group.sizes)
+    prompts = len(jax.tree.leaves(group)[0])
     if prompts <= at_once:
         return jax.vmap(answer)(group)
     return jax.lax.map(answer, group, batch_size=largest_divisor(prompts, at_once))

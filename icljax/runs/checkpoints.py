@@ -1,11 +1,13 @@
 """Checkpoints with a checksum, in `checkpoints/STEP`."""
 
 import dataclasses
+import functools
 import hashlib
 import json
 import logging
 import shutil
 import uuid
+from collections.abc import Callable
 from pathlib import Path
 from time import sleep
 from typing import Any, NamedTuple
@@ -178,6 +180,10 @@ class Checkpoints:
 
     def write(self, snapshot: Snapshot) -> None:
         """Saves finite weights, reads them back, and only then drops older checkpoints."""
+        self.writer(snapshot)()
+
+    def writer(self, snapshot: Snapshot) -> Callable[[], None]:
+        """`write` in two parts. This one copies and checks the arrays, and gives the other."""
         state, progress, best = snapshot
         arrays = {
             "params": weights_by_name(state.params),
@@ -189,14 +195,17 @@ class Checkpoints:
         if not all(np.isfinite(array).all() for array in checked):
             raise DivergenceError(f"the weights are not finite after step {progress.step}")
         arrays = {group: named for group, named in arrays.items() if named}
-        facts, draft = dataclasses.asdict(progress), self.folder / f"{progress.step}.tmp"
+        return functools.partial(self._commit, arrays, dataclasses.asdict(progress))
+
+    def _commit(self, arrays: dict[str, Any], facts: dict[str, Any]) -> None:
+        draft = self.folder / f"{facts['step']}.tmp"
         try:
             self.folder.mkdir(exist_ok=True)
             self._drop_leftovers()
             orbax_files.write(
                 draft, arrays, {"progress": facts, "sha256": checksum_of(arrays, facts)}
             )
-            _read(draft, progress.step)
+            _read(draft, facts["step"])
             draft.rename(draft.with_suffix(""))
             for old in self.paths()[self._keep_last :] if self._keep_last else ():
                 old.rename(old.with_suffix(".tmp"))

@@ -70,8 +70,7 @@ def watched_rows(folder: Path, logs: Sequence[str] = ()) -> Iterator[dict[str, A
 class History:
     """One model's kept steps and watches. Only the holder of its lock may use it.
 
-    Training is repeatable, so whatever is on disk for a step stays true, and a step is recorded
-    just once. Every process must make the same calls.
+    A step is recorded just once. Every process must make the same calls.
     """
 
     def __init__(self, folder: Path, spec: ModelSpec, seed: int, watches: Sequence[Watch]) -> None:

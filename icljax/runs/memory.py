@@ -5,7 +5,6 @@ Each `Program` later checks the exact amount, once the compiler has worked it ou
 """
 
 import functools
-import math
 from typing import Any
 
 import jax
@@ -17,50 +16,20 @@ from icljax.evaluation.fine_tuning import Adaptation
 from icljax.evaluation.predictors import answer
 from icljax.learners.sizing import weight_shapes
 from icljax.runs.spec import ModelSpec
-from icljax.runtime.edits import cached_until_edited
 from icljax.runtime.limits import device_memory, require_memory
-from icljax.training.adaptation import mean_loss
 from icljax.training.costs import draw_cost
+from icljax.training.memory import bytes_of, gradient_bytes, step_bytes
 from icljax.training.sharding import PART
 from icljax.training.trainer import Trainer
 
-_HEADROOM = 4  # Over the low estimates below, for what the compiler adds.
-
-
-def _bytes(tree: Any) -> int:
-    return sum(math.prod(leaf.shape) * leaf.dtype.itemsize for leaf in jax.tree.leaves(tree))
-
-
-@cached_until_edited
-def _activation_bytes(learner: Learner) -> int:
-    """What the backward pass keeps for each further prompt.
-
-    That leaves out what a whole batch shares, such as the weights and the filters made from them.
-    """
-
-    def kept(prompts: int) -> int:
-        def backward(params: Any, key: jax.Array) -> Any:
-            keys = numbered(key, prompts)
-            batch = jax.vmap(learner.task.sample)(keys).prompt
-            return jax.vjp(lambda p: mean_loss(learner, p, batch, keys), params)[1]
-
-        return _bytes(jax.eval_shape(backward, weight_shapes(learner), jax.random.key(0)))
-
-    return max(0, kept(3) - kept(2))
-
-
-def gradient_bytes(learner: Learner, prompts: int) -> int:
-    """One device's memory for a gradient step on `prompts` prompts at once."""
-    # The weights, their gradient, and at least one moment of the optimizer.
-    return 3 * _bytes(weight_shapes(learner)) + prompts * _activation_bytes(learner)
+_HEADROOM = 4  # Over the low estimates, for what the compiler adds.
 
 
 def _one_model_bytes(spec: ModelSpec) -> tuple[int, int]:
     """The memory on each device that trains a model alone, and this host's number of them."""
-    trainer, draw = Trainer(spec.learner, spec.objective, spec.train), draw_cost(spec.objective)
-    copies = trainer.microbatch * draw.weight_copies * _bytes(weight_shapes(spec.learner))
-    prompts = trainer.microbatch * draw.prompts // trainer.mesh.shape[PART]
-    return gradient_bytes(spec.learner, prompts) + copies, len(trainer.mesh.local_devices)
+    trainer = Trainer(spec.learner, spec.objective, spec.train)
+    needed = step_bytes(spec.learner, spec.objective, trainer.microbatch, trainer.mesh.shape[PART])
+    return needed, len(trainer.mesh.local_devices)
 
 
 def models_that_fit(spec: ModelSpec) -> int:
@@ -98,13 +67,13 @@ def require_scoring(learner: Learner, prompts: int, task: Task | None = None) ->
     eqns = equations(scores, weight_shapes(learner), jax.random.key(0))
     arrays = [var.aval for eqn in eqns for var in eqn.outvars if hasattr(var.aval, "dtype")]
     what = f"scoring {kind_of(type(learner))}"
-    require_memory(max(map(_bytes, arrays)), what, "task.points, task.dim or model.width")
+    require_memory(max(map(bytes_of, arrays)), what, "task.points, task.dim or model.width")
 
 
 def require_adapting(learner: Learner, adaptation: Adaptation) -> None:
     """Raises `InputError` if a domain's tasks and one gradient step on them cannot fit."""
     most = adaptation.tasks[-1]
-    prompts = most * _bytes(jax.eval_shape(learner.task.sample, jax.random.key(0)).prompt)
+    prompts = most * bytes_of(jax.eval_shape(learner.task.sample, jax.random.key(0)).prompt)
     needed = prompts + gradient_bytes(learner, min(adaptation.batch_size, most))
     fields = "adaptation.batch_size or adaptation.tasks"
     require_memory(needed, "adapting", fields, devices=jax.local_device_count())

@@ -2,14 +2,16 @@
 
 import contextlib
 import functools
+import itertools
 import logging
+import math
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 import jax
 
-from icljax.core import stream
+from icljax.core import InputError, stream
 from icljax.core.conformance import validate_prompts
 from icljax.core.shapes import Params
 from icljax.evaluation import Prompts, Watch
@@ -18,7 +20,8 @@ from icljax.learners.sizing import weight_shapes
 from icljax.runs.checkpoints import Checkpoint, Checkpoints
 from icljax.runs.history import History
 from icljax.runs.provenance import record_start
-from icljax.runs.scalars import Log
+from icljax.runs.saving import Saver
+from icljax.runs.scalars import Log, read_scalars
 from icljax.runs.signals import Interrupted, deferred_signals
 from icljax.runs.spec import ModelSpec, write_spec
 from icljax.runtime.edits import user_classes
@@ -106,6 +109,23 @@ def _training(
     return stage(label, seconds, total=total, initial=initial, unit="step")
 
 
+def _mean_losses(model: Claimed) -> dict[tuple[float, float], float]:
+    """Those in a model's log, by the steps between which each was taken."""
+    pairs = itertools.pairwise([{"step": 0.0}, *read_scalars(model.folder)])
+    return {(before["step"], record["step"]): record["loss"] for before, record in pairs}
+
+
+def _require_same_course(model: Claimed, stored: dict, since: float, record: dict) -> None:
+    """Rounding differs between devices, and between runs on an accelerator, and it can grow."""
+    logged = stored.get((since, record["step"]), record["loss"])
+    if not math.isclose(record["loss"], logged, rel_tol=0.01):
+        raise InputError(
+            f"training {model.folder} again gave a loss of {record['loss']:.3g} at step "
+            f"{record['step']:,}, where it had {logged:.3g}, so its earlier weights cannot be "
+            "recovered. Train it in a new workdir, with keep and watch set from the start."
+        )
+
+
 def replay(trainer: Trainer, models: Sequence[Claimed]) -> None:
     """Trains models again from the start, just to record the steps that they `skipped`."""
     runs = {_run(trainer, model._replace(last=None)): model for model in models}
@@ -113,10 +133,14 @@ def replay(trainer: Trainer, models: Sequence[Claimed]) -> None:
         run.until = model.skipped[-1]
         run.progress.finished = run.until == 0
         _record(run, model.history)
-    total = sum(run.until or 0 for run in runs)
+    total, since = sum(run.until or 0 for run in runs), dict.fromkeys(runs, 0.0)
+    stored = {run: from_leader(functools.partial(_mean_losses, m)) for run, m in runs.items()}
     with _training(trainer, f"{models[0].job.label}, again for earlier steps", total) as report:
         for records in advance(trainer, list(runs)):
-            for run in records:
+            for run, record in records.items():
+                if record:
+                    _require_same_course(runs[run], stored[run], since[run], record)
+                    since[run] = record["step"]
                 _record(run, runs[run].history)
             report(sum(run.progress.step for run in runs))
     if failed := next((run for run in runs if run.failure), None):
@@ -133,7 +157,8 @@ def train_to_the_end(trainer: Trainer, models: Sequence[Claimed]) -> dict[Path, 
     label = models[0].job.label + (f" and {len(models) - 1} more" if len(models) > 1 else "")
     logs = {run: Log.of_training(model.folder) for run, model in runs.items() if is_leader()}
     total, initial, note = sum(run.train.steps for run in runs), sum(saved.values()), ""
-    with deferred_signals() as signals, _training(trainer, label, total, initial) as report:
+    progress = _training(trainer, label, total, initial)
+    with deferred_signals() as signals, progress as report, Saver() as saver:
         for run, ((_, spec, seed, _), folder, _, history, _) in runs.items():
             # Every process meets here, so none starts before all can catch a signal.
             from_leader(functools.partial(record_start, folder, saved[run]))
@@ -144,21 +169,22 @@ def train_to_the_end(trainer: Trainer, models: Sequence[Claimed]) -> dict[Path, 
             log.rewrite([record for record in log.read() if record["step"] <= saved[run]])
         for records in advance(trainer, list(runs)):
             stopping = max_over_hosts(max(signals, default=0))
+            if any(run.progress.step in run.pauses for run in records):
+                saver.wait()  # Orbax is used by one thread at a time.
             for run, record in records.items():
                 _record(run, runs[run].history)  # Before a checkpoint, from which a rerun resumes.
                 if record and logs:
                     logs[run].append(record)
                     note = f"loss {record['loss']:.3g}"
             report(sum(run.progress.step for run in runs), note)
-            for run in runs:
-                step = run.progress.step
-                due = stopping or run.progress.finished or step % run.train.checkpoint_every == 0
-                if due and step > saved[run] and not run.failure:
-                    try:
-                        Checkpoints(runs[run].folder).save(run.latest())
-                        saved[run] = step
-                    except DivergenceError as error:  # Its weights are not finite.
-                        run.failure = error
+            if due := [run for run in runs if _is_due(run, saved[run], stopping)]:
+                saver.wait()
+            for run in due:
+                try:
+                    saver.start(runs[run].folder, run.latest())
+                    saved[run] = run.progress.step
+                except DivergenceError as error:  # Its weights are not finite.
+                    run.failure = error
             if stopping:
                 break
     if number := max_over_hosts(max(signals, default=0)):
@@ -166,6 +192,12 @@ def train_to_the_end(trainer: Trainer, models: Sequence[Claimed]) -> dict[Path, 
         first = next(iter(runs))
         raise Interrupted(number, f"Saved step {saved[first]} of {runs[first].folder}{more}.")
     return {runs[run].folder: _explained(run.failure, runs[run]) for run in runs if run.failure}
+
+
+def _is_due(run: Run, saved: int, stopping: int) -> bool:
+    step = run.progress.step
+    wanted = stopping or run.progress.finished or step % run.train.checkpoint_every == 0
+    return bool(wanted) and step > saved and not run.failure
 
 
 def _explained(error: DivergenceError, model: Claimed) -> DivergenceError:

@@ -1,6 +1,7 @@
 """Spreading work over devices."""
 
 import os
+from typing import Any
 
 import jax
 import numpy as np
@@ -60,13 +61,13 @@ def largest_divisor(number: int, at_most: int) -> int:
 
 
 @cached_until_edited
-def _factorises(learner: Learner) -> bool:
-    """Whether the learner or its task uses a matrix factorisation."""
+def primitives(learner: Learner) -> set[Any]:
+    """The kinds of operation in the learner's loss and its task's sampler."""
 
     def work(key: jax.Array) -> jax.Array:
         return learner.loss(learner.init(key), learner.task.sample(key).prompt, key)
 
-    return any(eqn.primitive in _LINALG for eqn in equations(work, jax.random.key(0)))
+    return {eqn.primitive for eqn in equations(work, jax.random.key(0))}
 
 
 def devices_for(learner: Learner) -> list[jax.Device]:
@@ -76,7 +77,8 @@ def devices_for(learner: Learner) -> list[jax.Device]:
     can deadlock. Such work gets one device in each process.
     """
     devices = jax.devices()
-    if jax.default_backend() == "cpu" and jax.local_device_count() > 1 and _factorises(learner):
+    shares_threads = jax.default_backend() == "cpu" and jax.local_device_count() > 1
+    if shares_threads and any(primitive in _LINALG for primitive in primitives(learner)):
         return one_device_each()
     return devices
 

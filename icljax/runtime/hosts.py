@@ -10,6 +10,7 @@ import logging
 import os
 import pickle
 import platform
+import re
 import tempfile
 import zlib
 from collections.abc import Callable
@@ -54,6 +55,9 @@ def connect(
         if not 0 <= process_id < num_processes:
             raise InputError(f"--process_id must be from 0 to {num_processes - 1}.")
         manual = {"coordinator_bind_address": coordinator, "cluster_detection_method": "deactivate"}
+    elif re.fullmatch("[^,]+", os.environ.get("CUDA_VISIBLE_DEVICES", "")):
+        # Under --gpus-per-task=1, JAX would ask for GPU number SLURM_LOCALID, which is not visible.
+        os.environ.setdefault("JAX_LOCAL_DEVICE_IDS", "0")
     # That service would take SIGTERM for itself, and training needs it to save.
     jax.config.update("jax_enable_preemption_service", False)
     limit_threads()

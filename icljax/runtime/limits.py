@@ -72,10 +72,18 @@ def host_memory() -> int:
     return min(filter(None, limits))
 
 
+def _statistics() -> dict[str, int]:
+    return jax.local_devices()[0].memory_stats() or {}
+
+
+def accelerator_memory() -> int:
+    """The bytes that JAX may use on one accelerator, or 0 on a CPU."""
+    return _statistics().get("bytes_limit", 0)
+
+
 def device_memory() -> int:
-    """The bytes of one accelerator or, on a CPU, `host_memory()`."""
-    stats = jax.local_devices()[0].memory_stats() or {}
-    return stats.get("bytes_limit") or host_memory()
+    """Those of one accelerator or, on a CPU, `host_memory()`."""
+    return accelerator_memory() or host_memory()
 
 
 def require_memory(

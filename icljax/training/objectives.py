@@ -105,11 +105,18 @@ class Plain(Staged):
         return self.replace(pool=None)
 
     def loss(self, learner: Learner, params: Params, key: Key, step: Index) -> Loss:
+        return self.loss_on(learner, params, *self.draw(learner.task, key, step))
+
+    def draw(self, task: Task, key: Key, step: Index) -> tuple[Prompt, Key]:
+        """The prompt, and a key for its loss."""
         prompt_key, loss_key = jax.random.split(key)
-        task = Pooled(base=learner.task, size=self.pool) if self.pool else learner.task
-        prompt = self.sample(task, prompt_key, step)
+        task = Pooled(base=task, size=self.pool) if self.pool else task
+        return self.sample(task, prompt_key, step), loss_key
+
+    def loss_on(self, learner: Learner, params: Params, prompt: Prompt, loss_key: Key) -> Loss:
+        """The loss of what `draw` gave."""
         if self.scored == "last" or self.emphasis:
-            rows = jnp.arange(1, len(prompt.x) + 1)
+            task, rows = learner.task, jnp.arange(1, len(prompt.x) + 1)
             last = prompt.n if task.most_scored is None else jnp.max(rows * (prompt.weights > 0))
             weights = rows == last if self.scored == "last" else (rows / prompt.n) ** self.emphasis
             prompt = prompt._replace(scored=weights * prompt.weights)

@@ -27,7 +27,7 @@ class Train(Node):
     Attributes:
       batch_size: Draws a step: prompts, or domains under meta-level MAML.
       microbatch: The most draws that a device handles at once. By default, what fits a CPU's
-        cache, or the whole batch on an accelerator. It changes only memory, speed and rounding.
+        cache or an accelerator's memory. It changes only memory, speed and rounding.
       together: The most models that train at once, among those that differ only in their seed,
         learning rate, weight decay or clipping. By default, one on each CPU core, or as many as
         fit an accelerator. It changes only memory, speed and rounding.

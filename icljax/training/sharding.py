@@ -16,9 +16,14 @@ from jax.flatten_util import ravel_pytree
 from jax.sharding import Mesh
 
 from icljax.core import FieldError, Learner, numbered
-from icljax.core.nodes import contents
 from icljax.core.shapes import Index, Key, Params
-from icljax.runtime.devices import BATCH, cores_are_devices, devices_for, may_leave_devices_idle
+from icljax.runtime.devices import (
+    BATCH,
+    cores_are_devices,
+    devices_for,
+    may_leave_devices_idle,
+    primitives,
+)
 from icljax.runtime.edits import user_classes
 from icljax.training.meta_maml import MetaMAML, meta_loss
 from icljax.training.objectives import Loss, Objective
@@ -90,6 +95,4 @@ def local_loss(objective: Objective, learner: Learner, mesh: Mesh) -> Callable[.
 
 def _allows_forward_mode(learner: Learner) -> bool:
     """The fused kernels have only a reverse mode, and so might a user's code."""
-    on_xla = ("xla", "auto") if jax.default_backend() == "cpu" else ("xla",)
-    backends = [getattr(part, "backend", "xla") for part in contents(learner)]
-    return all(backend in on_xla for backend in backends) and not user_classes(learner)
+    return not user_classes(learner) and "pallas_call" not in map(str, primitives(learner))

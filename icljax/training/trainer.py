@@ -1,5 +1,6 @@
 """The compiled part of training: sampling, gradients and updates, many steps to a call."""
 
+import bisect
 import functools
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, TypeAlias
@@ -12,6 +13,7 @@ from jax.sharding import Mesh
 from jaxtyping import Array, Float
 
 from icljax.core import FieldError, Learner, numbered
+from icljax.core.nodes import contents
 from icljax.core.shapes import Index, Key, Params, Scalar
 from icljax.kernels.rows import is_wide
 from icljax.learners import InContext
@@ -19,16 +21,20 @@ from icljax.learners.sizing import skips_optimisation, weight_shapes
 from icljax.models.stacking import Stacking
 from icljax.runtime.devices import BATCH, largest_divisor
 from icljax.runtime.edits import user_classes
+from icljax.runtime.limits import accelerator_memory, device_memory
 from icljax.runtime.programs import Program, replicated
+from icljax.tasks.dynamics.maps import Dynamics
 from icljax.training.costs import draw_cost, training_passes
 from icljax.training.given_optimizers import BUILT_IN
-from icljax.training.objectives import Loss, Objective
+from icljax.training.memory import step_bytes
+from icljax.training.objectives import Loss, Objective, Plain
 from icljax.training.optimizers import Rates, optimizer, schedule
 from icljax.training.settings import Train
-from icljax.training.sharding import AXES, local_keys, local_loss, mean_over, training_mesh
+from icljax.training.sharding import AXES, PART, local_keys, local_loss, mean_over, training_mesh
 
 MAX_STEPS_PER_CALL = 100
 _CPU_MICROBATCH_ROWS = 256
+_HEADROOM = 2  # Over the estimate of a step's memory, for what the compiler adds.
 
 Scalars: TypeAlias = dict[str, Float[np.ndarray, "count"]]
 
@@ -76,7 +82,7 @@ class Trainer:
         if type(learner) is InContext and ours and learner.loops == 1:
             self.stacking = learner.backbone.stacking
         share = train.batch_size // self.mesh.shape[BATCH]
-        self.microbatch = largest_divisor(share, self._max_draws())
+        self.microbatch = largest_divisor(share, self._max_draws(share))
         brief = skips_optimisation(learner, training_passes(objective, train))
         wide = any(map(is_wide, jax.tree.leaves(weight_shapes(learner))))
         self._options: dict[str, Any] = {"training": True, "wide": wide, "brief": brief}
@@ -94,9 +100,14 @@ class Trainer:
         state = self.stacking.stack(state)
         return self.program(self.objective).lower(state, jax.random.key(0), 0, 1).compile()
 
-    def _max_draws(self) -> int:
-        if self.train.microbatch or jax.default_backend() != "cpu":
-            return self.train.microbatch or self.train.batch_size
+    def _max_draws(self, share: int) -> int:
+        """What the user chose, or else what fits an accelerator's memory or a CPU's cache."""
+        if self.train.microbatch:
+            return self.train.microbatch
+        if jax.default_backend() != "cpu" or accelerator_memory():
+            needs = functools.partial(step_bytes, self.learner, self.objective)
+            room, parts = device_memory() // _HEADROOM, self.mesh.shape[PART]
+            return bisect.bisect(range(1, share + 1), room, key=lambda draws: needs(draws, parts))
         task = self.learner.task
         # Each microbatch also adds up the gradient of a whole vocabulary's embeddings.
         rows = max(_CPU_MICROBATCH_ROWS, task.target.vocabulary // 2)
@@ -162,31 +173,52 @@ class Trainer:
         count: Index,
         rates: Rates | None = None,
     ) -> tuple[State, dict]:
-        """A scan of fixed length that idles after `count` steps, so any count shares it."""
-        update: Callable[..., Any] = functools.partial(self._update, objective)
+        """Takes `count` steps. Their number is traced, so that any count shares the program."""
+
+        def keys(step: Index) -> Key:
+            return local_keys(jax.random.fold_in(key, step), self.train.batch_size, BATCH)
+
+        loss, draws = local_loss(objective, self.learner, self.mesh), lambda i: keys(start + i)
+        if type(objective) is Plain and self._draws_ahead():
+            each = jax.vmap(functools.partial(objective.draw, self.learner.task), (0, None))
+            ahead = jax.vmap(lambda s: each(keys(s), s))(start + jnp.arange(MAX_STEPS_PER_CALL))
+            loss = lambda params, drawn, _: objective.loss_on(self.learner, params, *drawn)  # noqa: E731
+            draws = lambda i: jax.tree.map(lambda array: array[i], ahead)  # noqa: E731
+        update: Callable[..., Any] = functools.partial(self._update, loss)
         if self.train.precision != "default":
             update = jax.default_matmul_precision(self.train.precision)(update)
-        update = jax.jit(update)
-        steps = jnp.arange(MAX_STEPS_PER_CALL, dtype=jnp.int32)
-        blank = optax.tree.zeros_like(jax.eval_shape(update, state, key, rates, steps[0])[1])
+        update, first = jax.jit(update), jnp.int32(0)
+        logged = jax.eval_shape(update, state, jax.eval_shape(draws, first), rates, first)[1]
 
-        def body(state: State, i: Array) -> tuple[State, dict]:
-            idle = lambda state, *_: (state, blank)  # noqa: E731
-            return jax.lax.cond(i < count, update, idle, state, key, rates, start + i)
+        def body(i: Array, carry: tuple[State, dict]) -> tuple[State, dict]:
+            state, scalars = update(carry[0], draws(i), rates, start + i)
+            return state, jax.tree.map(lambda rows, value: rows.at[i].set(value), carry[1], scalars)
 
-        return jax.lax.scan(body, state, steps)
+        rows = jax.tree.map(lambda a: jnp.zeros((MAX_STEPS_PER_CALL, *a.shape), a.dtype), logged)
+        return jax.lax.fori_loop(first, jnp.int32(count), body, (state, rows))
+
+    def _draws_ahead(self) -> bool:
+        """A trajectory takes many tiny steps in turn, so an accelerator draws a call's at once."""
+        task = self.learner.task
+        size = 4 * MAX_STEPS_PER_CALL * self.train.batch_size * task.points * task.dim
+        serial = any(isinstance(part, Dynamics) for part in contents(task))
+        return serial and size < accelerator_memory() // 256
 
     def _update(
-        self, objective: Objective, state: State, key: Key, rates: Rates | None, step: Array
+        self,
+        loss_fn: Callable[..., Loss],
+        state: State,
+        draws: Any,
+        rates: Rates | None,
+        step: Array,
     ) -> tuple[State, dict[str, Scalar]]:
-        keys = local_keys(jax.random.fold_in(key, step), self.train.batch_size, BATCH)
-        loss_of = functools.partial(_batch_loss, local_loss(objective, self.learner, self.mesh))
+        loss_of = functools.partial(_batch_loss, loss_fn)
         gradient = functools.partial(jax.value_and_grad(loss_of, has_aux=True), state.params, step)
-        (loss, metrics), grads = mean_over(_average(gradient, keys, self.microbatch), AXES)
+        (loss, metrics), grads = mean_over(_average(gradient, draws, self.microbatch), AXES)
 
         def loss_at(params: Params) -> Scalar:  # For an optimizer that searches along a line.
             losses = functools.partial(loss_of, params, step)
-            return mean_over(_average(losses, keys, self.microbatch), AXES)[0]
+            return mean_over(_average(losses, draws, self.microbatch), AXES)[0]
 
         updates, optimizer_state = optimizer(self.train, rates).update(
             grads, state.optimizer, state.params, value=loss, grad=grads, value_fn=loss_at
@@ -204,16 +236,16 @@ class Trainer:
         return _average(loss, numbered(key, size), largest_divisor(size, self.microbatch))[0]
 
 
-def _batch_loss(loss: Callable[..., Loss], params: Params, step: Index, keys: Key) -> Loss:
-    return jax.tree.map(jnp.mean, jax.vmap(lambda key: loss(params, key, step))(keys))
+def _batch_loss(loss: Callable[..., Loss], params: Params, step: Index, draws: Any) -> Loss:
+    return jax.tree.map(jnp.mean, jax.vmap(lambda draw: loss(params, draw, step))(draws))
 
 
-def _average(function: Callable[[Key], Any], keys: Key, microbatch: int) -> Any:
-    """The mean of `function` over equal groups of keys, one group in memory at a time."""
-    groups = keys.reshape(-1, microbatch)
-    if len(groups) == 1:
-        return function(groups[0])
+def _average(function: Callable[[Any], Any], draws: Any, microbatch: int) -> Any:
+    """The mean of `function` over equal groups of draws, or of their keys, one group at a time."""
+    if (count := len(jax.tree.leaves(draws)[0]) // microbatch) == 1:
+        return function(draws)
+    groups = jax.tree.map(lambda a: a.reshape(count, microbatch, *a.shape[1:]), draws)
     function = jax.jit(function)
-    zeros = optax.tree.zeros_like(jax.eval_shape(function, groups[0]))
+    zeros = optax.tree.zeros_like(jax.eval_shape(function, jax.tree.map(lambda a: a[0], groups)))
     total, _ = jax.lax.scan(lambda t, k: (optax.tree.add(t, function(k)), None), zeros, groups)
-    return optax.tree.scale(1 / len(groups), total)
+    return optax.tree.scale(1 / count, total)

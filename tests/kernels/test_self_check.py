@@ -47,11 +47,26 @@ def program(function, *inputs):
     return str(jax.make_jaxpr(jax.vmap(function))(*(x[None] for x in inputs)))
 
 
-def test_a_sound_kernel_is_tried_once_and_then_used(oracles, interpreted_gpu, caplog):
+def test_a_sound_kernel_is_tried_once_and_then_used(oracles, interpreted_gpu, caplog, monkeypatch):
+    monkeypatch.setattr(self_check, "_seconds", lambda _, form, *__: 1 + (form == "xla"))
     for batch in (1, 2):
         assert "attention_forward" in program(attention, *oracles.heads(batch, 3, 1, 2))
     assert self_check._failure.cache_info().misses == 1
     assert not warnings(caplog)
+
+
+@pytest.mark.parametrize("function", [attention, selective_scan])
+def test_a_slower_kernel_gives_way_to_xla(oracles, interpreted_gpu, monkeypatch, function):
+    def seconds(trial, form, *rest):
+        if form == "xla":  # The problem at the caller's sizes really runs.
+            assert np.isfinite(real(trial, form, *rest))
+        return 2 - (form == "xla")
+
+    real = self_check._seconds
+    monkeypatch.setattr(self_check, "_seconds", seconds)
+    monkeypatch.setattr(self_check, "failure", lambda *_: None)
+    inputs = oracles.heads(1, 3, 1, 2) if function is attention else oracles.sequence(1, 3, 2, 2)
+    assert "pallas_call" not in program(function, *inputs)
 
 
 @pytest.mark.parametrize(

@@ -6,7 +6,6 @@ import json
 import os
 import resource
 import shutil
-import signal
 from pathlib import Path
 
 import chex
@@ -126,15 +125,13 @@ def test_a_file_that_is_missing_for_a_moment_is_no_damage(spec, store, monkeypat
 
 @contextlib.contextmanager
 def files_up_to(size):
-    """A limit on the size of files stands in for a full disk."""
-    limits, handler = resource.getrlimit(resource.RLIMIT_FSIZE), signal.getsignal(signal.SIGXFSZ)
-    signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
+    """A limit on the size of files stands in for a full disk. Python ignores its signal."""
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
     resource.setrlimit(resource.RLIMIT_FSIZE, (size, limits[1]))
     try:
         yield
     finally:
         resource.setrlimit(resource.RLIMIT_FSIZE, limits)
-        signal.signal(signal.SIGXFSZ, handler)
 
 
 def test_a_full_disk_gets_one_line_and_the_run_resumes(

@@ -17,6 +17,7 @@ from icljax.experiments import Experiment, Training
 from icljax.launching import launch, read_config
 from icljax.reporting import Report, plot_history
 from icljax.runs import Store
+from icljax.runs.scalars import Log
 from icljax.runs.stored_training import Job
 from icljax.tasks import Linear, ScaleInputs
 from icljax.training import Train
@@ -69,6 +70,16 @@ def test_log_spaced_steps_rise_from_the_first_to_the_last(last, count):
 def test_other_values_are_refused(keep):
     with pytest.raises(InputError, match="keep: "):
         Train(steps=10**6, keep=keep)
+
+
+def test_training_again_must_follow_the_stored_losses(spec, clean, tmp_path):
+    folder = Store(tmp_path).folder(spec, 0)
+    shutil.copytree(clean.folder, folder)
+    log = Log.of_training(folder)
+    log.rewrite([record | {"loss": 1.02 * record["loss"]} for record in log.read()])
+    with pytest.raises(InputError, match="again gave a loss of .* at step 4,"):
+        Store(tmp_path).get(keeping(spec, [7]))
+    assert not (folder / "kept").exists()
 
 
 def test_neither_changes_the_weights_or_the_name(watched, clean):

@@ -64,6 +64,13 @@ def test_the_users_own_choice_of_gpus_stands(launch):
     assert launch(("a", None), ("a", None), chosen="2,3") == ["2,3", "2,3"]
 
 
+@pytest.mark.parametrize(("visible", "asked"), [("3", "0"), ("GPU-5f", "0"), ("0,1", None)])
+def test_a_slurm_task_with_one_gpu_asks_for_that_one(launch, visible, asked):
+    os.environ["CUDA_VISIBLE_DEVICES"] = visible
+    connect()
+    assert os.environ.get("JAX_LOCAL_DEVICE_IDS") == asked
+
+
 def test_a_killed_launch_does_not_count(launch, tmp_path):
     launch(("a", None), ("a", None))
     (next(tmp_path.iterdir()) / "0").touch()  # A kill leaves the file, and frees its lock.

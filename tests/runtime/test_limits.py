@@ -9,9 +9,9 @@ import pytest
 
 import icljax
 from icljax import InputError
-from icljax.runs.memory import gradient_bytes
 from icljax.runtime import devices, limits, use_cpu_cores
 from icljax.runtime.programs import Program
+from icljax.training.memory import gradient_bytes
 
 GIB = 2**30
 V1 = "5:memory:/job/step\n3:cpuacct,cpu:/job/step\n1:name=systemd:/other\n0::/other\n"

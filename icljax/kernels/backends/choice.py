@@ -59,6 +59,7 @@ def choose(
     dtype: Any,
     obstacle: str | None,
     trial: Callable[[str], self_check.Trial],
+    shapes: self_check.Shapes,
 ) -> str:
     """Resolves `backend` to "xla", "triton", "mosaic" or "interpret".
 
@@ -68,6 +69,7 @@ def choose(
       dtype: The type of the inputs.
       obstacle: Why the fused kernel cannot take these shapes, if it cannot.
       trial: Given a form, the tiny problem that it must get right before "auto" takes it.
+      shapes: Those of that problem's inputs at the caller's sizes, where it must also beat XLA.
     """
     if backend not in get_args(Backend):
         raise InputError(f"{kernel}: {unknown('backend', backend, get_args(Backend))}")
@@ -83,6 +85,7 @@ def choose(
             raise InputError(f"{kernel}: backend {backend!r} cannot run: {obstacle}. Use 'auto'.")
         return form
     obstacle = obstacle or self_check.failure(kernel, form, dtype, device, trial(form))
+    obstacle = obstacle or self_check.slowness(form, dtype, device, trial(form), shapes)
     _log_once(kernel, f"XLA, not Pallas: {obstacle}" if obstacle else f"Pallas, in its {form} form")
     return "xla" if obstacle else form
 

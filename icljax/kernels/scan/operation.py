@@ -11,7 +11,7 @@ from icljax.kernels.arrays import power_of_two, real_arrays
 from icljax.kernels.backends.choice import Backend, choose
 from icljax.kernels.backends.derivatives import differentiable
 from icljax.kernels.backends.form import form_named
-from icljax.kernels.backends.self_check import TYPICAL_TRIALS, Trial
+from icljax.kernels.backends.self_check import TYPICAL_TOKENS, TYPICAL_TRIALS, Trial
 from icljax.kernels.backends.sharding import per_shard
 from icljax.kernels.scan import fused, xla
 from icljax.kernels.scan.tiles import ScanTiles, tiles_for
@@ -51,7 +51,9 @@ def selective_scan(
     def trial(form: str) -> Trial:
         return _trial(states[0], tiles_for(form, first[1], first[2], states[0], tiles))
 
-    chosen = choose("selective_scan", backend, arrays[0].dtype, obstacle, trial)
+    count = max(1, TYPICAL_TOKENS // (2 * first[1]))
+    typical = tuple((count, *(shape if len(shape) == 2 else (2, *shape[1:]))) for shape in shapes)
+    chosen = choose("selective_scan", backend, arrays[0].dtype, obstacle, trial, typical)
     return per_shard(functools.partial(_scan, chosen, tiles), "BtD BtD Dn Btn Btn", *arrays)
 
 

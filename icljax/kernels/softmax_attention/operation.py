@@ -13,7 +13,7 @@ from icljax.kernels.arrays import power_of_two, real_arrays
 from icljax.kernels.backends.choice import Backend, choose
 from icljax.kernels.backends.derivatives import differentiable
 from icljax.kernels.backends.form import form_named
-from icljax.kernels.backends.self_check import TYPICAL_TRIALS, Trial
+from icljax.kernels.backends.self_check import TYPICAL_TOKENS, TYPICAL_TRIALS, Trial
 from icljax.kernels.backends.sharding import per_shard
 from icljax.kernels.softmax_attention import fused, xla
 from icljax.kernels.softmax_attention.masks import Context, Heads, confine_nan
@@ -44,7 +44,7 @@ def attention(
       context: The set encoding's mask. A token sees itself and the first `context` tokens.
       backend: "triton" and "mosaic" are the two forms of the fused GPU kernel, and "pallas" is the
         first of them that JAX has. "interpret" runs that kernel on any device. "auto" takes
-        "pallas" where it runs and agrees with XLA on a tiny input, and "xla" elsewhere.
+        "pallas" where it agrees with XLA and is faster at these sizes, and "xla" elsewhere.
       tiles: Overrides the kernel's tiling, for tuning.
     """
     q, k, v = real_arrays("attention", q, k, v)
@@ -75,7 +75,8 @@ def attention(
         _, time, _, size = q.shape
         return _trial(size, causal, context is not None, tiles_for(form, time, size, dtype, tiles))
 
-    chosen = choose("attention", backend, dtype, obstacle, trial)
+    typical = max(1, TYPICAL_TOKENS // (2 * q.shape[1])), 2, *q.shape[1:]
+    chosen = choose("attention", backend, dtype, obstacle, trial, (typical,) * 3)
     layout = "BtHd BtHd BtHd" + " B" * (context is not None)
     return per_shard(functools.partial(_attention, causal, chosen, tiles), layout, *arrays)
 
