@@ -14,8 +14,9 @@ from icljax.core.scaling import Scaling
 
 _QUERIES_AT_ONCE = 32
 _CHEAP_QUERIES_AT_ONCE = 1024
-# A table is padded to one of these sizes, so that few shapes are ever compiled.
-TABLE_ROWS, TABLE_COLUMNS = (128, 512, 1024, 2048), (8, 32, 128)
+# A table is padded to one of these sizes, so that few shapes are ever compiled. Past 1,024 rows a
+# pass costs about as much as compiling it, so the sizes lie closer.
+TABLE_ROWS, TABLE_COLUMNS = (128, 512, 1024, 1280, 1600, 2048), (8, 32, 128)
 
 
 def padded(array: Any, rows: Any) -> Any:

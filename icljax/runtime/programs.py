@@ -42,8 +42,10 @@ _ONE_THREAD: dict[str, Any] = {
     "xla_cpu_multi_thread_eigen": False,
     "xla_disable_hlo_passes": "cpu-parallel-task-assigner",
 }
+# The older emitters compile in half the time. That costs nothing where matrix products dominate.
+_OLD_EMITTERS: dict[str, Any] = {"xla_cpu_use_fusion_emitters": False}
 # These compile up to three times as fast, into code that is about three times as slow.
-_BRIEF: dict[str, Any] = {"xla_backend_optimization_level": 0, "xla_cpu_use_fusion_emitters": False}
+_BRIEF: dict[str, Any] = {"xla_backend_optimization_level": 0, **_OLD_EMITTERS}
 _SIZES = "train.microbatch, or the model's or task's size"
 _MAX_COMPILED = 256
 _MAX_MAPS = 40_000  # Code takes memory maps. Linux allows a process 65,530, and XLA then crashes.
@@ -52,11 +54,12 @@ _PLACED: weakref.WeakKeyDictionary[Dataset, dict[Mesh | None, Any]] = weakref.We
 
 
 @functools.cache
-def _cpu_options(one_thread: bool, wide: bool, brief: bool) -> dict[str, Any]:
+def _cpu_options(one_thread: bool, wide: bool, brief: bool, training: bool) -> dict[str, Any]:
     """Those that this release of XLA knows. None of them is needed for a right answer."""
     known, trivial = {}, jax.jit(lambda: 0).lower()
     wanted = _CPU_OPTIONS | (_ONE_THREAD if one_thread else {}) | (_WIDE if wide else {})
-    for name, value in (wanted | (_BRIEF if brief else {})).items():
+    wanted |= _BRIEF if brief else _OLD_EMITTERS if wide and not training else {}
+    for name, value in wanted.items():
         with contextlib.suppress(jax.errors.JaxRuntimeError):
             trivial.compile({name: value})
             known[name] = value
@@ -137,7 +140,7 @@ class Program:
         on_cpu, one_thread = jax.default_backend() == "cpu", fills_the_cores(devices)
         self._function = program
         self._options: dict[str, Any] = {
-            "compiler_options": _cpu_options(one_thread, wide, brief) if on_cpu else None,
+            "compiler_options": _cpu_options(one_thread, wide, brief, training) if on_cpu else None,
             "donate_argnums": 1 if training else (),
         }
         self._edition: int | None = None

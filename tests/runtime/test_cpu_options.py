@@ -16,7 +16,7 @@ def watch(limit):
         time.sleep(0.05)
     os._exit(3)
 
-options = _cpu_options(one_thread=True, wide=False, brief=False)
+options = _cpu_options(one_thread=True, wide=False, brief=False, training=True)
 threading.Thread(target=watch, args=(2 * peak(),), daemon=True).start()
 a, b = (np.random.default_rng(0).normal(size=(17, n)) for n in (17, 22))
 product = jax.jit(jax.numpy.matmul, compiler_options=options)(a, b)
