@@ -25,7 +25,7 @@ from icljax.reporting.verdicts import main_claims
 
 DOCS = Path(__file__).parent
 RESULTS = DOCS / "measured"
-PAGES = (DOCS / "results.md", DOCS / "ledger.md", DOCS / "beyond.md", DOCS.parent / "README.md")
+PAGES = (DOCS / "results.md", *sorted(DOCS.glob("papers/*.md")))
 _KEPT = (
     "claims.json",
     "summary.csv",

@@ -18,8 +18,10 @@ from icljax.main import _overrides
 from icljax.reporting.findings import read_claims
 
 ROOT = Path(__file__).parents[1]
-PAGES = {path: path.read_text() for path in sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")])}
-QUICK = ("architecture", "classification", "garg", "images", "runs")
+PAGES = {
+    path: path.read_text() for path in sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md")])
+}
+QUICK = ("architecture", "garg", "meta-learners", "verdicts")
 
 
 def blocks(path, language):
@@ -74,7 +76,7 @@ def test_every_command_is_a_valid_config():
 
 def test_every_link_leads_somewhere():
     for path, text in PAGES.items():
-        for file, anchor in re.findall(r"\]\((?!http)([\w./]*)#?([\w-]*)\)", text):
+        for file, anchor in re.findall(r"\]\((?!http)([\w./-]*)#?([\w-]*)\)", text):
             target = (path.parent / file).resolve() if file else path
             assert target.exists(), (path.name, file)
             titles = re.findall(r"^#+ (.*)", PAGES.get(target, ""), re.MULTILINE)
@@ -96,6 +98,12 @@ def test_the_committed_scores_give_the_committed_verdicts(folder, tmp_path, monk
     assert not list(tmp_path.glob("models/*"))
     for field in ("id", "main", "verdict", "effect"):
         assert [c[field] for c in report.claims] == pytest.approx([c[field] for c in committed])
+
+
+@pytest.mark.slow
+def test_the_reference_is_that_of_the_docstrings():
+    for path, text in runpy.run_path(str(ROOT / "docs" / "reference.py"))["pages"]().items():
+        assert PAGES[path] == text, "run python docs/reference.py"
 
 
 def test_the_published_tables_are_those_of_the_committed_reports():
