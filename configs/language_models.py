@@ -41,7 +41,7 @@ def _m2icl() -> ConfigDict:
     return node(
         M2ICL,
         first_seed=100,
-        seeds=3,
+        seeds=5,
         task=node(MarkovChain, vocabulary=4, points=24, domain_share=0.8),
         model=node(LanguageModel, source=PYTHIA),
         adapter=node(LoRA),
