@@ -1,5 +1,6 @@
 """Prompts, tasks, learners, and the config nodes and registry that name them."""
 
+# ruff: noqa: F401
 from icljax.core.conformance import ConformanceError, check
 from icljax.core.datasets import Dataset
 from icljax.core.densities import Density
@@ -10,42 +11,7 @@ from icljax.core.limits import Range
 from icljax.core.nodes import Node, build, choose_preset, node, to_plain
 from icljax.core.prompt import Prompt
 from icljax.core.registry import kind_of, register, registered
-from icljax.core.tables import TableTask
 from icljax.core.targets import Classes, Target, Values
-from icljax.core.task import Sample, Task, lower_is_better
+from icljax.core.task import Sample, TableTask, Task, lower_is_better
 from icljax.core.token_target import Tokens
 from icljax.core.tokens import TokenSequence, TokenTask
-
-__all__ = [
-    "Classes",
-    "ConformanceError",
-    "Dataset",
-    "Density",
-    "FieldError",
-    "IcljaxError",
-    "InputError",
-    "Learner",
-    "Node",
-    "Prompt",
-    "Range",
-    "Sample",
-    "StorageError",
-    "TableTask",
-    "Target",
-    "Task",
-    "TokenSequence",
-    "TokenTask",
-    "Tokens",
-    "Values",
-    "build",
-    "check",
-    "choose_preset",
-    "kind_of",
-    "lower_is_better",
-    "node",
-    "numbered",
-    "register",
-    "registered",
-    "stream",
-    "to_plain",
-]

@@ -9,9 +9,8 @@ from icljax.core.keys import numbered, stream
 from icljax.core.learner import Learner
 from icljax.core.prompt import Prompt
 from icljax.core.shapes import Key, Params
-from icljax.core.tables import TableTask
 from icljax.core.targets import Target
-from icljax.core.task import Sample, Task, validate
+from icljax.core.task import Sample, TableTask, Task, validate
 
 
 class ConformanceError(AssertionError):

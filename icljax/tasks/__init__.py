@@ -17,7 +17,7 @@ from icljax.tasks.dynamics.maps import Dynamics, LogisticMap, PolynomialMap, Sys
 from icljax.tasks.mixture import Mixture
 from icljax.tasks.pooled import Pooled
 from icljax.tasks.recorded.arrays import from_arrays
-from icljax.tasks.recorded.task import Recorded
+from icljax.tasks.recorded.task import RealTable, Recorded
 from icljax.tasks.regression.base import Regression
 from icljax.tasks.regression.garg import DecisionTree, ReluNetwork, SparseLinear
 from icljax.tasks.regression.kernel import BareKernel, GaussianKernel
@@ -37,7 +37,6 @@ from icljax.tasks.shifts.catalogue import (
 )
 from icljax.tasks.shifts.shifted import Shift, Shifted
 from icljax.tasks.tables.prior import TablePrior
-from icljax.tasks.tables.real import RealTable
 from icljax.tasks.text import TextExamples
 from icljax.tasks.tokens.markov import MarkovChain
 from icljax.tasks.tokens.recall import (
@@ -45,11 +44,11 @@ from icljax.tasks.tokens.recall import (
     FuzzyRecall,
     NoisyRecall,
     Recall,
+    RepeatedTokens,
     SelectiveCopying,
     Solvable,
 )
 from icljax.tasks.tokens.regular import RegularLanguage
-from icljax.tasks.tokens.repeated import RepeatedTokens
 
 __all__ = [
     "AssociativeRecall",

@@ -1,1 +1,1 @@
-"""Synthetic tables, and splits of real ones."""
+"""Synthetic tables."""

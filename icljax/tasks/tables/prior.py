@@ -12,8 +12,7 @@ from icljax.core.errors import unknown
 from icljax.core.limits import Deviation, Fraction, NonNegative
 from icljax.core.shapes import Index, Inputs, Key
 from icljax.tasks.tables import mechanisms
-from icljax.tasks.tables.draws import Draws, with_draws
-from icljax.tasks.tables.mechanisms import Columns, Scores, standardised
+from icljax.tasks.tables.mechanisms import Columns, Draws, Scores, standardised, with_draws
 
 MECHANISMS = ("causal", "clusters", "trees", "kernels", "additive")
 PARTS = (*MECHANISMS, "categories", "noise", "missing")

@@ -7,9 +7,9 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
-from icljax.core import FieldError, Range, TokenSequence, TokenTask, register
+from icljax.core import FieldError, Prompt, Range, TokenSequence, TokenTask, register
 from icljax.core.limits import Fraction, Size
-from icljax.core.shapes import Domain, Index, Key
+from icljax.core.shapes import Domain, Function, Index, Key
 from icljax.core.tokens import Length, Vocabulary
 from icljax.tasks.tokens.draws import distinct, weighted
 
@@ -246,3 +246,37 @@ class SelectiveCopying(Solvable):
     def answer(self, ids: Ids, position: Index) -> Int[Array, ""]:
         wanted = position - jnp.argmax(ids == self.vocabulary - 1)
         return ids[jnp.argmax(jnp.cumsum(ids < self.vocabulary - 2) == wanted)]
+
+
+@register("repeated_tokens")
+class RepeatedTokens(Solvable):
+    """`points // 2` random tokens, and then the same again. The repeat is scored.
+
+    It is the test for induction heads of Olsson et al. 2022.
+    """
+
+    vocabulary: Annotated[int, Range(2, 2**18)] = 256
+    points: Length = 60
+
+    def check(self) -> None:
+        if self.points < 4:
+            raise FieldError("points", "must be at least 4.")
+
+    @property
+    def most_scored(self) -> int:
+        return self.points - self.points // 2
+
+    def sample_function(self, key: Key, domain: Domain, active: Float[Array, "D"]) -> Function:
+        return jax.random.randint(key, (self.points // 2,), 0, self.vocabulary)
+
+    def sample_sequence(self, key: Key, function: Function) -> TokenSequence:
+        ids = function[jnp.arange(self.points + 1) % len(function)]
+        return TokenSequence(ids[:-1], ids[1:], jnp.arange(self.points) >= len(function))
+
+    def answer(self, ids: Ids, position: Index) -> Array:
+        return ids[position + 1 - self.points // 2]
+
+    def induction_pattern(self, prompt: Prompt) -> Float[Array, "N N"]:
+        """For `analysis.head_scores`: the repeat's mean attention to the token that came next."""
+        places, period = jnp.arange(len(prompt.x)), self.points // 2
+        return (places[:, None] - places == period - 1) * prompt.weights[:, None] / self.most_scored
