@@ -32,6 +32,9 @@ def checked_count(name: str, value: object, low: int, high: int = 2**31 - 1) -> 
 
 
 Size = Annotated[int, Range(1, 2**20)]
+Dimension = Annotated[int, Range(1, 4096)]
+Length = Annotated[int, Range(2, 16_384)]
+Seed = Annotated[int, Range(0, 2**31 - 1)]
 SampleSize = Annotated[int, Range(2, 2**20)]  # An interval needs two values.
 Steps = Annotated[int, Range(1, 10**9)]
 StepsOrZero = Annotated[int, Range(0, 10**9)]

@@ -13,6 +13,7 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray
 Key: TypeAlias = PRNGKeyArray
 Scalar: TypeAlias = Float[Array, ""]
 Index: TypeAlias = Int[Array, ""] | int
+Vector: TypeAlias = Float[Array, "D"]
 Inputs: TypeAlias = Float[Array, "N D"]
 Outputs: TypeAlias = Float[Array, "N E"]
 Queries: TypeAlias = Float[Array, "Q D"]

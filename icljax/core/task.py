@@ -10,11 +10,11 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from icljax.core.errors import FieldError, InputError
-from icljax.core.limits import Deviation, Range
+from icljax.core.limits import Deviation, Dimension, Length, Range
 from icljax.core.nodes import Node
 from icljax.core.prompt import Prompt
 from icljax.core.scaling import Scaling
-from icljax.core.shapes import Domain, Function, Index, Inputs, Key, Outputs, Queries
+from icljax.core.shapes import Domain, Function, Index, Inputs, Key, Outputs, Queries, Vector
 from icljax.core.targets import Classes, Target, Values
 
 Part = Literal["train", "validation", "test"]
@@ -70,8 +70,8 @@ class Task(Node, abc.ABC):
 
     family: ClassVar[str] = "task"
 
-    dim: Annotated[int, Range(1, 4096)] = 5
-    points: Annotated[int, Range(2, 16384)] = 11
+    dim: Dimension = 5
+    points: Length = 11
     noise: Deviation = 0.0
 
     def __post_init__(self) -> None:
@@ -143,7 +143,7 @@ class Task(Node, abc.ABC):
         return domain, domain
 
     @abc.abstractmethod
-    def sample_function(self, key: Key, domain: Domain, active: Float[Array, "D"]) -> Function:
+    def sample_function(self, key: Key, domain: Domain, active: Vector) -> Function:
         """The latent function. `active` is 1 on the input coordinates in use and 0 elsewhere."""
 
     def sample_inputs(self, key: Key, function: Function) -> Inputs:
@@ -162,7 +162,7 @@ class Task(Node, abc.ABC):
         """The labels that a learner sees."""
         return truth + self.noise * jax.random.normal(key, truth.shape) if self.noise else truth
 
-    def observe_inputs(self, key: Key, x: Inputs, active: Float[Array, "D"]) -> Inputs:
+    def observe_inputs(self, key: Key, x: Inputs, active: Vector) -> Inputs:
         """The inputs that a learner sees, still zero where not `active`."""
         return x
 
@@ -225,7 +225,7 @@ class TableTask(Task):
             raise FieldError("classes", "must be at least 2, or 0 for regression.")
 
     @abc.abstractmethod
-    def sample_table(self, key: Key, active: Float[Array, "D"]) -> tuple[Inputs, Float[Array, "N"]]:
+    def sample_table(self, key: Key, active: Vector) -> tuple[Inputs, Float[Array, "N"]]:
         """Cells and labels. Classes are numbered from 0. `active` is 1 on the columns in use."""
 
     @property
@@ -236,7 +236,7 @@ class TableTask(Task):
     def references(self) -> tuple[str, ...]:
         return ("mean",) if self.missing_cells else ("mean", "nearest_neighbours")
 
-    def sample_function(self, key: Key, domain: Domain, active: Float[Array, "D"]) -> Function:
+    def sample_function(self, key: Key, domain: Domain, active: Vector) -> Function:
         return None
 
     def truth(self, function: Function, x: Inputs) -> Outputs:
@@ -257,7 +257,7 @@ class TableTask(Task):
         return Sample(prompt, prompt.y, None)
 
 
-def active_coordinates(dim: int, dims: Index | None) -> Float[Array, "D"]:
+def active_coordinates(dim: int, dims: Index | None) -> Vector:
     """1 on the first `dims` coordinates, or on all, and 0 on the rest."""
     return (jnp.arange(dim) < (dim if dims is None else dims)).astype(float)
 

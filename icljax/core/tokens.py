@@ -10,7 +10,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
 from icljax.core.errors import FieldError
-from icljax.core.limits import Range
+from icljax.core.limits import Length, Range
 from icljax.core.prompt import Prompt
 from icljax.core.registry import kind_of
 from icljax.core.shapes import Domain, Function, Index, Inputs, Key, Outputs
@@ -18,7 +18,6 @@ from icljax.core.task import Sample, Task, active_coordinates
 from icljax.core.token_target import Tokens, distribution
 
 Vocabulary = Annotated[int, Range(2, 65_536)]
-Length = Annotated[int, Range(2, 16_384)]
 
 
 class TokenSequence(NamedTuple):

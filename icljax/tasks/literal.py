@@ -4,11 +4,11 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float
+from jaxtyping import Array
 
 from icljax.core import Task
 from icljax.core.limits import Positive
-from icljax.core.shapes import Domain, Inputs, Key, Outputs
+from icljax.core.shapes import Domain, Inputs, Key, Outputs, Vector
 from icljax.tasks.dynamics.maps import Dynamics, State, System
 from icljax.tasks.regression.base import inner
 from icljax.tasks.regression.kernel import Bumps, GaussianKernel
@@ -17,7 +17,7 @@ from icljax.tasks.regression.kernel import Bumps, GaussianKernel
 class LiteralTanh(Dynamics):
     """F(x) = tanh(Wx + b) with no kicks, and y = ⟨v, x⟩."""
 
-    def sample_coefficients(self, key: Key, active: Float[Array, "D"]) -> Any:
+    def sample_coefficients(self, key: Key, active: Vector) -> Any:
         return jax.random.normal(key, (self.dim, self.dim + 1)) / self.dim**0.5
 
     def step(self, system: System, x: State) -> State:
@@ -30,7 +30,7 @@ class LiteralTanh(Dynamics):
 class LiteralPolynomial(LiteralTanh):
     """F(x) = Wx + W′x² + b with standard normal coefficients, and y = ⟨v, x⟩."""
 
-    def sample_coefficients(self, key: Key, active: Float[Array, "D"]) -> Any:
+    def sample_coefficients(self, key: Key, active: Vector) -> Any:
         return jax.random.normal(key, (self.dim, 2 * self.dim + 1))
 
     def step(self, system: System, x: State) -> State:
@@ -40,7 +40,7 @@ class LiteralPolynomial(LiteralTanh):
 class FixedLorenz(Task):
     """One fixed function of independent inputs, as in the authors' code: the Lorenz field's sum."""
 
-    def sample_function(self, key: Key, domain: Domain, active: Float[Array, "D"]) -> Array:
+    def sample_function(self, key: Key, domain: Domain, active: Vector) -> Array:
         return jnp.array([10.0, 28.0, 8 / 3])
 
     def truth(self, function: Array, x: Inputs) -> Outputs:

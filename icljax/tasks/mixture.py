@@ -12,7 +12,7 @@ from jaxtyping import Array, Float
 
 from icljax.core import FieldError, Range, Sample, Task, register
 from icljax.core.limits import Positive
-from icljax.core.shapes import Domain, Function, Index, Inputs, Key, Outputs, Queries
+from icljax.core.shapes import Domain, Function, Index, Inputs, Key, Outputs, Queries, Vector
 from icljax.core.targets import Target, Values
 from icljax.tasks.classification.synthetic import Amortized, PairWise, Prototype
 from icljax.tasks.wrappers import KNOW_THE_PRIOR, Composite, given_function, overridden, resized
@@ -153,7 +153,7 @@ class Mixture(Composite):
         first, second = zip(*halves, strict=True)
         return (index, first), (index, second)
 
-    def sample_function(self, key: Key, domain: Domain, active: Float[Array, "D"]) -> Function:
+    def sample_function(self, key: Key, domain: Domain, active: Vector) -> Function:
         index, domains = domain
         parts = zip(self.tasks, domains, strict=True)
         return index, tuple(task.sample_function(key, part, active) for task, part in parts)

@@ -3,10 +3,11 @@
 from typing import Annotated
 
 import jax
-from jaxtyping import Array, Float
+from jaxtyping import Array
 
 from icljax.core import Range, Sample, Task, register, stream
-from icljax.core.shapes import Domain, Function, Index, Key
+from icljax.core.limits import Seed
+from icljax.core.shapes import Domain, Function, Index, Key, Vector
 from icljax.core.task import active_coordinates
 from icljax.tasks.wrappers import Wrapper, given_function, overridden, require_steps
 
@@ -19,7 +20,7 @@ class Pooled(Wrapper):
     """
 
     size: Annotated[int, Range(1, 2**31 - 1)] = 10_000
-    seed: Annotated[int, Range(0, 2**31 - 1)] = 0
+    seed: Seed = 0
 
     def check(self) -> None:
         require_steps(self.base, ["sample_function"])
@@ -31,12 +32,12 @@ class Pooled(Wrapper):
     def split_domain(self, domain: Domain) -> tuple[Domain, Domain]:
         return None, None
 
-    def member(self, index: Array | int, active: Float[Array, "D"]) -> Function:
+    def member(self, index: Array | int, active: Vector) -> Function:
         """Function number `index` of the pool."""
         domain_key, key = jax.random.split(jax.random.fold_in(stream(self.seed, "pool"), index))
         return self.inner.sample_function(key, self.inner.sample_domain(domain_key), active)
 
-    def sample_function(self, key: Key, domain: Domain, active: Float[Array, "D"]) -> Function:
+    def sample_function(self, key: Key, domain: Domain, active: Vector) -> Function:
         return self.member(jax.random.randint(key, (), 0, self.size), active)
 
     def _given(self, function: Function) -> Task:

@@ -10,7 +10,8 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from icljax.core import Classes, FieldError, InputError, Range, Target, Task, register
-from icljax.core.shapes import Domain, Function, Inputs, Key, Outputs, Queries
+from icljax.core.limits import Seed
+from icljax.core.shapes import Domain, Function, Inputs, Key, Outputs, Queries, Vector
 from icljax.core.task import DomainList
 
 _MAX_CLASSES = 32
@@ -49,7 +50,7 @@ class TextExamples(Task):
     points: Annotated[int, Range(2, 1024)] = 9
     classes: bool | None = None
     shuffled_labels: bool = False
-    order: Annotated[int, Range(0, 2**31 - 1)] = 0
+    order: Seed = 0
     dim: int = dataclasses.field(default=1, init=False)
     noise: float = dataclasses.field(default=0.0, init=False)
 
@@ -94,7 +95,7 @@ class TextExamples(Task):
     def sample_domain(self, key: Key) -> Domain:
         return jax.random.randint(key, (), 0, len(self.inputs))
 
-    def sample_function(self, key: Key, domain: Domain, active: Float[Array, "D"]) -> Function:
+    def sample_function(self, key: Key, domain: Domain, active: Vector) -> Function:
         return domain  # The number of the query.
 
     def sample_inputs(self, key: Key, function: Function) -> Inputs:

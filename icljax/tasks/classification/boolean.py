@@ -4,20 +4,19 @@ import abc
 import dataclasses
 import itertools
 import math
-from typing import Annotated
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float
 
-from icljax.core import FieldError, Range, register
-from icljax.core.limits import Fraction, Size
-from icljax.core.shapes import Domain, Inputs, Key, Outputs
+from icljax.core import FieldError, register
+from icljax.core.limits import Dimension, Fraction, Length, Size
+from icljax.core.shapes import Domain, Inputs, Key, Outputs, Vector
 from icljax.tasks.classification.synthetic import Classification
 
 # A function: 0 for a coordinate that it ignores, 1 for one that it uses, and −1 for a negated one.
-Literals = Float[Array, "D"]
+Literals = Vector
 
 MAX_HYPOTHESES = 2**14
 
@@ -25,8 +24,8 @@ MAX_HYPOTHESES = 2**14
 class Boolean(Classification):
     """Class 1 is true, and class 0 is false."""
 
-    dim: Annotated[int, Range(1, 4096)] = 10
-    points: Annotated[int, Range(2, 16384)] = 70
+    dim: Dimension = 10
+    points: Length = 70
     classes: int = dataclasses.field(default=2, init=False)
 
     @abc.abstractmethod
@@ -72,7 +71,7 @@ class Conjunction(Boolean):
 
     references = ("elimination", "logistic_regression", "nearest_neighbours")
 
-    def sample_function(self, key: Key, domain: Domain, active: Float[Array, "D"]) -> Literals:
+    def sample_function(self, key: Key, domain: Domain, active: Vector) -> Literals:
         used, sign = jax.random.split(key)
         signs = jax.random.rademacher(sign, active.shape, float)
         return jax.random.bernoulli(used, self.density, active.shape) * signs * active
@@ -92,7 +91,7 @@ class Majority(Enumerable):
 
     density: Fraction = 0.3
 
-    def sample_function(self, key: Key, domain: Domain, active: Float[Array, "D"]) -> Literals:
+    def sample_function(self, key: Key, domain: Domain, active: Vector) -> Literals:
         return jax.random.bernoulli(key, self.density, active.shape) * active
 
     def holds(self, function: Literals, x: Inputs) -> Bool[Array, "N"]:
@@ -111,7 +110,7 @@ class Majority(Enumerable):
 class SparseParity(Enumerable):
     """True if the product of `size` hidden coordinates is 1."""
 
-    points: Annotated[int, Range(2, 16384)] = 140
+    points: Length = 140
     size: Size = 2
 
     def check(self) -> None:
@@ -119,7 +118,7 @@ class SparseParity(Enumerable):
         if self.size > self.dim:
             raise FieldError("size", f"must be at most dim, {self.dim}.")
 
-    def sample_function(self, key: Key, domain: Domain, active: Float[Array, "D"]) -> Literals:
+    def sample_function(self, key: Key, domain: Domain, active: Vector) -> Literals:
         hidden = jax.lax.top_k(active + jax.random.uniform(key, active.shape), self.size)[1]
         return jnp.zeros(self.dim).at[hidden].set(1) * active
 

@@ -7,8 +7,8 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
 from icljax.core import FieldError, Prompt, Range, Sample, register, stream
-from icljax.core.limits import Fraction, NonNegative
-from icljax.core.shapes import Domain, Index, Inputs, Key, Outputs
+from icljax.core.limits import Dimension, Fraction, Length, NonNegative, Seed
+from icljax.core.shapes import Domain, Index, Inputs, Key, Outputs, Vector
 from icljax.tasks.classification.synthetic import Classification
 
 
@@ -38,8 +38,8 @@ class BurstyClasses(Classification):
       seed: Decides the classes' means.
     """
 
-    dim: Annotated[int, Range(1, 4096)] = 63
-    points: Annotated[int, Range(2, 16384)] = 9
+    dim: Dimension = 63
+    points: Length = 9
     classes: Annotated[int, Range(2, 1024)] = 32
     item_classes: Annotated[int, Range(2, 2**20)] = 1024
     burst: Annotated[int, Range(0, 16383)] = 2
@@ -47,7 +47,7 @@ class BurstyClasses(Classification):
     zipf: Annotated[float, Range(0, 8)] = 0.0
     spread: NonNegative = 0.1
     test: Literal["none", "new_classes", "changed_labels", "in_weights"] = "none"
-    seed: Annotated[int, Range(0, 2**31 - 1)] = 0
+    seed: Seed = 0
 
     references = ("fixed_protonet",)
 
@@ -80,7 +80,7 @@ class BurstyClasses(Classification):
             self._in_context | jax.random.bernoulli(keys[2], self.bursty_share), bursty, drawn
         )
 
-    def sample_function(self, key: Key, domain: Domain, active: Float[Array, "D"]) -> Items:
+    def sample_function(self, key: Key, domain: Domain, active: Vector) -> Items:
         class_key, mean_key, label_key = jax.random.split(key, 3)
         classes, labels = self._draw_classes(class_key), jnp.arange(self.classes)
         if self.test != "new_classes":
@@ -88,7 +88,7 @@ class BurstyClasses(Classification):
         if self._in_context:
             labels = jax.random.permutation(label_key, labels)
 
-        def mean(k: Array) -> Float[Array, "D"]:
+        def mean(k: Array) -> Vector:
             return jax.random.normal(jax.random.fold_in(mean_key, k), (self.dim,)) / self.dim**0.5
 
         return Items(jax.vmap(mean)(classes) * active, labels[classes % self.classes])

@@ -14,7 +14,8 @@ from jaxtyping import Array, Bool, Float, Int
 
 from icljax.core import Dataset, InputError, Range, Sample, register
 from icljax.core.datasets import reattached
-from icljax.core.shapes import Index, Inputs, Key, Outputs
+from icljax.core.limits import Dimension
+from icljax.core.shapes import Index, Inputs, Key, Outputs, Vector
 from icljax.tasks.classification.synthetic import Classification
 
 # Every device holds a copy of the features.
@@ -43,7 +44,7 @@ class Part(NamedTuple):
     """
 
     domain: Index
-    signs: Float[Array, "D"]
+    signs: Vector
     cut: Index
     half: Index = -1
     by_class: Bool[Array, ""] | bool = False
@@ -105,7 +106,7 @@ class Episodes(Classification):
     shots: Annotated[int, Range(1, 1024)] = 5
     queries: Annotated[int, Range(1, 1024)] = 5
     flip_signs: bool = False
-    dim: Annotated[int, Range(1, 4096)] = 512
+    dim: Dimension = 512
     points: int = dataclasses.field(init=False)
     data: str = ""
 
@@ -230,7 +231,7 @@ class Episodes(Classification):
     def split_domain(self, domain: Part) -> tuple[Part, Part]:
         return domain._replace(half=0), domain._replace(half=1)
 
-    def sample_function(self, key: Key, domain: Part, active: Float[Array, "D"]) -> Episode:
+    def sample_function(self, key: Key, domain: Part, active: Vector) -> Episode:
         class_key, image_key, order_key = jax.random.split(key, 3)
         pool, by_class = self._dataset.arrays, jnp.asarray(domain.by_class)
         starts, counts = (table[domain.domain] for table in pool[1:3])

@@ -9,7 +9,8 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from icljax.core import Classes, FieldError, Range, Task, register
-from icljax.core.shapes import Domain, Inputs, Key, Outputs, Scalar
+from icljax.core.limits import Dimension, Length
+from icljax.core.shapes import Domain, Inputs, Key, Outputs, Scalar, Vector
 from icljax.tasks.regression.base import inner
 
 
@@ -38,8 +39,8 @@ class Synthetic(Classification):
       input_deviation: Spreads the inputs about their centre, and leaves the function as it is.
     """
 
-    dim: Annotated[int, Range(1, 4096)] = 2
-    points: Annotated[int, Range(2, 16384)] = 50
+    dim: Dimension = 2
+    points: Length = 50
     input_deviation: Annotated[float, Range(1e-3, 1e3)] = 1.0
 
     def spread(self, key: Key) -> Inputs:
@@ -61,7 +62,7 @@ class LinearScores(Synthetic):
     def planes(self, vectors: Float[Array, "C D"]) -> Planes:
         """The scores that the latent vectors stand for."""
 
-    def sample_function(self, key: Key, domain: Domain, active: Float[Array, "D"]) -> Planes:
+    def sample_function(self, key: Key, domain: Domain, active: Vector) -> Planes:
         return self.planes(jax.random.normal(key, (self.classes, self.dim)) * active)
 
     def sample_inputs(self, key: Key, function: Planes) -> Inputs:
@@ -116,7 +117,7 @@ def band_edges(classes: int, dims: Scalar | int) -> Float[Array, "C-1"]:
 class Bands(NamedTuple):
     """Parallel classes about a `centre`."""
 
-    centre: Float[Array, "D"]
+    centre: Vector
     edges: Float[Array, "C-1"]
 
 
@@ -126,7 +127,7 @@ class Amortized(Synthetic):
 
     references = ("bayes_classifier", "mean_rule")
 
-    def sample_function(self, key: Key, domain: Domain, active: Float[Array, "D"]) -> Bands:
+    def sample_function(self, key: Key, domain: Domain, active: Vector) -> Bands:
         centre = jax.random.normal(key, (self.dim,)) * active
         return Bands(centre, band_edges(self.classes, active.sum()))
 
@@ -164,7 +165,7 @@ class Radial(Synthetic):
         """The range of r."""
         return 2.0, 4.0
 
-    def sample_function(self, key: Key, domain: Domain, active: Float[Array, "D"]) -> Rings:
+    def sample_function(self, key: Key, domain: Domain, active: Vector) -> Rings:
         return self.rings(jax.random.uniform(key, (), float, *self.limits), active.sum())
 
     def sample_inputs(self, key: Key, function: Rings) -> Inputs:

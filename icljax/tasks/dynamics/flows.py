@@ -9,7 +9,7 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from icljax.core import register
-from icljax.core.shapes import Inputs, Key
+from icljax.core.shapes import Inputs, Key, Vector
 from icljax.tasks.dynamics.maps import Dynamics, State, System
 
 Copies = Float[Array, "variables copies"]
@@ -47,7 +47,7 @@ class Flow(Dynamics):
     def _shape(self) -> tuple[int, int]:
         return len(self.centre), -(-self.dim // len(self.centre))
 
-    def sample_coefficients(self, key: Key, active: Float[Array, "D"]) -> Constants:
+    def sample_coefficients(self, key: Key, active: Vector) -> Constants:
         low, high = np.transpose(self.constants)[..., None]
         return jax.random.uniform(key, (len(low), self._shape[1]), minval=low, maxval=high)
 

@@ -9,18 +9,18 @@ from jaxtyping import Array, Float
 
 from icljax.core import Task, register
 from icljax.core.limits import Deviation
-from icljax.core.shapes import Domain, Inputs, Key, Outputs
+from icljax.core.shapes import Domain, Inputs, Key, Outputs, Vector
 from icljax.tasks.regression.base import inner, unit_vector
 
-State = Float[Array, "D"]
+State = Vector
 
 
 class System(NamedTuple):
     """The coefficients of F, the unit readout v, and which coordinates are in use."""
 
     coefficients: Any
-    readout: Float[Array, "D"]
-    active: Float[Array, "D"]
+    readout: Vector
+    active: Vector
 
 
 class Dynamics(Task):
@@ -41,7 +41,7 @@ class Dynamics(Task):
         return self.inputs == "uniform"
 
     @abc.abstractmethod
-    def sample_coefficients(self, key: Key, active: Float[Array, "D"]) -> Any:
+    def sample_coefficients(self, key: Key, active: Vector) -> Any:
         """The random coefficients of one F."""
 
     @abc.abstractmethod
@@ -62,7 +62,7 @@ class Dynamics(Task):
         start = jax.random.uniform(start_key, (self.dim,), minval=-1, maxval=1) * system.active
         return jax.lax.scan(advance, start, jax.random.normal(kick_key, (self.points, self.dim)))[1]
 
-    def sample_function(self, key: Key, domain: Domain, active: Float[Array, "D"]) -> System:
+    def sample_function(self, key: Key, domain: Domain, active: Vector) -> System:
         system_key, readout_key = jax.random.split(key)
         coefficients = self.sample_coefficients(system_key, active)
         return System(coefficients, unit_vector(readout_key, active), active)
@@ -86,7 +86,7 @@ class PolynomialMap(Dynamics):
 
     kick: Deviation = 0.3
 
-    def sample_coefficients(self, key: Key, active: Float[Array, "D"]) -> Float[Array, "D 3*D+1"]:
+    def sample_coefficients(self, key: Key, active: Vector) -> Float[Array, "D 3*D+1"]:
         draws = jax.random.normal(key, (self.dim, 3 * self.dim + 1))
         return draws / jnp.sqrt(0.676 * active.sum() + 1)
 
@@ -104,7 +104,7 @@ class TanhMap(Dynamics):
 
     kick: Deviation = 0.3
 
-    def sample_coefficients(self, key: Key, active: Float[Array, "D"]) -> tuple[Array, State]:
+    def sample_coefficients(self, key: Key, active: Vector) -> tuple[Array, State]:
         draws = jax.random.normal(key, (self.dim, self.dim + 1))
         return 1.5 * draws[:, 1:] / jnp.sqrt(active.sum()), 0.2 * draws[:, 0]
 
@@ -123,7 +123,7 @@ class LogisticMap(Dynamics):
     F permutes 0.95 g + 0.05 of its neighbour's g, by a permutation drawn for each function.
     """
 
-    def sample_coefficients(self, key: Key, active: Float[Array, "D"]) -> tuple[Array, ...]:
+    def sample_coefficients(self, key: Key, active: Vector) -> tuple[Array, ...]:
         rates, priority = jax.random.uniform(key, (2, self.dim))
         source = jnp.argsort(priority - active)
         return 3.9 + 0.1 * rates, source, (source - 1) % active.sum().astype(int)

@@ -10,7 +10,7 @@ from jaxtyping import Array, Float
 
 from icljax.core import Dataset, FieldError, InputError, Sample, TableTask, register
 from icljax.core.scaling import Scaling
-from icljax.core.shapes import Domain, Index, Inputs, Key
+from icljax.core.shapes import Domain, Index, Inputs, Key, Vector
 from icljax.core.task import PARTS, DomainList, Part
 
 
@@ -116,7 +116,7 @@ class Recorded(TableTask):
         (number, _, size), first = self._group(domain.number % divisible), domain.first
         return Group(number, first, size // 2), Group(number, first + size // 2, (size + 1) // 2)
 
-    def sample_table(self, key: Key, active: Float[Array, "D"]) -> tuple[Inputs, Float[Array, "N"]]:
+    def sample_table(self, key: Key, active: Vector) -> tuple[Inputs, Float[Array, "N"]]:
         return self._rows(key, None)[:2]
 
     def _rows(self, key: Key, group: Group | None) -> tuple[Inputs, Float[Array, "N"], Index]:
@@ -169,7 +169,7 @@ class RealTable(TableTask):
     def missing_cells(self) -> bool:
         return bool(np.isnan(self.rows.on_host["x"]).any())
 
-    def sample_table(self, key: Key, active: Float[Array, "D"]) -> tuple[Inputs, Float[Array, "N"]]:
+    def sample_table(self, key: Key, active: Vector) -> tuple[Inputs, Float[Array, "N"]]:
         table = self.rows.arrays
         chosen = jnp.argsort(jax.random.uniform(key, table["y"].shape))[: self.points]
         return table["x"][chosen], table["y"][chosen]

@@ -7,7 +7,7 @@ import jax
 from jaxtyping import Array, Float
 
 from icljax.core import Task
-from icljax.core.shapes import Function, Inputs, Key, Outputs
+from icljax.core.shapes import Function, Inputs, Key, Outputs, Vector
 
 
 class Regression(Task):
@@ -57,7 +57,7 @@ def inner(x: Float[Array, "... D"], w: Float[Array, "... D"]) -> Float[Array, ".
     return (x * w).sum(axis=-1)
 
 
-def unit_vector(key: Key, active: Float[Array, "D"]) -> Float[Array, "D"]:
+def unit_vector(key: Key, active: Vector) -> Vector:
     """A uniform draw from the sphere of the active coordinates."""
     w = jax.random.normal(key, active.shape) * active
     return w / inner(w, w) ** 0.5

@@ -8,7 +8,7 @@ from jaxtyping import Array, Float, Int
 
 from icljax.core import Range, register
 from icljax.core.limits import Size
-from icljax.core.shapes import Domain, Inputs, Key, Outputs
+from icljax.core.shapes import Domain, Inputs, Key, Outputs, Vector
 from icljax.tasks.regression.base import Regression, inner
 
 
@@ -25,16 +25,14 @@ class SparseLinear(Regression):
     def signal_power(self) -> float:
         return min(self.sparsity, self.dim) * self.input_variance
 
-    def sample_function(
-        self, key: Key, domain: Domain, active: Float[Array, "D"]
-    ) -> Float[Array, "D"]:
+    def sample_function(self, key: Key, domain: Domain, active: Vector) -> Vector:
         weight_key, order_key = jax.random.split(key)
         priority = jax.random.uniform(order_key, active.shape) + active
         chosen = jax.lax.top_k(priority, min(self.sparsity, self.dim))[1]
         weights = jax.random.normal(weight_key, chosen.shape)
         return jnp.zeros(self.dim).at[chosen].set(weights) * active
 
-    def truth(self, function: Float[Array, "D"], x: Inputs) -> Outputs:
+    def truth(self, function: Vector, x: Inputs) -> Outputs:
         return inner(x, function)[:, None]
 
 
@@ -57,7 +55,7 @@ class ReluNetwork(Regression):
     def signal_power(self) -> float:
         return self.dim * self.input_variance
 
-    def sample_function(self, key: Key, domain: Domain, active: Float[Array, "D"]) -> TwoLayers:
+    def sample_function(self, key: Key, domain: Domain, active: Vector) -> TwoLayers:
         draws = jax.random.normal(key, (self.hidden, self.dim + 1))
         return TwoLayers(draws[:, 1:] * active, draws[:, 0] * (2 / self.hidden) ** 0.5)
 
@@ -88,7 +86,7 @@ class DecisionTree(Regression):
     signal_power = 1.0
     references = ("sign_tree", "greedy_tree", "nearest_neighbours", "least_squares")
 
-    def sample_function(self, key: Key, domain: Domain, active: Float[Array, "D"]) -> Tree:
+    def sample_function(self, key: Key, domain: Domain, active: Vector) -> Tree:
         node_key, leaf_key = jax.random.split(key)
         allowed = active if self.splits == "active" else jnp.ones_like(active)
         coordinates = jax.random.choice(node_key, self.dim, (2**self.depth - 1,), p=allowed)

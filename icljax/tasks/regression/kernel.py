@@ -9,7 +9,7 @@ from jaxtyping import Array, Float
 
 from icljax.core import register
 from icljax.core.limits import Deviation, Positive, Size
-from icljax.core.shapes import Domain, Inputs, Key, Outputs, Queries, Scalar
+from icljax.core.shapes import Domain, Inputs, Key, Outputs, Queries, Scalar, Vector
 from icljax.tasks.regression.base import Regression, inner
 
 
@@ -54,7 +54,7 @@ class GaussianKernel(Regression):
             each = h / jnp.sqrt(h**2 + 4)
         return h, math.log(self.centres) + dims * jnp.log(each)
 
-    def sample_function(self, key: Key, domain: Domain, active: Float[Array, "D"]) -> Bumps:
+    def sample_function(self, key: Key, domain: Domain, active: Vector) -> Bumps:
         draws = jax.random.normal(key, (self.centres, self.dim + 1))
         return Bumps(draws[:, 1:] * active, draws[:, 0], *self._scales(active.sum()))
 
@@ -94,7 +94,7 @@ class BareKernel(GaussianKernel):
     def _pairs(self) -> float:
         return self.centres * (self.centres - 1.0)
 
-    def sample_function(self, key: Key, domain: Domain, active: Float[Array, "D"]) -> Bumps:
+    def sample_function(self, key: Key, domain: Domain, active: Vector) -> Bumps:
         return super().sample_function(key, domain, active)._replace(weights=jnp.ones(self.centres))
 
     def prior_covariance(self, a: Inputs, b: Queries) -> Float[Array, "N Q"]:

@@ -8,7 +8,7 @@ from jaxtyping import Array, Float
 
 from icljax.core import FieldError, Sample, register, stream
 from icljax.core.limits import Deviation, Fraction
-from icljax.core.shapes import Domain, Index, Inputs, Key, Outputs
+from icljax.core.shapes import Domain, Index, Inputs, Key, Outputs, Vector
 from icljax.tasks.regression.base import Regression, inner, unit_vector
 
 _COVARIANCE_DRAWS = 256
@@ -51,14 +51,12 @@ class Linear(Regression):
         """The distribution of Gaussian w as a mixture, within `domain` or else over all domains."""
         return Gaussian(jnp.zeros((1, self.dim)), jnp.eye(self.dim)[None])
 
-    def sample_function(
-        self, key: Key, domain: Domain, active: Float[Array, "D"]
-    ) -> Float[Array, "D"]:
+    def sample_function(self, key: Key, domain: Domain, active: Vector) -> Vector:
         if self.weights == "unit":
             return unit_vector(key, active)
         return jax.random.normal(key, (self.dim,)) * active
 
-    def truth(self, function: Float[Array, "D"], x: Inputs) -> Outputs:
+    def truth(self, function: Vector, x: Inputs) -> Outputs:
         return inner(x, function)[..., None]
 
 
@@ -85,7 +83,7 @@ class NoisyLinear(Linear):
     def signal_power(self) -> float:
         return self._scale**2 * (super().signal_power + self.noise**2)
 
-    def truth(self, function: Float[Array, "D"], x: Inputs) -> Outputs:
+    def truth(self, function: Vector, x: Inputs) -> Outputs:
         return self._scale * super().truth(function, x)
 
     def observe(self, key: Key, truth: Outputs) -> Outputs:
@@ -129,9 +127,7 @@ class LinearDomains(Linear):
             shape = jax.random.normal(factor_key, (d, d)) / d**0.5
         return Gaussian(mean, shape * ((1 - share) / d) ** 0.5)
 
-    def sample_function(
-        self, key: Key, domain: Gaussian, active: Float[Array, "D"]
-    ) -> Float[Array, "D"]:
+    def sample_function(self, key: Key, domain: Gaussian, active: Vector) -> Vector:
         z = jax.random.normal(key, (self.dim,))
         return (domain.mean + inner(domain.factor, z)) * active
 

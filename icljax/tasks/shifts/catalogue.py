@@ -8,7 +8,7 @@ from jaxtyping import Array, Float
 
 from icljax.core import FieldError, Range, Task, kind_of, register
 from icljax.core.limits import Deviation
-from icljax.core.shapes import Inputs, Key, Outputs, Queries
+from icljax.core.shapes import Inputs, Key, Outputs, Queries, Vector
 from icljax.tasks.classification.synthetic import Synthetic
 from icljax.tasks.regression.base import inner
 from icljax.tasks.shifts.shifted import Shift
@@ -100,7 +100,7 @@ def _orthonormal_rows(x: Float[Array, "N D"]) -> Float[Array, "N D"]:
     return jax.lax.fori_loop(0, len(x), add, jnp.zeros_like(x))
 
 
-def _reject(v: Float[Array, "D"], basis: Float[Array, "N D"]) -> Float[Array, "D"]:
+def _reject(v: Vector, basis: Float[Array, "N D"]) -> Vector:
     return v - inner(basis.T, inner(basis, v))
 
 

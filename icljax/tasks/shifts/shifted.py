@@ -4,11 +4,10 @@ import functools
 from typing import ClassVar
 
 import jax
-from jaxtyping import Array, Float
 
 from icljax.core import FieldError, Node, Task, kind_of, register
 from icljax.core.nodes import contents
-from icljax.core.shapes import Function, Inputs, Key, Outputs, Queries
+from icljax.core.shapes import Function, Inputs, Key, Outputs, Queries, Vector
 from icljax.tasks.classification.synthetic import LinearScores
 from icljax.tasks.wrappers import Steps, Wrapper, change_root, nested, require_steps, with_steps
 
@@ -111,7 +110,7 @@ class Shifted(Wrapper):
         def truth(function: Function, x: Inputs) -> Outputs:
             return shift.truth(task.truth(function, x))
 
-        def observe_inputs(key: Key, x: Inputs, active: Float[Array, "D"]) -> Inputs:
+        def observe_inputs(key: Key, x: Inputs, active: Vector) -> Inputs:
             seen = task.observe_inputs(key, x, active)
             return shift.observe_inputs(self._shift_key(key), seen) * active
 

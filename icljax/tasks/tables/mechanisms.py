@@ -12,7 +12,7 @@ import jax.numpy as jnp
 from jax.scipy.special import ndtri
 from jaxtyping import Array, Bool, Float, Int
 
-from icljax.core.shapes import Key
+from icljax.core.shapes import Key, Vector
 
 Result = TypeVar("Result")
 Columns = Float[Array, "N D"]
@@ -123,14 +123,14 @@ def clusters(draw: Draws, x: Columns, used: Array, scores: int) -> tuple[Columns
     return standardised(centres[cluster] + jnp.exp(logs)[cluster] * x), cluster
 
 
-def additive(draw: Draws, x: Columns, relevance: Float[Array, "D"], scores: int) -> Scores:
+def additive(draw: Draws, x: Columns, relevance: Vector, scores: int) -> Scores:
     """A sum of one function of each column, often a straight line, and at times a product."""
     terms = _bent(draw, x, draw.uniform(-0.5, 1.2)) * relevance
     first, second = (standardised(terms @ draw.normal(len(relevance), scores)) for _ in range(2))
     return first * (1 + draw.uniform(-1, 0.8).clip(0) * second)
 
 
-def trees(draw: Draws, x: Columns, relevance: Float[Array, "D"], scores: int) -> Scores:
+def trees(draw: Draws, x: Columns, relevance: Vector, scores: int) -> Scores:
     """A sum of a few decision trees, in which all the nodes of a level ask the same question."""
     columns = draw.choice(relevance, _TREES, _DEPTH)
     cuts = x[draw.choice(jnp.ones(len(x)), _TREES, _DEPTH), columns]
@@ -142,7 +142,7 @@ def trees(draw: Draws, x: Columns, relevance: Float[Array, "D"], scores: int) ->
     return values[jnp.arange(_TREES), leaf].sum(axis=1)
 
 
-def kernels(draw: Draws, x: Columns, relevance: Float[Array, "D"], scores: int) -> Scores:
+def kernels(draw: Draws, x: Columns, relevance: Vector, scores: int) -> Scores:
     """Draws from a Gaussian process, as sums of waves: Rahimi and Recht 2007."""
     roughness = jnp.exp(draw.uniform(0, 0.7) * draw.normal(_WAVES))
     frequencies = draw.normal(len(relevance), _WAVES) * draw.log_uniform(0.3, 2.2) * roughness

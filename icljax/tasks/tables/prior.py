@@ -10,7 +10,7 @@ from jaxtyping import Array, Float
 from icljax.core import FieldError, TableTask, register
 from icljax.core.errors import unknown
 from icljax.core.limits import Deviation, Fraction, NonNegative
-from icljax.core.shapes import Index, Inputs, Key
+from icljax.core.shapes import Index, Inputs, Key, Vector
 from icljax.tasks.tables import mechanisms
 from icljax.tasks.tables.mechanisms import Columns, Draws, Scores, standardised, with_draws
 
@@ -69,10 +69,10 @@ class TablePrior(TableTask):
         shortfall = jax.random.uniform(key) ** 2 * 15 / 16
         return jnp.ceil((rows - 1) * (1 - shortfall)).astype(jnp.int32)
 
-    def sample_table(self, key: Key, active: Float[Array, "D"]) -> tuple[Inputs, Float[Array, "N"]]:
+    def sample_table(self, key: Key, active: Vector) -> tuple[Inputs, Float[Array, "N"]]:
         return with_draws(key, functools.partial(self._table, active))
 
-    def _table(self, active: Float[Array, "D"], draw: Draws) -> tuple[Inputs, Float[Array, "N"]]:
+    def _table(self, active: Vector, draw: Draws) -> tuple[Inputs, Float[Array, "N"]]:
         shape, count = (self.points, self.dim), self.classes or 1
         active *= jnp.arange(self.dim) < active.sum() * draw.uniform(0, 1) ** 0.8
         used = 2 + draw.choice(jnp.arange(1.0, max(count, 2)) ** -1.4)  # The number of classes.

@@ -7,9 +7,9 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from icljax.core import FieldError, Prompt, Range, TokenSequence, TokenTask, register
-from icljax.core.limits import Fraction
-from icljax.core.shapes import Domain, Key
-from icljax.core.tokens import Length, Vocabulary
+from icljax.core.limits import Fraction, Length
+from icljax.core.shapes import Domain, Key, Vector
+from icljax.core.tokens import Vocabulary
 
 Transitions = Float[Array, "states vocabulary"]
 
@@ -53,7 +53,7 @@ class MarkovChain(TokenTask):
     def sample_domain(self, key: Key) -> Domain:
         return self._table(key) if self.domain_share else None
 
-    def sample_function(self, key: Key, domain: Domain, active: Float[Array, "D"]) -> Transitions:
+    def sample_function(self, key: Key, domain: Domain, active: Vector) -> Transitions:
         table = self._table(key)
         return table if domain is None else table + self.domain_share * (domain - table)
 

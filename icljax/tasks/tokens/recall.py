@@ -8,9 +8,9 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
 from icljax.core import FieldError, Prompt, Range, TokenSequence, TokenTask, register
-from icljax.core.limits import Fraction, Size
-from icljax.core.shapes import Domain, Function, Index, Key
-from icljax.core.tokens import Length, Vocabulary
+from icljax.core.limits import Fraction, Length, Size
+from icljax.core.shapes import Domain, Function, Index, Key, Vector
+from icljax.core.tokens import Vocabulary
 from icljax.tasks.tokens.draws import distinct, weighted
 
 Ids = Int[Array, "N"]
@@ -66,7 +66,7 @@ class AssociativeRecall(Solvable):
     def most_scored(self) -> int:
         return self.pairs
 
-    def sample_function(self, key: Key, domain: Domain, active: Float[Array, "D"]) -> Pairs:
+    def sample_function(self, key: Key, domain: Domain, active: Vector) -> Pairs:
         half, (first, second) = self.vocabulary // 2, jax.random.split(key)
         values = half + distinct(second, self.pairs, self.vocabulary - half)
         return Pairs(1 + distinct(first, self.pairs, half - 1), values)
@@ -117,9 +117,7 @@ class Recall(Solvable):
     def most_scored(self) -> int:
         return (self.points - 1) // 2
 
-    def sample_function(
-        self, key: Key, domain: Domain, active: Float[Array, "D"]
-    ) -> Int[Array, "keys"]:
+    def sample_function(self, key: Key, domain: Domain, active: Vector) -> Int[Array, "keys"]:
         last = self.vocabulary - self.noise_tokens
         return jax.random.randint(key, (self._keys,), self._keys, last)
 
@@ -171,7 +169,7 @@ class FuzzyRecall(Solvable):
     def _keys(self) -> int:
         return (self.vocabulary - 1) // 2
 
-    def sample_function(self, key: Key, domain: Domain, active: Float[Array, "D"]) -> Pairs:
+    def sample_function(self, key: Key, domain: Domain, active: Vector) -> Pairs:
         """More pairs than can fit, in their order. −1 fills out a short key or value."""
         draws, shape = jax.random.split(key, 4), (self.points // 2 + 1, self.longest)
         lengths = jax.random.randint(draws[0], (2, shape[0], 1), 1, self.longest + 1)
@@ -232,9 +230,7 @@ class SelectiveCopying(Solvable):
     def most_scored(self) -> int:
         return self.copied
 
-    def sample_function(
-        self, key: Key, domain: Domain, active: Float[Array, "D"]
-    ) -> Int[Array, "copied"]:
+    def sample_function(self, key: Key, domain: Domain, active: Vector) -> Int[Array, "copied"]:
         return jax.random.randint(key, (self.copied,), 0, self.vocabulary - 2)
 
     def sample_sequence(self, key: Key, function: Int[Array, "copied"]) -> TokenSequence:
@@ -266,7 +262,7 @@ class RepeatedTokens(Solvable):
     def most_scored(self) -> int:
         return self.points - self.points // 2
 
-    def sample_function(self, key: Key, domain: Domain, active: Float[Array, "D"]) -> Function:
+    def sample_function(self, key: Key, domain: Domain, active: Vector) -> Function:
         return jax.random.randint(key, (self.points // 2,), 0, self.vocabulary)
 
     def sample_sequence(self, key: Key, function: Function) -> TokenSequence:

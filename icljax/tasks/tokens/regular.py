@@ -4,12 +4,11 @@ from typing import Annotated, NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, Int
 
 from icljax.core import Range, TokenSequence, TokenTask, register
-from icljax.core.limits import Size
-from icljax.core.shapes import Domain, Key
-from icljax.core.tokens import Length
+from icljax.core.limits import Length, Size
+from icljax.core.shapes import Domain, Key, Vector
 from icljax.tasks.tokens.draws import weighted
 
 _EDGES = 3
@@ -52,7 +51,7 @@ class RegularLanguage(TokenTask):
         """The id before each string."""
         return self.vocabulary - 1
 
-    def sample_function(self, key: Key, domain: Domain, active: Float[Array, "D"]) -> Automaton:
+    def sample_function(self, key: Key, domain: Domain, active: Vector) -> Automaton:
         draws, places, size = jax.random.split(key, 6), jnp.arange(self.most_states), self.separator
         states = jax.random.randint(draws[0], (), 4, self.most_states + 1)
         letters = jax.random.randint(draws[2], (), 4, size + 1)
