@@ -127,11 +127,8 @@ def _check_learner(learner: Learner, params: Params, rules: _Rules) -> None:
     rules.agree(prequential(params, padded)[:n], steps[:n], "padding has no effect")
     alone = predict(params, context, queries[1:2])
     rules.agree(alone, answers[1:2], "other queries have no effect")
-    rules.agree(
-        prequential(params, then(other, n + 1, n))[: n + 1],
-        steps[: n + 1],
-        "a row's own target and later rows have no effect",
-    )
+    changed = prequential(params, then(other, n + 1, n))[: n + 1]
+    rules.agree(changed, steps[: n + 1], "a row's own target and later rows have no effect")
     for i in sorted({0, 1, n, rows - 1}):
         row = predict(params, prompt.first(i), prompt.x[i : i + 1])[0]
         rules.agree(row, steps[i], "prequential agrees with predict")

@@ -28,6 +28,7 @@ import jax
 import numpy as np
 
 _PLAIN = (type(None), bool, int, float, complex, str, bytes, range, slice, enum.Enum, np.dtype)
+_STANDARD = sysconfig.get_path("stdlib")
 _READS_VARIABLES = {"environ", "getenv"}
 _LISTS_FOLDERS = {"glob", "iterdir", "listdir", "rglob", "scandir", "walk"}
 _WRITES = {"dump", "save", "savez", "to_csv", "write", "write_bytes", "write_text"}
@@ -173,9 +174,8 @@ class _Walk:
         for code in _nested(function.__code__):
             steps = [step for step in dis.get_instructions(code) if step.opname != "EXTENDED_ARG"]
             for level, members, step in zip(steps, steps[1:], steps[2:], strict=False):
-                if step.opname == "IMPORT_NAME" and (
-                    level.argval or not self.is_library(step.argval)
-                ):
+                imports = step.opname == "IMPORT_NAME"
+                if imports and (level.argval or not self.is_library(step.argval)):
                     with contextlib.suppress(ImportError):
                         scope = function.__globals__
                         yield __import__(step.argval, scope, None, members.argval, level.argval)
@@ -190,9 +190,7 @@ class _Walk:
         for scope in scopes:
             for value in (scope[name] for name in names if name in scope):
                 yield from self.parts(value)
-                is_users = isinstance(value, types.ModuleType) and not self.is_library(
-                    value.__name__
-                )
+                is_users = inspect.ismodule(value) and not self.is_library(value.__name__)
                 if is_users and not any(vars(value) is known for known in scopes):
                     scopes.append(vars(value))
         if self.outside:
@@ -211,9 +209,6 @@ class _Walk:
             # Such as a data frame or a fitted interpolator. Pickling can fail in any way.
             with contextlib.suppress(Exception):
                 yield pickle.dumps(value)
-
-
-_STANDARD = sysconfig.get_path("stdlib")
 
 
 def _read_outside(values: Collection[Any], names: set[str]) -> Iterator[bytes | str]:

@@ -148,10 +148,8 @@ def build(base: type[AnyNode], config: Any, /, **given: Any) -> AnyNode:
     if not isinstance(config, Mapping):
         if hasattr(config, "shape") or isinstance(config, list | tuple):
             fix = "For your own data, use icljax.tasks.from_arrays(x, y)." * (base.family == "task")
-            given_type = type(config).__name__
-            raise FieldError(
-                "", f"must be a {base.__name__}, not of type {given_type}. {fix}".strip()
-            )
+            problem = f"must be a {base.__name__}, not of type {type(config).__name__}. {fix}"
+            raise FieldError("", problem.strip())
         raise FieldError("", f"is a group of fields, not {config!r:.60}. Set one of its fields.")
     values = dict(config)
     cls = resolve(base, values.pop("kind", None)) if base.family else base
@@ -243,10 +241,7 @@ def node(cls: type[Node], **values: Any) -> ConfigDict:
             plain[field.name] = to_plain(field.default)
     plain |= values
     for name, hint in field_types(cls).items():
-        if (
-            name in plain
-            and len({*typing.get_args(hint)} & {str, optax.GradientTransformation}) == 2
-        ):
+        if name in plain and {str, optax.GradientTransformation} <= {*typing.get_args(hint)}:
             plain[name] = FieldReference(plain[name], object)  # Or it would take only text.
     return ConfigDict(plain)
 

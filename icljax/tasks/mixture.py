@@ -130,9 +130,7 @@ class Mixture(Composite):
 
     @property
     def solved_by(self) -> tuple[str, ...]:
-        return tuple(
-            n for n in self.tasks[0].solved_by if all(n in t.solved_by for t in self.tasks)
-        )
+        return tuple(n for n in self.inner.solved_by if all(n in t.solved_by for t in self.tasks))
 
     @property
     def independent_inputs(self) -> bool:

@@ -1,5 +1,6 @@
 """Few-shot tasks whose inputs and outputs are text."""
 
+import collections
 import dataclasses
 import functools
 from typing import Annotated
@@ -60,11 +61,9 @@ class TextExamples(Task):
         object.__setattr__(self, "outputs", tuple(output.strip() for output in self.outputs))
         if len(self.inputs) != len(self.outputs) or len(self.answers) < 2:
             raise FieldError("outputs", "needs one for each input, and two that differ.")
-        seen: set[str] = set()
-        for text in self.inputs:
-            if text in seen:  # It could be its own example.
+        for text, count in collections.Counter(self.inputs).items():
+            if count > 1:  # It could be its own example.
                 raise FieldError("inputs", f"{text!r:.60} stands twice. Give it one output.")
-            seen.add(text)
         if len(self.inputs) < self.points:
             raise FieldError("points", f"there are {len(self.inputs)} examples. Lower it to that.")
 
@@ -76,11 +75,8 @@ class TextExamples(Task):
     @property
     def target(self) -> Target:
         few = len(self.answers) <= min(_MAX_CLASSES, len(self.outputs) // 2)
-        return (
-            Classes(len(self.answers))
-            if (few if self.classes is None else self.classes)
-            else Texts()
-        )
+        chooses = few if self.classes is None else self.classes
+        return Classes(len(self.answers)) if chooses else Texts()
 
     @property
     def references(self) -> tuple[str, ...]:
@@ -109,9 +105,8 @@ class TextExamples(Task):
     def truth(self, function: Function, x: Inputs) -> Outputs:
         numbers = {answer: i for i, answer in enumerate(self.answers)}
         labels = jnp.array([numbers[output] for output in self.outputs])[x.astype(int)]
-        return (labels == jnp.arange(len(numbers)) if self.target.categorical else labels).astype(
-            float
-        )
+        coded = labels == jnp.arange(len(numbers)) if self.target.categorical else labels
+        return coded.astype(float)
 
     def observe(self, key: Key, truth: Outputs) -> Outputs:
         if not self.shuffled_labels:

@@ -76,9 +76,8 @@ class BurstyClasses(Classification):
             return drawn
         groups = jax.random.permutation(keys[1], jnp.arange(examples) // self.burst)
         bursty = drawn[jnp.append(groups, 0)]
-        return jnp.where(
-            self._in_context | jax.random.bernoulli(keys[2], self.bursty_share), bursty, drawn
-        )
+        is_bursty = self._in_context | jax.random.bernoulli(keys[2], self.bursty_share)
+        return jnp.where(is_bursty, bursty, drawn)
 
     def sample_function(self, key: Key, domain: Domain, active: Vector) -> Items:
         class_key, mean_key, label_key = jax.random.split(key, 3)

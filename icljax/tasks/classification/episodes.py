@@ -18,6 +18,7 @@ from icljax.core.limits import Dimension
 from icljax.core.shapes import Index, Inputs, Key, Outputs, Vector
 from icljax.tasks.classification.synthetic import Classification
 
+_log = logging.getLogger("icljax")
 # Every device holds a copy of the features.
 _MAX_BYTES = 2**30
 
@@ -55,12 +56,6 @@ class Episode(NamedTuple):
 
     x: Inputs
     y: Outputs
-
-
-def _renumbered(groups: Int[np.ndarray, "M"]) -> Int[np.ndarray, "M"]:
-    """The groups numbered from 0, in the order in which they first appear."""
-    numbers: dict[int, int] = {}
-    return np.array([numbers.setdefault(group, len(numbers)) for group in groups.tolist()])
 
 
 def _pick(key: Key, allowed: Bool[Array, "... slots"], count: int) -> Int[Array, "... count"]:
@@ -169,24 +164,24 @@ class Episodes(Classification):
         self, name: str, domain: Any, grouped: bool
     ) -> list[tuple[np.ndarray, np.ndarray]]:
         """Each class's distinct images and their groups, shuffled without regard to names."""
+        import pandas
+
         rows, first = np.unique(np.asarray(domain.features, "f"), axis=0, return_index=True)
         labels, random = np.asarray(domain.labels)[first], np.random.default_rng(0)
         sizes = np.bincount(labels, minlength=len(domain.class_names)).tolist()
         kept = self.usable(name, dict(enumerate(sizes)), list(domain.class_names))
         for number, (label, size) in enumerate(zip(domain.class_names, sizes, strict=True)):
             if number not in kept:
-                logging.getLogger("icljax").warning(
+                _log.warning(
                     "%s: leaving out class %r, which has only %d distinct images", name, label, size
                 )
         given = getattr(domain, "groups", None)
         groups = first if given is None else np.asarray(given)[first]
         if grouped:
             kept = self._with_enough_groups(name, {i: groups[labels == i] for i in kept})
-        order = [i for i in dict.fromkeys(labels.tolist()) if i in kept]
-        members = (
-            random.permutation(np.flatnonzero(labels == i)) for i in random.permutation(order)
-        )
-        return [(rows[chosen], _renumbered(groups[chosen])) for chosen in members]
+        order = random.permutation([i for i in dict.fromkeys(labels.tolist()) if i in kept])
+        members = (random.permutation(np.flatnonzero(labels == i)) for i in order)
+        return [(rows[chosen], pandas.factorize(groups[chosen])[0]) for chosen in members]
 
     def _with_enough_groups(self, name: str, groups: Mapping[int, np.ndarray]) -> list[int]:
         """The classes in which any quarter of the groups can supply the examples or the queries."""
@@ -201,9 +196,7 @@ class Episodes(Classification):
                 f"{self.classes}: {rule}. Add images, or lower task.shots and task.queries."
             )
         if left_out := len(groups) - len(kept):
-            logging.getLogger("icljax").warning(
-                "%s: leaving out %d classes, since %s", name, left_out, rule
-            )
+            _log.warning("%s: leaving out %d classes, since %s", name, left_out, rule)
         return kept
 
     @property

@@ -40,7 +40,7 @@ def _datasets(x: Any, y: Any) -> list[np.ndarray]:
     return datasets
 
 
-def _split(groups: Any, count: int, shares: tuple[float, float], seed: int) -> tuple[Any, Any]:
+def _split(groups: Any, count: int, validation: float, test: float, seed: int) -> tuple[Any, Any]:
     """Each dataset's group, numbered in a random order, and its part."""
     import pandas
 
@@ -57,11 +57,9 @@ def _split(groups: Any, count: int, shares: tuple[float, float], seed: int) -> t
             f"{len(names)} {what} are too few to split into training, validation and test. Pass "
             f"at least {_MIN_GROUPS}{', or no groups' * (what == 'groups')}."
         )
-    if not (min(shares) > 0 and sum(shares) < 1):
+    if not (min(validation, test) > 0 and validation + test < 1):
         raise InputError("validation and test must be shares above 0, which sum to under 1.")
-    tuned, tested = (
-        max(least, round(s * len(names))) for least, s in zip((1, 2), shares, strict=True)
-    )
+    tuned, tested = max(1, round(validation * len(names))), max(2, round(test * len(names)))
     if tuned + tested >= len(names):
         raise InputError(f"validation and test leave no {what} to train on. Lower them.")
     group = np.random.default_rng(checked_seed(seed)).permutation(len(names))[codes]
@@ -105,7 +103,7 @@ def from_arrays(
       seed: Decides the split.
     """
     datasets = _datasets(x, y)
-    group, part = _split(groups, len(datasets), (validation, test), seed)
+    group, part = _split(groups, len(datasets), validation, test, seed)
     rows, length = np.concatenate(datasets), np.array([len(rows) for rows in datasets])
     trained_on = rows[np.repeat(part, length) == 0]
     means, deviations = trained_on.mean(0), np.where(np.ptp(trained_on, 0), trained_on.std(0), 1)

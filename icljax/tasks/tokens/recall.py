@@ -25,6 +25,11 @@ class Solvable(TokenTask):
     def answer(self, ids: Ids, position: Index) -> Int[Array, ""]:
         """The target at a scored position, from the ids up to it."""
 
+    def _require(self, field: str, least: int, parts: str) -> None:
+        """Refuses a field that is too small for these parts of a sequence."""
+        if getattr(self, field) < least:
+            raise FieldError(field, f"{parts} need {least}. Raise it.")
+
 
 class Pairs(NamedTuple):
     """Keys, and the value of each."""
@@ -56,11 +61,8 @@ class AssociativeRecall(Solvable):
     random_filler: bool = False
 
     def check(self) -> None:
-        if 4 * self.pairs > self.points:
-            raise FieldError("points", f"{self.pairs} pairs need {4 * self.pairs}. Raise it.")
-        if self.pairs >= self.vocabulary // 2:
-            least = 2 * self.pairs + 2
-            raise FieldError("vocabulary", f"{self.pairs} pairs need {least}. Raise it.")
+        self._require("points", 4 * self.pairs, f"{self.pairs} pairs")
+        self._require("vocabulary", 2 * self.pairs + 2, f"{self.pairs} pairs")
 
     @property
     def most_scored(self) -> int:
@@ -106,8 +108,7 @@ class Recall(Solvable):
             raise FieldError("vocabulary", f"must be at least {self.noise_tokens + 2}. Raise it.")
         if self.noise_share and not self.noise_tokens:
             raise FieldError("noise_tokens", "noise_share needs some. Set it to 1 or more.")
-        if self.points < 3:
-            raise FieldError("points", "a pair and a query need 3. Raise it.")
+        self._require("points", 3, "a pair and a query")
 
     @property
     def _keys(self) -> int:
@@ -160,10 +161,8 @@ class FuzzyRecall(Solvable):
     longest: Annotated[int, Range(1, 16)] = 3
 
     def check(self) -> None:
-        if self.vocabulary < 3:
-            raise FieldError("vocabulary", "a key, a value and padding need 3. Raise it.")
-        if self.points < 4 * self.longest:
-            raise FieldError("points", f"two pairs need {4 * self.longest}. Raise it.")
+        self._require("vocabulary", 3, "a key, a value and padding")
+        self._require("points", 4 * self.longest, "two pairs")
 
     @property
     def _keys(self) -> int:
@@ -217,14 +216,8 @@ class SelectiveCopying(Solvable):
     copied: Size = 16
 
     def check(self) -> None:
-        if self.vocabulary < 3:
-            raise FieldError(
-                "vocabulary", "a token, the blank and the copy token need 3. Raise it."
-            )
-        if self.points <= 2 * self.copied:
-            raise FieldError(
-                "points", f"{self.copied} tokens need {2 * self.copied + 1}. Raise it."
-            )
+        self._require("vocabulary", 3, "a token, the blank and the copy token")
+        self._require("points", 2 * self.copied + 1, f"{self.copied} tokens")
 
     @property
     def most_scored(self) -> int:
