@@ -137,6 +137,10 @@ class Mixture(Composite):
         return all(task.independent_inputs for task in self.tasks)
 
     @property
+    def missing_cells(self) -> bool:
+        return any(task.missing_cells for task in self.tasks)
+
+    @property
     def separate_queries(self) -> bool:
         return any(task.separate_queries for task in self.tasks)
 

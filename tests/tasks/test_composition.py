@@ -160,3 +160,9 @@ def test_each_task_of_a_shifted_mixture_keeps_its_noise(noise):
     shifted = tasks.ScaleInputs().apply(tasks.Mixture(tasks=parts))
     prompt, truth, (which, _) = jax.jit(jax.vmap(shifted.sample))(numbered(jax.random.key(0), 200))
     assert (prompt.y - truth)[which == noise].std() == pytest.approx(noise, abs=0.05)
+
+
+def test_a_mixture_has_missing_cells_if_any_of_its_tasks_has():
+    whole, gappy = tasks.TablePrior(missing=0), tasks.TablePrior(missing=1)
+    assert tasks.Mixture(tasks=(whole, gappy)).missing_cells
+    assert not tasks.Mixture(tasks=(whole, whole)).missing_cells
