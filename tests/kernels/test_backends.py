@@ -80,7 +80,7 @@ def test_a_form_that_jax_lacks_is_an_error(monkeypatch, installed, absent):
 def test_triton_comes_before_mosaic(monkeypatch, installed, backend):
     monkeypatch.setattr(choice, "installed_forms", lambda: installed)
     with pretend("NVIDIA L4"):
-        chosen = choice.choose("attention", backend, jnp.float32, None, lambda form: None)
+        chosen = choice.choose("attention", backend, jnp.float32, None, lambda form: None, ())
     assert chosen == installed[0]
 
 
