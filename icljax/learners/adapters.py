@@ -2,6 +2,7 @@
 
 import abc
 from collections.abc import Callable
+from operator import attrgetter
 from typing import Annotated, Any, ClassVar
 
 import jax
@@ -121,36 +122,22 @@ class _WithAdapter(Learner):
     base: Learner
     adapter: Adapter
 
+    order_invariant = property(attrgetter("base.order_invariant"))
+    max_context = property(attrgetter("base.max_context"))
+    any_table = property(attrgetter("base.any_table"))
+    reads_text = property(attrgetter("base.reads_text"))  # type: ignore[assignment]
+    text_tokenizer = property(attrgetter("base.text_tokenizer"))
+
     def check(self) -> None:
         jax.eval_shape(self.init, jax.random.key(0))
-
-    @property
-    def order_invariant(self) -> bool:
-        return self.base.order_invariant
-
-    @property
-    def max_context(self) -> int | None:
-        return self.base.max_context
 
     @property
     def shares_context(self) -> bool:
         return self.base.shares_context and isinstance(self.adapter, LoRA)
 
-    @property
-    def any_table(self) -> bool:
-        return self.base.any_table
-
     def _merged(self, params: Params) -> Params:
         base = params["base"] if "base" in params else self.base.init(jax.random.key(0))
         return self.adapter.merge(base, params["adapter"])
-
-    @property
-    def reads_text(self) -> bool:  # type: ignore[override]
-        return self.base.reads_text
-
-    @property
-    def text_tokenizer(self) -> Any:
-        return self.base.text_tokenizer  # type: ignore[attr-defined]
 
     def unwrapped(self, params: Params) -> tuple[Learner, Params]:
         return self.base.unwrapped(self._merged(params))

@@ -1,4 +1,4 @@
-"""Attention, with softmax, L1-normalised or linear weights."""
+"""Attention, with softmax, L1-normalised or linear weights, and rotary or relative positions."""
 
 import functools
 from typing import Annotated, Any, Literal, NamedTuple
@@ -13,16 +13,47 @@ from icljax.core.limits import Positive, Size
 from icljax.core.shapes import Hidden
 from icljax.kernels import attention
 from icljax.kernels.backends import Backend
-from icljax.kernels.softmax_attention import Heads, confine_nan, visible
-from icljax.models.mixer import Architecture, Mixer, MixerLayer, require_whole_heads
-from icljax.models.positions import relative_scores, rotated
-from icljax.models.short_convolution import ShortConvolution, Taps
+from icljax.kernels.softmax_attention.masks import Heads, confine_nan, visible
+from icljax.models.mixer import Architecture, Mixer, MixerLayer, ShortConvolution, Taps
 
 
 def l1_normalised(scores: Float[Array, "... keys"]) -> Float[Array, "... keys"]:
     """Scores over the sum of their sizes, or zeros: Wu et al. 2025, equation 16."""
     total = jnp.abs(scores).sum(axis=-1, keepdims=True)
     return scores / jnp.where(total > 0, total, 1)
+
+
+def rotated(
+    x: Float[Array, "... T heads size"],
+    positions: Int[Array, "T"],
+    base: float = 10_000,
+    share: float = 1.0,
+) -> Float[Array, "... T heads size"]:
+    """Rotary positions (Su et al. 2021). The first `share` of the coordinates turn, in pairs.
+
+    Each in the first half of those pairs with one in the second. A last odd one stays as it is.
+    """
+    half = int(share * x.shape[-1]) // 2
+    angles = positions[:, None, None] * base ** (-jnp.arange(half) / max(half, 1))
+    first, second, rest = jnp.split(x, [half, 2 * half], -1)
+    cos, sin = jnp.cos(angles), jnp.sin(angles)
+    turned = [first * cos - second * sin, second * cos + first * sin, rest]
+    return jnp.concatenate(turned, axis=-1).astype(x.dtype)
+
+
+def relative_scores(
+    q: Float[Array, "B T heads size"], table: Float[Array, "distances size"]
+) -> Float[Array, "B heads T T"]:
+    """⟨qᵢ, table[i − j]⟩ for j ≤ i (Shaw et al. 2018). Farther tokens share the last row.
+
+    Each query is scored against every distance once. Reading those scores with rows one shorter
+    then shifts each into place (Huang et al. 2019), which spares a gather and its slow gradient.
+    """
+    batch, tokens, heads, _ = q.shape
+    distances = jnp.arange(tokens - 1, -2, -1).clip(0, len(table) - 1)
+    scores = jnp.einsum("bqhd,td->bhqt", q, table[distances].astype(q.dtype))
+    flat = scores.reshape(batch, heads, -1)[..., tokens - 1 : tokens - 1 + tokens**2]
+    return flat.reshape(batch, heads, tokens, tokens)
 
 
 def _tap(layer: MixerLayer, name: str, x: Float[Array, "1 ..."]) -> Float[Array, "1 ..."]:
@@ -101,7 +132,7 @@ class Attention(Mixer):
         return not (self.taps or self.window) and self.positions == "none"
 
     def check_architecture(self, architecture: Architecture) -> None:
-        require_whole_heads(architecture)
+        architecture.require_whole_heads()
         if architecture.heads % (self.key_heads or 1):
             raise FieldError("heads", f"must be a multiple of key_heads, {self.key_heads}.")
 

@@ -9,7 +9,7 @@ from jaxtyping import Array, Float, Int
 
 from icljax.core.fingerprints import is_built_in
 from icljax.core.shapes import Hidden, Index, Params
-from icljax.models.mixer import TORCH_UNIFORM, Architecture, Mixer, MixerLayer
+from icljax.models.mixer import TORCH_INIT, Architecture, Mixer, MixerLayer
 from icljax.models.stacking import STACKED, Stacking
 from icljax.models.taps import Tapped
 
@@ -109,7 +109,7 @@ class Backbone(Tapped):
             # An id out of range gives NaN, and not another token's vector.
             x = vectors.at[tokens].get(mode="fill", wrap_negative_indices=False).sum(axis=1)
         else:
-            x = nn.Dense(arch.width, kernel_init=TORCH_UNIFORM, name="read_in")(tokens)
+            x = nn.Dense(arch.width, kernel_init=TORCH_INIT, name="read_in")(tokens)
         if self.learned_positions:
             table = self.param("positions", init, (arch.tokens, arch.width))
             position: Index | None = self.get_variable("state", "position")
@@ -130,7 +130,7 @@ class Backbone(Tapped):
             return x
         if self.embedding == "tied":
             return self.tap("output", x @ vectors.T)
-        last = nn.Dense(self.outputs, kernel_init=TORCH_UNIFORM, name="read_out")
+        last = nn.Dense(self.outputs, kernel_init=TORCH_INIT, name="read_out")
         return self.tap("output", last(x))
 
     @property

@@ -14,8 +14,7 @@ from icljax.core import Range, register
 from icljax.core.limits import Positive, Size
 from icljax.core.shapes import Hidden
 from icljax.kernels.convolution import Method, long_convolution
-from icljax.models.mixer import TORCH_UNIFORM, Architecture, Mixer, MixerLayer
-from icljax.models.short_convolution import ShortConvolution, Taps
+from icljax.models.mixer import TORCH_INIT, Architecture, Mixer, MixerLayer, ShortConvolution, Taps
 
 
 @register("hyena")
@@ -96,7 +95,7 @@ class Hyena(Mixer):
         angles = 2 * np.pi * lags / longest * np.linspace(1e-4, self.bands - 1, self.bands)
         h = jnp.asarray(np.concatenate([t, np.cos(angles), -np.sin(angles)], axis=1))
         # Sines of large arguments need every bit, so this network ignores the model's dtype.
-        dense = functools.partial(nn.Dense, kernel_init=TORCH_UNIFORM, precision="highest")
+        dense = functools.partial(nn.Dense, kernel_init=TORCH_INIT, precision="highest")
         constant = nn.initializers.constant(self.frequency)
         frequency = layer.param("frequency", constant, (self.filter_width,))
         for i in range(3):

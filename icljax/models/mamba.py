@@ -14,8 +14,7 @@ from icljax.core.limits import Size
 from icljax.core.shapes import Hidden, Key
 from icljax.kernels import selective_scan
 from icljax.kernels.backends import Backend
-from icljax.models.mixer import TORCH_UNIFORM, Architecture, Mixer, MixerLayer
-from icljax.models.short_convolution import ShortConvolution, Taps
+from icljax.models.mixer import TORCH_INIT, Architecture, Mixer, MixerLayer, ShortConvolution, Taps
 
 _MIN_STEP, _MAX_STEP = 0.001, 0.1
 
@@ -78,7 +77,7 @@ class Mamba(Mixer):
         rank = self.step_rank or math.ceil(arch.width / 16)
         selection = arch.dense(rank + 2 * states, "select", bias=False)(u)
         low_rank, b, c = jnp.split(selection, [rank, rank + states], axis=1)
-        step = nn.Dense(channels, kernel_init=TORCH_UNIFORM, bias_init=step_bias, name="step")
+        step = nn.Dense(channels, kernel_init=TORCH_INIT, bias_init=step_bias, name="step")
         delta = nn.softplus(step(low_rank))
         # Stored flat, which keeps weight decay off it. At first, state n decays at rate n.
         log_rates = layer.param(

@@ -1,20 +1,23 @@
 """The part of a block that moves information between tokens."""
 
 import abc
-from typing import Any, ClassVar, Literal
+from typing import Annotated, Any, ClassVar, Literal
 
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array
 
-from icljax.core import FieldError, Node
+from icljax.core import FieldError, Node, Range
 from icljax.core.shapes import Hidden, Index
+from icljax.kernels.convolution import short_convolution
 from icljax.kernels.rows import rows_times
 from icljax.models.taps import Tapped
 
+Taps = Annotated[int, Range(1, 64)]
+
 # PyTorch's default, which the authors of each model leave in place for some of its layers.
-TORCH_UNIFORM = nn.initializers.variance_scaling(1 / 3, "fan_in", "uniform")
+TORCH_INIT = nn.initializers.variance_scaling(1 / 3, "fan_in", "uniform")
 
 
 def _product(x: Array, w: Array, *_: object, **__: object) -> Array:
@@ -61,17 +64,15 @@ class Architecture(Node):
             features, bias, kernel_init=kernel_init, dtype=dtype, dot_general=_product, name=name
         )
 
-
-def require_whole_heads(architecture: Architecture) -> None:
-    """Raises `FieldError` unless the heads divide the width."""
-    width, heads = architecture.width, architecture.heads
-    if width % heads:
-        nearest = max(1, round(width / heads)) * heads
-        raise FieldError(
-            "heads",
-            f"{heads} heads do not divide the width, {width}. "
-            f"Change the heads, or use a width such as {nearest}.",
-        )
+    def require_whole_heads(self) -> None:
+        """Raises `FieldError` unless the heads divide the width."""
+        if self.width % self.heads:
+            nearest = max(1, round(self.width / self.heads)) * self.heads
+            raise FieldError(
+                "heads",
+                f"{self.heads} heads do not divide the width, {self.width}. "
+                f"Change the heads, or use a width such as {nearest}.",
+            )
 
 
 class Mixer(Node, abc.ABC):
@@ -158,3 +159,19 @@ class MixerLayer(Tapped):
             return y
         prefix = self.get_variable("prefix", "tokens", x[:0])
         return self.mixer(self, jnp.concatenate([prefix, x]))[len(prefix) :]
+
+
+class ShortConvolution(nn.Module):
+    """A causal depthwise convolution with a bias, with which a mixer looks a few tokens back."""
+
+    taps: int
+
+    @nn.compact
+    def __call__(self, x: Hidden) -> Hidden:
+        taps = self.param("taps", TORCH_INIT, (self.taps, x.shape[1]))
+        return short_convolution(x, taps) + self.param("bias", nn.initializers.zeros, x.shape[1:])
+
+    def step(self, earlier: Hidden, x: Hidden) -> tuple[Hidden, Hidden]:
+        """Given the `taps − 1` tokens before `x`, those before the next token, and the output."""
+        window = jnp.concatenate([earlier, x.astype(earlier.dtype)])
+        return window[1:], self(window.astype(x.dtype))[-1:]

@@ -14,8 +14,7 @@ from icljax.core.shapes import Hidden, Key
 from icljax.kernels import delta_rule, linear_attention
 from icljax.kernels.matrix_state.operation import Write, next_state
 from icljax.models.mamba import step_bias
-from icljax.models.mixer import Architecture, Mixer, MixerLayer, require_whole_heads
-from icljax.models.short_convolution import ShortConvolution, Taps
+from icljax.models.mixer import Architecture, Mixer, MixerLayer, ShortConvolution, Taps
 
 Heads = Float[Array, "T heads size"]
 Expansion = Annotated[int, Range(1, 64)]
@@ -41,7 +40,7 @@ class Recurrent(Mixer):
     taps: Taps | None = 4
 
     def check_architecture(self, architecture: Architecture) -> None:
-        require_whole_heads(architecture)
+        architecture.require_whole_heads()
 
     @abc.abstractmethod
     def write(self, layer: MixerLayer, x: Hidden, q: Heads, k: Heads, v: Heads) -> Update:

@@ -10,8 +10,7 @@ import pytest
 
 from icljax import InputError, Prompt
 from icljax.learners import CNP, MAML, Constructed, construct_matchnet
-from icljax.learners.neural.constructions import relu_norm, relu_norm_error
-from icljax.models.explicit_transformer import Layer
+from icljax.learners.neural.constructions import Layer, relu_norm, relu_norm_error
 from icljax.tasks import Prototype
 
 ROWS = 7

@@ -8,7 +8,7 @@ import pytest
 import icljax
 from icljax.learners import InContext
 from icljax.models import GLA, Attention, DeltaNet, GatedDeltaNet, Mamba2
-from icljax.models.positions import relative_scores, rotated
+from icljax.models.attention import relative_scores, rotated
 from icljax.tasks import Linear
 
 KEY = jax.random.key(0)

@@ -30,18 +30,11 @@ class Belief(NamedTuple):
     probabilities: Float[Array, "Q C"]
 
 
-class _Moments(NamedTuple):
-    """Moments of the examples' inputs together with each query, which is evidence too."""
-
-    rows: Scalar
-    total: Float[Array, "Q D"]
-    squares: Float[Array, "Q"]
-
-    @classmethod
-    def of(cls, prompt: Prompt, x_query: Queries) -> "_Moments":
-        x, _, n = prompt.zero_padded()
-        squares = (x**2).sum() + (x_query**2).sum(axis=1)
-        return cls(jnp.asarray(n + 1.0), x.sum(axis=0) + x_query, squares)
+def _moments(prompt: Prompt, x_query: Queries) -> tuple[Scalar, Queries, Float[Array, "Q"]]:
+    """The count, sum and sum of squares of the inputs with each query, which is evidence too."""
+    x, _, n = prompt.zero_padded()
+    squares = (x**2).sum() + (x_query**2).sum(axis=1)
+    return jnp.asarray(n + 1.0), x.sum(axis=0) + x_query, squares
 
 
 def _log_gaussian(numbers: Scalar, squares: Array, deviation: Array) -> Array:
@@ -81,7 +74,7 @@ def _log_normal_mass(low: Array, high: Array) -> Array:
 
 def _amortized(task: Amortized, deviation: Scalar, prompt: Prompt, x_query: Queries) -> Belief:
     """In closed form. The inputs make m = Σ_t μ_t Gaussian, and the labels truncate it."""
-    (count, total, squares), d, variance = _Moments.of(prompt, x_query), task.dim, deviation**2
+    (count, total, squares), d, variance = _moments(prompt, x_query), task.dim, deviation**2
     mean = total.sum(axis=1, keepdims=True) / (count + variance)
     spread = jnp.sqrt(d * variance / (count + variance))
     residual = squares - (total**2).sum(axis=1) / (count + variance)
@@ -96,7 +89,7 @@ def _amortized(task: Amortized, deviation: Scalar, prompt: Prompt, x_query: Quer
 
 def _radial(task: Radial, deviation: Scalar, prompt: Prompt, x_query: Queries) -> Belief:
     """By Gauss–Legendre quadrature over the values of r that the labels allow."""
-    (count, _, squares), unit = _Moments.of(prompt, x_query), task.rings(1.0, task.dim)
+    (count, _, squares), unit = _moments(prompt, x_query), task.rings(1.0, task.dim)
     smallest, largest = task.limits
 
     def cuts(x: Queries) -> Array:
@@ -166,6 +159,6 @@ class BayesClassifier(Estimator):
             return _amortized(task, deviation, prompt, x_query)
         if isinstance(task, Radial):
             return _radial(task, deviation, prompt, x_query)
-        count, _, squares = _Moments.of(prompt, x_query)
+        count, _, squares = _moments(prompt, x_query)
         labels, probabilities = posterior(task, prompt, x_query, self.particles, self.moves)
         return Belief(labels + _log_gaussian(count * task.dim, squares, deviation), probabilities)

@@ -6,6 +6,7 @@ Greville's update of the pseudoinverse (1960). No step then subtracts numbers of
 1 / penalty, so float32 suffices down to a penalty of zero.
 """
 
+import functools
 from typing import NamedTuple
 
 import jax
@@ -51,11 +52,7 @@ def running_fits(
     columns = jnp.eye(dim, dtype=dtype) if factor is None else factor.astype(dtype)
     zeros = jnp.zeros((dim, y.shape[1]), dtype)
     prior = _Belief(zeros, columns, jnp.zeros(dim, bool), jnp.zeros(dim, dtype))
-
-    def observe(belief: _Belief, row: tuple) -> tuple[_Belief, tuple]:
-        belief, variance = _condition(belief, row[0], row[1], penalty)
-        return belief, (belief.mean, variance)
-
+    observe = functools.partial(_condition, penalty)
     means: Array
     variances: Array
     with jax.default_matmul_precision("highest"):
@@ -64,10 +61,10 @@ def running_fits(
 
 
 def _condition(
-    belief: _Belief, x: Float[Array, "D"], y: Float[Array, "E"], penalty: Scalar | float
-) -> tuple[_Belief, Scalar]:
-    """The belief after one example, and the variance that it expected of the label."""
-    mean, columns, seen, squares = belief
+    penalty: Scalar | float, belief: _Belief, example: tuple[Float[Array, "D"], Float[Array, "E"]]
+) -> tuple[_Belief, tuple[Float[Array, "D E"], Scalar]]:
+    """The belief after one example, its mean, and the variance that it expected of the label."""
+    (mean, columns, seen, squares), (x, y) = belief, example
     squares, projected = squares + x**2, x @ columns
     inside, outside = jnp.where(seen, projected, 0), jnp.where(seen, 0, projected)
     spread = inside @ inside + 1
@@ -92,4 +89,4 @@ def _condition(
 
     gain += jnp.where(new, opened * (length / spread / jnp.sqrt(precision)), 0)
     after = _Belief(mean + jnp.outer(gain, y - x @ mean), columns, seen | pivot, squares)
-    return after, spread * jnp.where(new, precision, penalty)
+    return after, (after.mean, spread * jnp.where(new, precision, penalty))

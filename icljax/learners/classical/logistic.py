@@ -34,8 +34,7 @@ class LogisticRegression(Estimator):
     penalty: Positive = 1.0
     steps: Steps = 300
 
-    def check(self) -> None:
-        require_classes(self)
+    check = require_classes
 
     def init(self, key: Key) -> Params:
         return jnp.asarray(self.penalty)

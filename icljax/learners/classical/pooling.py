@@ -92,8 +92,7 @@ class WhitenedLogistic(Pooling):
     inputs are centred on the tasks' mean, and have unit length.
     """
 
-    def check(self) -> None:
-        require_classes(self)
+    check = require_classes
 
     def init(self, key: Key) -> Params:
         identity, centre = jnp.eye(self.task.dim), jnp.zeros(self.task.dim)

@@ -1,18 +1,15 @@
 """Meta-learners that see only a mean of the examples: Wu et al. 2025, equation 6."""
 
 import abc
-from typing import Annotated
 
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from icljax.core import Prompt, Range, register
-from icljax.core.limits import Size
+from icljax.core import Prompt, register
 from icljax.core.shapes import Answers, Key, Params, Queries
 from icljax.learners.classical.estimators import require_classes
-from icljax.learners.neural.episodic import Episodic
-from icljax.models.mlp import MLP
+from icljax.learners.neural.episodic import Episodic, WithNetworks
 from icljax.tasks.classification.synthetic import band_edges
 
 
@@ -35,19 +32,14 @@ class Amortizing(Episodic):
 
 
 @register("cnp")
-class CNP(Amortizing):
+class CNP(Amortizing, WithNetworks):
     """A conditional neural process, with ReLU networks for h and f: Garnelo et al. 2018.
 
     Attributes:
       encoder: Without it, this is equation 6 as written, whose mean loses which y had which x.
     """
 
-    width: Size = 32
-    layers: Annotated[int, Range(0, 128)] = 2
     encoder: bool = True
-
-    def _network(self, outputs: int) -> MLP:
-        return MLP(self.width, self.layers, outputs, parent=None)
 
     def init(self, key: Key) -> Params:
         first, second = jax.random.split(key)
@@ -74,8 +66,7 @@ class MeanRule(Amortizing):
     A class scores how deep Σ_t (x − mean)_t lies inside its band.
     """
 
-    def check(self) -> None:
-        require_classes(self)
+    check = require_classes
 
     def answer(self, params: Params, x: Float[Array, "D"], mean: Float[Array, "F"]) -> Array:
         edges = band_edges(self.task.target.outputs, len(x))

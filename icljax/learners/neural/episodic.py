@@ -1,11 +1,15 @@
-"""The loss of a learner that reads its context as a set: Wu et al. 2025, equation 14."""
+"""What the classic meta-learners share: their loss (Wu et al. 2025, equation 14) and networks."""
 
 from collections.abc import Callable
+from typing import Annotated
 
+import flax.linen as nn
 import jax.numpy as jnp
+from jaxtyping import Array, Float
 
-from icljax.core import Learner, Prompt, Task
+from icljax.core import Learner, Prompt, Range, Task
 from icljax.core.learner import RowLosses
+from icljax.core.limits import Size
 from icljax.core.shapes import Key, Outputs, Params
 from icljax.core.targets import Metric
 
@@ -47,3 +51,31 @@ class Episodic(Learner):
             return jnp.vstack([part.y[:n], self.predict(params, context, part.x[n:])])
 
         return split_losses(self.task, answer, prompt, key)
+
+
+class MLP(nn.Module):
+    """A ReLU network of `layers` hidden layers; with none, an affine map."""
+
+    width: int
+    layers: int
+    outputs: int
+
+    @nn.compact
+    def __call__(self, x: Float[Array, "... features"]) -> Float[Array, "... outputs"]:
+        he, spread = nn.initializers.he_normal(), nn.initializers.normal(0.5)
+        for i in range(self.layers):
+            name = f"hidden{i}" if i else "read_in"
+            # Random biases give inputs of few dimensions kinks away from the origin.
+            x = nn.relu(nn.Dense(self.width, kernel_init=he, bias_init=spread, name=name)(x))
+        small = nn.initializers.variance_scaling(0.1, "fan_in", "normal")
+        return nn.Dense(self.outputs, kernel_init=small, name="read_out")(x)
+
+
+class WithNetworks(Episodic):
+    """A meta-learner whose ReLU networks have `layers` hidden layers, all of one `width`."""
+
+    width: Size = 32
+    layers: Annotated[int, Range(0, 128)] = 2
+
+    def _network(self, outputs: int) -> MLP:
+        return MLP(self.width, self.layers, outputs, parent=None)

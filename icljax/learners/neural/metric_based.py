@@ -1,17 +1,15 @@
 """Meta-learners that compare the query with the examples: Wu et al. 2025, equations 4 and 5."""
 
-from typing import Annotated, Literal
+from typing import Literal
 
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from icljax.core import Prompt, Range, register
-from icljax.core.limits import Size
+from icljax.core import Prompt, register
 from icljax.core.shapes import Answers, Key, Params, Queries
 from icljax.learners.classical.estimators import Estimator, require_classes
-from icljax.learners.neural.episodic import Episodic
-from icljax.models.mlp import MLP
+from icljax.learners.neural.episodic import WithNetworks
 
 # What a class with no examples loses, so that it is chosen only if all have none.
 ABSENT = 1e6
@@ -47,8 +45,7 @@ class FixedMatchNet(Estimator):
 class FixedProtoNet(Estimator):
     """Nearest prototype: minus the distance to each class's mean input, equation 18."""
 
-    def check(self) -> None:
-        require_classes(self)
+    check = require_classes
 
     def predict(self, params: Params, prompt: Prompt, x_query: Queries) -> Answers:
         with jax.default_matmul_precision("highest"):
@@ -56,23 +53,16 @@ class FixedProtoNet(Estimator):
         return -jnp.linalg.norm(x_query[:, None] - means, axis=-1) - ABSENT * (counts == 0)
 
 
-class _Encoded(Episodic):
-    """Compares inputs after a ReLU network of `layers` hidden layers, all of one `width`."""
-
-    width: Size = 32
-    layers: Annotated[int, Range(0, 128)] = 2
-
-    @property
-    def _encoder(self) -> MLP:
-        return MLP(self.width, self.layers, self.width, parent=None)
+class _Encoded(WithNetworks):
+    """Compares inputs after a ReLU network."""
 
     def init(self, key: Key) -> Params:
-        encoder = self._encoder.init(key, jnp.zeros(self.task.dim))
+        encoder = self._network(self.width).init(key, jnp.zeros(self.task.dim))
         return {"encoder": encoder, "absent": jnp.zeros(())}
 
     def _encode(self, params: Params, prompt: Prompt, x_query: Queries) -> tuple[Prompt, Array]:
-        prompt = prompt.zero_padded()
-        both = self._encoder.apply(params["encoder"], jnp.concatenate([prompt.x, x_query]))
+        prompt, encoder = prompt.zero_padded(), self._network(self.width)
+        both = encoder.apply(params["encoder"], jnp.concatenate([prompt.x, x_query]))
         context, queries = jnp.split(jnp.asarray(both), [len(prompt.x)])
         return prompt._replace(x=context), queries
 
@@ -109,8 +99,7 @@ class ProtoNet(_Encoded):
     A class with no examples has a learned score, so it wins far from every prototype.
     """
 
-    def check(self) -> None:
-        require_classes(self)
+    check = require_classes
 
     def predict(self, params: Params, prompt: Prompt, x_query: Queries) -> Answers:
         context, queries = self._encode(params, prompt, x_query)
