@@ -1,4 +1,4 @@
-"""The sizes and types of the arrays that kernels work on."""
+"""The sizes, types and precision of the arrays that kernels work on."""
 
 from typing import Any
 
@@ -6,6 +6,8 @@ import jax
 import jax.numpy as jnp
 
 from icljax.core import InputError
+
+_FULL = ("highest", "float32", "F32_F32_F32", "BF16_BF16_F32_X6", "BF16_BF16_F32_X9")
 
 
 def real_arrays(kernel: str, *values: Any) -> list[jax.Array]:
@@ -34,3 +36,13 @@ def blocks_in(size: int, block: int) -> int:
 def round_up(size: int, block: int) -> int:
     """The least multiple of `block` that holds `size`."""
     return blocks_in(size, block) * block
+
+
+def matmul_precision() -> str | None:
+    """The `jax.default_matmul_precision` in force, which kernels follow; None for the default."""
+    return jax.config.jax_default_matmul_precision  # type: ignore[attr-defined]
+
+
+def wants_full_precision() -> bool:
+    """Whether that setting asks for products as accurate as float32."""
+    return matmul_precision() in _FULL

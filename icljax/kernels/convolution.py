@@ -47,7 +47,11 @@ def long_convolution(u: Signal, h: Signal, *, method: Method = "auto") -> Signal
 
 
 def _direct(u: Signal, h: Signal) -> Signal:
-    return jnp.einsum("cst,sc->tc", _delays(h.T), u, precision="highest")
+    """Row s of `delays` is h delayed by s steps. Reshaping builds it, so no gradient scatters."""
+    time, channels = h.shape
+    repeated = jnp.tile(jnp.pad(h.T, ((0, 0), (0, time))), time)[:, : time * (2 * time - 1)]
+    delays = repeated.reshape(channels, time, 2 * time - 1)[..., :time]
+    return jnp.einsum("cst,sc->tc", delays, u, precision="highest")
 
 
 def _by_fft(u: Signal, h: Signal) -> Signal:
@@ -56,10 +60,3 @@ def _by_fft(u: Signal, h: Signal) -> Signal:
     time = len(u)
     size = next_fast_len(2 * time - 1, real=True)  # The end must not wrap onto the start.
     return jnp.fft.irfft(jnp.fft.rfft(u.T, size) * jnp.fft.rfft(h.T, size), size)[:, :time].T
-
-
-def _delays(h: Float[Array, "channels time"]) -> Float[Array, "channels time time"]:
-    """Row s is the filter delayed by s steps. Reshaping builds it, so no gradient scatters."""
-    channels, time = h.shape
-    repeated = jnp.tile(jnp.pad(h, ((0, 0), (0, time))), time)[:, : time * (2 * time - 1)]
-    return repeated.reshape(channels, time, 2 * time - 1)[..., :time]

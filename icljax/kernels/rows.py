@@ -16,7 +16,7 @@ from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
 from jaxtyping import Array, Float
 
-from icljax.kernels.backends.precision import matmul_precision
+from icljax.kernels.arrays import matmul_precision
 
 _WIDE = 128
 _product = Primitive("rows_times")

@@ -77,7 +77,9 @@ def choose(
         return backend
     form, device = backend, _device()
     if backend != "interpret":
-        obstacle = _device_obstacle(device) or obstacle or _type_obstacle(dtype)
+        obstacle = _device_obstacle(device) or obstacle
+        if not obstacle and dtype not in (jnp.float32, jnp.bfloat16):
+            obstacle = f"it takes float32 or bfloat16, not {dtype}"
         if not obstacle:
             form, obstacle = _installed(backend)
     if backend != "auto":
@@ -106,11 +108,6 @@ def _device_obstacle(device: Any) -> str | None:
     if float(getattr(device, "compute_capability", 8)) < 8 or _BEFORE_AMPERE.search(kind):
         return f"it needs compute capability 8.0 or more, and {kind!r} has less"
     return None
-
-
-def _type_obstacle(dtype: Any) -> str | None:
-    fits = dtype in (jnp.float32, jnp.bfloat16)
-    return None if fits else f"it takes float32 or bfloat16, not {dtype}"
 
 
 def _installed(backend: str) -> tuple[str, str | None]:

@@ -19,7 +19,7 @@ from jax.experimental.pallas import mosaic_gpu as plgpu
 from jaxtyping import Array
 
 from icljax.core.shapes import Index
-from icljax.kernels.arrays import round_up
+from icljax.kernels.arrays import round_up, wants_full_precision
 from icljax.kernels.backends.form import (
     MOSAIC_ROWS,
     Block,
@@ -30,7 +30,6 @@ from icljax.kernels.backends.form import (
     Shape,
     Span,
 )
-from icljax.kernels.backends.precision import wants_full_precision
 
 # Despite its name, this is only an arrangement of registers, which any GPU accepts.
 _TILE = plgpu.Layout.WGMMA

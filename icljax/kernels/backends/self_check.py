@@ -13,7 +13,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from icljax.kernels.backends.precision import matmul_precision, wants_full_precision
+from icljax.kernels.arrays import matmul_precision, wants_full_precision
 
 Result = TypeVar("Result")
 Shapes = tuple[tuple[int, ...], ...]

@@ -9,10 +9,9 @@ from jaxtyping import Array, Float
 from icljax.core import InputError
 from icljax.kernels.arrays import power_of_two, real_arrays
 from icljax.kernels.backends.choice import Backend, choose
-from icljax.kernels.backends.derivatives import differentiable
 from icljax.kernels.backends.form import form_named
 from icljax.kernels.backends.self_check import TYPICAL_TOKENS, TYPICAL_TRIALS, Trial
-from icljax.kernels.backends.sharding import per_shard
+from icljax.kernels.backends.transformations import differentiable, per_shard
 from icljax.kernels.scan import fused, xla
 from icljax.kernels.scan.tiles import ScanTiles, tiles_for
 

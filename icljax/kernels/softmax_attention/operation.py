@@ -11,10 +11,9 @@ from jaxtyping import Array, Int
 from icljax.core import InputError
 from icljax.kernels.arrays import power_of_two, real_arrays
 from icljax.kernels.backends.choice import Backend, choose
-from icljax.kernels.backends.derivatives import differentiable
 from icljax.kernels.backends.form import form_named
 from icljax.kernels.backends.self_check import TYPICAL_TOKENS, TYPICAL_TRIALS, Trial
-from icljax.kernels.backends.sharding import per_shard
+from icljax.kernels.backends.transformations import differentiable, per_shard
 from icljax.kernels.softmax_attention import fused, xla
 from icljax.kernels.softmax_attention.masks import Context, Heads, confine_nan
 from icljax.kernels.softmax_attention.tiles import MIN_TILE, AttentionTiles, tiles_for
