@@ -1,5 +1,7 @@
 """In-context against in-weights learning on bursty classes, and the head that tells them apart."""
 
+import functools
+
 from ml_collections import ConfigDict
 
 from icljax import choose_preset, node
@@ -15,50 +17,35 @@ PLACE = 15  # In the report of all.py.
 
 def get_config(preset: str = "small") -> ConfigDict:
     """`medium` is `small` with 5 seeds and tuned rates, and `paper` has Reddy's sizes."""
-    fields = choose_preset(preset, smoke=_smoke, small=_small, medium=_medium, paper=_paper)()
-    return node(Emergence, main_claims=(), **fields)
-
-
-def _model(width: int, heads: int) -> ConfigDict:
-    return node(InContext, width=width, heads=heads, layers=2, encoding="interleaved")
-
-
-def _smoke() -> dict[str, object]:
-    return {
+    model = functools.partial(node, InContext, layers=2, encoding="interleaved")
+    smoke = {
         "seeds": 2,
         "task": node(BurstyClasses, dim=4, points=5, classes=4),
-        "model": _model(8, 1),
+        "model": model(width=8, heads=1),
         "bursts": (0, 2),
         "item_classes": (8,),
         "train": node(Train, steps=20, batch_size=8, optimizer="adam"),
         "scored_at": 10,
         "test_prompts": 32,
     }
-
-
-def _small() -> dict[str, object]:
-    return {
+    small = {
         "seeds": 3,
         "task": node(BurstyClasses, dim=8, classes=8),
-        "model": _model(32, 2),
+        "model": model(width=32, heads=2),
         "bursts": (0, 1, 2),
         "item_classes": (64, 16_384),
         "train": node(Train, steps=2500, batch_size=64, learning_rate=0.007),
     }
-
-
-def _medium() -> dict[str, object]:
-    return _small() | {"seeds": 5, "rate_search": node(RateSearch)}
-
-
-def _paper() -> dict[str, object]:
+    medium = small | {"seeds": 5, "rate_search": node(RateSearch)}
     adam = {"optimizer": "adam", "learning_rate": 1e-4, "schedule": "constant"}
-    return {
+    paper = {
         "seeds": 5,
         "task": node(BurstyClasses),
-        "model": _model(128, 1),
+        "model": model(width=128, heads=1),
         "bursts": (0, 1, 2, 4),
         "item_classes": (128, 512, 2048),
         "train": node(Train, steps=200_000, batch_size=128, checkpoint_every=10_000, **adam),
         "scored_at": 2000,
     }
+    fields = choose_preset(preset, smoke=smoke, small=small, medium=medium, paper=paper)
+    return node(Emergence, main_claims=(), **fields)

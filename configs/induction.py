@@ -28,17 +28,11 @@ def get_config(preset: str = "small") -> ConfigDict:
     )
     mixer = node(Attention, positions="relative", mlp=False)
     sizes = {"width": 16, "heads": heads, "layers": 2}
-    shared = {
-        "steps": 600,
-        "batch_size": 32,
-        "optimizer": "adam",
-        "learning_rate": 0.02,
-        "keep": 10,
-    }
+    shared = {"steps": 600, "batch_size": 32, "learning_rate": 0.02, "keep": 10}
     return node(
         Induction,
         task=node(MarkovChain, points=points),
         model=node(InContext, mixers=(mixer,), learned_positions=False, **sizes),
-        train=node(Train, **shared | train),
+        train=node(Train, optimizer="adam", **shared | train),
         **fields,
     )

@@ -1,5 +1,6 @@
 """Associative recall against the size of the state, for attention and every recurrent mixer."""
 
+import functools
 from typing import Any
 
 from ml_collections import ConfigDict
@@ -20,7 +21,18 @@ _ORDER = ("attention", "gated_deltanet", "gla", "mamba", "hyena")
 
 def get_config(preset: str = "small") -> ConfigDict:
     """`medium` has 5 seeds, more sizes of state and more steps. `paper` has Zoology's sizes."""
-    fields = choose_preset(preset, smoke=_smoke, small=_small, medium=_medium, paper=_paper)()
+    small = {
+        "seeds": 3,
+        "rate_search": node(RateSearch, rates=4, most_rates=6, validation_prompts=1024),
+        "study": _study((4, 16), (16,)),
+        "published": _published(),
+        "order": _ORDER,
+        "train": node(Train, steps=1200, batch_size=32, learning_rate=0.02),
+    }
+    longer = node(Train, steps=4000, batch_size=32, learning_rate=0.02)
+    medium = small | {"seeds": 5, "study": _study((2, 4, 8, 16), (8, 16, 32)), "train": longer}
+    paper = small | _paper()
+    fields = choose_preset(preset, smoke=_smoke(), small=small, medium=medium, paper=paper)
     return node(RecallStudy, main_claims=(), **fields)
 
 
@@ -44,18 +56,11 @@ def _published() -> ConfigDict:
 
     The two are not rivals here, so each has the steps that it needs.
     """
-    settings: dict[str, Any] = {"batch_size": 64, "learning_rate": 0.004}
-    attention = node(Attention, mlp=False)
+    contender = functools.partial(node, Contender, batch_size=64, learning_rate=0.004)
+    attention, deltanet = node(Attention, mlp=False), node(DeltaNet, mlp=False)
     contenders = (
-        node(
-            Contender,
-            name="attention",
-            mixer=attention,
-            learned_positions=True,
-            steps=2500,
-            **settings,
-        ),
-        node(Contender, name="deltanet", mixer=node(DeltaNet, mlp=False), steps=900, **settings),
+        contender(name="attention", mixer=attention, learned_positions=True, steps=2500),
+        contender(name="deltanet", mixer=deltanet, steps=900),
     )
     return node(RecallSetting, task=node(AssociativeRecall), contenders=contenders)
 
@@ -85,22 +90,6 @@ def _study(key_sizes: tuple[int, ...], windows: tuple[int, ...]) -> ConfigDict:
     )
 
 
-def _small() -> dict[str, Any]:
-    return {
-        "seeds": 3,
-        "rate_search": node(RateSearch, rates=4, most_rates=6, validation_prompts=1024),
-        "study": _study((4, 16), (16,)),
-        "published": _published(),
-        "order": _ORDER,
-        "train": node(Train, steps=1200, batch_size=32, learning_rate=0.02),
-    }
-
-
-def _medium() -> dict[str, Any]:
-    train = node(Train, steps=4000, batch_size=32, learning_rate=0.02)
-    return _small() | {"seeds": 5, "study": _study((2, 4, 8, 16), (8, 16, 32)), "train": train}
-
-
 def _paper() -> dict[str, Any]:
     study = node(
         RecallSetting,
@@ -111,4 +100,4 @@ def _paper() -> dict[str, Any]:
         longer=(2, 4),
     )
     train = node(Train, steps=25_000, batch_size=256, optimizer="adamw", weight_decay=0.1)
-    return _small() | {"study": study, "train": train, "rate_search": node(RateSearch)}
+    return {"study": study, "train": train, "rate_search": node(RateSearch)}

@@ -15,51 +15,28 @@ PLACE = 13  # In the report of all.py.
 
 def get_config(preset: str = "small") -> ConfigDict:
     """`python -m icljax.main --list` describes the presets."""
-    config = node(
-        Training,
-        **choose_preset(preset, smoke=_smoke, small=_small, medium=_medium, paper=_paper)(),
-    )
-    # Follows an override of task.dim, unless it is overridden too.
-    config.task.points = 2 * config.task.get_ref("dim") + 1
-    return config
-
-
-def _smoke() -> dict[str, object]:
-    return {
+    smoke = {
         "task": node(Linear, dim=5),
         "model": node(InContext, width=16, heads=2, layers=1),
         "train": node(Train, steps=100, batch_size=16, log_every=10),
         "test_prompts": 256,
     }
-
-
-def _small() -> dict[str, object]:
-    return {
+    small = {
         "task": node(Linear, dim=5),
         "model": node(InContext, width=64, heads=4, layers=3),
         "train": node(Train, steps=4000, learning_rate=0.005),
     }
-
-
-def _medium() -> dict[str, object]:
-    return _small() | {"seeds": 5, "rate_search": node(RateSearch)}
-
-
-def _paper() -> dict[str, object]:
-    return {
+    medium = small | {"seeds": 5, "rate_search": node(RateSearch)}
+    gpt2 = {"encoding": "interleaved", "initializer": "gpt2"}
+    adam = {"optimizer": "adam", "learning_rate": 1e-4, "schedule": "constant", "clip": 0.0}
+    paper = {
         "task": node(Linear, dim=20),
-        "model": node(
-            InContext, width=256, heads=8, layers=12, encoding="interleaved", initializer="gpt2"
-        ),
-        "train": node(
-            Train,
-            steps=500_000,
-            optimizer="adam",
-            learning_rate=1e-4,
-            schedule="constant",
-            clip=0.0,
-            log_every=100,
-            checkpoint_every=5000,
-        ),
+        "model": node(InContext, width=256, heads=8, layers=12, **gpt2),
+        "train": node(Train, steps=500_000, log_every=100, checkpoint_every=5000, **adam),
         "test_prompts": 10_000,
     }
+    fields = choose_preset(preset, smoke=smoke, small=small, medium=medium, paper=paper)
+    config = node(Training, **fields)
+    # Follows an override of task.dim, unless it is overridden too.
+    config.task.points = 2 * config.task.get_ref("dim") + 1
+    return config
