@@ -1,6 +1,5 @@
 """Which attention heads show a pattern, and a model without them."""
 
-import dataclasses
 import functools
 import re
 from collections.abc import Callable, Iterable
@@ -21,23 +20,19 @@ Head = tuple[int, int]  # A block's number, and a head's within it.
 Pattern = Callable[[Prompt], Float[Array, "T T"]]
 
 
-@dataclasses.dataclass(frozen=True)
-class _Scoring:
-    pattern: Pattern
-
-    def __call__(
-        self, learner: Inspectable, sample: Sample, activations: dict[str, Array]
-    ) -> dict[int, Array]:
-        wanted, scores = self.pattern(sample.prompt), {}
-        for name, weights in activations.items():
-            if block := re.fullmatch(r"block(\d+)\.attention", name):
-                if wanted.shape != weights.shape[1:]:
-                    raise InputError(
-                        f"the pattern must be {list(weights.shape[1:])}, as the model's tokens "
-                        f"are, not {list(wanted.shape)}."
-                    )
-                scores[int(block[1])] = (weights * wanted).sum(axis=(1, 2))
-        return scores
+def _by_block(
+    learner: Inspectable, sample: Sample, activations: dict[str, Array], pattern: Pattern
+) -> dict[int, Array]:
+    wanted, scores = pattern(sample.prompt), {}
+    for name, weights in activations.items():
+        if block := re.fullmatch(r"block(\d+)\.attention", name):
+            if wanted.shape != weights.shape[1:]:
+                raise InputError(
+                    f"the pattern must be {list(weights.shape[1:])}, as the model's tokens "
+                    f"are, not {list(wanted.shape)}."
+                )
+            scores[int(block[1])] = (weights * wanted).sum(axis=(1, 2))
+    return scores
 
 
 def head_scores(
@@ -49,7 +44,7 @@ def head_scores(
     right label, and negative at the wrong ones. Tasks that have one offer `induction_pattern`.
     """
     prompts = checked_count("prompts", prompts, 1)
-    by_block = record(model, task, _Scoring(pattern), stream(seed, "heads"), prompts)
+    by_block = record(model, task, _by_block, stream(seed, "heads"), prompts, pattern)
     return {
         (block, head): float(mean)
         for block, scores in by_block.items()

@@ -1,6 +1,5 @@
 """What can be read linearly from each layer of a model."""
 
-import dataclasses
 import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -86,40 +85,34 @@ def _held_out_r2(x: Features, y: Values, listed: DomainList | None) -> Estimate:
     if listed:
         units = np.arange(half) % listed.count
         errors = np.bincount(units, errors) / np.bincount(units)
-    return estimate(
-        1 - errors[None] / y[half:].var(axis=0).mean(), listed.unit if listed else "prompts"
-    )
+    r2 = 1 - errors[None] / y[half:].var(axis=0).mean()
+    return estimate(r2, listed.unit if listed else "prompts")
 
 
-@dataclasses.dataclass(frozen=True)
-class _Probing:
-    target: str | Callable[[Sample], Array]
-    pooled: bool
+def _features_and_target(
+    learner: Inspectable, sample: Sample, activations: dict[str, Array], target: Any, pooled: bool
+) -> tuple[list[Array], Array]:
+    rows = len(sample.prompt.x)
+    query = jnp.max(jnp.arange(rows) * (sample.prompt.weights > 0))
 
-    def __call__(self, learner: Inspectable, sample: Sample, activations: dict[str, Array]) -> Any:
-        rows = len(sample.prompt.x)
-        query = jnp.max(jnp.arange(rows) * (sample.prompt.weights > 0))
+    def up_to_query(x: Array) -> Array:
+        stride, odd = divmod(len(x), rows) if x.ndim > 1 else (0, 1)
+        if odd and learner.task.most_scored:
+            raise InputError("on this task a probe needs taps with a row for each token.")
+        if odd:  # It has no axis of tokens.
+            return x.reshape(1, -1)
+        # Any token after the last query's holds its label.
+        tokens = stride * query - jnp.arange(stride * (rows - 1) + 1 if pooled else 1)[::-1]
+        return x.reshape(len(x), -1)[tokens] * (tokens >= 0)[:, None]
 
-        def up_to_query(x: Array) -> Array:
-            stride, odd = divmod(len(x), rows) if x.ndim > 1 else (0, 1)
-            if odd and learner.task.most_scored:
-                raise InputError("on this task a probe needs taps with a row for each token.")
-            if odd:  # It has no axis of tokens.
-                return x.reshape(1, -1)
-            # Any token after the last query's holds its label.
-            tokens = (
-                stride * query - jnp.arange(stride * (rows - 1) + 1 if self.pooled else 1)[::-1]
-            )
-            return x.reshape(len(x), -1)[tokens] * (tokens >= 0)[:, None]
-
-        layers = list(map(up_to_query, _streams(learner, activations)))
-        if callable(self.target):
-            return layers, jnp.ravel(self.target(sample))
-        if self.target == "function" and sample.function is None:
-            raise InputError("this task has no latent function. Probe for the label.")
-        if self.target == "function":
-            return layers, ravel_pytree(sample.function)[0]
+    layers = list(map(up_to_query, _streams(learner, activations)))
+    if callable(target):
+        return layers, jnp.ravel(target(sample))
+    if target == "label":
         return layers, learner.task.target.dense(sample.truth[query])
+    if sample.function is None:
+        raise InputError("this task has no latent function. Probe for the label.")
+    return layers, ravel_pytree(sample.function)[0]
 
 
 def probe(
@@ -160,15 +153,18 @@ def probe(
         init = functools.partial(InContext.init, learner) if learner.comes_trained else learner.init  # type: ignore[arg-type]
         control = learner, Program(init, learner)(stream(seed, "control"))
     # A new function each time, since a user's may have been edited.
-    reading = _Probing((lambda s: target(s)) if callable(target) else target, pooled)
-    scores = []
+    wanted = (lambda sample: target(sample)) if callable(target) else target
+    listed, key, scores = task.data_part().domain_list, stream(seed, "probe"), []
+
+    def read(subject: Any, task: Task, count: int) -> Any:
+        return record(subject, task, _features_and_target, key, count, wanted, pooled)
+
     for subject in (model, control):
-        read, key = functools.partial(record, subject), stream(seed, "probe")
-        if listed := task.data_part().domain_list:  # It must not be scored where it was fitted.
-            parts = (read(task.data_part(p), reading, key, prompts) for p in ("validation", None))
+        if listed:  # It must not be scored where it was fitted.
+            parts = (read(subject, task.data_part(p), prompts) for p in ("validation", None))
             layers, y = jax.tree.map(lambda *halves: np.concatenate(halves), *parts)
         else:
-            layers, y = read(task, reading, key, 2 * prompts)
+            layers, y = read(subject, task, 2 * prompts)
         if not (y.size and np.isfinite(y).all() and np.ptp(y.astype(float), axis=0).any()):
             raise InputError("the target must be finite, and vary between prompts. Pass another.")
         scores.append([_held_out_r2(x, y.astype(float), listed) for x in layers])

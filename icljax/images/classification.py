@@ -12,9 +12,8 @@ from icljax.core import InputError
 from icljax.images.cache import open_cache
 from icljax.images.domains import embed
 from icljax.images.features import Embedder, Features
-from icljax.images.labels import Label
 from icljax.images.resnet import WEIGHTS
-from icljax.images.sources import Entry
+from icljax.images.sources import Entry, Label
 
 File = str | os.PathLike[str]
 

@@ -16,9 +16,8 @@ from icljax.core.errors import unknown
 from icljax.images.cache import open_cache
 from icljax.images.duplicates import also_in
 from icljax.images.features import Embedder, Features, grouped, read_features
-from icljax.images.labels import numbered
 from icljax.images.resnet import FEATURES, WEIGHTS
-from icljax.images.sources import HUB, is_stray, open_images, readable
+from icljax.images.sources import HUB, is_stray, numbered, open_images, readable
 from icljax.runtime.hosts import from_slow_leader
 
 # Wu et al. 2025, appendix H. They name no validation domains, so those are our choice.

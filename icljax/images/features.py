@@ -18,9 +18,8 @@ from icljax.core.shapes import Params
 from icljax.images import resnet
 from icljax.images.cache import Cache
 from icljax.images.duplicates import duplicate_groups
-from icljax.images.labels import as_text, labelled_rows, numbered
 from icljax.images.pixels import is_faint, open_image, square
-from icljax.images.sources import Entry
+from icljax.images.sources import Entry, as_text, labelled_rows, numbered
 
 Item = TypeVar("Item")
 

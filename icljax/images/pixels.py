@@ -46,9 +46,8 @@ def square(image: Any, size: int) -> UInt8[np.ndarray, "size size 3"]:
     if stored_type:
         image = pillow.fromarray(_eight_bits(np.asarray(image).astype(stored_type)))
     if image.has_transparency_data:
-        image = pillow.alpha_composite(
-            pillow.new("RGBA", image.size, "white"), image.convert("RGBA")
-        )
+        white = pillow.new("RGBA", image.size, "white")
+        image = pillow.alpha_composite(white, image.convert("RGBA"))
     # A very long strip would fill memory if all of it were enlarged.
     image = _centre(image, *np.minimum(image.size, 16 * min(image.size))).convert("RGB")
     scaled = [int(size / _CROP) * side // min(image.size) for side in image.size]

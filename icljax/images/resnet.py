@@ -33,9 +33,8 @@ class ResNet18(nn.Module):
     @nn.compact
     def __call__(self, pixels: UInt8[Array, "B size size 3"]) -> Float[Array, "B 512"]:
         def conv(name: str, x: Array, channels: int, side: int, stride: int = 1) -> Array:
-            return nn.Conv(
-                channels, (side, side), stride, side // 2, precision="highest", name=name
-            )(x)
+            window, padding = (side, side), side // 2
+            return nn.Conv(channels, window, stride, padding, precision="highest", name=name)(x)
 
         x = nn.relu(conv("conv1", (pixels / np.float32(255) - _MEAN) / _DEVIATION, 64, 7, 2))
         x = nn.max_pool(x, (3, 3), (2, 2), ((1, 1), (1, 1)))
@@ -60,12 +59,11 @@ def _folded(tensors: Mapping[str, np.ndarray], conv: str) -> dict[str, np.ndarra
     return {"kernel": kernel * scale, "bias": bias - mean * scale}
 
 
-def _on_hub(weights: str) -> bool:
+def _file(weights: str) -> Path:
+    """The local file, or else the download of a repository on the hub."""
     named = re.fullmatch(r"\w[\w.-]*/[\w.-]+", weights) and not weights.endswith(".safetensors")
-    return bool(named) and not Path(weights).exists()
-
-
-def _local(weights: str) -> Path:
+    if named and not Path(weights).exists():
+        return _download(weights)
     path = Path(weights).expanduser()
     path = path / "model.safetensors" if path.is_dir() else path
     if not path.is_file():
@@ -85,9 +83,8 @@ def _checksum(path: Path) -> str:
 
 def identity(weights: str) -> str:
     """The SHA-256 of the weights' file. That of the default weights needs no download."""
-    if not _on_hub(weights):
-        return _checksum(_local(weights))
-    return _CHECKSUM if weights == WEIGHTS else _checksum(_download(weights))
+    is_default = weights == WEIGHTS and not Path(weights).exists()
+    return _CHECKSUM if is_default else _checksum(_file(weights))
 
 
 def _download(repository: str) -> Path:
@@ -108,8 +105,7 @@ def _download(repository: str) -> Path:
 def load_weights(weights: str) -> Params:
     """From a hub repository or a safetensors file, in the layout of timm and torchvision."""
     safetensors = optional("safetensors", "images")
-    path = _download(weights) if _on_hub(weights) else _local(weights)
-    pixels = jax.ShapeDtypeStruct((1, 32, 32, 3), jnp.uint8)
+    path, pixels = _file(weights), jax.ShapeDtypeStruct((1, 32, 32, 3), jnp.uint8)
     wanted = flatten_dict(jax.eval_shape(ResNet18().init, jax.random.key(0), pixels)["params"])
     try:
         tensors = optional("safetensors.numpy", "images").load_file(path)
