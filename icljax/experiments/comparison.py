@@ -174,15 +174,13 @@ class Comparison(Study):
             failed = [name for name in rivals if not self._has_learned(scores, f"trained {name}")]
             yield undecided(claim, f"{failed[0]} has not learned") if failed else claim
 
-    def _shown(self, scores: Scores) -> Scores:
-        return scores.select(condition=list(self._tasks))
-
     def tables(self, scores: Scores) -> dict[str, Table]:
-        return super().tables(self._shown(scores))
+        return super().tables(scores.select(condition=list(self._tasks)))
 
     def figures(self, scores: Scores) -> Figures:
         caption = f"Each learner's score by context length. Bands are {interval_note(scores)}"
-        drawn, metric = lines(self._names, self._shown(scores).predictors), self._metric
+        shown, metric = scores.select(condition=list(self._tasks)), self._metric
+        drawn = lines(self._names, shown.predictors)
         yield Plot("curves", caption, drawn, metric, log_y=lower_is_better(self.task, metric))
 
     def method(self, scores: Scores) -> Iterator[str]:

@@ -23,20 +23,24 @@ class Contrast(Node, abc.ABC):
 
     family: ClassVar[str] = "claim"
     _default_kind: ClassVar[str | None] = "beats"
+    _roles: ClassVar[tuple[str, str]]
+    _verb: ClassVar[str]
 
     condition: str = UNSHIFTED
     n: Annotated[int, Range(0)] | None = None
     main: bool = True
 
     @property
-    @abc.abstractmethod
     def sides(self) -> dict[str, str]:
         """The learner whose lead is measured and then its rival, by the fields that name them."""
+        return {role: getattr(self, role) for role in self._roles}
 
     @property
-    @abc.abstractmethod
     def id(self) -> str:
         """Its name in `claims.json` and in `main_claims`."""
+        first, second = self.sides.values()
+        parts = [first, self._verb, second, self.condition, self.n, vars(self)["margin"] or None]
+        return "_".join(str(part) for part in parts if part not in (None, UNSHIFTED))
 
     @abc.abstractmethod
     def claim(self, lead: Estimate) -> Claim:
@@ -62,11 +66,6 @@ class Contrast(Node, abc.ABC):
         lead = gap.mean(axis=-1) if self.n is None else gap[..., self.n]
         return self.claim(estimate(lead, scores.select(condition=self.condition).unit))
 
-    def _id(self, verb: str, margin: float) -> str:
-        first, second = self.sides.values()
-        parts = [first, verb, second, self.condition, self.n, margin or None]
-        return "_".join(str(part) for part in parts if part not in (None, UNSHIFTED))
-
     @property
     def _circumstances(self) -> str:
         when = "averaged over context lengths" if self.n is None else f"with {self.n} examples"
@@ -81,17 +80,11 @@ class Beats(Contrast):
       margin: The size that its lead must reach.
     """
 
+    _roles, _verb = ("winner", "loser"), "beats"
+
     winner: str
     loser: str
     margin: NonNegative = 0.0
-
-    @property
-    def sides(self) -> dict[str, str]:
-        return {"winner": self.winner, "loser": self.loser}
-
-    @property
-    def id(self) -> str:
-        return self._id("beats", self.margin)
 
     def claim(self, lead: Estimate) -> Claim:
         by = f" by over {self.margin:g}" if self.margin else ""
@@ -107,17 +100,11 @@ class NoWorse(Contrast):
       margin: How far behind the rival it may be.
     """
 
+    _roles, _verb = ("learner", "rival"), "no_worse_than"
+
     learner: str
     rival: str
     margin: Positive
-
-    @property
-    def sides(self) -> dict[str, str]:
-        return {"learner": self.learner, "rival": self.rival}
-
-    @property
-    def id(self) -> str:
-        return self._id("no_worse_than", self.margin)
 
     def claim(self, lead: Estimate) -> Claim:
         statement = (

@@ -77,10 +77,9 @@ class Training(Study):
         return {self._name: ModelSpec(task=self.task, **parts)}
 
     def preflight(self) -> None:
-        task, model, log = self.task, self.model, logging.getLogger("icljax")
-        if getattr(self.objective, "curriculum", None) and not self.objective.curriculum_steps(
-            task
-        ):
+        model, log = self.model, logging.getLogger("icljax")
+        has_curriculum = getattr(self.objective, "curriculum", None)
+        if has_curriculum and not self.objective.curriculum_steps(self.task):
             log.warning("The curriculum starts at the task's size. Lower its first_dims.")
         if isinstance(model, InContext) and len(model.mixers) > model.layers:
             raise FieldError("model.layers", f"must be at least the {len(model.mixers)} mixers.")
@@ -150,11 +149,8 @@ class Training(Study):
             yield Plot("loss", caption, seed_lines(scores), "Loss", "training", "step", "Step")
 
     def method(self, scores: Scores) -> Iterator[str]:
-        against = (
-            "the recorded labels of held-out data"
-            if scores.unit in SHARED_UNITS
-            else "the noiseless targets"
-        )
+        recorded = scores.unit in SHARED_UNITS
+        against = "the recorded labels of held-out data" if recorded else "the noiseless targets"
         yield f"Every learner is scored on the same prompts, against {against}."
         yield "The row for n is the prediction from the first n examples of a prompt."
 

@@ -13,13 +13,8 @@ if TYPE_CHECKING:
 __all__ = ["Classifier", "CsvFile", "Regressor", "read_csv"]
 
 
-def require_scikit_learn() -> None:
-    """Raises `InputError` if the extra is not installed."""
-    optional("sklearn", "tables")
-
-
 def __getattr__(name: str) -> Any:
     if name not in __all__:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    require_scikit_learn()
+    optional("sklearn", "tables")
     return getattr(importlib.import_module("icljax.tables.estimators"), name)

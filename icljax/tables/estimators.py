@@ -20,8 +20,7 @@ from icljax.core import Density, InputError
 from icljax.runs import Trained, load
 from icljax.tables.columns import Columns, Scale
 from icljax.tables.imputation import completions, widening
-from icljax.tables.rows import without_copies
-from icljax.tables.subsets import class_shares, require_within_limits, subsets
+from icljax.tables.subsets import class_shares, require_within_limits, subsets, without_copies
 
 _ANY_CELLS: dict[str, Any] = {"dtype": None, "ensure_all_finite": False}
 

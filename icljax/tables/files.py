@@ -4,21 +4,28 @@ import csv
 import io
 import logging
 import os
+import re
 from collections import Counter
 from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+from jaxtyping import Bool
+
 from icljax.core import InputError
 from icljax.core.errors import unknown
 from icljax.core.extras import optional
 from icljax.tables.cell_types import NUMBER, CellType, cell_types, words
-from icljax.tables.rows import require_no_totals
 
 MAX_BYTES = 50 * 2**20
 
 _SEPARATORS = ",;\t|"
 _CHARACTERS_TO_SNIFF = 2**15
+_SUM = re.compile(r"(?i)(?:.* |sub-?)?(?:totals?|totale|sum|summe|gesamt):?|total .*")
+_MEAN = re.compile(r"(?i)(?:average|mean|avg)[:.]?")
+_MIN_ROWS_TO_SUM = 4
+_MAX_NAMED_ROWS = 16  # Only this many rows that say "Total" are checked, which is enough.
 
 
 def read_csv(
@@ -86,7 +93,7 @@ def _typed(cells: Any, separator: str, target: int, categories: Collection[str])
         return words(text).astype("category") if declared else words(text)
 
     table = pandas.concat(map(typed, columns, types), axis=1)
-    require_no_totals(table)
+    _require_no_totals(table)
     return table
 
 
@@ -106,6 +113,42 @@ def _require_header(columns: list[Any], types: list[CellType]) -> None:
             f"its first row, with {columns[alike.index(True)].name!r}, looks like the others. "
             "Start with a row of names in words."
         )
+
+
+def _require_no_totals(table: Any) -> None:
+    """Raises `InputError` if a row of a typed frame sums up, or averages, the rows above it."""
+    numbers, last = table.select_dtypes("float").to_numpy(), len(table) - 1
+    text = table.select_dtypes(exclude=["float", "datetimetz", "timedelta"]).astype(object)
+    sums, means = (
+        np.flatnonzero(text.map(lambda cell, p=p: bool(p.fullmatch(str(cell)))).any(axis=1))
+        for p in (_SUM, _MEAN)
+    )
+    examples = np.nan_to_num(numbers)
+    examples[[*sums, *means]] = 0
+
+    def summed(row: int, first: int) -> Bool[np.ndarray, "filled"]:
+        """Which of a row's numbers are the sums of the examples from row `first` up to it."""
+        filled = np.nan_to_num(numbers[row]) != 0
+        found = np.isclose(examples[first:row].sum(axis=0), numbers[row], 1e-4, 0)
+        return found[filled] & (row - first > 1)
+
+    def is_mean(row: int) -> bool:
+        above = np.ma.masked_invalid(np.delete(numbers[:row], sums[sums < row], axis=0))
+        off = abs(above.mean(axis=0) - np.ma.masked_invalid(numbers[row])) - above.std(axis=0) / 20
+        return len(above) > 1 and off.count() > 0 and bool((off <= 0).all())
+
+    # A word such as "Total" may also be a name or a level, so every row that has it must add up.
+    named = sums[:_MAX_NAMED_ROWS]
+    starts = zip(named, [0, *(named + 1)], strict=False)
+    with np.errstate(over="ignore", invalid="ignore"):
+        add_up = all(summed(row, first).any() or summed(row, 0).any() for row, first in starts)
+        rows = [*named[:1]] if add_up else []
+        rows += [row for row in means if len(means) == 1 and row >= last - 1 and is_mean(int(row))]
+        # With no word to say so, the evidence must rule out chance.
+        if last >= _MIN_ROWS_TO_SUM and len(unnamed := summed(last, 0)) and unnamed.all():
+            rows += [last] if len(unnamed) > 1 or table.iloc[last].isna().any() else []
+    if rows:
+        raise InputError(f"row {table.index[rows[0]]} sums up the rows above it. Delete it.")
 
 
 def text_cells(text: str) -> tuple[Any, str]:

@@ -1,11 +1,11 @@
-"""Cutting a large table into ones that a model can read, and joining their answers."""
+"""What a model reads of a table: no copies of a row, and of a large table a subset at a time."""
 
 import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
-from jaxtyping import Float, Int
+from jaxtyping import Bool, Float, Int
 
 from icljax.core import InputError
 from icljax.runs import plain_inputs
@@ -15,6 +15,9 @@ MAX_ROWS, MAX_COLUMNS, MAX_CLASSES = 20_000, 1000, 100
 _SUBSETS_OF_COLUMNS = 4
 _MERGINGS = 8  # With 100 classes in 10, two classes stay together in all with a chance of 10⁻⁸.
 _ROUNDS = 50
+_TOO_RARE = 1e-3  # A repeat with less than this chance is taken for a copy.
+_MIN_DISTINCT_ROWS = 16
+_MIN_COPIED_ROWS = 3
 
 
 class Subset(NamedTuple):
@@ -34,6 +37,45 @@ def require_within_limits(rows: int, columns: int, classes: int = 0) -> None:
     ):
         if count > limit:
             raise InputError(f"the table has {count:,} {what}, and the limit is {limit:,}. {fix}.")
+
+
+def without_copies(cells: Float[np.ndarray, "N F"], labels: np.ndarray) -> Int[np.ndarray, "M"]:
+    """The numbers of the rows to learn from, in their order.
+
+    A join or oversampling copies rows, and each copy then seems to confirm its twin's noise. But
+    where columns have few values, separate examples also come out equal, and their number is
+    evidence. So repeats are dropped only if chance cannot explain them.
+    """
+    table = np.c_[np.nan_to_num(cells, nan=np.inf), np.unique(labels, return_inverse=True)[1]]
+    distinct, first, which, times = np.unique(
+        table, axis=0, return_index=True, return_inverse=True, return_counts=True
+    )
+    if len(distinct) < _MIN_DISTINCT_ROWS or (times > 1).sum() < _MIN_COPIED_ROWS:
+        return np.arange(len(table))
+    # A row that is far commoner than the other repeated ones, such as all zeros, is no copy.
+    copied = _cannot_recur(distinct, len(table)) & (times <= 5 * np.median(times[times > 1]))
+    is_copy = copied[which.ravel()]
+    # Nor does chance make the count of every one of many rows a multiple of one number.
+    if len(distinct) >= 2 * _MIN_DISTINCT_ROWS:
+        in_runs = np.argsort(which.ravel(), kind="stable")
+        is_copy[in_runs] |= np.arange(len(table)) % np.gcd.reduce(times) > 0
+    is_copy[first] = False
+    return np.flatnonzero(~is_copy)
+
+
+def _cannot_recur(distinct: Float[np.ndarray, "D F+1"], rows: int) -> Bool[np.ndarray, "D"]:
+    """Which of some distinct rows, with their labels last, would not come up twice by chance."""
+    sharing = np.empty(distinct.shape)  # How many of the rows have each cell's value.
+    for i, column in enumerate(distinct.T):
+        _, values, counts = np.unique(column, return_inverse=True, return_counts=True)
+        sharing[:, i] = counts[values]
+    is_unique = sharing == 1
+    if is_unique[:, -1].mean() >= 0.5:  # The labels are measurements.
+        return is_unique[:, -1]
+    unlikely = rows * np.prod(sharing / len(distinct), axis=1) < _TOO_RARE
+    # Related columns agree more often than that, but then equal inputs often differ in label.
+    inputs_tell = len(np.unique(distinct[:, :-1], axis=0)) >= 0.9 * len(distinct)
+    return (unlikely | (is_unique.sum(axis=1) > 1)) & inputs_tell
 
 
 def _importances(cells: Float[np.ndarray, "N F"], labels: np.ndarray, classes: int) -> np.ndarray:

@@ -19,7 +19,7 @@ from icljax.tables import Classifier, Regressor, scoring
 from icljax.tables.collection import _table
 from icljax.tables.columns import Columns
 from icljax.tables.estimators import shipped
-from icljax.tables.rows import without_copies
+from icljax.tables.subsets import without_copies
 
 X, Y = (part[np.random.default_rng(0).permutation(150)] for part in load_iris(return_X_y=True))
 

@@ -12,23 +12,14 @@ from icljax.analysis import ablated
 from icljax.core import FieldError, Learner, Prompt, Range, register
 from icljax.core.limits import SampleSize
 from icljax.evaluation import ByUnit, Prompts, Scores, Watch, positive
-from icljax.experiments.mechanisms.induction_heads import (
-    follow_heads,
-    head_figures,
-    strength_table,
-    strengths,
-)
+from icljax.experiments.mechanisms import induction_heads
 from icljax.experiments.study import Claims, Evaluation, Figures, Headline, Study
-from icljax.learners import InContext
-from icljax.models import Attention
 from icljax.reporting import Line, Models, Plot, Table, interval_note, mean_row
 from icljax.reporting.models import watched_table
 from icljax.runs import ModelSpec
 from icljax.tasks import BurstyClasses
 from icljax.training import Train
 from icljax.training.chosen_steps import ChosenSteps, checked_choice
-
-Setting = tuple[int, int]  # A burst, and a number of item classes.
 
 _CONTEXT, _LABELS, _WEIGHTS = _TESTS = ("new_classes", "changed_labels", "in_weights")
 _LINES = [
@@ -39,8 +30,8 @@ _LINES = [
 _LEARNED = 0.75  # An accuracy far above that of picking any label in the context.
 
 
-def _label(setting: Setting) -> str:
-    return "burst {}, {:,} classes".format(*setting)
+def _label(burst: int, item_classes: int) -> str:
+    return f"burst {burst}, {item_classes:,} classes"
 
 
 def _token_names(prompt: Prompt) -> list[str]:
@@ -76,67 +67,64 @@ class Emergence(Study):
         for name in ("bursts", "item_classes"):
             if list(values := getattr(self, name)) != sorted(set(values)):
                 raise FieldError(name, f"must increase, as in {tuple(sorted(set(values)))}.")
-        model = self.model
-        if not (
-            isinstance(model, InContext)
-            and model.encoding == "interleaved"
-            and any(isinstance(mixer, Attention) for mixer in model.mixers[: model.layers])
-        ):
+        if not (induction_heads.has_heads(self.model) and self.model.encoding == "interleaved"):
             raise FieldError("model", "its heads are read. Use attention on 'interleaved' tokens.")
-        for setting in self._settings:
-            try:
-                self._task(setting), self._test(setting, _CONTEXT)
-            except FieldError as error:
-                raise FieldError("bursts or task.burst", error.problem) from None
+        try:
+            for label in self._tasks:
+                self._test(label, _CONTEXT)
+        except FieldError as error:
+            raise FieldError("bursts or task.burst", error.problem) from None
 
     @functools.cached_property
-    def _settings(self) -> list[Setting]:
-        return [(b, k) for k, b in itertools.product(self.item_classes, self.bursts)]
+    def _tasks(self) -> dict[str, BurstyClasses]:
+        """What each model trains on, by its label."""
+        return {
+            _label(burst, classes): self.task.replace(burst=burst, item_classes=classes)
+            for classes, burst in itertools.product(self.item_classes, self.bursts)
+        }
 
-    def _task(self, setting: Setting) -> BurstyClasses:
-        return self.task.replace(burst=setting[0], item_classes=setting[1])
+    @property
+    def _ends(self) -> list[str]:
+        """The labels with the least burstiness and the fewest classes, and with the most."""
+        return [_label(self.bursts[end], self.item_classes[end]) for end in (0, -1)]
 
-    def _test(self, setting: Setting, test: Any) -> BurstyClasses:
-        return self.task.replace(item_classes=setting[1], test=test)
+    def _test(self, label: str, test: str) -> BurstyClasses:
+        return self._tasks[label].replace(burst=self.task.burst, test=test)
 
     def models(self) -> dict[str, ModelSpec]:
         kept, specs = self.train.replace(keep=self.scored_at), {}
-        for setting in self._settings:
-            task, train = self._task(setting), kept if setting == self._settings[-1] else self.train
-            model = self.model.replace(task=task)
-            specs[_label(setting)] = ModelSpec(task=task, model=model, train=train)
+        for label, task in self._tasks.items():
+            train = kept if label == self._ends[1] else self.train
+            specs[label] = ModelSpec(task=task, model=self.model.replace(task=task), train=train)
         return specs
 
     def watches(self, label: str) -> tuple[Watch, ...]:
-        (setting,) = (setting for setting in self._settings if _label(setting) == label)
-        tests = [
-            Watch(name=t, task=self._test(setting, t), at=self.scored_at, n=-1) for t in _TESTS
-        ]
+        tests = [Watch(name=t, task=self._test(label, t), at=self.scored_at, n=-1) for t in _TESTS]
         return (*tests, *super().watches(label))
 
-    def _evaluation(self, setting: Setting, test: str, name: str, model: Any) -> Evaluation:
-        prompts = Prompts(task=self._test(setting, test), count=self.test_prompts)
-        return Evaluation(_label(setting), prompts, {name: model})
+    def _evaluation(self, label: str, test: str, predictors: dict[str, Any]) -> Evaluation:
+        prompts = Prompts(task=self._test(label, test), count=self.test_prompts)
+        return Evaluation(label, prompts, predictors)
 
     def evaluations(self) -> Iterator[Evaluation]:
         """A series' predictor names its test, and its condition the setting of training."""
-        for setting, test in itertools.product(self._settings, _TESTS):
-            yield self._evaluation(setting, test, test, _label(setting))
+        for label, test in itertools.product(self._tasks, _TESTS):
+            yield self._evaluation(label, test, {test: label})
 
     def observe(self, models: Models, scores: Scores) -> None:
-        plain, rich = self._settings[0], self._settings[-1]
-        label, probed = _label(rich), self._test(rich, _CONTEXT)
-        heads = follow_heads(scores, label, models[label], probed, self.test_prompts, _token_names)
+        plain, rich = self._ends
+        task, count = self._test(rich, _CONTEXT), self.test_prompts
+        heads = induction_heads.follow(scores, rich, models[rich], task, count, _token_names)
         # The control: the heads in the same places, in a model that answers from its weights.
-        for setting, test in ((rich, _CONTEXT), (plain, _WEIGHTS)):
-            without = list(map(ablated, models[_label(setting)], heads))
-            evaluation = self._evaluation(setting, test, f"{test}, ablated", without)
-            scores.series |= evaluation.run(models, scores.seeds).series
+        for label, test in ((rich, _CONTEXT), (plain, _WEIGHTS)):
+            without = {f"{test}, ablated": list(map(ablated, models[label], heads))}
+            scores.series |= self._evaluation(label, test, without).run(models, scores.seeds).series
         scores.tables["watched"] = watched_table(models, scores.seeds)
 
     def claims_from(self, scores: Scores) -> Claims:
-        (few_bursts, few_classes), (bursts, classes) = ends = self._settings[0], self._settings[-1]
-        plain, rich = map(_label, ends)
+        plain, rich = self._ends
+        less_bursty = _label(self.bursts[0], self.item_classes[-1])
+        fewer_classes = _label(self.bursts[-1], self.item_classes[0])
 
         def ablation_cost(test: str, label: str) -> ByUnit:
             return scores.last(test, label) - scores.last(f"{test}, ablated", label)
@@ -148,29 +136,16 @@ class Emergence(Study):
             statement = f"With {label}, accuracy on {words} is above {_LEARNED}."
             yield positive(id, statement, scores.last(test, label) - _LEARNED)
         for id, better, worse, test, kind in (
-            (
-                "more_burstiness_favours_context",
-                rich,
-                _label((few_bursts, classes)),
-                _CONTEXT,
-                "context",
-            ),
-            (
-                "more_classes_favours_context",
-                rich,
-                _label((bursts, few_classes)),
-                _CONTEXT,
-                "context",
-            ),
+            ("more_burstiness_favours_context", rich, less_bursty, _CONTEXT, "context"),
+            ("more_classes_favours_context", rich, fewer_classes, _CONTEXT, "context"),
             ("less_of_both_favours_weights", plain, rich, _WEIGHTS, "weights"),
         ):
             if better != worse:
                 statement = f"{better} gives more in-{kind} accuracy than {worse}.".capitalize()
                 yield positive(id, statement, scores.last(test, better) - scores.last(test, worse))
         statement = f"With {rich}, a head comes to attend from the query to the right label."
-        yield positive(
-            "induction_head_forms", statement, strengths(scores)[:, -1] - strengths(scores)[:, 0]
-        )
+        strength = induction_heads.strengths(scores)
+        yield positive("induction_head_forms", statement, strength[:, -1] - strength[:, 0])
         statement = (
             "Ablating the induction heads costs more in-context accuracy than ablating the "
             f"same heads costs the model with {plain} in in-weights accuracy."
@@ -179,14 +154,9 @@ class Emergence(Study):
         yield positive("ablation_costs_context", statement, more)
 
     def tables(self, scores: Scores) -> dict[str, Table]:
+        n = self.task.points - 1
         summary = [
-            mean_row(
-                scores.last(test, label),
-                condition=label,
-                learner=test,
-                n=self.task.points - 1,
-                metric=metric,
-            )
+            mean_row(scores.last(test, label), condition=label, learner=test, n=n, metric=metric)
             for test, label, metric in scores.select(metric="accuracy").series
         ]
         by_step = defaultdict(list)
@@ -203,14 +173,14 @@ class Emergence(Study):
             "results": Table(summary),
             "summary": Table(summary, caption),
             "course": Table(course),
-            "induction": strength_table(scores),
+            "induction": induction_heads.strength_table(scores),
         }
 
     def figures(self, scores: Scores) -> Figures:
         caption = "In-context and in-weights accuracy over training. Bands span the seeds."
         yield Plot("emergence", caption, _LINES, "accuracy", "course", "step", "Step", False)
         caption = "The query's attention to the right label, less that to as many wrong ones."
-        yield from head_figures(scores, caption)
+        yield from induction_heads.figures(scores, caption)
 
     def headline(self, scores: Scores) -> Headline:
         return {(t, label): scores.last(t, label) for label in scores.conditions for t in _TESTS}

@@ -1,16 +1,18 @@
 """Finding induction heads among a model's kept steps, for the studies that follow them."""
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, TypeGuard
 
 import jax
 import numpy as np
 
 from icljax.analysis import activations, head_scores
 from icljax.analysis.heads import Head
-from icljax.core import Prompt, stream
+from icljax.core import Learner, Prompt, stream
 from icljax.evaluation import Scores, Series
 from icljax.experiments.study import Figures
+from icljax.learners import InContext
+from icljax.models import Attention
 from icljax.reporting import Matrix, Plot, Table
 from icljax.reporting.pictures import matrix_rows
 from icljax.reporting.rows import seed_lines
@@ -19,7 +21,13 @@ from icljax.runs import Trained
 _STRONGEST = "strongest head"
 
 
-def follow_heads(
+def has_heads(model: Learner) -> TypeGuard[InContext]:
+    """Whether it is a sequence model in which some layer is attention."""
+    mixers = model.mixers[: model.layers] if isinstance(model, InContext) else ()
+    return any(isinstance(mixer, Attention) for mixer in mixers)
+
+
+def follow(
     scores: Scores,
     label: str,
     models: Sequence[Trained],
@@ -81,7 +89,7 @@ def strength_table(scores: Scores) -> Table:
     )
 
 
-def head_figures(scores: Scores, strength: str) -> Figures:
+def figures(scores: Scores, strength: str) -> Figures:
     """The strength by step, which `strength` explains, and the pattern of attention."""
     axes = ("Induction strength", "induction", "step", "Step", False)
     yield Plot("induction", strength, seed_lines(scores), *axes)

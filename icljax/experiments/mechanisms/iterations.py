@@ -113,25 +113,13 @@ class Iterations(Question):
                 title, rows = f"{readable(name)}: {readable(solver)}", range(1, len(layers) + 1)
                 means = values.mean(axis=(1, 2))
                 cells[solver] += matrix_rows(means, title, rows, self._counts[solver])
-                labels = {
-                    "learner": name,
-                    "condition": solver,
-                    "n": "",
-                    "metric": "residual_cosine",
-                }
-                summary.append(mean_row(_best_fits(values)[0].mean(axis=0), **labels))
+                fits, labels = _best_fits(values)[0], {"learner": name, "condition": solver}
+                summary.append(mean_row(fits.mean(0), **labels, n="", metric="residual_cosine"))
         caption = "The cosine of each layer's errors with each solver's. A dot marks a row's best."
         axes = {"value_label": "Cosine of errors", "x_label": "Steps", "y_label": "Layer"}
-        plots: list[Matrix | Plot] = [
-            Matrix("iterations", caption, "iterations", marked="max", **axes),  # type: ignore[arg-type]
-            Plot(
-                "curves",
-                "The error of those models.",
-                lines(names),
-                RELATIVE,
-                where={"metric": RELATIVE},
-            ),
-        ]
+        heat_map = Matrix("iterations", caption, "iterations", marked="max", **axes)  # type: ignore[arg-type]
+        caption, where = "The error of those models.", {"metric": RELATIVE}
+        curves = Plot("curves", caption, lines(names), RELATIVE, where=where)
         method = [
             f"Iterations: d = {self.dim}, with no noise. Each layer gets a new linear read-out, "
             "fitted on other prompts. Its best number of steps is picked on half of the test "
@@ -144,4 +132,4 @@ class Iterations(Question):
             "iterations": Table([row for rows in cells.values() for row in rows]),
         }
         headline = {(name, _CASE): test.late(name) for name in names}
-        return Findings("", method, claims, tables, plots, headline)
+        return Findings("", method, claims, tables, [heat_map, curves], headline)

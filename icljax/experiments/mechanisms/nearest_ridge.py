@@ -57,19 +57,13 @@ class NearestRidge(Question):
         """Prediction distance from each penalty, over the contexts from 1 example to d − 1."""
         scores, metrics = Scores(), {name: Measure(squared_error, name) for name in self.names}
         for case, task in self.tasks.items():
-            rules = {
-                str(octave): (
-                    Ridge(task=task),
-                    {"penalty": jnp.asarray(task.noise**2 * 2**octave, float)},
-                )
-                for octave in _OCTAVES
-            }
-            entries, prompts = self.trained_on(case) | rules, Prompts(task=task, count=self.prompts)
+            penalties = {str(octave): task.noise**2 * 2**octave for octave in _OCTAVES}
+            ridge, prompts = Ridge(task=task), Prompts(task=task, count=self.prompts)
+            rules = {k: (ridge, {"penalty": jnp.asarray(p, float)}) for k, p in penalties.items()}
+            entries = self.trained_on(case) | rules
             found = Evaluation(case, prompts, entries, metrics).run(models, seeds)
             for name in self.names:
-                gaps = [
-                    found.of(rule, metric=name)[..., 1 : self.dim].mean(axis=-1) for rule in rules
-                ]
+                gaps = [found.of(rule, metric=name)[..., 1 : self.dim].mean(-1) for rule in rules]
                 distances = Series(np.stack(gaps, axis=-1) / self.dim, _OCTAVES.tolist())
                 scores.series[name, case, "prediction_distance"] = distances
         return scores
@@ -112,12 +106,8 @@ class NearestRidge(Question):
         axes = ("Ridge penalty", "nearest_penalty", "variance", "Variance of the label noise, σ²")
         plots = [Plot("nearest_penalty", caption, drawn, *axes)]
         caption = "Each model's distance from ridge regression. The Bayes rule is at 0."
-        axes = (
-            "prediction_distance",
-            "ridge_distance",
-            "octaves",
-            "Penalty, in octaves above σ²/τ²",
-        )
+        x_label = "Penalty, in octaves above σ²/τ²"
+        axes = ("prediction_distance", "ridge_distance", "octaves", x_label)
         plots.append(Plot("ridge_distance", caption, lines(names), *axes))
         method = [
             f"Nearest ridge: d = {self.dim}. Prediction distance is averaged over the contexts "

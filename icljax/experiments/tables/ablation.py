@@ -9,7 +9,7 @@ from icljax.core import FieldError, register
 from icljax.core.limits import SampleSize, Size
 from icljax.evaluation import ByUnit, Prompts, Scores, Series, positive
 from icljax.experiments.study import Claims, Evaluation, Figures
-from icljax.experiments.tables.study import MIN_QUERIES, OnRealTables
+from icljax.experiments.tables.benchmark import MIN_QUERIES, OnRealTables
 from icljax.learners import Tabular
 from icljax.reporting import Models, Plot, Table, lines, mean_row
 from icljax.runs import ModelSpec
@@ -61,12 +61,10 @@ class PriorAblation(OnRealTables):
         return [task for task in tables if task.classes <= self.task.classes]
 
     def models(self) -> dict[str, ModelSpec]:
-        priors = {_WHOLE: self.task} | {
-            part: self.task.replace(**{part: 0.0}) for part in self.parts
-        }
+        lacking = {part: self.task.replace(**{part: 0.0}) for part in self.parts}
         return {
             label: ModelSpec(task=task, model=self.model.replace(task=task), train=self.train)
-            for label, task in priors.items()
+            for label, task in ({_WHOLE: self.task} | lacking).items()
         }
 
     def observe(self, models: Models, scores: Scores) -> None:

@@ -9,21 +9,23 @@ from typing import Annotated, Self
 import numpy as np
 
 from icljax.core import FieldError, Range, register
+from icljax.core.extras import optional
 from icljax.core.limits import Size
 from icljax.evaluation import Scores, Series, judge, positive, within
 from icljax.evaluation.predictors import untrained
-from icljax.experiments.study import Claims, Figures
-from icljax.experiments.tables.study import MIN_QUERIES, OnRealTables
+from icljax.experiments.study import Claims, Figures, Study
 from icljax.learners import Tabular
 from icljax.reporting import Findings, Models, Plot, Table, lines, mean_row
 from icljax.reporting.names import readable
 from icljax.runs import ModelSpec, Trained
 from icljax.runs.plain_inputs import TABLE_ROWS
 from icljax.tables import scoring
-from icljax.tables.collection import MAX_CLASSES
-from icljax.tasks import TablePrior
+from icljax.tables.collection import MAX_CLASSES, NamedTable, read_tables
+from icljax.tasks import RealTable, TablePrior
 from icljax.training import Train
 from icljax.training.settings import TrainOverrides
+
+MIN_QUERIES = 32
 
 _LEVEL, _MARGIN = 0.9, 0.05
 _ROLES = {"classifier": "classification", "regressor": "regression"}
@@ -41,6 +43,46 @@ def _condition(problem: str, rows: int) -> str:
 def _before_training(model: Trained, seed: int) -> Trained:
     """The control for how much of a score the network's design gives with no learning."""
     return dataclasses.replace(model, params=untrained(model.learner, seed)[1])
+
+
+class OnRealTables(Study):
+    """A study that is scored on real tables.
+
+    Attributes:
+      data: A folder of CSV files, one file, or a pattern such as "tables/*/test". By default,
+        scikit-learn's bundled tables.
+      target: The column to predict in every file. By default, the last.
+      real: Set when the files are read.
+    """
+
+    claim_fields = ("data",)
+
+    data: str = ""
+    target: str = ""
+    real: tuple[NamedTable, ...] | None = None
+
+    def prepared(self, workdir: Path, dry_run: bool) -> Self:
+        optional("sklearn", "tables")
+        if self.target and not self.data:
+            raise FieldError("target", "names a column of your files. Set data too.")
+        return self if self.real else self.replace(real=read_tables(self.data, self.target))
+
+    def contents(self) -> Table:
+        """How each file was understood."""
+        rows = [
+            {"table": t.name, "target": t.target, "classes": t.task.classes}
+            | {"rows": t.task.points, "columns": t.task.dim, "text": len(t.task.text or ())}
+            for t in self.real or ()
+        ]
+        return Table(rows, "The real tables. One with 0 classes is a regression.")
+
+    def large_enough(self, rows: int, categorical: bool) -> dict[str, RealTable]:
+        """The tables of one kind that leave enough queries after so many training rows."""
+        return {
+            table.name: table.task
+            for table in self.real or ()
+            if bool(table.task.classes) == categorical and table.task.points >= rows + MIN_QUERIES
+        }
 
 
 class Stage(TrainOverrides):

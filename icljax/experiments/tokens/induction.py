@@ -1,7 +1,7 @@
 """How an induction head forms on Markov chains: Edelman et al. 2024."""
 
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from jaxtyping import Int
@@ -10,15 +10,8 @@ from icljax.analysis import ablated
 from icljax.core import FieldError, Learner, Prompt, register
 from icljax.core.limits import Positive, SampleSize
 from icljax.evaluation import Prompts, Scores, Series, positive
-from icljax.experiments.mechanisms.induction_heads import (
-    follow_heads,
-    head_figures,
-    strength_table,
-    strengths,
-)
+from icljax.experiments.mechanisms import induction_heads
 from icljax.experiments.study import Claims, Evaluation, Figures, Headline, Study
-from icljax.learners import InContext
-from icljax.models import Attention
 from icljax.reporting import Models, Plot, Table, interval_note, lines, mean_row, result_rows
 from icljax.reporting.rows import seed_lines
 from icljax.runs import ModelSpec
@@ -28,20 +21,6 @@ from icljax.training import Train
 _MODEL, _ABLATED = "icl", "induction heads ablated"
 _TRAINED, _COURSE = "markov_chain", "by kept step"  # The conditions.
 _SHOWN_TOKENS = 20
-
-
-class Stages(NamedTuple):
-    """For each seed, the first kept step at each stage, by its place. The last if never reached.
-
-    Attributes:
-      arrives: The KL is within the margin of the unigram's, or below.
-      leaves: It is more than the margin below the unigram's.
-      falls: It is below the goal.
-    """
-
-    arrives: Int[np.ndarray, "seeds"]
-    leaves: Int[np.ndarray, "seeds"]
-    falls: Int[np.ndarray, "seeds"]
 
 
 def _token_names(prompt: Prompt) -> list[str]:
@@ -69,10 +48,7 @@ class Induction(Study):
     test_prompts: SampleSize = 1024
 
     def check(self) -> None:
-        model = self.model
-        if not isinstance(model, InContext) or not any(
-            isinstance(mixer, Attention) for mixer in model.mixers[: model.layers]
-        ):
+        if not induction_heads.has_heads(self.model):
             raise FieldError("model", "its heads are read. Use an 'icl' with attention.")
         if len(self.train.kept_steps) < 3:
             raise FieldError("train.keep", "names the steps to score. Keep at least 3.")
@@ -86,27 +62,32 @@ class Induction(Study):
 
     def observe(self, models: Models, scores: Scores) -> None:
         seeds, steps, (test,) = models[_MODEL], self.train.kept_steps, self.evaluations()
-        heads = follow_heads(scores, _TRAINED, seeds, self.task, 64, _token_names)
+        heads = induction_heads.follow(scores, _TRAINED, seeds, self.task, 64, _token_names)
         entries = {str(step): [model.at(step) for model in seeds] for step in steps}
         entries[_ABLATED] = list(map(ablated, seeds, heads))  # type: ignore[arg-type]
         found = test._replace(predictors=entries, references=None).run(models, scores.seeds)
         course = np.stack([found.last(str(step)) for step in steps], axis=-1)
-        scores.series |= found.select(_ABLATED).series | {
-            (_MODEL, _COURSE, "kl"): Series(course, steps)
-        }
+        scores.series |= found.select(_ABLATED).series
+        scores.series[_MODEL, _COURSE, "kl"] = Series(course, steps)
 
-    def stages(self, scores: Scores) -> Stages:
-        """From each seed's KL at the kept steps, and the unigram's on the same prompts."""
+    def stages(self, scores: Scores) -> dict[str, Int[np.ndarray, "seeds"]]:
+        """For each seed, the place of the first kept step at each stage; the last if there is none.
+
+        The KL "arrives" within the margin of the unigram's on the same prompts, or below. It
+        "leaves" when it is more than the margin below that, and "falls" when it is below the goal.
+        """
         kl, unigram = scores.of(_MODEL, _COURSE).mean(axis=1), scores.last("unigram").mean(axis=1)
 
         def first_below(level: Any) -> np.ndarray:
             below = kl < np.reshape(level, (-1, 1))
             return np.where(below.any(axis=1), below.argmax(axis=1), kl.shape[1] - 1)
 
-        return Stages(*map(first_below, (unigram + self.margin, unigram - self.margin, self.goal)))
+        arrives, leaves = first_below(unigram + self.margin), first_below(unigram - self.margin)
+        return {"arrives": arrives, "leaves": leaves, "falls": first_below(self.goal)}
 
     def claims_from(self, scores: Scores) -> Claims:
-        stages, strength, final = self.stages(scores), strengths(scores), scores.last(_MODEL)
+        arrives, leaves, falls = self.stages(scores).values()
+        strength, final = induction_heads.strengths(scores), scores.last(_MODEL)
         steps, seeds = np.maximum(self.train.kept_steps, 1), np.arange(len(strength))
         statement = f"After training, the KL at the last token is below {self.goal:g}."
         yield positive("falls_below_the_goal", statement, self.goal - final)
@@ -114,14 +95,14 @@ class Induction(Study):
             "rests_at_the_unigram",
             f"The KL stays within {self.margin:g} of the unigram's for more steps than it took to "
             "get there. The effect is the log of half the ratio of the two steps.",
-            np.log(steps[stages.leaves] / steps[stages.arrives] / 2),
+            np.log(steps[leaves] / steps[arrives] / 2),
         )
-        before = strength[seeds, np.maximum(stages.leaves - 1, 0)]
+        before = strength[seeds, np.maximum(leaves - 1, 0)]
         yield positive(
             "head_forms_as_the_kl_falls",
             f"The strongest head gains more strength while the KL falls from the unigram's level "
             f"to {self.goal:g} than in all the steps before.",
-            (strength[seeds, stages.falls] - before) - (before - strength[:, 0]),
+            (strength[seeds, falls] - before) - (before - strength[:, 0]),
         )
         yield positive(
             "ablation_undoes_it",
@@ -140,8 +121,7 @@ class Induction(Study):
             course += [mean_row(lasts[k], learner=k, condition=_TRAINED, step=step) for k in lasts]
         summary = [mean_row(curves.last(k), learner=k, n=n, metric="kl") for k in curves.predictors]
         stages = [
-            {"seed": seed}
-            | {name: steps[at[i]] for name, at in self.stages(scores)._asdict().items()}
+            {"seed": seed} | {name: steps[at[i]] for name, at in self.stages(scores).items()}
             for i, seed in enumerate(scores.seeds)
         ]
         caption = f"KL from the true distribution at the last token, with {interval_note(curves)}"
@@ -154,14 +134,14 @@ class Induction(Study):
                 f"and falls below {self.goal:g}. A stage that is never reached has the last step.",
             ),
             "course": Table(course),
-            "induction": strength_table(scores),
+            "induction": induction_heads.strength_table(scores),
         }
 
     def figures(self, scores: Scores) -> Figures:
         drawn = seed_lines(scores) + lines([], self.task.references)
         yield Plot("course", "KL at the last token.", drawn, "kl", "course", "step", "Step", False)
         caption = "Attention to tokens that followed the present one, beyond even attention."
-        yield from head_figures(scores, caption)
+        yield from induction_heads.figures(scores, caption)
         caption = f"After training. Bands are {interval_note(scores)}"
         yield Plot("curves", caption, lines([_MODEL, _ABLATED], self.task.references), "kl")
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from icljax.analysis import ablated, head_scores
-from icljax.core import FieldError, Learner, Task, register
+from icljax.core import FieldError, Task, register
 from icljax.core.limits import SampleSize, Size
 from icljax.evaluation import Prompts, Scores, Series, positive, reaches
 from icljax.evaluation.intervals import interval_of
@@ -69,11 +69,11 @@ class LanguageModels(Study):
         super().preflight()
 
     def models(self) -> dict[str, ModelSpec]:
-        relative = {"mixers": (Attention(positions="relative"),), "learned_positions": False}
-        fields: dict[str, Any] = {"chains": {"layers": 2, **relative}, "regression": {"layers": 3}}
-        learners: dict[str, Learner] = {
-            name: InContext(task=task, width=32, heads=2, **fields[name])
-            for name, task in self._tasks.items()
+        small = functools.partial(InContext, width=32, heads=2)
+        relative = (Attention(positions="relative"),)
+        learners = {
+            "chains": small(task=self.chains, layers=2, mixers=relative, learned_positions=False),
+            "regression": small(task=self.regression, layers=3),
         }
         return {k: ModelSpec(task=m.task, model=m, train=self.train) for k, m in learners.items()}
 
@@ -97,15 +97,13 @@ class LanguageModels(Study):
             ]
             strengths.append(np.mean([fresh[head] for head in top]))
             without.append(ablated(model, top))
-            controls.append(
-                ablated(model, np.random.default_rng(seed).permutation(others)[: self.heads])
-            )
+            at_random = np.random.default_rng(seed).permutation(others)[: self.heads]
+            controls.append(ablated(model, at_random))
         entries = dict(zip(_ABLATIONS, (model, without, controls), strict=True))
         ablation = Evaluation(_REPEATS, Prompts(task=task, count=self.test_prompts), entries)
         scores.series |= ablation.run(models, scores.seeds).series
-        scores.series["heads", "attention", "score"] = Series(
-            np.reshape(strengths, (-1, 1, 1)), [0]
-        )
+        by_seed = np.reshape(strengths, (-1, 1, 1))
+        scores.series["heads", "attention", "score"] = Series(by_seed, [0])
         scores.tables["heads"] = Table(rows, "The attention that each gives to the token to copy.")
 
     def claims_from(self, scores: Scores) -> Claims:
@@ -139,10 +137,8 @@ class LanguageModels(Study):
 
     def figures(self, scores: Scores) -> Figures:
         for label, task in self._tasks.items():
-            drawn = lines(
-                [*self._names, _TRAINED],
-                [r for r in task.references if r in ("bayes", "bigram", "uniform")],
-            )
+            shown = [rule for rule in task.references if rule in ("bayes", "bigram", "uniform")]
+            drawn = lines([*self._names, _TRAINED], shown)
             caption = f"On {label}, by the length of the context. Bands are {interval_note(scores)}"
             yield Plot(label, caption, drawn, task.metric_name, where={"condition": label})
 

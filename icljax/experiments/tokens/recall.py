@@ -53,13 +53,12 @@ class RecallSetting(Node):
 
     def check(self) -> None:
         try:
-            labels = list(self.models)
             for label, (_, model) in self.models.items():
                 for task in self.tests.values():
                     require_suited(label, model, task)
         except InputError as error:
             raise FieldError("", str(error)) from None
-        if len(labels) < len(self.contenders):
+        if len(self.models) < len(self.contenders):
             raise FieldError("contenders", "two have one name and one state size. Rename one.")
 
     @functools.cached_property
@@ -187,9 +186,8 @@ class RecallStudy(Study):
             for test, task in self.study.tests.items():
                 accuracy = scores.last(label, test)
                 results.append(row(accuracy, condition=test, n=task.points - 1, tick=size))
-                by_pairs[name, test] = row(
-                    accuracy, condition=f"{task.points} tokens", pairs=task.pairs
-                )
+                length = f"{task.points} tokens"
+                by_pairs[name, test] = row(accuracy, condition=length, pairs=task.pairs)
         for name, model, test, accuracy in self._published(scores):
             sized = {"learner": name, "state_size": model.state_size(), "metric": "accuracy"}
             summary.append(mean_row(accuracy, **sized, condition=f"published setting: {test}"))
