@@ -1,7 +1,6 @@
 """Training, scoring and experiments in a line each, with no config file."""
 
 import contextlib
-import logging
 import os
 from collections.abc import Mapping, Sequence
 from typing import Any, overload
@@ -162,8 +161,8 @@ def _parts(task: Task, model: Any, adapter: Any, start: Trained | None) -> dict[
         return {"model": model, "adapter": adapter or Full()}
     same = start.is_pretrained and to_plain(model).get("weights") == start.checksum
     initial = "" if same else Dataset.of(start.learner.for_task(task, start.params)[1])
-    if len({each.data for each in (task, start.spec.task) if isinstance(each, Recorded)}) > 1:
-        logging.getLogger("icljax").warning("start must not have trained on this task's test part.")
+    if isinstance(task, Recorded) and isinstance(start.spec.task, Recorded):
+        task.require_unseen_by(start.spec.task)
     return {"model": model, "adapter": adapter or start.spec.adapter, "initial": initial}
 
 

@@ -161,7 +161,8 @@ def probe(
 
     for subject in (model, control):
         if listed:  # It must not be scored where it was fitted.
-            parts = (read(subject, task.data_part(p), prompts) for p in ("validation", None))
+            fitted = "train" if task == task.data_part("validation") else "validation"
+            parts = (read(subject, task.data_part(p), prompts) for p in (fitted, None))
             layers, y = jax.tree.map(lambda *halves: np.concatenate(halves), *parts)
         else:
             layers, y = read(subject, task, 2 * prompts)

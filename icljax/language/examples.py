@@ -1,6 +1,5 @@
 """A few-shot text task from a user's file."""
 
-import csv
 import json
 import os
 import unicodedata
@@ -8,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from icljax.core import InputError
-from icljax.tables.files import MAX_BYTES, column_named, one_spelling, text_cells
+from icljax.tables.files import column_named, one_spelling, reading, text_cells
 from icljax.tasks import TextExamples
 
 
@@ -42,11 +41,9 @@ def read_examples(
       output: That of the answers.
       **fields: Further fields of `icljax.tasks.TextExamples`, such as `points`.
     """
-    try:
-        if (path := Path(path).expanduser()).stat().st_size > MAX_BYTES:
-            raise InputError(f"it is over {MAX_BYTES >> 20} MB. Save a sample of its rows.")
-        text = path.read_text("utf-8-sig")
-        table = _rows(text) if path.suffix.lower() in (".jsonl", ".json") else text_cells(text)[0]
+    with reading(path) as text:
+        is_json = Path(path).suffix.lower() in (".jsonl", ".json")
+        table = _rows(text) if is_json else text_cells(text)[0]
         pairs = table.iloc[:, [column_named([*table], name, "column") for name in (input, output)]]
         pairs = pairs.map(lambda cell: unicodedata.normalize("NFC", cell.strip()))
         for row in pairs.index[(pairs == "").any(axis=1)]:
@@ -56,9 +53,3 @@ def read_examples(
         if task.target.categorical:
             one_spelling(pairs.iloc[:, 1])
         return task
-    except OSError as error:
-        raise InputError(f"cannot read {path} ({error.strerror}). Check the path.") from None
-    except (UnicodeDecodeError, csv.Error) as error:
-        raise InputError(f"{path} is not valid UTF-8 or CSV ({error}). Save it again.") from None
-    except InputError as error:
-        raise InputError(f"{path}: {error}") from None

@@ -1,12 +1,13 @@
 """CSV files as spreadsheets save them."""
 
+import contextlib
 import csv
 import io
 import logging
 import os
 import re
 from collections import Counter
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -28,6 +29,23 @@ _MIN_ROWS_TO_SUM = 4
 _MAX_NAMED_ROWS = 16  # Only this many rows that say "Total" are checked, which is enough.
 
 
+@contextlib.contextmanager
+def reading(path: str | os.PathLike[str]) -> Iterator[str]:
+    """Gives a user's file as text. Any fault in it becomes one line that names the file."""
+    try:
+        if (file := Path(path).expanduser()).stat().st_size > MAX_BYTES:
+            raise InputError(f"it is over {MAX_BYTES >> 20} MB. Save a sample of its rows.")
+        yield file.read_text("utf-8-sig")
+    except OSError as error:
+        raise InputError(f"cannot read {path} ({error.strerror}). Check the path.") from None
+    except UnicodeDecodeError:
+        raise InputError(f"{path} is not UTF-8 text. Save it as CSV UTF-8.") from None
+    except csv.Error as error:
+        raise InputError(f"{path} is not valid CSV ({error}). Check its quotes.") from None
+    except InputError as error:
+        raise InputError(f"{path}: {error}") from None
+
+
 def read_csv(
     path: str | os.PathLike[str], target: str | None = None, *, categories: Collection[str] = ()
 ) -> tuple[Any, Any]:
@@ -41,21 +59,11 @@ def read_csv(
       target: A column's name, in any letter case. By default, the last column.
       categories: The names of columns that hold codes, even if they look like numbers or dates.
     """
-    try:
-        if Path(path).stat().st_size > MAX_BYTES:
-            raise InputError(f"it is over {MAX_BYTES >> 20} MB. Save a sample of its rows.")
-        cells, separator = text_cells(Path(path).read_text("utf-8-sig"))
+    with reading(path) as text:
+        cells, separator = text_cells(text)
         at = column_named(list(cells.columns), target, "target")
         table = _typed(cells, separator, at, categories)
         labels = one_spelling(table.iloc[:, at].dropna())
-    except OSError as error:
-        raise InputError(f"cannot read {path} ({error.strerror}). Check the path.") from None
-    except UnicodeDecodeError:
-        raise InputError(f"{path} is not UTF-8 text. Save it as CSV UTF-8.") from None
-    except csv.Error as error:
-        raise InputError(f"{path} is not valid CSV ({error}). Check its quotes.") from None
-    except InputError as error:
-        raise InputError(f"{path}: {error}") from None
     if dropped := len(cells) - len(labels):
         logging.getLogger("icljax").warning("%s: left out %d rows with no target.", path, dropped)
     features = table.loc[labels.index].iloc[:, [i for i in range(table.shape[1]) if i != at]]

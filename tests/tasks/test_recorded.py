@@ -165,6 +165,10 @@ def test_a_model_predicts_in_the_users_units_also_without_its_data(tmp_path):
         icljax.evaluate(loaded)
     with pytest.raises(InputError, match="or on another split"):
         icljax.evaluate(model, from_arrays(x, x[..., 0], seed=1))
+    y = 3 * (x[..., 0] - 1e9) + 500
+    with pytest.raises(InputError, match="has trained on .* held-out datasets"):
+        icljax.train(from_arrays(x, y, seed=1), start=model, workdir=tmp_path)
+    from_arrays(x[:, ::-1], y[:, ::-1] + 1, seed=1).require_unseen_by(task)
 
 
 @pytest.mark.slow

@@ -77,6 +77,11 @@ def _inverse(lower: Float[Array, "... C C"]) -> Float[Array, "... C C"]:
     It avoids LAPACK, whose batched calls can deadlock CPU devices, and the powers of L, which grow.
     """
     size = lower.shape[-1]
+    if jax.default_backend() == "cpu":  # There substitution is faster, across all matrices at once.
+        rows = jnp.moveaxis(lower.reshape(-1, size, size), 0, -1)
+        start = jnp.broadcast_to(jnp.eye(size, dtype=lower.dtype)[..., None], rows.shape)
+        solved = jax.lax.fori_loop(0, size - 1, lambda j, x: x - rows[:, j, None] * x[j], start)
+        return jnp.moveaxis(solved, -1, 0).reshape(lower.shape)
     i, j = np.ogrid[:size, :size]
     inverse = jnp.eye(size, dtype=lower.dtype) - jnp.where(i ^ j == 1, lower, 0)
     for level in range(1, (size - 1).bit_length()):
@@ -111,20 +116,23 @@ def chunked(
     q, k, written = split(q), split(k), split(v)
     decays = _Decays() if log_decay is None else _Decays.of(split(log_decay))
     so_far, to_end = decays[:2]
-    erased = None  # The corrections are `written − erased S`, for the S before their chunk.
-    if beta is not None:
-        beta = split(beta)
+    reads, solve = _times(q, so_far), None
+    if beta is not None:  # Small products are slow, so one of them gives both Sᵀq and Sᵀk.
+        beta, reads = split(beta), jnp.concatenate([reads, _times(k, so_far)], axis=-2)
         solve = _inverse(jnp.tril(beta * decays.overlaps(k, k), -1)) * beta.mT
-        written, erased = solve @ written, solve @ _times(k, so_far)
 
     def advance(state: Array, chunk: Any) -> tuple[Array, tuple[Array, Array]]:
-        reads, keys, values, erased, kept = chunk
-        values = values if erased is None else values - erased @ state
-        return _times(state, kept) + keys.mT @ values, (reads @ state, values)
+        reads, keys, values, solve, kept = chunk
+        found, recalled = jnp.split(reads @ state, [size], axis=-2)
+        values = values if solve is None else solve @ (values - recalled)
+        return _times(state, kept) + keys.mT @ values, (found, values)
 
     kept = None if so_far is None else so_far[..., -1, :, None]
     empty = jnp.zeros((batch, heads, k.shape[-1], v.shape[-1]), v.dtype)
-    by_chunk = (_times(q, so_far), _times(k, to_end), written, erased, kept)
-    earlier, values = (0, written) if chunks == 1 else jax.lax.scan(advance, empty, by_chunk)[1]
+    if chunks == 1:
+        earlier, values = 0, written if solve is None else solve @ written
+    else:
+        by_chunk = reads, _times(k, to_end), written, solve, kept
+        earlier, values = jax.lax.scan(advance, empty, by_chunk)[1]
     out = earlier + decays.overlaps(q, k) @ values
     return out.transpose(1, 0, 3, 2, 4).reshape(batch, -1, heads, v.shape[-1])[:, :time]

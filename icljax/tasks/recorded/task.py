@@ -1,6 +1,7 @@
 """Prompts from recorded datasets, such as those of patients or sensors, and from one real table."""
 
 import functools
+import logging
 from typing import NamedTuple
 
 import jax
@@ -9,6 +10,7 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from icljax.core import Dataset, FieldError, InputError, Sample, TableTask, register
+from icljax.core.datasets import reattached
 from icljax.core.scaling import Scaling
 from icljax.core.shapes import Domain, Index, Inputs, Key, Vector
 from icljax.core.task import PARTS, DomainList, Part
@@ -68,6 +70,31 @@ class Recorded(TableTask):
     def data_part(self, part: Part | None = None) -> "Recorded":
         part = part or self.part or "test"
         return self if part == self.part else self.replace(part=part)
+
+    def require_unseen_by(self, earlier: "Recorded") -> None:
+        """Raises `InputError` if a model of `earlier` has trained on a held-out dataset of this."""
+        from scipy.spatial import KDTree
+
+        if earlier.data == self.data or earlier.dim != self.dim:
+            return
+        if not isinstance(data := reattached(earlier.data), Dataset):
+            log = logging.getLogger("icljax")
+            log.warning("start's own data is not at hand. It must not hold this task's test part.")
+            return
+        held_out = self._summaries(self.data, self)[self.data.on_host["part"] > 0]
+        trained_on = earlier._summaries(data, self)[data.on_host["part"] == 0]
+        if shared := int((KDTree(trained_on).query(held_out)[0] < 1e-5).sum()):
+            raise InputError(
+                f"start has trained on {shared} of this task's held-out datasets. Use its own "
+                "split, or leave those out."
+            )
+
+    def _summaries(self, data: Dataset, units: "Recorded") -> Float[np.ndarray, "datasets sums"]:
+        """A few numbers that tell each dataset from the others, in the standard units of a task."""
+        rows = np.c_[data.on_host["x"], data.on_host["y"]] * np.array(self.deviations) + self.means
+        rows = (rows - units.means) / units.deviations
+        spans = zip(data.on_host["start"], data.on_host["length"], strict=True)
+        return np.array([[n, *np.cos(np.arange(n)) @ rows[i : i + n] / n] for i, n in spans])
 
     @functools.cached_property
     def _members(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
