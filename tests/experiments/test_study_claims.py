@@ -10,8 +10,6 @@ from icljax.evaluation import Match, Scores, Series, estimate
 from icljax.evaluation.errors import TRIVIAL
 from icljax.evaluation.errors import errors as relative
 from icljax.experiments import Experiment
-from icljax.experiments.architectures.linear_claims import linear_claims
-from icljax.experiments.architectures.study import Subjects
 from icljax.launching import read_config
 from icljax.launching.sweeps import build_experiment
 from icljax.reporting import Findings, Table
@@ -198,15 +196,14 @@ def test_a_fused_model_with_the_baselines_weights_gets_no_verdict(study):
     assert "share their weights" in claims["fused_kernel_differs"].statement
 
 
-def test_the_shapes_of_the_linear_curves():
+def test_the_shapes_of_the_linear_curves(study):
     def judged(steady, erratic):
         rng, smooth = np.random.default_rng(0), 0.5 ** np.arange(11)
         noisy = (smooth + 0.3 * (np.arange(11) % 2)) * rng.uniform(0, 2, (3, 200, 1))
         raw = {"zero": np.ones((3, 200, 11)), erratic: noisy}
         raw[steady] = smooth * rng.uniform(0.99, 1.01, (3, 200, 11))
         found = relative(scores_of({"linear": raw}))
-        tested = linear_claims(found, found, Subjects(), 0.02, 0.1)
-        return verdicts(claim for claim, _ in tested)
+        return verdicts(claim for claim, _ in study._on_linear(found, found))
 
     shapes = ["hyena_starts_higher", "hyena_varies_more_early", "transformer_is_smoothest"]
     assert {judged("gpt2", "hyena")[id] for id in shapes} == {"supported"}

@@ -1,33 +1,39 @@
 """Which functions can be learned in context? "Probing In-Context Learning", 5.1 and 6.2."""
 
 import functools
+import itertools
 import operator
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Annotated
 
 import numpy as np
 
-from icljax.core import FieldError, Range, Task, register
+from icljax.core import FieldError, Range, register
 from icljax.core.errors import unknown
 from icljax.evaluation import ByUnit, Scores, positive, reaches
 from icljax.evaluation.errors import best, errors, rises
 from icljax.evaluation.intervals import interval_of
+from icljax.evaluation.scores import Curves, late_mean
 from icljax.evaluation.thresholds import SOLVED
 from icljax.experiments.architectures.study import ArchitectureStudy, Problem
-from icljax.experiments.architectures.system_claims import Ranking
 from icljax.experiments.study import VALIDATION_ERROR, Claims, Figures
 from icljax.reporting import Plot, Table, interval_note, lines, mean_row, result_rows
 from icljax.tasks import BareKernel, Dynamics, GaussianKernel, Linear
 from icljax.tasks.wrappers import change_root
+
+_Measure = Callable[[Curves], ByUnit]
+_Pair = tuple[str, str]  # Of systems.
+
+_FEW = 3  # "Only a few examples."
 
 
 def _case(problem: Problem, dim: int | None = None) -> str:
     return f"{problem.name}, d = {dim or problem.task.dim}"
 
 
-def _is_dense(task: Task) -> bool:
-    """Whether a prompt has four points along each axis, so that a query has near neighbours."""
-    return task.points >= 4**task.dim
+def _share_left(curves: Curves) -> ByUnit:
+    """The mean error with any examples, as a share of the error with none."""
+    return curves[..., 1:].mean(axis=-1) / curves[..., 0].mean(axis=1, keepdims=True)
 
 
 @register("function_families")
@@ -47,6 +53,7 @@ class FunctionFamilies(ArchitectureStudy):
 
     title = "Function families in context"
     main_patterns = ("*_solves_bare_kernel",)
+    claim_fields = ("hardest", "easiest", "sharpest", "between")
 
     dims: tuple[Annotated[int, Range(1, 4096)], ...] = (1,)
     hardest: str = "lorenz"
@@ -91,12 +98,7 @@ class FunctionFamilies(ArchitectureStudy):
             id, gain = f"context_helps_{problem.name}", curves[..., 1] - curves[..., -1]
             yield positive(id, f"On {problem.name}, {statement}", gain)
         systems = [problem for problem in self.problems if isinstance(problem.task, Dynamics)]
-        splits = (
-            {p.name: split.of(name, _case(p)) for p in systems} for split in (test, validation)
-        )
-        for claim in Ranking(*splits).claims(
-            self.hardest, self.easiest, self.sharpest, self.between
-        ):
+        for claim in self._rankings(test, validation, {p.name: _case(p) for p in systems}):
             yield self.thresholds(test).gate(claim, [name], list(map(_case, systems)))
         if growth := [
             test.late(name, _case(problem, dims[-1])) - test.late(name, _case(problem, dims[0]))
@@ -108,6 +110,43 @@ class FunctionFamilies(ArchitectureStudy):
             )
             yield positive("error_grows_with_dimension", statement, np.mean(growth, axis=0))
         yield from self._kernel_claims(test, validation)
+
+    def _rankings(self, test: Scores, validation: Scores, cases: dict[str, str]) -> Claims:
+        """Section 5.1 and Figure 5, as far as their subjects are among the systems in `cases`."""
+        hardest, easiest, between, name = self.hardest, self.easiest, self.between, self._name
+
+        def above(id: str, statement: str, measure: _Measure, pairs: list[_Pair]) -> Claims:
+            """The claim that in every pair the first system measures higher."""
+
+            def gap(scores: Scores, pair: _Pair) -> ByUnit:
+                return np.subtract(*(measure(scores.of(name, cases[system])) for system in pair))
+
+            if pairs and {system for pair in pairs for system in pair} <= {*cases}:
+                pair = min(pairs, key=lambda pair: gap(validation, pair).mean())
+                statement = f"{statement} The hardest test is {pair[0]} against {pair[1]}."
+                yield positive(id, statement, gap(test, pair))
+
+        pairs = [(hardest, other) for other in cases if other != hardest]
+        statement = f"With one example, {hardest} has the highest error."
+        yield from above(f"{hardest}_starts_highest", statement, lambda c: c[..., 1], pairs)
+        statement = f"Over all contexts, {hardest} keeps the largest share of its first error."
+        yield from above(f"{hardest}_converges_slowest", statement, _share_left, pairs)
+        statement = f"Late error is highest on {hardest}."
+        yield from above(f"{hardest}_is_hardest", statement, late_mean, pairs)
+        pairs = [(other, low) for low in easiest for other in cases if other not in easiest]
+        easy, easy_id = " and ".join(easiest), "_and_".join(easiest)
+        statement = f"Over all contexts, {easy} keep the smallest share of their first error."
+        yield from above(f"{easy_id}_converge_fastest", statement, _share_left, pairs)
+        statement = f"Late error is lowest on {easy}."
+        yield from above(f"{easy_id}_are_easiest", statement, late_mean, pairs)
+        if (sharpest := self.sharpest) in cases:
+            curves = test.of(name, cases[sharpest])
+            fall = 1 - _share_left(curves[..., [0, min(_FEW, curves.shape[-1] - 1)]])
+            statement = f"On {sharpest}, {_FEW} examples remove over half of the error."
+            yield reaches(f"{sharpest}_falls_sharply", statement, interval_of(fall), 0.5)
+        pairs = [*itertools.product(between, easiest), *itertools.product([hardest], between)]
+        statement = f"Late error on {' and '.join(between)} is above {easy} and below {hardest}."
+        yield from above(f"{'_and_'.join(between)}_are_between", statement, late_mean, pairs)
 
     def _kernel_claims(self, test: Scores, validation: Scores) -> Claims:
         """Figure 4b, and section 6.2."""
@@ -136,7 +175,8 @@ class FunctionFamilies(ArchitectureStudy):
             )
             more = excess_rises(kernel) - excess_rises(linear)
             yield positive("kernel_is_less_stable", statement, more, "groups of prompts")
-        if bare and _is_dense(self.cases[bare].task):
+        # With four points along each axis, a query has near neighbours.
+        if bare and (task := self.cases[bare].task).points >= 4**task.dim:
             for id, learner, subject in (
                 ("smoothing", "nearest_neighbours", "three nearest neighbours, untrained, remove"),
                 ("model", name, "the model removes"),
@@ -166,11 +206,8 @@ class FunctionFamilies(ArchitectureStudy):
             reference = best(validation, problem.task.references, case)
             late = {name: test.late(name, case), "best_reference": test.late(reference, case)}
             results += result_rows(test.select(condition=case), family=family, dim=dim)
-            beside = {
-                "best_reference": reference,
-                "its_error": float(late["best_reference"].mean()),
-            }
-            summary.append(mean_row(late[name], family=family, dim=dim) | beside)
+            row, error = mean_row(late[name], family=family, dim=dim), late["best_reference"].mean()
+            summary.append(row | {"best_reference": reference, "its_error": float(error)})
             by_dim += [mean_row(late[k], learner=k, condition=family, dim=dim) for k in late]
         return {
             "results": Table(results),

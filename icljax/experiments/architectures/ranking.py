@@ -10,23 +10,13 @@ from jaxtyping import Float
 from icljax.core import Range, register
 from icljax.core.limits import Positive
 from icljax.evaluation import ByUnit, Claim, Scores, no_worse, positive, reaches, undecided, within
-from icljax.evaluation.errors import RELATIVE, best, errors, exponent, share_above
+from icljax.evaluation.errors import RELATIVE, best, errors, exponent, rises, share_above
 from icljax.evaluation.intervals import interval_of
-from icljax.experiments.architectures.linear_claims import linear_claims
 from icljax.experiments.architectures.study import ArchitectureStudy, Subjects
 from icljax.experiments.experiment import Experiment
 from icljax.experiments.study import VALIDATION_ERROR, Claims, Figures
-from icljax.reporting import (
-    Findings,
-    Models,
-    Plot,
-    Table,
-    interval_note,
-    lines,
-    mean_row,
-    result_rows,
-)
-from icljax.reporting.models import log_rows, log_table, logs
+from icljax.reporting import Findings, Plot, Table, interval_note, lines, mean_row, result_rows
+from icljax.reporting.models import Models, log_rows, log_table, logs
 from icljax.reporting.names import readable
 from icljax.tasks import Dynamics
 
@@ -75,6 +65,7 @@ class Architectures(ArchitectureStudy):
         "gaps_widen_on_harder_tasks",
         "larger_is_better",
     )
+    claim_fields = ("margin", "margin_share", "shortfall", "subjects")
 
     margin: Positive = 0.02
     margin_share: Annotated[float, Range(0, 1, strict=True)] = 0.1
@@ -98,16 +89,14 @@ class Architectures(ArchitectureStudy):
         test, validation = errors(scores), errors(scores, VALIDATION_ERROR)
         gate, roles, cases = self.thresholds(test).gate, self.subjects, list(self.cases)
         yield from self._on_dynamics(test, validation)
-        for claim, names in linear_claims(test, validation, roles, self.margin, self.margin_share):
+        for claim, names in self._on_linear(test, validation):
             yield gate(claim, names, [roles.linear])
         # Least squares blows up near n = d, which the longest context is well past.
         kernel = test.select(condition=roles.kernel)
         for rule in ("least_squares", "affine_ridge"):
             if {rule, roles.mamba} <= {*kernel.predictors}:
-                statement = (
-                    f"With the longest kernel context, Mamba beats {rule.replace('_', ' ')}."
-                )
-                lead = kernel.last(rule) - kernel.last(roles.mamba)
+                words, lead = rule.replace("_", " "), kernel.last(rule) - kernel.last(roles.mamba)
+                statement = f"With the longest kernel context, Mamba beats {words}."
                 claim = positive(f"mamba_beats_{rule}_on_kernel", statement, lead)
                 yield gate(claim, [roles.mamba], [roles.kernel])
         if (fused := f"{roles.transformer}_fused") in test.predictors:
@@ -160,6 +149,52 @@ class Architectures(ArchitectureStudy):
             statement = "On dynamics, Hyena's late error is between Mamba's and the transformer's."
             claim = positive("hyena_falls_between", statement, _lead(test, dynamics, *pair))
             yield gate(claim, [gpt2, mamba, hyena], [dynamics])
+
+    def _on_linear(self, test: Scores, validation: Scores) -> Iterator[tuple[Claim, list[str]]]:
+        """Section 5.2. Each claim comes with the architectures that must have learned the task."""
+        roles, margin, share = self.subjects, self.margin, self.margin_share
+        gpt2, hyena, mamba, case = roles.transformer, roles.hyena, roles.mamba, roles.linear
+        test, opening = test.select(condition=case), "On linear regression,"
+        names = {*test.predictors}
+        rivals = {role: name for role in ("hyena", "mamba") if (name := vars(roles)[role]) in names}
+
+        def early(name: str) -> ByUnit:
+            """The mean from one example to a quarter of the longest context."""
+            curves = test.of(name)
+            return curves[..., 1 : 1 + max(1, curves.shape[-1] // 4)].mean(axis=-1)
+
+        for role, name in rivals.items():
+            largest_rise = np.diff(test.of(name).mean(axis=1)).max(axis=1)
+            statement = f"{opening} {role.title()}'s error falls consistently: "
+            statement += f"no further example raises it by {margin:g}."
+            yield positive(f"{role}_falls_consistently", statement, margin - largest_rise), [name]
+        longest = "With the longest linear context,"
+        for role, name in rivals.items() if gpt2 in names else ():
+            excess = f"under {share:.0%} above the transformer's"
+            statement = f"{longest} {role.title()}'s error is {excess}."
+            lead = interval_of(-share_above(test.last(name), test.last(gpt2)))
+            yield no_worse(f"{role}_catches_up", statement, lead, share), [name, gpt2]
+        if {mamba, "least_squares"} <= names:
+            statement = f"{longest} Mamba's error is under {margin:g} above that of least squares."
+            lead = interval_of(test.last("least_squares") - test.last(mamba))
+            yield no_worse("mamba_is_near_least_squares", statement, lead, margin), [mamba]
+        if {*(both := [gpt2, hyena])} <= names:
+            subject = f"{opening} Hyena's error with few examples"
+            statement = f"{subject} is above the transformer's."
+            yield positive("hyena_starts_higher", statement, early(hyena) - early(gpt2)), both
+            statement = f"{subject} varies more with the test prompts than the transformer's."
+            spread = [np.abs(e - e.mean(axis=1, keepdims=True)) for e in map(early, both)]
+            yield positive("hyena_varies_more_early", statement, spread[1] - spread[0]), both
+        if mamba in names:
+            gain = test.late("zero") - test.late(mamba)
+            yield positive("mamba_beats_zero", f"{opening} Mamba beats predicting zero.", gain), []
+        if gpt2 in names and rivals:
+            rival = min(rivals.values(), key=lambda name: rises(validation, name, case).mean())
+            statement = f"{opening} the transformer's error falls the most smoothly: "
+            statement += f"its curve rises less than that of {rival}."
+            less = rises(test, rival, case) - rises(test, gpt2, case)
+            claim = positive("transformer_is_smoothest", statement, less, "groups of prompts")
+            yield claim, [gpt2, *rivals.values()]
 
     def _by_task(self, test: Scores, validation: Scores) -> Iterator[Claim]:
         """The first and third main claims of appendix A, and the transformer's steadiness."""
@@ -256,22 +291,16 @@ class Architectures(ArchitectureStudy):
     def tables(self, scores: Scores) -> dict[str, Table]:
         test, validation = errors(scores), errors(scores, VALIDATION_ERROR)
         names, overview, summary = self.names(scores), [], []
+        training: list[dict[str, Any]] = []
         for case, problem in self.cases.items():
             for name in (*names, best(validation, problem.task.references, case)):
                 label, late = name if name in names else "best_reference", test.late(name, case)
                 overview += result_rows(test.select(name, case, RELATIVE), learner=label)
-                summary.append(
-                    mean_row(late, condition=case, learner=name)
-                    | {"last": float(test.last(name, case).mean())}
-                    | {"seed_spread": float(late.mean(axis=1).std(ddof=len(late) > 1))}
-                )
-        trained = {row["model"] for row in scores.tables["models"].rows}
-        training = [
-            row
-            for case, name in itertools.product(self.cases, names)
-            if (label := f"{name} on {case}") in trained
-            for row in log_rows(scores, label, "loss", learner=name, condition=case)
-        ]
+                model = f"{name} on {case}"  # One that was not trained has no log, and so no rows.
+                training += log_rows(scores, model, "loss", learner=name, condition=case)
+                spread = float(late.mean(axis=1).std(ddof=len(late) > 1))
+                beside = {"last": float(test.last(name, case).mean()), "seed_spread": spread}
+                summary.append(mean_row(late, condition=case, learner=name) | beside)
         caption = (
             "Late error, the error with the longest context, and the deviation of late error "
             "between seeds, by which even an exact kernel's model would differ."

@@ -57,6 +57,7 @@ class Shifts(ArchitectureStudy):
 
     title = "Shifted prompts"
     main_patterns = ("doubling_helps_dynamics_independent_*",)
+    claim_fields = ("margin", "subjects")
 
     shifts: tuple[Shift, ...] = standard_shifts()
     margin: Positive = 0.05
@@ -65,37 +66,34 @@ class Shifts(ArchitectureStudy):
     def check(self) -> None:
         super().check()
         self.subjects.require_among(self._listed, list(self.cases))
-        for case, problem in self.cases.items():
-            for label, task in self._conditions[0][case].items():
-                if task.points >= 2 * problem.task.points:
-                    raise FieldError(
-                        "shifts", f"{label!r} is too long. These models hold twice the context."
-                    )
+        for (case, shift), task in self._conditions[0].items():
+            if task.points >= 2 * self.cases[case].task.points:
+                problem = f"{shift!r} is too long. These models hold twice the context."
+                raise FieldError("shifts", problem)
 
     @functools.cached_property
-    def _conditions(self) -> tuple[dict[str, dict[str, Task]], list[dict[str, str]]]:
+    def _conditions(self) -> tuple[dict[tuple[str, str], Task], list[dict[str, str]]]:
         """The tasks to score by case and shift, and the pairs that were left out, with why."""
-        tasks = {case: {_NONE: problem.task} for case, problem in self.cases.items()}
-        skipped = []
+        tasks, skipped = {}, []
         for case, problem in self.cases.items():
+            tasks[case, _NONE] = problem.task
             for shift in self.shifts:
                 try:
-                    tasks[case][shift.label] = shift.apply(problem.task)
+                    tasks[case, shift.label] = shift.apply(problem.task)
                 except FieldError as error:
                     skipped.append({"problem": case, "shift": shift.label, "reason": error.problem})
         return tasks, skipped
 
     def evaluations(self) -> Iterator[Evaluation]:
-        for case, tasks in self._conditions[0].items():
-            for shift, task in tasks.items():
-                yield self.evaluation(_label(case, shift), case, task)
+        for (case, shift), task in self._conditions[0].items():
+            yield self.evaluation(_label(case, shift), case, task)
 
     def observe(self, models: Models, scores: Scores) -> None:
         """Scores doubled inputs again, with the outputs scaled back to their size in training."""
-        for case, tasks in self._conditions[0].items():
-            if _DOUBLED in tasks and not isinstance(tasks[_NONE], Linear):
-                factor = np.sqrt(_mean_square(tasks[_NONE]) / _mean_square(tasks[_DOUBLED]))
-                task = ScaleFunction(factor=float(factor.clip(1e-6, 1e6))).apply(tasks[_DOUBLED])
+        for (case, shift), doubled in self._conditions[0].items():
+            if shift == _DOUBLED and not isinstance(plain := self.cases[case].task, Linear):
+                factor = np.sqrt(_mean_square(plain) / _mean_square(doubled))
+                task = ScaleFunction(factor=float(factor.clip(1e-6, 1e6))).apply(doubled)
                 evaluation = self.evaluation(_label(case, _RENORMALISED), case, task)
                 scores.series |= evaluation.run(models, scores.seeds).series
 
@@ -113,25 +111,21 @@ class Shifts(ArchitectureStudy):
         """Figure 4c and section 6.3, which show the transformer alone."""
         names = [design.name for design in self.architectures]
         names = [name for name in names if name == self.subjects.transformer] or names
+        listed = ", ".join(names)
         for case, problem in self.cases.items():
             for kind, (shift, metric, words) in _DOUBLINGS.items():
                 doubled = _label(case, shift)
                 if isinstance(problem.task, Linear) or doubled not in test.conditions:
                     continue
                 gains = [test.late(n, case, metric) - test.late(n, doubled, metric) for n in names]
-                statement = (
-                    f"On {case}, doubling the inputs lowers the {words} of {', '.join(names)}."
-                )
+                statement = f"On {case}, doubling the inputs lowers the {words} of {listed}."
                 claim = positive(f"doubling_helps_{case}_{kind}", statement, np.mean(gains, axis=0))
                 yield thresholds.gate(claim, names, [case])
                 if case == self.subjects.kernel and kind == "relative":
-                    less = np.mean(
-                        [rises(test, n, case) - rises(test, n, doubled) for n in names], 0
-                    )
+                    falls = [rises(test, n, case) - rises(test, n, doubled) for n in names]
                     statement = f"On {case}, the error curve fluctuates less with doubled inputs."
-                    claim = positive(
-                        f"doubling_steadies_{case}", statement, less, "groups of prompts"
-                    )
+                    id, less = f"doubling_steadies_{case}", np.mean(falls, axis=0)
+                    claim = positive(id, statement, less, "groups of prompts")
                     yield thresholds.gate(claim, names, [case])
 
     def _robustness(self, test: Scores, thresholds: Thresholds) -> Claims:
@@ -182,12 +176,11 @@ class Shifts(ArchitectureStudy):
                 means["raw_zero"] = float(one.late("zero", label, SQUARED).mean())
                 summary.append(at | means)
                 late += [mean_row(one.late(name), learner=name, **at) for name in one.predictors]
+        caption = "Late relative error, then the raw error of predicting zero."
         return {
             "results": Table(results),
             "late": Table(late),
-            "summary": Table(
-                summary, "Late relative error, then the raw error of predicting zero."
-            ),
+            "summary": Table(summary, caption),
             "learning": self.thresholds(test).table(names),
             "skipped": Table(skipped, "Shifts that make no sense for a task."),
         }

@@ -1,6 +1,7 @@
 """What the experiments of "Probing In-Context Learning" share: architectures, times problems."""
 
 import functools
+import itertools
 from collections.abc import Iterator
 from typing import Annotated, Any, Literal
 
@@ -8,18 +9,11 @@ from icljax.core import FieldError, Node, Range, Task, lower_is_better
 from icljax.core.errors import unknown
 from icljax.core.limits import SampleSize, Size
 from icljax.core.targets import squared_error
-from icljax.evaluation import Prompts, Scores, Thresholds
+from icljax.evaluation import ByUnit, Prompts, Scores, Thresholds
 from icljax.evaluation.errors import RELATIVE, TRIVIAL, errors
 from icljax.evaluation.predictors import Fitted
 from icljax.experiments.experiment import require_distinct
-from icljax.experiments.study import (
-    VALIDATION_ERROR,
-    Evaluation,
-    FromModels,
-    Headline,
-    Study,
-    squared_errors,
-)
+from icljax.experiments.study import VALIDATION_ERROR, Evaluation, FromModels, Study, squared_errors
 from icljax.kernels.backends import Backend, pallas_runs
 from icljax.learners import InContext, LeastSquares, sized
 from icljax.models import Attention, Encoding, Mixer
@@ -116,17 +110,6 @@ class ArchitectureStudy(Study):
       test_prompts: Fresh prompts to score, for each seed. As many again choose what to compare.
     """
 
-    claim_fields = (
-        "margin",
-        "margin_share",
-        "shortfall",
-        "subjects",
-        "hardest",
-        "easiest",
-        "sharpest",
-        "between",
-    )
-
     architectures: tuple[Design, ...]
     problems: tuple[Problem, ...]
     parameters: Annotated[int, Range(1, 10**11)]
@@ -162,20 +145,14 @@ class ArchitectureStudy(Study):
     @functools.cached_property
     def _specs(self) -> dict[str, ModelSpec]:
         specs = {}
-        for case, problem in self.cases.items():
-            for design in self.architectures:
-                model = design.model(problem.task, self.parameters)
-                variants = {design.name: model}
-                if design.fused and pallas_runs():
-                    variants[f"{design.name}_fused"] = _on(model, "pallas")
-                for name, variant in variants.items():
-                    specs[f"{name} on {case}"] = ModelSpec(
-                        task=problem.task,
-                        model=variant,
-                        objective=problem.objective,
-                        train=problem.training(self.train),
-                        tag="" if variant is model else "fused",
-                    )
+        for (case, problem), design in itertools.product(self.cases.items(), self.architectures):
+            task, train = problem.task, problem.training(self.train)
+            model = design.model(task, self.parameters)
+            spec = ModelSpec(task=task, model=model, objective=problem.objective, train=train)
+            specs[f"{design.name} on {case}"] = spec
+            if design.fused and pallas_runs():
+                fused = spec.replace(model=_on(model, "pallas"), tag="fused")
+                specs[f"{design.name}_fused on {case}"] = fused
         return specs
 
     def models(self) -> dict[str, ModelSpec]:
@@ -214,7 +191,7 @@ class ArchitectureStudy(Study):
         drawn = lines(self.names(scores), task.references)
         return Plot(name, caption, drawn, RELATIVE, where={"metric": RELATIVE} | where)
 
-    def headline(self, scores: Scores) -> Headline:
+    def headline(self, scores: Scores) -> dict[tuple[str, str], ByUnit]:
         test = errors(scores.select([*self.names(scores), "zero"]))
         return {(n, c): test.late(n, c) for c in test.conditions for n in self.names(scores)}
 
