@@ -2,42 +2,28 @@
 
 import functools
 import itertools
-import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import Float
 
-from icljax.core import FieldError, lower_is_better, stream, to_plain
+from icljax.core import lower_is_better, stream, to_plain
 from icljax.evaluation import Adaptation, Domains, FineTuned, Recipe, Scores, Series, score
 from icljax.evaluation.fine_tuning import steps_taken
 from icljax.evaluation.identity import scoring_identity
 from icljax.evaluation.metrics import default_metric
-from icljax.reporting import Table
+from icljax.reporting import Models, Table
 from icljax.reporting.tables import Row
 from icljax.runs import Trained
 from icljax.runs.scores import cached_scores
 from icljax.runtime.progress import advance_run
-from icljax.training import MetaMAML, Train
-from icljax.training.costs import draw_cost
 from icljax.training.forecast import seconds_for, work_of
 
 LEARNERS = ("icl", "m2icl")
 VALIDATION = "validation domains"
 
-# `cost` counts matrix products. The rest of MAML's arithmetic adds a few percent.
-_COMPUTE_MARGIN = 1.05
 _RATE_FACTOR = 3.2  # Rounded to one digit, it continues 1, 3, 10 either way.
-
-
-def matched(maml: MetaMAML, train: Train, plain: Train) -> Train:
-    """`plain` for as long as it takes to use the compute of `train` under `maml`."""
-    passes = train.steps * train.batch_size * draw_cost(maml).passes
-    steps = math.ceil(_COMPUTE_MARGIN * passes / plain.batch_size)
-    if steps > 10**9:
-        raise FieldError("train.steps", "ICL would need over 10⁹ steps to match it. Lower it.")
-    return plain.replace(steps=steps, patience=0)  # Stopping early would leave it with less.
 
 
 class Tuning(NamedTuple):
@@ -57,10 +43,8 @@ class Tuning(NamedTuple):
     @property
     def _axes(self) -> tuple[list[float], list[int]]:
         """The rates and the steps that were tried with the best optimizer and schedule."""
-        best = self.best
-        alike = [
-            r for r in self.grid if (r.optimizer, r.schedule) == (best.optimizer, best.schedule)
-        ]
+        optimizer, _, _, schedule = self.best
+        alike = [r for r in self.grid if (r.optimizer, r.schedule) == (optimizer, schedule)]
         return sorted({recipe.rate for recipe in alike}), sorted({recipe.steps for recipe in alike})
 
     @property
@@ -148,7 +132,8 @@ def tune(
 
 
 def adapt_and_score(
-    models: Callable[[str, int], Mapping[int, Trained]],
+    models: Models,
+    seeds: Sequence[int],
     adaptation: Adaptation,
     splits: Mapping[str, Domains],
     fixed: Mapping[tuple[str, int], Recipe],
@@ -156,7 +141,8 @@ def adapt_and_score(
     """Picks each model's recipe on validation domains, and scores that recipe on test domains.
 
     Args:
-      models: The models by seed, given one of `LEARNERS` and a number of adaptation tasks.
+      models: Each of `LEARNERS`, or as "LEARNER TASKS" its own for each number of tasks.
+      seeds: Those of the models.
       adaptation: The numbers of tasks, and the grid of recipes that every model gets.
       splits: The validation and then the test domains, by the name of their random stream.
       fixed: Recipes that need no tuning, by learner and number of tasks.
@@ -169,22 +155,21 @@ def adapt_and_score(
     metric, unit = default_metric(scored_on.task), scored_on.units[0]
     scores, tunings = Scores(), []
 
-    def errors(name: str, seed: int, tasks: int, recipes: list[Recipe]) -> np.ndarray:
-        run = (validation, tuned_on, adaptation, tasks, recipes, f"tuning {name} (seed {seed})")
-        means = adapted_scores(models(name, tasks)[seed], seed, *run).mean((1, 2), dtype=float)
+    def errors(name: str, model: Trained, seed: int, tasks: int, grid: list[Recipe]) -> np.ndarray:
+        run = (validation, tuned_on, adaptation, tasks, grid, f"tuning {name} (seed {seed})")
+        means = adapted_scores(model, seed, *run).mean((1, 2), dtype=float)
         return means if lower_is_better(tuned_on.task) else 1 - means
 
     for name, tasks in itertools.product(LEARNERS, adaptation.tasks):
         pairs = []
-        for seed, model in models(name, tasks).items():
+        for seed, model in zip(seeds, models.get(f"{name} {tasks}") or models[name], strict=True):
             if not (recipe := fixed.get((name, tasks))):
-                errors_of = functools.partial(errors, name, seed, tasks)
+                errors_of = functools.partial(errors, name, model, seed, tasks)
                 tunings.append(tune(name, seed, tasks, adaptation, errors_of))
                 recipe = tunings[-1].best
             recipes, label = [recipe._replace(steps=0), recipe], f"adapting {name} (seed {seed})"
-            pairs.append(
-                adapted_scores(model, seed, test, scored_on, adaptation, tasks, recipes, label)
-            )
+            run = (test, scored_on, adaptation, tasks, recipes, label)
+            pairs.append(adapted_scores(model, seed, *run))
         before, after = (Series(v, scored_on.context_sizes, unit) for v in np.stack(pairs, axis=1))
         scores.series.setdefault((name, given(0), metric), before)
         scores.series[f"{name}_adapted", given(tasks), metric] = after

@@ -3,7 +3,7 @@
 import math
 from typing import Literal, Self, TypeAlias
 
-from icljax.core import Learner, Node, Task
+from icljax.core import FieldError, Learner, Node, Task
 from icljax.core.limits import Positive, Size
 from icljax.core.nodes import identity
 from icljax.evaluation import Adaptation, Recipe
@@ -11,7 +11,7 @@ from icljax.learners import Adapter, Full
 from icljax.runs import ModelSpec, RateSearch
 from icljax.runs.files import digest
 from icljax.training import MetaMAML, Train
-from icljax.tuning.adapting import matched
+from icljax.training.costs import draw_cost
 from icljax.tuning.recipe_search import RecipeSpace
 
 # A learner and a number of adaptation tasks, and then the fields of its `Recipe`.
@@ -33,6 +33,17 @@ RATE_FIELDS = {
 RATES_OF = {"icl": ("icl_rate",), "m2icl": ("m2icl_rate", "inner_rate")}
 GRID_FIELDS = ("sgd_rates", "adam_rates", "steps")
 TUNED_FIELDS = (*RATE_FIELDS.values(), "recipes", *(f"adaptation.{name}" for name in GRID_FIELDS))
+# `cost` counts matrix products. The rest of MAML's arithmetic adds a few percent.
+_COMPUTE_MARGIN = 1.05
+
+
+def matched(maml: MetaMAML, train: Train, plain: Train) -> Train:
+    """`plain` for as long as it takes to use the compute of `train` under `maml`."""
+    passes = train.steps * train.batch_size * draw_cost(maml).passes
+    steps = math.ceil(_COMPUTE_MARGIN * passes / plain.batch_size)
+    if steps > 10**9:
+        raise FieldError("train.steps", "ICL would need over 10⁹ steps to match it. Lower it.")
+    return plain.replace(steps=steps, patience=0)  # Stopping early would leave it with less.
 
 
 class Tuned(Node):
@@ -92,17 +103,13 @@ class Arms(Node):
 
     def models(self) -> dict[str, ModelSpec]:
         """Any warm start, and then the two arms."""
-        first = self.pretrain.replace(learning_rate=self._warm_start_rate)
+        first = self.pretrain.replace(learning_rate=self.warm_start_rate or self.rates["icl_rate"])
         base = ModelSpec(task=self.task, model=self.model, train=first)
         shared = base.replace(adapter=self.adapter, start=base if self.warm_start else None)
         return ({"warm_start": base} if self.warm_start else {}) | {
             "icl": shared.replace(train=matched(self.maml, self.train, self.pretrain)),
             "m2icl": shared.replace(objective=self.maml, train=self.train),
         }
-
-    @property
-    def _warm_start_rate(self) -> float:
-        return self.warm_start_rate or self.pretrain.learning_rate
 
     @property
     def rates(self) -> dict[str, float]:
@@ -114,7 +121,7 @@ class Arms(Node):
         """The experiment with some of its `rates` changed, and the same warm start."""
         rates = self.rates | rates
         return self.replace(
-            warm_start_rate=self._warm_start_rate,
+            warm_start_rate=self.warm_start_rate or self.pretrain.learning_rate,
             pretrain=self.pretrain.replace(learning_rate=rates["icl_rate"]),
             train=self.train.replace(learning_rate=rates["m2icl_rate"]),
             maml=self.maml.replace(inner_rate=rates["inner_rate"]),

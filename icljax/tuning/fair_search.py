@@ -2,37 +2,44 @@
 
 The learners take trials in turn, so both get the same number. A learner whose best rates already
 have neighbours on every side spends its further trials on a finer grid.
+
+Trials train seeds that are never reported, and adapt to validation domains. A trial's score is the
+geometric mean of its errors over the numbers of adaptation tasks.
 """
 
 import contextlib
 import functools
 import json
 import logging
+import math
+import statistics
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from icljax.core import InputError, build, to_plain
 from icljax.core.version import __version__
-from icljax.evaluation import Domains
+from icljax.evaluation import Domains, Recipe
 from icljax.evaluation.identity import scoring_identity
 from icljax.reporting import Table
 from icljax.reporting.tables import Row
-from icljax.runs import RateSearch, Store
+from icljax.runs import RateSearch, Store, Trained
 from icljax.runs.files import digest, write_json
 from icljax.runs.rate_search import TRIAL_SEED
 from icljax.runs.store import locked
 from icljax.runs.stored_training import Job
 from icljax.runtime.hosts import from_leader, is_leader
+from icljax.training import DivergenceError
+from icljax.tuning.adapting import VALIDATION, adapted_scores
 from icljax.tuning.arms import RATE_FIELDS, RATES_OF, Arms, Tuned, by_arm
 from icljax.tuning.grids import Axis, Grid, Values
-from icljax.tuning.recipe_search import GAIN_PER_DOUBLING
-from icljax.tuning.trials import WARM_START, Trials, trial_jobs
+from icljax.tuning.recipe_search import GAIN_PER_DOUBLING, BestRecipe
 
 _log = logging.getLogger("icljax")
 
 # For forecasts: a trial's recipes take about this many times the steps of its best one.
 _RECIPES_PER_TRIAL = 12
+_WARM_START = "the trials' warm start"
 
 
 class Searched(NamedTuple):
@@ -55,14 +62,13 @@ class FairSearch:
         setting = self.arms.setting
         return next((tuned for tuned in self.arms.tuned or () if tuned.setting == setting), None)
 
-    def _grid(self, learner: str) -> Grid:
-        rates = {name: self.arms.rates[name] for name in RATES_OF[learner]}
-        return Grid(
-            *(
-                Axis(rate, self.settings.factor, [rate] * self.arms.is_held(name))
-                for name, rate in rates.items()
-            )
-        )
+    def _grids(self) -> dict[str, Grid]:
+        """Each learner's rates, with none tried yet."""
+        axes = {
+            name: Axis(rate, self.settings.factor, [rate] * self.arms.is_held(name))
+            for name, rate in self.arms.rates.items()
+        }
+        return {learner: Grid(*(axes[n] for n in names)) for learner, names in RATES_OF.items()}
 
     def _in_turns(self, grids: dict[str, Grid]) -> Iterator[str]:
         """Whose trial is next, until both learners' best rates have neighbours on every side."""
@@ -71,14 +77,24 @@ class FairSearch:
                 return
             yield from grids
 
+    def trial_jobs(self, learner: str, rates: Values) -> list[Job]:
+        """What a trial trains: any warm start for each seed, and then the learner for each seed."""
+        arms = self.arms.at_rates(**dict(zip(RATES_OF[learner], rates, strict=True)))
+        steps = math.ceil(self.settings.share * arms.train.steps)
+        spec = arms.replace(train=arms.train.replace(steps=steps)).models()[learner]
+        label = f"{learner}, trying {' and '.join(f'{rate:g}' for rate in rates)}"
+        seeds = range(TRIAL_SEED, TRIAL_SEED + arms.trial_seeds)
+        starts = [Job(_WARM_START, spec.start, seed) for seed in seeds] if spec.start else []
+        return starts + [Job(label, spec, seed) for seed in seeds]
+
     def first_trials(self) -> list[Job]:
         """The models that it trains if its first guess is the best. Otherwise it trains more."""
         if self._kept:
             return []
-        grids, jobs = {learner: self._grid(learner) for learner in RATES_OF}, []
+        grids, jobs = self._grids(), []
 
         def note(learner: str, rates: Values) -> float:
-            jobs.extend(trial_jobs(self.arms, self.settings, learner, rates))
+            jobs.extend(self.trial_jobs(learner, rates))
             return len(jobs)
 
         for learner in self._in_turns(grids):
@@ -88,7 +104,7 @@ class FairSearch:
     def passes(self) -> dict[str, int]:
         """By learner, about how many passes over a prompt `first_trials` spend on adapting."""
         arms, passes = self.arms, {}
-        trials = [job for job in self.first_trials() if job.label != WARM_START]
+        trials = [job for job in self.first_trials() if job.label != _WARM_START]
         runs = len(trials) // len(RATES_OF) * arms.validation_domains
         for learner in RATES_OF:
             guesses = [arms.nearest_recipe(learner, tasks) for tasks in arms.adaptation.tasks]
@@ -122,10 +138,8 @@ class FairSearch:
             "The rates and recipes were not tuned for this task, model and budget, so they are "
             "searched for first. --config.rate_search=none would use them as they are."
         )
-        learners = {
-            learner: Trials(self.arms, self.settings, store, learner) for learner in RATES_OF
-        }
-        grids = {learner: self._grid(learner) for learner in RATES_OF}
+        learners = {learner: _Trials(self, store, learner) for learner in RATES_OF}
+        grids = self._grids()
         for learner in self._in_turns(grids):
             grids[learner].try_next(learners[learner].error_at)
         rates: dict[str, float] = {}
@@ -154,31 +168,25 @@ class FairSearch:
     def _searched(self, winners: Tuned, tables: dict[str, list[Row]]) -> Searched:
         arms = self.arms
         rates = {name: getattr(winners, name) for name in RATE_FIELDS if not arms.is_held(name)}
-        won = by_arm(winners.recipes)
-        recipes = won | (arms.fixed_recipes if arms.is_held("recipes") else {})
+        recipes = won = by_arm(winners.recipes)
+        if arms.is_held("recipes"):  # If the user gave none, each model is to tune its own.
+            recipes = won | arms.fixed_recipes if arms.recipes else {}
         rows = tuple((*arm, *recipe) for arm, recipe in recipes.items())
-        if arms.is_held("recipes") and not arms.recipes:  # Each model is to tune its own.
-            recipes, rows = {}, ()
         ready = arms.at_rates(**rates).replace(rate_search=None, recipes=rows or None)
 
-        def edge(*names: str) -> str:
-            return "yes" if {*names} & {*(winners.at_edge or ())} else "no"
+        def edge(searched: bool, *names: str) -> dict[str, str]:
+            touches = "yes" if {*names} & {*(winners.at_edge or ())} else "no"
+            return {"at_edge_of_grid": touches if searched else "set by you"}
 
-        chosen = [
-            {"learner": learner, "field": RATE_FIELDS[name], "value": ready.rates[name]}
-            | {"at_edge_of_grid": edge(name) if name in rates else "set by you"}
-            for learner, names in RATES_OF.items()
-            for name in names
-        ]
-        adapting = [
-            {"learner": f"{learner}_adapted", "tasks": tasks, **recipe._asdict()}
-            | {
-                "at_edge_of_grid": edge(*(_edge_name(learner, tasks, n) for n in ("rate", "steps")))
-                if recipe == won[learner, tasks]
-                else "set by you"
-            }
-            for (learner, tasks), recipe in recipes.items()
-        ]
+        chosen, adapting = [], []
+        for learner, names in RATES_OF.items():
+            for name in names:
+                row = {"learner": learner, "field": RATE_FIELDS[name], "value": ready.rates[name]}
+                chosen.append(row | edge(name in rates, name))
+        for (learner, tasks), recipe in recipes.items():
+            row = {"learner": f"{learner}_adapted", "tasks": tasks, **recipe._asdict()}
+            axes = (_edge_name(learner, tasks, name) for name in ("rate", "steps"))
+            adapting.append(row | edge(recipe == won[learner, tasks], *axes))
         found = {
             "learning_rates": Table(chosen, "The rates that each learner trains at."),
             "recipes": Table(adapting, "How each learner adapts to each number of tasks."),
@@ -205,6 +213,97 @@ class FairSearch:
             f"You set {', '.join(held)}, which the search did not choose."
             + " The other values were tuned without that change." * (not searched)
         ] * bool(held)
+
+
+class _Trial(NamedTuple):
+    """A learner's models at some rates, and its best recipe for each number of tasks."""
+
+    models: list[Trained]
+    recipes: dict[int, BestRecipe]
+
+    @property
+    def error(self) -> float:
+        """Infinite if training diverged, which leaves it with no recipes."""
+        errors = [max(best.error, 1e-30) for best in self.recipes.values()]
+        finite = errors and all(map(math.isfinite, errors))
+        return statistics.geometric_mean(errors) if finite else math.inf
+
+
+class _Trials:
+    """All the trials of one learner.
+
+    Attributes:
+      recipe_rows: Every recipe that was scored, for a table.
+    """
+
+    def __init__(self, search: FairSearch, store: Store, learner: str) -> None:
+        arms = search.arms
+        self.search, self.arms, self.store, self.learner = search, arms, store, learner
+        prompts = math.ceil(search.settings.validation_prompts / arms.validation_domains)
+        self._domains = Domains(task=arms.task, count=arms.validation_domains, prompts=prompts)
+        self._trials: dict[Values, _Trial] = {}
+        self._recipe_error = functools.cache(self._score_recipe)
+        self.recipe_rows: list[Row] = []
+
+    def error_at(self, rates: Values) -> float:
+        """Runs a trial. It starts from the recipes of the best trial so far, or of the config."""
+        leader = min(self._trials.values(), key=lambda trial: trial.error, default=_Trial([], {}))
+        jobs = self.search.trial_jobs(self.learner, rates)
+        outcomes = self.store.try_all(jobs)[-self.arms.trial_seeds :]
+        models = [model for model in outcomes if isinstance(model, Trained)]
+        trial = self._trials[rates] = _Trial(models, {})
+        for tasks in self.arms.adaptation.tasks if len(models) == len(outcomes) else ():
+            known = leader.recipes.get(tasks)
+            near = known.recipe if known else self.arms.nearest_recipe(self.learner, tasks)
+            trial.recipes[tasks] = self._best_recipe(rates, tasks, near, wide=not known)
+        return trial.error
+
+    def final_recipes(self, rates: Values) -> dict[int, BestRecipe]:
+        """The winning trial's recipes, once the other optimizers and schedules have had a turn."""
+        trial = self._trials[rates]
+        if trial.error == math.inf:
+            fix = "Lower its rates, or clip the gradient."
+            raise DivergenceError(f"{self.learner} diverged in every trial. {fix}")
+        return {
+            tasks: self._best_recipe(rates, tasks, best.recipe, wide=True)
+            for tasks, best in trial.recipes.items()
+        }
+
+    def trial_rows(self) -> Iterator[Row]:
+        """Each trial's score, and its error with each number of tasks."""
+        for rates, trial in self._trials.items():
+            errors = {f"{n} tasks": _or_none(best.error) for n, best in trial.recipes.items()}
+            yield self._labels(rates) | {"validation_error": _or_none(trial.error)} | errors
+
+    def _best_recipe(
+        self, rates: Values, tasks: int, near: Recipe | None, wide: bool
+    ) -> BestRecipe:
+        """Only a `wide` search tries other optimizers and schedules than those of `near`."""
+        error_of = functools.partial(self._recipe_error, rates, tasks)
+        space, fixed = self.arms.recipe_space, self.arms.fixed_recipes.get((self.learner, tasks))
+        if fixed and self.arms.is_held("recipes"):
+            return BestRecipe(fixed, error_of(fixed), ())
+        return space.descend(error_of, near) if near and not wide else space.search(error_of, near)
+
+    def _score_recipe(self, rates: Values, tasks: int, recipe: Recipe) -> float:
+        label = f"tuning {self.learner} (trial {len(self._trials)}, {tasks:,} tasks)"
+        adapting = (self.arms.adaptation, tasks, [recipe], label)
+        error = statistics.fmean(
+            adapted_scores(model, seed, VALIDATION, self._domains, *adapting).mean(dtype=float)
+            for seed, model in enumerate(self._trials[rates].models, start=TRIAL_SEED)
+        )
+        row = {"tasks": tasks, **recipe._asdict(), "validation_error": _or_none(error)}
+        self.recipe_rows.append(self._labels(rates) | row)
+        return error
+
+    def _labels(self, rates: Values) -> Row:
+        inner_rate = rates[1] if len(rates) > 1 else None
+        return {"learner": self.learner, "learning_rate": rates[0], "inner_rate": inner_rate}
+
+
+def _or_none(error: float) -> float | None:
+    """JSON has no infinity or NaN."""
+    return error if math.isfinite(error) else None
 
 
 def _edge_name(learner: str, tasks: int, name: str) -> str:

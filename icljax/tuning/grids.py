@@ -8,7 +8,7 @@ from typing import NamedTuple
 Values = tuple[float, ...]  # One for each axis.
 _Place = tuple[float, ...]  # The same, counted in steps of the grid from the first guess.
 
-_FINEST_STEP = 1 / 128
+_FINER_STEPS = [0.5**k for k in range(1, 8)]
 
 
 class Axis(NamedTuple):
@@ -41,6 +41,7 @@ class Grid:
 
     def __init__(self, *axes: Axis) -> None:
         self.axes = axes
+        self._sides = list(itertools.product(range(len(axes)), (-1, 1)))
         self._errors: dict[_Place, float] = {}
 
     def __len__(self) -> int:
@@ -77,10 +78,6 @@ class Grid:
         )
 
     @property
-    def _sides(self) -> list[tuple[int, int]]:
-        return list(itertools.product(range(len(self.axes)), (-1, 1)))
-
-    @property
     def edges(self) -> list[int]:
         """The axes on which the best point is at an end, apart from those with listed values."""
         free = [i for i, axis in enumerate(self.axes) if not axis.listed]
@@ -95,10 +92,6 @@ class Grid:
         unbounded = (self._along(*side) for side in self._sides if not self._is_bounded(*side))
         return self._untried(itertools.chain(unbounded, map(self._moved, moves)))
 
-    def _finer(self) -> _Place | None:
-        distances = itertools.takewhile(_FINEST_STEP.__le__, (0.5**k for k in itertools.count(1)))
-        return self._untried(self._along(i, d * side) for d in distances for i, side in self._sides)
-
     @property
     def must_grow(self) -> bool:
         """Whether the best point still lacks a neighbour that the axes allow."""
@@ -110,7 +103,8 @@ class Grid:
 
     def try_next(self, error_at: Callable[[Values], float]) -> None:
         """Tries a neighbour that the best point lacks, or else a point nearer to it, if any."""
-        if (place := self._outward() or self._finer()) is not None:
+        nearer = (self._along(i, step * side) for step in _FINER_STEPS for i, side in self._sides)
+        if place := self._outward() or self._untried(nearer):
             self._try(place, error_at)
 
     def descend(
@@ -120,5 +114,5 @@ class Grid:
 
         `moves` are further steps that count as neighbours, such as those along a diagonal valley.
         """
-        while len(self) < limit and (place := self._outward(moves)) is not None:
+        while len(self) < limit and (place := self._outward(moves)):
             self._try(place, error_at)

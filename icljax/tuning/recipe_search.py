@@ -23,13 +23,9 @@ class BestRecipe(NamedTuple):
     error: float
     edges: tuple[str, ...]
 
-    @property
-    def priced_error(self) -> float:
-        """What a search minimises."""
-        return _priced(self.error, self.recipe.steps)
-
 
 def _priced(error: float, steps: int) -> float:
+    """What a search minimises."""
     return error * (1 + GAIN_PER_DOUBLING) ** math.log2(steps) if math.isfinite(error) else math.inf
 
 
@@ -98,7 +94,7 @@ class RecipeSpace(NamedTuple):
                 for pair in pairs
                 if pair != (start.optimizer, start.schedule)
             ]
-            best = min([leader, *rivals], key=lambda found: found.priced_error)
+            best = min([leader, *rivals], key=lambda each: _priced(each.error, each.recipe.steps))
             if best is leader:
                 return leader
             start = best.recipe

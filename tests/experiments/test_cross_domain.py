@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import icljax
-from icljax.experiments.meta_learners.cross_domain_claims import claims
+from icljax.experiments.meta_learners.cross_domain import claims
 from icljax.images.domains import made_up
 from icljax.launching import launch, read_config
 from icljax.reporting.tables import read_table

@@ -19,7 +19,7 @@ from icljax.launching.sweeps import build_experiment
 from icljax.launching.tuning import trial_jobs
 from icljax.runs import Store, Trained
 from icljax.training import DivergenceError, MetaMAML
-from icljax.tuning import trials
+from icljax.tuning import fair_search
 from icljax.tuning.grids import Axis, Grid
 from icljax.tuning.recipe_search import RecipeSpace
 
@@ -102,7 +102,7 @@ class Bowl(Store):
 @pytest.fixture
 def bowl(tmp_path, monkeypatch):
     store = Bowl(tmp_path)
-    monkeypatch.setattr(trials, "adapted_scores", store.scores)
+    monkeypatch.setattr(fair_search, "adapted_scores", store.scores)
     return store
 
 

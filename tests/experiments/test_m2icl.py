@@ -11,7 +11,6 @@ from hypothesis import strategies as st
 from icljax.core import InputError, Task, build
 from icljax.evaluation import Adaptation, Recipe, Scores, Series, judge, score
 from icljax.experiments import M2ICL, Experiment
-from icljax.experiments.meta_learners.m2icl_claims import answer
 from icljax.launching import launch, read_config
 from icljax.reporting.tables import read_table
 from icljax.training.costs import draw_cost
@@ -34,14 +33,17 @@ def test_icl_gets_at_least_the_compute_of_m2icl(preset, steps, batch):
     assert icl.train.patience == 0
 
 
+def two_counts():
+    return build(Experiment, read_config("m2icl:smoke", {"adaptation.tasks": "8,64"}))
+
+
 def claims(errors):
     """From errors by learner and number of tasks."""
     series = {
         (name, f"{0 if name == 'icl' else tasks} tasks", ""): Series(values, [], "domains")
         for (name, tasks), values in errors.items()
     }
-    study = build(Experiment, read_config("m2icl:smoke", {"adaptation.tasks": "8,64"}))
-    return study.claims_from(Scores(series))
+    return two_counts().claims_from(Scores(series))
 
 
 def test_claims_follow_the_scores():
@@ -81,9 +83,9 @@ def test_the_answer_follows_the_main_verdicts(leads, wanted):
     luck = np.array([-0.01, 0.0, 0.01])[:, None, None] * np.ones((3, 2, 1))
     scores = {(name, n): 1 + 0 * luck for name in ("icl", "m2icl_adapted") for n in (8, 64)}
     scores["icl_adapted", 8], scores["icl_adapted", 64] = 1 + leads[0] + luck, 1 + leads[1] - luck
-    assert re.match(wanted, answer(judge(list(claims(scores))), (8, 64)))
+    assert re.match(wanted, two_counts().report_answer(judge(list(claims(scores)))))
     one_seed = {key: values[:1] for key, values in scores.items()}
-    assert not answer(judge(list(claims(one_seed))), (8, 64))
+    assert not two_counts().report_answer(judge(list(claims(one_seed))))
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,7 @@
 """What the experiments on transformers against classic meta-learners share."""
 
 import functools
+import itertools
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Annotated, Any
 
@@ -14,33 +15,20 @@ from icljax.evaluation.agreements import TRUTH, same_class_as, with_truth
 from icljax.evaluation.claims import no_worse
 from icljax.evaluation.evaluator import as_predictor
 from icljax.evaluation.intervals import interval_of
+from icljax.evaluation.scores import Table
 from icljax.experiments.study import Evaluation, Figures, FromModels, Headline, Study
 from icljax.learners import BayesClassifier, count_parameters, sized
-from icljax.reporting import (
-    Boundaries,
-    Line,
-    Matrix,
-    Models,
-    Plot,
-    Table,
-    interval_note,
-    mean_row,
-    result_rows,
-)
+from icljax.reporting import Boundaries, Line, Matrix, Plot, interval_note, mean_row, result_rows
 from icljax.reporting.figures import REFERENCE_STYLES
-from icljax.reporting.models import inequalities
+from icljax.reporting.models import Models, inequalities
 from icljax.reporting.pictures import region_rows
 from icljax.reporting.tables import Row
 from icljax.runs import ModelSpec, Trained
 from icljax.tasks import Mixture
 from icljax.training import Train
 
-# The learner that Wu et al. call optimal for each type: trained, and in its fixed form.
-NAMED = {
-    "pair_wise": ("matchnet", "fixed_matchnet"),
-    "prototype": ("protonet", "fixed_protonet"),
-    "amortized": ("cnp", "mean_rule"),
-}
+# The learner that Wu et al. call optimal for each type.
+_NAMED = {"pair_wise": "matchnet", "prototype": "protonet", "amortized": "cnp"}
 _LABELS = {
     "icl": "ICL",
     "matchnet": "MatchNet",
@@ -129,23 +117,20 @@ class ClassifierStudy(Study):
         """The mixture's tasks, by kind."""
         return {kind_of(type(task)): task for task in self.task.tasks}
 
-    @property
+    @functools.cached_property
     def learners(self) -> dict[str, Learner]:
         """The model and its rivals, built for the mixture."""
-        return {"icl": self.model} | {kind_of(type(rival)): rival for rival in self._rivals}
-
-    @functools.cached_property
-    def _rivals(self) -> Sequence[Learner]:
-        if not (self.equal_sizes and all(each.trainable for each in (self.model, *self.rivals))):
-            return self.rivals
-        try:
-            return [sized(rival, count_parameters(self.model)) for rival in self.rivals]
-        except FieldError as error:
-            raise FieldError("equal_sizes", error.problem) from None
+        rivals = self.rivals
+        if self.equal_sizes and all(each.trainable for each in (self.model, *rivals)):
+            try:
+                rivals = tuple(sized(rival, count_parameters(self.model)) for rival in rivals)
+            except FieldError as error:
+                raise FieldError("equal_sizes", error.problem) from None
+        return {"icl": self.model} | {kind_of(type(rival)): rival for rival in rivals}
 
     def named(self, kind: str) -> str | None:
         """The rival that the paper calls optimal for a type, if it takes part."""
-        return next((name for name in NAMED.get(kind, ()) if name in self.learners), None)
+        return name if (name := _NAMED.get(kind)) in self.learners else None
 
     def bayes(self, task: Task) -> dict[str, Learner]:
         """The task's Bayes rule, if one is known."""
@@ -162,10 +147,8 @@ class ClassifierStudy(Study):
         """How often each two entries agree. Those in `twins` also meet their next seed."""
         controls = {name + _TWIN: FromModels(_next_seeds, entries[name]) for name in twins}
         entries = {**entries, **(controls if self.seeds > 1 else {})}
-        prompts = Prompts(
-            task=task, count=self.test_prompts, sizes=self.sizes, queries=self.queries
-        )
-        return Evaluation(label, prompts, entries, same_class_as(entries))
+        asked = Prompts(task=task, count=self.test_prompts, sizes=self.sizes, queries=self.queries)
+        return Evaluation(label, asked, entries, same_class_as(entries))
 
     def draw(self, models: Models, scores: Scores, shown: Mapping[str, Sequence[Any]]) -> None:
         """Records the first seed's boundaries of some entries of each condition in `shown`."""
@@ -215,11 +198,9 @@ class ClassifierStudy(Study):
             one = with_truth(scores.select(condition=kind))
             for name in self.curves(one).predictors[:-1]:
                 summary.append(mean_row(self.agreeing(one, name), learner=name, condition=kind))
-            pairs += [
-                mean_row(self.agreeing(one, a, b), condition=kind, row=label(a), column=label(b))
-                for a in one.predictors
-                for b in one.predictors
-            ]
+            for a, b in itertools.product(one.predictors, repeat=2):
+                cell = {"condition": kind, "row": label(a), "column": label(b)}
+                pairs.append(mean_row(self.agreeing(one, a, b), **cell))
             for n in self.judged if "bayes" in one.predictors else ():
                 gap = (one.of("bayes") - one.of("icl"))[..., self.sizes.index(n)]
                 gaps.append(mean_row(gap, condition=kind, n=n))

@@ -1,7 +1,8 @@
 """Can a transformer perform each classic meta-learner? Wu et al. 2025, theorems 3.1 to 3.4."""
 
+import functools
 from collections.abc import Iterator
-from typing import Annotated, NamedTuple
+from typing import Annotated
 
 import jax
 import jax.numpy as jnp
@@ -16,16 +17,8 @@ from icljax.experiments.study import Claims, Figures, Study
 from icljax.learners import CNP, MAML, Constructed, FixedMatchNet, FixedProtoNet
 from icljax.learners.neural.constructions import label_aware_weights, relu_norm_error
 from icljax.learners.neural.metric_based import prototypes
-from icljax.reporting import (
-    Boundaries,
-    Line,
-    Matrix,
-    Models,
-    Plot,
-    Table,
-    interval_note,
-    result_rows,
-)
+from icljax.reporting import Boundaries, Line, Matrix, Plot, Table, interval_note, result_rows
+from icljax.reporting.models import Models
 from icljax.reporting.pictures import region_rows
 from icljax.reporting.tables import Row
 from icljax.runs import ModelSpec
@@ -37,14 +30,16 @@ from icljax.tasks import Prototype
 
 _SHOWN_EXAMPLES = 5
 _PROMPTS_AT_ONCE = 4
-
-
-class Theorem(NamedTuple):
-    """That a construction performs its algorithm, to within `bound`."""
-
-    statement: str
-    learner: Constructed
-    bound: float
+_STATEMENTS = {
+    "gradient_step": "3.1: two layers take a gradient step on an affine model",
+    "matchnet": "3.2: one layer is MatchNet, up to scale",
+    "protonet": "3.3: C + 1 layers are ProtoNet",
+    "amortized": "3.4: two layers are an amortized learner",
+    "protonet_relu": "3.3 holds with a ReLU network for the norm, within its relative bound",
+    "network_step": (
+        "3.1: with a feed-forward block, two layers take a gradient step on a ReLU network"
+    ),
+}
 
 
 def _unit(scores: Float[Array, "N C"]) -> Float[Array, "N C"]:
@@ -91,39 +86,29 @@ class Constructions(Study):
         if self.directions % 2:
             raise FieldError("directions", f"must be even, as in {self.directions + 1}.")
         if (width := (self.task.dim + 3) * (self.task.target.outputs + 1)) > 512:
-            raise FieldError(
-                "task", f"(dim + 3) × (classes + 1) is {width:,}, and the limit is 512. Lower one."
-            )
+            problem = f"(dim + 3) × (classes + 1) is {width:,}, and the limit is 512. Lower one."
+            raise FieldError("task", problem)
 
-    def theorems(self) -> dict[str, Theorem]:
-        """By name."""
-        task, exact = self.task, self.tolerance
+    @property
+    def _learners(self) -> dict[str, Constructed]:
+        """The construction behind each of the statements."""
+        task, construct = self.task, functools.partial(Constructed, task=self.task)
         step = MAML(task=task, layers=0, inner_steps=1, inner_rate=0.1, inner_loss="squared")
-        rules = {
-            "gradient_step": ("3.1: two layers take a gradient step on an affine model", step),
-            "matchnet": ("3.2: one layer is MatchNet, up to scale", FixedMatchNet(task=task)),
-            "protonet": ("3.3: C + 1 layers are ProtoNet", FixedProtoNet(task=task)),
-            "amortized": (
-                "3.4: two layers are an amortized learner",
-                CNP(task=task, encoder=False),
-            ),
+        protonet = construct(algorithm=FixedProtoNet(task=task))
+        return {
+            "gradient_step": construct(algorithm=step),
+            "matchnet": construct(algorithm=FixedMatchNet(task=task)),
+            "protonet": protonet,
+            "amortized": construct(algorithm=CNP(task=task, encoder=False)),
+            "protonet_relu": protonet.replace(directions=self.directions),
+            "network_step": construct(algorithm=step.replace(layers=1, width=4, inner_loss="task")),
         }
-        found = {
-            name: Theorem(f"Theorem {words}.", Constructed(task=task, algorithm=rule), exact)
-            for name, (words, rule) in rules.items()
-        }
-        found["protonet_relu"] = Theorem(
-            "Theorem 3.3 holds with a ReLU network for the norm, within its relative bound.",
-            found["protonet"].learner.replace(directions=self.directions),
-            relu_norm_error(task.dim, self.directions) + 1e3 * exact,
-        )
-        found["network_step"] = Theorem(
-            "Theorem 3.1: with a feed-forward block, two layers take a gradient step on a ReLU "
-            "network.",
-            Constructed(task=task, algorithm=step.replace(layers=1, width=4, inner_loss="task")),
-            exact,
-        )
-        return found
+
+    def _bound(self, learner: Constructed) -> float:
+        """The largest gap between a construction and its algorithm that its theorem allows."""
+        if learner.directions:
+            return relu_norm_error(self.task.dim, learner.directions) + 1e3 * self.tolerance
+        return self.tolerance
 
     def _label_aware(self) -> Match:
         """Proposition D.1, for random orthonormal embeddings and random wanted weights."""
@@ -141,7 +126,7 @@ class Constructions(Study):
     def preflight(self) -> None:
         kept = 8 * 18 * self.seeds * self.test_prompts * self.task.points
         require_memory(kept, "keeping the scores", "test_prompts, task.points or seeds")
-        require_scoring(self.theorems()["protonet_relu"].learner, _PROMPTS_AT_ONCE)
+        require_scoring(self._learners["protonet_relu"], _PROMPTS_AT_ONCE)
 
     def _measure(self, learner: Constructed) -> Float[np.ndarray, "3 seeds prompts N"]:
         """The gap, the transformer's accuracy and the algorithm's. Each prompt has its own θ."""
@@ -174,7 +159,7 @@ class Constructions(Study):
 
     def observe(self, models: Models, scores: Scores) -> None:
         tokens, boundaries, sizes = [], [], range(self.task.points)  # type: ignore[var-annotated]
-        for name, (_, learner, _) in self.theorems().items():
+        for name, learner in self._learners.items():
             with jax.enable_x64(True), jax.default_device(cpu()):  # A TPU has no float64.
                 gaps, built, direct = (Series(values, sizes) for values in self._measure(learner))
             scores.series["transformer", name, "accuracy"] = built
@@ -189,32 +174,23 @@ class Constructions(Study):
         scores.tables |= {"tokens": Table(tokens), "boundaries": Table(boundaries)}
 
     def claims_from(self, scores: Scores) -> Claims:
-        for name, (statement, _, bound) in self.theorems().items():
-            yield Match(name, statement, _largest(scores.of("transformer", name, "gap")), bound)
+        for name, learner in self._learners.items():
+            gap = _largest(scores.of("transformer", name, "gap"))
+            yield Match(name, f"Theorem {_STATEMENTS[name]}.", gap, self._bound(learner))
         yield self._label_aware()
 
     def tables(self, scores: Scores) -> dict[str, Table]:
         summary = []
-        for name, (_, learner, bound) in self.theorems().items():
+        for name, learner in self._learners.items():
             transformer = learner.transformer(learner.init(stream(0, "init")))
-            summary.append(
-                {
-                    "construction": name,
-                    "layers": len(transformer.layers),
-                    "width": len(transformer.names),
-                }
-                | {
-                    "largest_gap": float(scores.of("transformer", name, "gap").max()),
-                    "bound": bound,
-                }
-                | {"accuracy": float(scores.last("transformer", name).mean())}
-            )
-        return {
-            "results": Table(result_rows(scores.select(metric="accuracy"))),
-            "summary": Table(
-                summary, "Each construction, and its accuracy with the most examples."
-            ),
-        }
+            gap, accuracy = scores.of("transformer", name, "gap"), scores.last("transformer", name)
+            row: Row = {"construction": name, "layers": len(transformer.layers)}
+            row |= {"width": len(transformer.names), "largest_gap": float(gap.max())}
+            row |= {"bound": self._bound(learner), "accuracy": float(accuracy.mean())}
+            summary.append(row)
+        caption = "Each construction, and its accuracy with the most examples."
+        results = result_rows(scores.select(metric="accuracy"))
+        return {"results": Table(results), "summary": Table(summary, caption)}
 
     def figures(self, scores: Scores) -> Figures:
         lines = [Line("transformer", "Transformer", 0), Line("algorithm", "Algorithm", 1, "--")]

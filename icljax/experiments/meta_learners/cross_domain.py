@@ -1,24 +1,20 @@
 """Few-shot classification of images from unseen domains: Wu et al. 2025, appendix H."""
 
 import functools
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Annotated, Any
 
 import numpy as np
+from jaxtyping import Float
 
 from icljax.core import FieldError, Learner, Range, register, stream
 from icljax.core.limits import Fraction, SampleSize, Size
-from icljax.evaluation import Adaptation, FineTuned, GivenTasks, Scores
+from icljax.evaluation import Adaptation, FineTuned, GivenTasks, Recipe, Scores
 from icljax.evaluation.baselines import tuned
+from icljax.evaluation.claims import Claim, Match, reaches
 from icljax.evaluation.conditions import Trials
-from icljax.experiments.meta_learners.cross_domain_claims import (
-    PUBLISHED,
-    PUBLISHED_RECIPE,
-    claims,
-    method_title,
-    published_table,
-)
+from icljax.evaluation.intervals import Estimate, crossed_estimate, estimate
 from icljax.experiments.study import Claims, Evaluation, Figures, Headline, Study
 from icljax.images import Embedder, Roles
 from icljax.images.domains import load_domains, made_up_domains, plain_name
@@ -33,11 +29,15 @@ from icljax.learners import (
 )
 from icljax.reporting import Line, Models, Plot, Table, interval_note, mean_row
 from icljax.reporting.models import rows_of
+from icljax.reporting.names import readable
 from icljax.reporting.tables import Row
 from icljax.runs import ModelSpec
 from icljax.tasks import Episodes
 from icljax.training import MetaMAML, Train
-from icljax.tuning.adapting import adapt_and_score, given, matched, tuning_sentence
+from icljax.tuning.adapting import adapt_and_score, given, tuning_sentence
+from icljax.tuning.arms import Arms
+
+Method = tuple[str, int]  # A learner, and how many tasks it adapts on.
 
 # What the two halves of a trial do not share, and the random stream of its test.
 _STREAMS = {"images": "test", "classes": "classes"}
@@ -50,6 +50,68 @@ _LINES = [
     Line("logistic_regression", "Logistic regression", style=":"),
     Line("logistic_regression_adapted", "Logistic regression, given the tasks", 2),
 ]
+
+# Table 1 of Wu et al. Its averages are computed here, since one is misprinted.
+_DOMAINS = ("traffic_signs", "mscoco", "mnist", "cifar10", "cifar100")
+_TABLE_1 = {
+    ("icl", 0): (45.4, 35.5, 88.1, 65.2, 55.9),
+    ("icl", 8): (41.9, 35.1, 76.4, 64.9, 55.5),
+    ("icl", 16): (43.3, 36.2, 78.5, 66.0, 56.3),
+    ("icl", 32): (46.1, 36.5, 83.2, 66.8, 58.3),
+    ("m2icl", 8): (45.9, 39.4, 86.6, 67.4, 57.2),
+    ("m2icl", 16): (47.5, 40.6, 88.9, 68.0, 57.9),
+    ("m2icl", 32): (52.6, 44.1, 91.0, 69.4, 59.2),
+}
+_PUBLISHED_RECIPE = Recipe("adam", 1e-4, 5)
+
+
+def method_title(method: Method) -> str:
+    """What a table calls a method."""
+    name, tasks = method
+    return f"{readable(name)}, {tasks} tasks" if tasks else readable(name)
+
+
+def claims(
+    accuracies: Mapping[Method, Float[np.ndarray, "seeds domains trials"]], margin: float
+) -> Claims:
+    """Appendix H's claims and two of ours, with intervals over the domains and the seeds."""
+    counts = sorted(tasks for name, tasks in accuracies if name == "m2icl")
+    few, many, plain = counts[0], counts[-1], ("icl", 0)
+
+    def lead(winner: Method, loser: Method) -> Estimate:
+        gaps = accuracies[winner] - accuracies[loser]
+        if gaps.shape[1] == 1:
+            return estimate(gaps[:, 0], "trials")
+        return crossed_estimate(gaps.mean(axis=-1, dtype=float), "domains")
+
+    for tasks in counts:
+        opening, icl = f"Adapting ICL on {tasks} tasks, as published,", ("icl_as_published", tasks)
+        if tasks < many or few == many:
+            id = "adapting_hurts" if tasks == few else f"adapting_hurts_{tasks}"
+            yield Claim(id, f"{opening} hurts.", lead(plain, icl))
+        else:
+            yield Claim("adapting_helps", f"{opening} helps.", lead(icl, plain))
+        opening, m2icl = f"Adapted on {tasks} tasks, M²-ICL beats", ("m2icl", tasks)
+        yield Claim(f"m2icl_beats_icl_{tasks}", f"{opening} unadapted ICL.", lead(m2icl, plain))
+        statement = f"{opening} ICL adapted on the same."
+        yield Claim(f"m2icl_beats_icl_adapted_{tasks}", statement, lead(m2icl, ("icl", tasks)))
+        if m2icl in _TABLE_1:
+            gain = round(float(np.mean(_TABLE_1[m2icl]) - np.mean(_TABLE_1["icl", tasks])) / 100, 3)
+            statement = f"{opening} a tuned, adapted ICL by the published {100 * gain:.1f} points."
+            id = f"m2icl_gains_as_published_{tasks}"
+            yield reaches(id, statement, lead(m2icl, ("icl", tasks)), gain)
+    if few < many:
+        statement = f"M²-ICL's gain over unadapted ICL grows from {few} tasks to {many}."
+        yield Claim("gain_grows", statement, lead(("m2icl", many), ("m2icl", few)))
+        for id, method in (("icl", ("icl_as_published", many)), ("m2icl", ("m2icl", few))):
+            statement = f"{method_title(method)}, is comparable with unadapted ICL."
+            yield Match(f"{id}_is_comparable", statement, lead(method, plain), margin)
+    for id, words, rival in (
+        ("prototype", "nearest prototype", ("nearest_prototype", 0)),
+        ("logistic", "logistic regression given the same images", ("logistic_regression", many)),
+    ):
+        statement = f"Adapted on {many} tasks, M²-ICL beats {words}. This claim is ours."
+        yield Claim(f"m2icl_beats_{id}", statement, lead(("m2icl", many), rival))
 
 
 @register("cross_domain")
@@ -100,31 +162,24 @@ class CrossDomain(Study):
         self.models()  # Refuses bad fields before any image is embedded.
 
     def models(self) -> dict[str, ModelSpec]:
-        base = ModelSpec(task=self.task, model=self.model, train=self.pretrain)
-        shared = base.replace(adapter=self.adapter, start=base if self.warm_start else None)
-        costliest = self.maml.replace(support_tasks=self.adaptation.tasks[-1])
-        plain = matched(costliest, self.train, self.pretrain)
-        specs = {"warm_start": base} if self.warm_start else {}
-        specs["icl"] = shared.replace(train=plain)
+        shared = ("task", "model", "adapter", "pretrain", "warm_start", "train")
+        arms, m2icl = Arms(**{name: getattr(self, name) for name in shared}), {}
         for tasks in self.adaptation.tasks:
-            maml = self.maml.replace(support_tasks=tasks)
-            specs[f"m2icl {tasks}"] = shared.replace(objective=maml, train=self.train)
-        return specs
+            specs = arms.replace(maml=self.maml.replace(support_tasks=tasks)).models()
+            m2icl[f"m2icl {tasks}"] = specs.pop("m2icl")
+        return specs | m2icl  # The last ICL has the compute of the costliest M²-ICL.
 
     def prepared(self, workdir: Path, dry_run: bool) -> "CrossDomain":
         if self.made_up and not self.data and self.domains == Roles():
             found, notes = made_up_domains()
         else:
-            cache, usable = workdir / "features", self.task.usable
-            found, notes = load_domains(
-                self.domains, self.data, self.images, cache, usable, dry_run
-            )
+            roles, cache, usable = self.domains, workdir / "features", self.task.usable
+            found, notes = load_domains(roles, self.data, self.images, cache, usable, dry_run)
         task = self.task.over(found["train"])
         held_out = self.task.replace(flip_signs=False).over(found["validation"] | found["test"])
         if held_out.dim != task.dim:
-            raise FieldError(
-                "data", f"domains have {task.dim} and {held_out.dim} features. Embed all alike."
-            )
+            problem = f"domains have {task.dim} and {held_out.dim} features. Embed all alike."
+            raise FieldError("data", problem)
         named = Roles(**{role: tuple(names) for role, names in found.items()})
         model = self.model.replace(task=task)
         return self.replace(
@@ -157,32 +212,23 @@ class CrossDomain(Study):
                 name: tuned([rule, Standardised(task=task, base=rule)], validation, key)
                 for name, rule in rules.items()
             }
-        sizes = {"batch_size": self.adaptation.tasks[-1], "steps": (PUBLISHED_RECIPE.steps,)}
-        recipe = self.adaptation.replace(clip=0, **sizes), tasks, [PUBLISHED_RECIPE]
+        sizes = {"batch_size": self.adaptation.tasks[-1], "steps": (_PUBLISHED_RECIPE.steps,)}
+        recipe = self.adaptation.replace(clip=0, **sizes), tasks, [_PUBLISHED_RECIPE]
         pooling = functools.partial(GivenTasks, tasks=tasks)
         whitened = tuned([WhitenedLogistic(task=task)], validation, key, pooling)
-        return {
-            "icl_as_published_adapted": [
-                FineTuned(m.learner, m.params, *recipe) for m in models["icl"]
-            ],
-            "logistic_regression_adapted": pooling(*whitened),  # type: ignore[arg-type]
-        }
+        published = [FineTuned(m.learner, m.params, *recipe) for m in models["icl"]]
+        logistic = pooling(*whitened)  # type: ignore[arg-type]
+        return {"icl_as_published_adapted": published, "logistic_regression_adapted": logistic}
 
     def observe(self, models: Models, scores: Scores) -> None:
         """Tunes and scores every learner. A series' metric says what its trials kept apart."""
-
-        def by_seed(name: str, tasks: int) -> dict[int, Any]:
-            label = name if name == "icl" else f"m2icl {tasks}"
-            return dict(zip(scores.seeds, models[label], strict=True))
-
         for disjoint, split in _STREAMS.items():
             by_class = disjoint == "classes"
             validation = self._trials("validation", by_class) or self._trials("validation", False)
             if not (validation and (test := self._trials("test", by_class))):
                 continue
-            found = adapt_and_score(
-                by_seed, self.adaptation, {"validation": validation, split: test}, {}
-            )
+            splits = {"validation": validation, split: test}
+            found = adapt_and_score(models, scores.seeds, self.adaptation, splits, {})
             for tasks in (0, *self.adaptation.tasks):
                 entries = self._rivals(models, validation, tasks)
                 rivals = Evaluation(given(tasks), test, entries, split=split)
@@ -195,7 +241,7 @@ class CrossDomain(Study):
                 table = scores.tables.setdefault(name, Table([], caption))
                 table.rows.extend(row | {"disjoint": disjoint} for row in rows)
 
-    def _accuracies(self, scores: Scores, disjoint: str) -> dict[tuple[str, int], np.ndarray]:
+    def _accuracies(self, scores: Scores, disjoint: str) -> dict[Method, np.ndarray]:
         """`[seeds, domains, trials]`, by learner and number of adaptation tasks."""
         tasks, found = {given(count): count for count in (0, *self.adaptation.tasks)}, {}
         for (name, label, _), series in scores.select(metric=disjoint).series.items():
@@ -210,7 +256,7 @@ class CrossDomain(Study):
                 id, statement = f"{claim.id}_new_classes", f"On unseen classes: {claim.statement}"
                 yield claim._replace(id=id, statement=statement)
 
-    def _rows(self, scores: Scores, disjoint: str) -> Iterator[tuple[tuple[str, int], Row]]:
+    def _rows(self, scores: Scores, disjoint: str) -> Iterator[tuple[Method, Row]]:
         """Each method's accuracy in each test domain, and then in their mean."""
         names = [*(self.domains.validation or ()), *(self.domains.test or ())]
         test = self._trials("test", disjoint == "classes")
@@ -231,7 +277,7 @@ class CrossDomain(Study):
                 counts = method[1:] if method[1] else self.adaptation.tasks
                 results += [row | {"tasks": count, "disjoint": disjoint} for count in counts]
                 cell = f"{100 * row['mean']:.1f} ± {100 * (row['high'] - row['mean']):.1f}"
-                paper = {plain_name(name): v for name, v in PUBLISHED.get(method, {}).items()}
+                paper = dict(zip(map(plain_name, _DOMAINS), _TABLE_1.get(method, ()), strict=False))
                 if disjoint == "images" and (theirs := paper.get(plain_name(row["condition"]))):
                     cell += f" ({theirs})"
                 cells = table.setdefault(method, {"learner and tasks": method_title(method)})
@@ -242,11 +288,17 @@ class CrossDomain(Study):
             "not comparable, since the data differ."
         )
         unseen = "The same on classes that adaptation did not see, for domains that have enough."
+        published = [
+            {"method": method_title(method)}
+            | dict(zip((*_DOMAINS, "mean"), (*row, float(np.mean(row))), strict=True))
+            for method, row in _TABLE_1.items()
+        ]
+        other = "Table 1 of Wu et al., on Meta-Dataset. It is not comparable with the tables above."
         return {
             "results": Table(results),
             "summary": Table(list(wide["images"].values()), summary),
             "classes": Table(list(wide["classes"].values()), unseen),
-            "published": published_table(),
+            "published": Table(published, other),
         }
 
     def figures(self, scores: Scores) -> Figures:

@@ -7,17 +7,8 @@ from typing import Any
 import numpy as np
 from jaxtyping import Float
 
-from icljax.core import (
-    FieldError,
-    InputError,
-    Learner,
-    Node,
-    Task,
-    kind_of,
-    lower_is_better,
-    register,
-)
-from icljax.core.errors import unknown
+from icljax.core import Learner, Node, Task, kind_of, lower_is_better, register
+from icljax.core.errors import FieldError, InputError, unknown
 from icljax.core.limits import Fraction, Positive, SampleSize
 from icljax.evaluation import Claim, Prompts, Scores, Thresholds, positive, within
 from icljax.evaluation.errors import RELATIVE, TRIVIAL, errors
@@ -77,9 +68,8 @@ class Curricula(Study):
         require_distinct("arms", [_NONE, *(arm.name for arm in self.arms), *references])
         for i, arm in enumerate(self.arms):
             if not arm.curriculum.steps(self.task):
-                raise FieldError(
-                    f"arms[{i}].curriculum", "starts at the task's size. Lower its first_dims."
-                )
+                problem = "starts at the task's size. Lower its first_dims."
+                raise FieldError(f"arms[{i}].curriculum", problem)
         for field in ("better", "worse") if self.better or self.worse else ():
             if (name := getattr(self, field)) not in self._curricula:
                 raise FieldError(field, unknown("arm", name, self._curricula))
@@ -129,9 +119,8 @@ class Curricula(Study):
         def limited_loss(name: str) -> Float[np.ndarray, "seeds"]:
             return np.array([np.interp(limit, [*log], [*log.values()]) for log in held_out[name]])
 
-        stalled = [
-            _steps_to_reach(log, (1 - _STARTED) * untrained, untrained) for log in held_out[_NONE]
-        ]
+        started = (1 - _STARTED) * untrained
+        stalled = [_steps_to_reach(log, started, untrained) for log in held_out[_NONE]]
         statement = (
             f"With no curriculum, the held-out loss stays within {_STARTED:.0%} of that of "
             f"predicting zero for over {_EARLY:.0%} of the steps."

@@ -10,33 +10,28 @@ import numpy as np
 
 from icljax.core import FieldError, kind_of, lower_is_better, register
 from icljax.core.limits import Positive, SampleSize, Size
-from icljax.evaluation import Adaptation, Domains, GivenTasks, Judged, Scores, Series
+from icljax.evaluation import Adaptation, ByUnit, Domains, GivenTasks, Scores, Series
+from icljax.evaluation.claims import Judged, positive, within
 from icljax.evaluation.leaks import require_unseen_domains
 from icljax.evaluation.metrics import default_metric
 from icljax.evaluation.predictors import Model, untrained
-from icljax.experiments.meta_learners.m2icl_claims import ADAPTED, answer, claims, main_claims
 from icljax.experiments.study import Claims, Evaluation, Figures, FromModels, Headline, Study
 from icljax.learners import Bayes, EmpiricalBayes, LeastSquares
 from icljax.reporting import Line, Models, Plot, Table, interval_note, lines, mean_row, result_rows
 from icljax.reporting.models import rows_of
 from icljax.reporting.names import readable
+from icljax.reporting.text import cell
 from icljax.runs.memory import require_adapting
 from icljax.runs.rate_search import require_tunable
 from icljax.tasks import LinearDomains, MarkovChain
 from icljax.training import Plain
 from icljax.training.sharding import training_mesh
-from icljax.tuning.adapting import (
-    LEARNERS,
-    VALIDATION,
-    adapt_and_score,
-    given,
-    matched,
-    tuning_sentence,
-)
-from icljax.tuning.arms import TUNED_FIELDS, Arms
+from icljax.tuning.adapting import LEARNERS, VALIDATION, adapt_and_score, given, tuning_sentence
+from icljax.tuning.arms import TUNED_FIELDS, Arms, matched
 from icljax.tuning.fair_search import FairSearch
 
 _TEST = "test domains"
+_ADAPTED = ("icl_adapted", "m2icl_adapted")
 _LINES = [
     Line("icl", "ICL", 0, "--"),
     Line("icl_adapted", "ICL, adapted", 0),
@@ -47,6 +42,12 @@ _LINES = [
     Line("bayes_domain", "Bayes, domain known"),
     Line("least_squares", "Least squares", style=":"),
 ]
+
+
+def _main_claims(tasks: Sequence[int]) -> tuple[str, ...]:
+    """M²-ICL's lead over adapted ICL with the fewest tasks, and that it shrinks with the most."""
+    lead = [f"m2icl_beats_icl_adapted_{count}" for count in tasks[:1]]
+    return (*lead, *["advantage_shrinks"] * (len(tasks) > 1))
 
 
 @register("m2icl")
@@ -81,14 +82,14 @@ class M2ICL(Arms, Study):
         if self.rate_search:
             require_tunable(self.train, self.pretrain)
         # Blank scores give the ids of the claims, so that a wrong one is refused before training.
-        names = ["icl", *ADAPTED, *["empirical_bayes"] * self._has_empirical_bayes]
+        names = ["icl", *_ADAPTED, *["empirical_bayes"] * self._has_empirical_bayes]
         labels = itertools.product(names, map(given, (0, *self.adaptation.tasks)), [""])
         blank = Scores(dict.fromkeys(labels, Series(np.zeros((1, 1, 1)), [0])))
         ids = [claim.id for claim in self.claims_from(blank)]
-        named, usual = self.main_claims or (), main_claims(Adaptation.tasks)
+        named, usual = self.main_claims or (), _main_claims(Adaptation.tasks)
         if named == usual[: len(named)] and not {*named} <= {*ids}:
             # With other numbers of tasks, the same questions are asked of those.
-            present = main_claims(self.adaptation.tasks)[: len(named)]
+            present = _main_claims(self.adaptation.tasks)[: len(named)]
             object.__setattr__(self, "main_claims", present)
         self.require_main_claims(ids)
 
@@ -153,21 +154,67 @@ class M2ICL(Arms, Study):
         return GivenTasks(rule, untrained(rule)[1], tasks)
 
     def observe(self, models: Models, scores: Scores) -> None:
-        adapted = adapt_and_score(
-            lambda name, _: dict(zip(scores.seeds, models[name], strict=True)),
-            self.adaptation,
-            {VALIDATION: self._test.replace(count=self.validation_domains), _TEST: self._test},
-            self.fixed_recipes,
-        )
+        splits = {VALIDATION: self._test.replace(count=self.validation_domains), _TEST: self._test}
+        adapted = adapt_and_score(models, scores.seeds, self.adaptation, splits, self.fixed_recipes)
         scores.series = adapted.series | scores.series
         scores.tables |= adapted.tables
 
     def claims_from(self, scores: Scores) -> Claims:
-        for claim in claims(scores, self.adaptation.tasks, self.margin):
-            yield claim._replace(main=claim.id in main_claims(self.adaptation.tasks))
+        for claim in self._claims(scores):
+            yield claim._replace(main=claim.id in _main_claims(self.adaptation.tasks))
+
+    def _claims(self, scores: Scores) -> Claims:
+        """The paper's and two of ours, on each domain's error averaged over context lengths."""
+        tasks, unit = self.adaptation.tasks, scores.unit
+        few, many = tasks[0], tasks[-1]
+
+        def lead(rival: str, count: int) -> ByUnit:
+            theirs = scores.mean(rival, given(0 if rival == "icl" else count))
+            return theirs - scores.mean("m2icl_adapted", given(count))
+
+        for rival, words in (("icl", "unadapted ICL"), ("icl_adapted", "adapted ICL")):
+            for count in tasks:
+                statement = f"With {count:,} adaptation tasks, M²-ICL beats {words}."
+                yield positive(f"m2icl_beats_{rival}_{count}", statement, lead(rival, count), unit)
+        if few < many:
+            span, left = f"from {few:,} tasks to {many:,}.", lead("icl_adapted", many)
+            statement = f"M²-ICL's advantage over adapted ICL shrinks {span}"
+            yield positive("advantage_shrinks", statement, lead("icl_adapted", few) - left, unit)
+            gains = [scores.mean(n, given(few)) - scores.mean(n, given(many)) for n in _ADAPTED]
+            statement = f"The two learners' mean gain from adapting grows {span}"
+            yield positive("gain_grows", statement, (gains[0] + gains[1]) / 2, unit)
+            statement = f"With {many:,} tasks, M²-ICL's advantage over adapted ICL is marginal."
+            yield within("advantage_is_marginal", statement, left, self.margin, unit)
+        statement = f"With the longest context, M²-ICL adapted on {few:,} tasks beats "
+        statement += "unadapted ICL. This claim is ours."
+        longest = scores.last("icl", given(0)) - scores.last("m2icl_adapted", given(few))
+        yield positive("m2icl_beats_icl_at_longest", statement, longest, unit)
+        if (rival := "empirical_bayes") in scores.predictors:
+            statement = f"Given {few:,} tasks, M²-ICL beats empirical Bayes. This claim is ours."
+            yield positive(f"m2icl_beats_{rival}", statement, lead(rival, few), unit)
 
     def report_answer(self, claims: Sequence[Judged]) -> str:
-        return answer(claims, self.adaptation.tasks)
+        """Whether training for adaptation pays, if the usual main claims were judged over seeds."""
+        tasks, main = self.adaptation.tasks, {claim.id: claim for claim in claims if claim.main}
+        if {*main} != {*_main_claims(tasks)} or any(c.scope != "method" for c in main.values()):
+            return ""
+        lead = main[_main_claims(tasks)[0]]
+        size, few = cell(abs(lead.effect.mean)), f"{tasks[0]:,} adaptation tasks"
+        error = f"M²-ICL's error is then {size}"
+        if lead.verdict == "supported":
+            answer = f"Yes, with {few}: {error} below adapted ICL's."
+        elif lead.verdict == "contradicted":
+            answer = f"No, not with {few}: {error} above adapted ICL's."
+        else:
+            answer = f"This run does not decide whether M²-ICL beats adapted ICL with {few}."
+        if change := main.get("advantage_shrinks"):
+            size, many = cell(abs(change.effect.mean)), f"{tasks[-1]:,} tasks"
+            answer += {
+                "supported": f" With {many}, M²-ICL's lead is smaller by {size}.",
+                "contradicted": f" With {many}, M²-ICL's lead is larger by {size}.",
+                "inconclusive": f" Whether its lead shrinks by {many} is not decided.",
+            }[change.verdict]
+        return answer
 
     def _lines(self, scores: Scores) -> list[Line]:
         known = {line.learner: line for line in _LINES if line.learner in scores.predictors}
@@ -190,12 +237,11 @@ class M2ICL(Arms, Study):
             # Least squares is erratic with noisy labels, and M²-ICL is not meant to go unadapted.
             overview += [means] * (name not in ("m2icl", "least_squares"))
         caption = "Error averaged over context lengths, and then at the longest."
+        brief = f"{readable(metric)} on unseen domains, averaged over context lengths."
         return {
             "results": Table(results),
             "summary": Table(summary, f"{caption} {interval_note(scores)}"),
-            "overview": Table(
-                overview, f"{readable(metric)} on unseen domains, averaged over context lengths."
-            ),
+            "overview": Table(overview, brief),
         }
 
     def figures(self, scores: Scores) -> Figures:
@@ -204,7 +250,7 @@ class M2ICL(Arms, Study):
         yield Plot("m2icl", caption + interval_note(scores), self._lines(scores), metric)
 
     def headline(self, scores: Scores) -> Headline:
-        labels = itertools.product(ADAPTED, map(given, self.adaptation.tasks))
+        labels = itertools.product(_ADAPTED, map(given, self.adaptation.tasks))
         return {label: scores.mean(*label) for label in labels}
 
     def method(self, scores: Scores) -> Iterator[str]:

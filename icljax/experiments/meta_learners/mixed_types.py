@@ -1,5 +1,6 @@
 """Does ICL on mixed types select an algorithm? Wu et al. 2025, section 4.3."""
 
+import itertools
 from collections.abc import Iterator
 from typing import Annotated, Any
 
@@ -69,13 +70,10 @@ class MixedTypes(ClassifierStudy):
         return [*self.types, kind_of(type(self.unseen))]
 
     def _trained_selector(self, models: Models) -> list[Fitted]:
-        specialists = [seeds for name, seeds in models.items() if name not in self.learners]
-        selector = Selector(
-            task=self.task, learners=tuple(seeds[0].learner for seeds in specialists)
-        )
-        return [
-            (selector, tuple(m.params for m in seed)) for seed in zip(*specialists, strict=True)
-        ]
+        by_type = [seeds for name, seeds in models.items() if name not in self.learners]
+        selector = Selector(task=self.task, learners=tuple(seeds[0].learner for seeds in by_type))
+        by_seed = zip(*by_type, strict=True)
+        return [(selector, tuple(m.params for m in specialists)) for specialists in by_seed]
 
     def _told(self, task: Task, models: Models) -> Fitted:
         """One program serves every deviation, which is only the Bayes rule's parameters."""
@@ -117,15 +115,11 @@ class MixedTypes(ClassifierStudy):
                 yield self.decide_alike(f"icl_is_like_{kind}", statement, one, "specialist")
             if "bayes" in one.predictors:
                 statement = f"{where} is as accurate as the mixture's Bayes rule."
-                yield self.as_good(
-                    f"icl_is_optimal_{kind}", statement, self.lead(one, "icl", "bayes")
-                )
-        for rival in list(self.learners)[1:] if any(map(self.named, by_kind)) else ():
-            behind = {
-                kind: self.agreeing(one, "specialist") - self.agreeing(one, rival)
-                for kind, one in by_kind.items()
-                if self.named(kind)
-            }
+                lead = self.lead(one, "icl", "bayes")
+                yield self.as_good(f"icl_is_optimal_{kind}", statement, lead)
+        named = {kind: one for kind, one in by_kind.items() if self.named(kind)}
+        for rival in list(self.learners)[1:] if named else ():
+            behind = {kind: self.lead(one, "specialist", rival) for kind, one in named.items()}
             worst = max(behind, key=lambda kind: behind[kind][:, ::2].mean())
             statement = (
                 f"Trained on the mixture, {label(rival)} trails some specialist by over "
@@ -136,11 +130,8 @@ class MixedTypes(ClassifierStudy):
 
     def _on_transfer(self, scores: Scores) -> Claims:
         """Sections 4.3.1 and 4.3.2: what each learner makes of prompts unlike its training's."""
-        unseen, margin, far = (
-            scores.select(condition=self._kinds[-1]),
-            self.margin,
-            self.deviations[-1],
-        )
+        unseen = scores.select(condition=self._kinds[-1])
+        margin, far = self.margin, self.deviations[-1]
         span = f"from {self.sizes[0]} examples to {self.sizes[-1]}"
         over, under = f"by over {margin:g}", f"under {margin:g}"
 
@@ -179,21 +170,17 @@ class MixedTypes(ClassifierStudy):
 
     def tables(self, scores: Scores) -> dict[str, Table]:
         shifted = {factor: scores.select(condition=_spread(factor)) for factor in self.deviations}
-        rows = [
-            mean_row(
-                self.agreeing(one, name), learner=name, condition="shifted inputs", deviation=factor
-            )
-            for name in shifted[1].predictors
-            for factor, one in shifted.items()
-        ]
+        rows = []
+        for name, factor in itertools.product(shifted[1].predictors, shifted):
+            labels = {"learner": name, "condition": "shifted inputs", "deviation": factor}
+            rows.append(mean_row(self.agreeing(shifted[factor], name), **labels))
         return super().tables(scores.select(condition=self._kinds)) | {"shift": Table(rows)}
 
     def figures(self, scores: Scores) -> Figures:
         yield from super().figures(scores)
         shifted = scores.select(condition=_spread(1.0))
-        caption = (
-            f"Accuracy on the mixture as its inputs spread. Bands are {interval_note(shifted)}"
-        )
+        note = interval_note(shifted)
+        caption = f"Accuracy on the mixture as its inputs spread. Bands are {note}"
         axes = ("Accuracy", "shift", "deviation", "Input deviation, against that in training")
         yield Plot("shift", caption, self.lines(shifted), *axes, log_y=False)
 

@@ -1,19 +1,18 @@
 """Does ICL learn the optimal algorithm for one type of task? Wu et al. 2025, section 4.2."""
 
+import itertools
 from collections.abc import Iterator
 from typing import Any
 
 from icljax.core import Learner, build, register
 from icljax.evaluation import Scores, positive
-from icljax.experiments.meta_learners.classifier_study import (
-    NAMED,
-    ClassifierStudy,
-    above_best,
-    label,
-)
+from icljax.experiments.meta_learners.classifier_study import ClassifierStudy, above_best, label
 from icljax.experiments.study import Claims, Evaluation
 from icljax.reporting import Models
 from icljax.runs import ModelSpec
+
+# For each type, its named learner with nothing to train.
+_FIXED = {"pair_wise": "fixed_matchnet", "prototype": "fixed_protonet", "amortized": "mean_rule"}
 
 
 @register("single_type")
@@ -24,17 +23,14 @@ class SingleType(ClassifierStudy):
     main_patterns = ("icl_is_as_good_*",)
 
     def models(self) -> dict[str, ModelSpec]:
-        return {
-            f"{name} on {kind}": self.spec(name, task)
-            for kind, task in self.types.items()
-            for name in self.learners
-        }
+        pairs = itertools.product(self.types.items(), self.learners)
+        return {f"{name} on {kind}": self.spec(name, task) for (kind, task), name in pairs}
 
     def evaluations(self) -> Iterator[Evaluation]:
         for kind, task in self.types.items():
             entries: dict[str, Any] = {name: f"{name} on {kind}" for name in self.learners}
-            if kind in NAMED:
-                entries["fixed"] = build(Learner, NAMED[kind][1], task=self.task)
+            if kind in _FIXED:
+                entries["fixed"] = build(Learner, _FIXED[kind], task=self.task)
             twins = ("icl", named) if (named := self.named(kind)) else ()
             yield self.evaluation(kind, task, entries | self.bayes(task), twins)
 
@@ -46,28 +42,26 @@ class SingleType(ClassifierStudy):
         for kind in scores.conditions:
             one, where = scores.select(condition=kind), f"On {label(kind)} tasks,"
             if named := self.named(kind):
+                title = label(named)
                 statement = f"{where} ICL is as accurate as the best meta-learner."
                 lead = self.lead(one, "icl", *rivals, "fixed")
                 yield self.as_good(f"icl_is_as_good_{kind}", statement, lead)
-                statement = f"{where} ICL and {label(named)} decide alike."
+                statement = f"{where} ICL and {title} decide alike."
                 yield self.decide_alike(f"icl_is_like_named_{kind}", statement, one, named)
                 if others := [self.agreeing(one, "icl", r) for r in rivals if r != named]:
-                    statement = (
-                        f"{where} no meta-learner agrees with ICL as often as {label(named)}."
-                    )
+                    statement = f"{where} no meta-learner agrees with ICL as often as {title}."
                     more = above_best(self.agreeing(one, "icl", named), others)
                     yield positive(f"icl_is_nearest_named_{kind}", statement, more)
-                statement = f"{where} {label(named)}, the better of trained and fixed, is optimal."
+                statement = f"{where} {title}, the better of trained and fixed, is optimal."
                 lead = -self.lead(one, "bayes", named, "fixed")
                 yield self.as_good(f"named_is_optimal_{kind}", statement, lead)
-                statement = f"{where} the fixed form of {label(named)} is optimal."
+                statement = f"{where} the fixed form of {title} is optimal."
                 lead = self.lead(one, "fixed", "bayes")
                 yield self.as_good(f"fixed_is_optimal_{kind}", statement, lead)
             if "bayes" in one.predictors:
                 statement = f"{where} ICL is as accurate as the Bayes rule."
-                yield self.as_good(
-                    f"icl_is_optimal_{kind}", statement, self.lead(one, "icl", "bayes")
-                )
+                lead = self.lead(one, "icl", "bayes")
+                yield self.as_good(f"icl_is_optimal_{kind}", statement, lead)
 
     def method(self, scores: Scores) -> Iterator[str]:
         yield from super().method(scores)

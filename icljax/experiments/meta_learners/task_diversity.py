@@ -42,31 +42,25 @@ class TaskDiversity(Study):
         return {"icl": ModelSpec(task=self.task, model=self.model, train=self.train)}
 
     def evaluations(self) -> Iterator[Evaluation]:
-        rules = {
-            "discrete_bayes": DiscreteBayes(task=self.task),
-            "ridge": Bayes(task=self.task.base),
-        }
-        error = self.task.base.metric  # One scale for both: that of predicting zero on new tasks.
+        pool, base = self.task, self.task.base
+        rules = {"discrete_bayes": DiscreteBayes(task=pool), "ridge": Bayes(task=base)}
+        error = base.metric  # One scale for both: that of predicting zero on new tasks.
         metrics = {_ERROR: Measure(error)} | {name: Measure(error, against=name) for name in rules}
-        for label, task in (("training tasks", self.task), ("new tasks", self.task.base)):
+        for label, task in (("training tasks", pool), ("new tasks", base)):
             prompts = Prompts(task=task, count=self.test_prompts)
             yield Evaluation(label, prompts, {"icl": "icl"} | rules, metrics)
 
     def claims_from(self, scores: Scores) -> Claims:
         new = scores.select(condition="new tasks")
         nearer = new.mean("icl", metric="discrete_bayes") - new.mean("icl", metric="ridge")
+        lead = new.mean("discrete_bayes") - new.mean("icl")
         for id, words, effect in (
             ("follows_the_pool", "is nearer the pool's Bayes rule than ridge", -nearer),
             ("follows_ridge", "is nearer ridge than the pool's Bayes rule", nearer),
-            (
-                "beats_the_pools_rule",
-                "beats the pool's Bayes rule",
-                new.mean("discrete_bayes") - new.mean("icl"),
-            ),
+            ("beats_the_pools_rule", "beats the pool's Bayes rule", lead),
         ):
-            yield positive(
-                id, f"Trained on {self.task.size:,} tasks, ICL {words} on new tasks.", effect
-            )
+            statement = f"Trained on {self.task.size:,} tasks, ICL {words} on new tasks."
+            yield positive(id, statement, effect)
 
     def tables(self, scores: Scores) -> dict[str, Table]:
         return super().tables(scores.select(metric=_ERROR))
