@@ -31,19 +31,13 @@ def _smoke() -> dict[str, Any]:
 
 
 def _small() -> dict[str, Any]:
+    every = {"log_every": 100, "checkpoint_every": 5000}
+    batch = {"batch_size": 32, "microbatch": 16}
     return {
         "task": node(Mixture, points=36, classes=3),
         "model": node(InContext, width=32, heads=4, layers=4, encoding="set"),
         "rivals": _rivals(width=32, layers=2),
-        "train": node(
-            Train,
-            steps=6000,
-            batch_size=32,
-            microbatch=16,
-            learning_rate=0.004,
-            log_every=100,
-            checkpoint_every=5000,
-        ),
+        "train": node(Train, steps=6000, learning_rate=0.004, **batch, **every),
     }
 
 

@@ -16,10 +16,8 @@ def get_config(preset: str = "small") -> ConfigDict:
     points = choose_preset(preset, smoke=6, small=41, medium=41, paper=101)
     # The outputs' deviation is 0.08, and the paper's noise is a tenth of that.
     task = node(BareKernel, dim=1, points=points, noise=0.008)
-    fields = study(preset) | {
-        "architectures": (plain_gpt2(preset),),
-        "problems": (node(Problem, name="bare_kernel", task=task),),
-    }
+    problem = node(Problem, name="bare_kernel", task=task)
+    fields = study(preset) | {"architectures": (plain_gpt2(preset),), "problems": (problem,)}
     if preset == "medium":
         fields |= {"first_seed": 100, "group_size": 64}
     return node(FunctionFamilies, **fields)

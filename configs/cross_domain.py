@@ -22,6 +22,7 @@ def get_config(preset: str = "small") -> ConfigDict:
 
 
 def _smoke() -> dict[str, object]:
+    grid = {"optimizers": ("sgd",), "sgd_rates": (0.1,), "steps": (1, 2)}
     return {
         "made_up": True,
         "images": node(Embedder, size=64, images_a_class=24),
@@ -30,20 +31,15 @@ def _smoke() -> dict[str, object]:
         "pretrain": node(Train, batch_size=8, optimizer="adam", learning_rate=0.01),
         "maml": node(MetaMAML, inner_steps=1, query_tasks=8, first_order=True),
         "train": node(Train, steps=40, batch_size=2, optimizer="adam", learning_rate=0.01),
-        "adaptation": node(
-            Adaptation,
-            tasks=(8,),
-            optimizers=("sgd",),
-            sgd_rates=(0.1,),
-            steps=(1, 2),
-            batch_size=8,
-        ),
+        "adaptation": node(Adaptation, tasks=(8,), batch_size=8, **grid),
         "trials": 4,
         "episodes": 8,
     }
 
 
 def _small() -> dict[str, object]:
+    grid = {"sgd_rates": (0.03, 0.1, 0.3), "adam_rates": (0.0003, 0.001, 0.003)}
+    steps = (2, 4, 8, 16, 32, 64)
     return {
         "images": node(Embedder, size=128, images_a_class=200),
         "task": node(Episodes, flip_signs=True),
@@ -51,26 +47,17 @@ def _small() -> dict[str, object]:
         "pretrain": node(Train, steps=1500, batch_size=16, microbatch=4, learning_rate=0.003),
         "maml": node(MetaMAML, inner_steps=2, inner_rate=0.3, inner_clip=1.0, query_tasks=16),
         "train": node(Train, steps=200, batch_size=2, learning_rate=0.003, checkpoint_every=100),
-        "adaptation": node(
-            Adaptation,
-            tasks=(8, 16, 32),
-            sgd_rates=(0.03, 0.1, 0.3),
-            adam_rates=(0.0003, 0.001, 0.003),
-            steps=(2, 4, 8, 16, 32, 64),
-            batch_size=8,
-        ),
+        "adaptation": node(Adaptation, tasks=(8, 16, 32), batch_size=8, steps=steps, **grid),
     }
 
 
 def _medium() -> dict[str, object]:
-    rates = {"sgd_rates": (0.1, 0.3, 1.0), "adam_rates": (0.001, 0.003, 0.01)}
+    grid = {"sgd_rates": (0.1, 0.3, 1.0), "adam_rates": (0.001, 0.003, 0.01), "steps": (2, 8, 32)}
     return _small() | {
         "first_seed": 100,
         "seeds": 4,
         "rate_search": node(RateSearch, share=0.5, validation_prompts=2048),
-        "adaptation": node(
-            Adaptation, tasks=(8, 16, 32), steps=(2, 8, 32), batch_size=8, growth=3, **rates
-        ),
+        "adaptation": node(Adaptation, tasks=(8, 16, 32), batch_size=8, growth=3, **grid),
         "validation_trials": 1,
         "trials": 3,
         "episodes": 64,
@@ -79,6 +66,7 @@ def _medium() -> dict[str, object]:
 
 def _paper() -> dict[str, object]:
     adam = {"optimizer": "adam", "learning_rate": 1e-4, "schedule": "constant", "clip": 0.0}
+    grid = {"sgd_rates": (1e-4,), "adam_rates": (1e-4,), "steps": (5,)}
     return {
         "images": node(Embedder, size=224, images_a_class=100),
         "model": node(InContext, width=512, heads=8, layers=8, encoding="set", initializer="gpt2"),
@@ -86,15 +74,7 @@ def _paper() -> dict[str, object]:
         "pretrain": node(Train, checkpoint_every=10_000, log_every=500, **adam),
         "maml": node(MetaMAML, inner_steps=5, inner_rate=1e-4, query_tasks=16),
         "train": node(Train, steps=50_000, batch_size=1, **adam),
-        "adaptation": node(
-            Adaptation,
-            tasks=(8, 16, 32),
-            sgd_rates=(1e-4,),
-            adam_rates=(1e-4,),
-            steps=(5,),
-            batch_size=32,
-            clip=0.0,
-        ),
+        "adaptation": node(Adaptation, tasks=(8, 16, 32), batch_size=32, clip=0.0, **grid),
         "validation_trials": 8,
         "trials": 20,
         "episodes": 600,

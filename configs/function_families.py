@@ -19,12 +19,8 @@ def get_config(preset: str = "small") -> ConfigDict:
     problems = [nonlinear(preset, name, families[name]) for name in names]
     if preset in ("medium", "paper"):  # The controls of the claims about the kernel task.
         problems += [nonlinear(preset, "bare_kernel", BareKernel), fields["problems"][0]]
-    fields |= {
-        "architectures": (plain_gpt2(preset),),
-        "problems": tuple(problems),
-        "dims": choose_preset(
-            preset, smoke=(2,), small=(1, 12), medium=(6,), paper=(1, 10, 50, 100)
-        ),
-        "seeds": 1 if preset == "small" else fields.get("seeds", 1),
-    }
+    dims = choose_preset(preset, smoke=(2,), small=(1, 12), medium=(6,), paper=(1, 10, 50, 100))
+    fields |= {"architectures": (plain_gpt2(preset),), "problems": tuple(problems), "dims": dims}
+    if preset == "small":
+        fields["seeds"] = 1
     return node(FunctionFamilies, **fields)

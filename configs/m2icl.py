@@ -16,7 +16,6 @@ from icljax.training import MetaMAML, Train
 SOURCE = "Wu et al. 2025"
 PLACE = 4  # In the report of all.py.
 
-
 # M²-ICL beats adapted ICL with 64 tasks, and its lead shrinks from 64 tasks to 1,024.
 MAIN_CLAIMS = ("m2icl_beats_icl_adapted_64", "advantage_shrinks")
 
@@ -51,28 +50,16 @@ def _smoke() -> dict[str, object]:
 
 def _search() -> dict[str, Any]:
     """The default setting, at the rates from which its search starts."""
+    batch = {"batch_size": 32, "microbatch": 32}
+    every = {"log_every": 100, "checkpoint_every": 10_000}
+    inner = {"inner_steps": 2, "inner_rate": 0.1, "inner_clip": 1.0}
     return {
         "seeds": 5,
         "task": node(LinearDomains, covariance="wishart"),
         "model": node(InContext, width=24, heads=2, layers=2),
         "warm_start_rate": 0.01,
-        "pretrain": node(
-            Train,
-            steps=1000,
-            microbatch=32,
-            batch_size=32,
-            learning_rate=0.01,
-            log_every=100,
-            checkpoint_every=10_000,
-        ),
-        "maml": node(
-            MetaMAML,
-            inner_steps=2,
-            inner_rate=0.1,
-            inner_clip=1.0,
-            support_tasks=16,
-            query_tasks=16,
-        ),
+        "pretrain": node(Train, steps=1000, learning_rate=0.01, **batch, **every),
+        "maml": node(MetaMAML, support_tasks=16, query_tasks=16, **inner),
         "train": node(Train, steps=600, batch_size=2, microbatch=2, learning_rate=0.01),
         "adaptation": node(Adaptation, schedules=("constant", "cosine"), batch_size=16),
         "rate_search": node(RateSearch, factor=2, most_rates=16, validation_prompts=512),

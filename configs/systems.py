@@ -17,8 +17,5 @@ def get_config(preset: str = "small") -> ConfigDict:
     rivals[0].fused = False
     names = ["lorenz"] if preset == "smoke" else [n for n in SYSTEMS if n != "polynomial"]
     problems = tuple(nonlinear(preset, name, SYSTEMS[name]) for name in names)
-    return node(
-        Architectures,
-        main_claims=(),
-        **fields | {"architectures": tuple(rivals), "problems": problems},
-    )
+    fields |= {"architectures": tuple(rivals), "problems": problems}
+    return node(Architectures, main_claims=(), **fields)
