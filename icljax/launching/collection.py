@@ -1,7 +1,7 @@
 """An experiment that is made of others."""
 
 import abc
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
@@ -66,8 +66,14 @@ def jobs(experiments: Mapping[str, Experiment]) -> Iterator[Job]:
                 yield Job(prefix + label, spec, seed, experiment.watches(label))
 
 
-def stacked(tables: list[tuple[Row, Table]], caption: str = "") -> Table:
-    """Tables one under another, each with columns in front that tell them apart."""
+def distinct(some: Iterable[Job]) -> list[Job]:
+    """One job for each model and seed."""
+    return list({(job.spec.name, job.seed): job for job in some}.values())
+
+
+def stacked(name: str, parts: Iterable[tuple[Row, Findings]]) -> Table:
+    """The parts' tables of this name one under another, with columns in front to tell them by."""
+    tables = [(labels, found.tables[name]) for labels, found in parts if name in found.tables]
     rows = [labels | row | labels for labels, table in tables for row in table.rows]
     blank = {column: "" for row in rows for column in row}
-    return Table([blank | row for row in rows], caption)
+    return Table([blank | row for row in rows], tables[0][1].caption if tables else "")

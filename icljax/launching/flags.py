@@ -2,6 +2,7 @@
 
 import copy
 import dataclasses
+import itertools
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any
 
@@ -11,6 +12,7 @@ from icljax.core import FieldError, InputError, Learner, Node, build, to_plain
 from icljax.core.fingerprints import is_built_in
 from icljax.core.nodes import field_types
 from icljax.experiments.experiment import Experiment
+from icljax.launching.contrasts import Chosen, series_of_settings
 from icljax.launching.overrides import set_fields, steps_of
 from icljax.learners import Adapter
 from icljax.runs import ModelSpec
@@ -41,6 +43,12 @@ def with_flags(config: ConfigDict, flags: Collection[str]) -> Experiment:
     return (sharing(experiment, ()) if shared else experiment).given_flags(flags)
 
 
+def follow(value: Any, step: str) -> Any:
+    """The field or item that one step of a dotted field names, or None if there is no such."""
+    is_item = isinstance(value, tuple) and step.isdecimal()
+    return value[int(step)] if is_item else getattr(value, step, None)
+
+
 def _only_affects_training(experiment: Experiment, flag: str) -> bool:
     """Whether a field can have no effect but on the models that are trained.
 
@@ -56,7 +64,7 @@ def _only_affects_training(experiment: Experiment, flag: str) -> bool:
             return True
         if isinstance(value, TrainOverrides) and step in field_types(TrainOverrides):
             return True
-        value = value[int(step)] if isinstance(value, tuple) else getattr(value, step, None)
+        value = follow(value, step)
     return False
 
 
@@ -84,25 +92,18 @@ def idle_flags(
         except InputError:  # The flag is what makes the config valid.
             return False
 
-    changed = (
-        flag for flag in flags if flag in before and _only_affects_training(experiment, flag)
-    )
-    return set(filter(is_idle, changed))
+    changed = (flag for flag in flags if flag in before)
+    return {flag for flag in changed if _only_affects_training(experiment, flag) and is_idle(flag)}
 
 
-def idle_sweeps(fields: Sequence[str], settings: Mapping[tuple[str, ...], Experiment]) -> set[str]:
+def idle_sweeps(chosen: Chosen, experiments: Sequence[Experiment]) -> set[str]:
     """The swept fields whose every value trains the same models."""
-
-    def is_idle(i: int) -> bool:
-        first, models = next(iter(settings)), {}  # type: ignore[var-annotated]
-        for values, experiment in settings.items():
-            found = _training_plan(experiment)
-            if models.setdefault((*values[:i], *values[i + 1 :]), found) != found:
-                return False
-        return any(values[i] != first[i] for values in settings)
-
-    about = [all(_only_affects_training(e, field) for e in settings.values()) for field in fields]
-    return {field for i, field in enumerate(fields) if about[i] and is_idle(i)}
+    idle = {path for path in chosen[0] if all(_only_affects_training(e, path) for e in experiments)}
+    for path, _, group in series_of_settings(chosen):
+        plans = itertools.pairwise(_training_plan(experiments[i]) for i in group)
+        if path in idle and (len(group) == 1 or any(one != other for one, other in plans)):
+            idle.remove(path)
+    return idle
 
 
 def refuse_idle(flags: Iterable[str]) -> None:

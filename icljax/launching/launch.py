@@ -14,18 +14,17 @@ from icljax.core import InputError, to_plain
 from icljax.core.registry import short_name
 from icljax.evaluation import Scores, judge
 from icljax.experiments import Experiment, Study
-from icljax.launching.collection import Collection, Outcome, jobs, leaves
+from icljax.launching.collection import Collection, Outcome, distinct, jobs, leaves
 from icljax.launching.given_scores import GivenScores, setting_of
-from icljax.launching.plan import SECONDS_TO_REPORT, plan, seconds_left
+from icljax.launching.plan import Plan
 from icljax.launching.sweeps import Sweep, build_experiment
 from icljax.launching.tuning import Tuner, record_rates, trial_jobs
 from icljax.reporting import Findings, render
 from icljax.reporting.findings import save
-from icljax.reporting.history import with_history
-from icljax.reporting.models import watched_table
+from icljax.reporting.models import watched_table, with_history
+from icljax.reporting.page import closing_screen
 from icljax.reporting.seed_files import joined, write_seeds
-from icljax.reporting.terminal import closing_screen
-from icljax.runs import Store, Trained
+from icljax.runs import Store
 from icljax.runs.files import digest, write_json, writing
 from icljax.runs.history import watched_steps
 from icljax.runs.memory import check_memory
@@ -36,6 +35,8 @@ from icljax.runtime.hosts import from_leader
 from icljax.runtime.limits import explaining_memory
 from icljax.runtime.numerics import unusual_settings
 from icljax.runtime.progress import advance_run, whole_run
+
+SECONDS_TO_REPORT = 8.0  # Typical of scoring one experiment and drawing its figures.
 
 
 def launch(
@@ -68,19 +69,31 @@ def launch(
         store = Store(workdir)
         experiment = experiment.prepared(store.workdir, dry_run)
         given = GivenScores(scores, leaves(experiment).values())
-        return _launch(experiment, store, given, dry_run, shard, quiet)
+        todo = given.remaining(leaves(experiment))
+        share = _share(todo, *shard or (0, 1))
+        _preflight(todo, store, share)
+        folder = from_leader(lambda: _folder(experiment, store))
+        if dry_run:
+            listed = Plan(todo, store, share).describe()
+            from_leader(lambda: print(listed, f"Results would go to {folder}", sep="\n\n"))
+            return folder
+
+        from_leader(store.require_writable)
+        given.adopt_rates(store)
+        reports = len(todo) + (len(todo) != 1)  # A collection has one more.
+        # The forecast leaves out compiling, which the bar's own pace then covers.
+        with whole_run(Plan(todo, store, share).seconds() + SECONDS_TO_REPORT * reports):
+            left = _train_share(todo, store, share) if shard else 0
+            outcome = None if left else _finish(experiment, store, given)
+        if not outcome:
+            note = f"Other jobs have {left} models left. The last to finish writes {folder}"
+            from_leader(lambda: print(note))
+        elif not quiet:
+            from_leader(lambda: print(closing_screen(*outcome)))
+        return outcome.folder if outcome else folder
 
 
-def _launch(
-    experiment: Experiment,
-    store: Store,
-    given: GivenScores,
-    dry_run: bool,
-    shard: tuple[int, int] | None,
-    quiet: bool,
-) -> Path:
-    todo = given.remaining(leaves(experiment))
-    share, trials = _share(todo, shard or (0, 1)), _distinct(trial_jobs(todo))
+def _preflight(todo: Mapping[str, Experiment], store: Store, share: list[Job]) -> None:
     for part in todo.values():
         part.preflight()
     for job in share:
@@ -92,58 +105,27 @@ def _launch(
             # A machine that could not train a model may still score it.
             if _unfinished(store, [job for job in share if job.spec == spec]):
                 raise
-    folder = from_leader(lambda: _folder(experiment, store))
-    if not dry_run:
-        from_leader(store.require_writable)
-        given.adopt_rates(store)
-    tuned = _tuned(todo, share, Tuner(store, lambda _: False))
-    untuned = [job for job in share if not tuned[job]]
-    known = (trials if untuned else []) + [job for job in tuned.values() if job]
-    if dry_run:
-        listed = plan(todo, store, known, untuned)
-        from_leader(lambda: print(listed, f"Results would go to {folder}", sep="\n\n"))
-        return folder
-
-    with whole_run(seconds_left(todo, store, known, untuned)):
-        left = _train_share(todo, store, share) if shard else 0
-        outcome = None if left else _finish(experiment, store, given)
-    if not outcome:
-        note = f"Other jobs have {left} models left. The last to finish writes {folder}"
-        from_leader(lambda: print(note))
-    elif not quiet:
-        from_leader(lambda: print(closing_screen(*outcome)))
-    return outcome.folder if outcome else folder
 
 
 def _train_share(todo: Mapping[str, Experiment], store: Store, share: list[Job]) -> int:
     """Trains one job's models, and gives the number that all jobs together have left."""
     names = {job.spec.name for job in share}
     tuner = Tuner(store, lambda spec: spec.name in names)
-    _train(store, [job for job in _tuned(todo, share, tuner).values() if job])
-    return _unfinished(store, _tuned(todo, _distinct(jobs(todo)), tuner).values())
+    _train(store, filter(None, tuner.tuned(todo, share)))
+    return _unfinished(store, tuner.tuned(todo, distinct(jobs(todo))))
 
 
-def _distinct(some: Iterable[Job]) -> list[Job]:
-    return list({(job.spec.name, job.seed): job for job in some}.values())
-
-
-def _share(todo: Mapping[str, Experiment], shard: tuple[int, int]) -> list[Job]:
+def _share(todo: Mapping[str, Experiment], first: int, count: int) -> list[Job]:
     """One job's models. Seeds that wait for the same trials stay together."""
-    every, (first, count) = _distinct(jobs(todo)), shard
+    every = distinct(jobs(todo))
     if not any(trial_jobs(todo)):
         return every[first::count]
     names = list(dict.fromkeys(job.spec.name for job in every))[first::count]
     return [job for job in every if job.spec.name in names]
 
 
-def _tuned(todo: Mapping[str, Experiment], some: list[Job], tuner: Tuner) -> dict[Job, Job | None]:
-    """Each of some jobs at its chosen learning rate, or None if that is not known yet."""
-    found = dict(zip(jobs(todo), tuner.jobs(todo), strict=True))
-    return {job: found[job] for job in some}
-
-
-def _train(store: Store, some: list[Job]) -> list[Trained]:
-    return store.get_all([j._replace(label=f"{j.label}, seed {j.seed}") for j in some])
+def _train(store: Store, some: Iterable[Job]) -> None:
+    store.get_all([job._replace(label=f"{job.label}, seed {job.seed}") for job in some])
 
 
 def _unfinished(store: Store, some: Iterable[Job | None]) -> int:
@@ -173,7 +155,7 @@ def _finish(
         swept = isinstance(experiment, Sweep)
         todo = given.remaining(leaves(experiment, prefix))
         if swept and not any(trial_jobs(todo)):  # Its settings may share a program.
-            _train(store, list(jobs(todo)))
+            _train(store, jobs(todo))
         parts = experiment.parts.items()
         outcomes = {k: _finish(part, store, given, f"{prefix}{k}: ", swept) for k, part in parts}
         findings = experiment.combine(outcomes)
@@ -204,9 +186,7 @@ def _findings(experiment: Experiment, store: Store, given: GivenScores, prefix: 
         claims=claims,
         answer=findings.answer or experiment.report_answer(claims),
         method=[*findings.method, *recorded.notes],
-        tables={
-            k: table for k, table in tables.items() if table.rows or k in ("results", "summary")
-        },
+        tables={k: t for k, t in tables.items() if t.rows or k in ("results", "summary")},
     )
     return with_history(findings, drawn=bool(experiment.watch))
 

@@ -1,51 +1,32 @@
 """What a run has left to do: the models, their arithmetic, and the time that it would take."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping
+from pathlib import Path
 
 from icljax.experiments.experiment import Experiment
+from icljax.launching.collection import distinct
+from icljax.launching.tuning import Tuner, trial_jobs
 from icljax.reporting import text
 from icljax.runs import ModelSpec, Store
 from icljax.runs.checkpoints import Checkpoints
 from icljax.runs.stored_training import Job
 from icljax.training.forecast import SECONDS_TO_COMPILE, Work, seconds_for, step_work, work_of
 
-SECONDS_TO_REPORT = 8.0  # Typical of scoring one experiment and drawing its figures.
 
-
-def _status(store: Store, spec: ModelSpec, seed: int) -> tuple[str, int]:
-    """In words, and the steps that are left."""
-    progress, saved = store.progress(spec, seed), Checkpoints(store.folder(spec, seed)).paths()
+def _status(store: Store, job: Job) -> tuple[str, int, Path | str]:
+    """In words, then the steps that are left, and the model's folder."""
+    progress, folder = store.progress(job.spec, job.seed), store.folder(job.spec, job.seed)
     if progress.finished:
-        return "stored", 0
+        return "stored", 0, folder
+    saved = Checkpoints(folder).paths()
     damaged = "damaged, " * bool(saved and int(saved[0].name) > progress.step)
     words = f"to resume from step {progress.step:,}" if progress.step else "to train"
-    return damaged + words, spec.train.steps - progress.step
+    return damaged + words, job.spec.train.steps - progress.step, folder
 
 
-def _adapting(experiments: Mapping[str, Experiment], store: Store) -> Iterator[Work]:
-    for experiment in experiments.values():
-        passes, search = Counter(experiment.adaptation_passes()), experiment.search()
-        passes.update(search.passes() if search and not search.result(store, False) else {})
-        for label, count in passes.items():
-            yield work_of(experiment.models()[label].learner).times(count)
-
-
-def seconds_left(
-    experiments: Mapping[str, Experiment],
-    store: Store,
-    known: Sequence[Job],
-    untuned: Sequence[Job],
-) -> float:
-    """The forecast for a progress bar. Its arguments are those of `plan`.
-
-    It leaves out compiling, which the bar's own pace then covers.
-    """
-    steps = [(job.spec, _status(store, job.spec, job.seed)[1]) for job in known]
-    steps += [(job.spec, job.spec.train.steps) for job in untuned]
-    work = [step_work(s.learner, s.objective, s.train).times(left) for s, left in steps if left]
-    reports = len(experiments) + (len(experiments) != 1)  # A collection has one more.
-    return seconds_for([*work, *_adapting(experiments, store)]) + SECONDS_TO_REPORT * reports
+def _work(spec: ModelSpec, steps: int) -> Work:
+    return step_work(spec.learner, spec.objective, spec.train).times(steps)
 
 
 def _duration(seconds: float) -> str:
@@ -54,41 +35,46 @@ def _duration(seconds: float) -> str:
     return f"{float(f'{seconds / units[unit]:.2g}'):,g} {unit}"
 
 
-def plan(
-    experiments: Mapping[str, Experiment],
-    store: Store,
-    known: Sequence[Job],
-    untuned: Sequence[Job],
-) -> str:
-    """The table of models, and a forecast.
+class Plan:
+    """What is left of some experiments, for a run that trains the models in `share`.
 
-    Args:
-      experiments: What would run.
-      store: Where its models are looked for.
-      known: The jobs whose learning rate is settled, and the trials that will settle the others.
-      untuned: The jobs that wait for those trials.
+    While some of those wait for their learning rates, it also has the trials that settle them.
     """
-    rows, whole, left, programs = [], [], [], set()
-    for number, (label, spec, seed, _) in enumerate((*known, *untuned)):
-        waits = number >= len(known)
-        status, steps = ("to tune", spec.train.steps) if waits else _status(store, spec, seed)
-        step = step_work(spec.learner, spec.objective, spec.train)
-        whole.append(step.times(spec.train.steps))
-        left.append(step.times(steps))
-        programs |= {(spec.learner, spec.objective, spec.train.steps)} if steps else set()
-        rows.append(
-            {"model": label, "seed": seed, "parameters": spec.parameters, "steps": spec.train.steps}
-            | {"size": f"{4 * spec.parameters / 1e6:,.2f} MB", "status": status}
-            | {"folder": "" if waits else store.folder(spec, seed)}
+
+    def __init__(self, todo: Mapping[str, Experiment], store: Store, share: list[Job]) -> None:
+        tuned = Tuner(store, lambda _: False).tuned(todo, share)
+        waiting = [job for job, ready in zip(share, tuned, strict=True) if not ready]
+        known = [*distinct(trial_jobs(todo) if waiting else ()), *filter(None, tuned)]
+        self._jobs = [(job, *_status(store, job)) for job in known]
+        self._jobs += [(job, "to tune", job.spec.train.steps, "") for job in waiting]
+        self._adapting: list[Work] = []
+        for experiment in todo.values():
+            passes, search = Counter(experiment.adaptation_passes()), experiment.search()
+            passes.update(search.passes() if search and not search.result(store, False) else {})
+            for label, count in passes.items():
+                self._adapting.append(work_of(experiment.models()[label].learner).times(count))
+
+    def seconds(self) -> float:
+        """The forecast for training and adapting, without compiling."""
+        training = [_work(job.spec, left) for job, _, left, _ in self._jobs if left]
+        return seconds_for([*training, *self._adapting])
+
+    def describe(self) -> str:
+        """The table of models, and a forecast."""
+        rows, whole, programs = [], [], set()
+        for (label, spec, seed, _), status, left, folder in self._jobs:
+            steps, size = spec.train.steps, f"{4 * spec.parameters / 1e6:,.2f} MB"
+            whole.append(_work(spec, steps))
+            programs |= {(spec.learner, spec.objective, steps)} if left else set()
+            row = {"model": label, "seed": seed, "parameters": spec.parameters, "steps": steps}
+            rows.append(row | {"size": size, "status": status, "folder": folder})
+        if not rows:
+            return "There is nothing to train."
+        seconds = self.seconds() + SECONDS_TO_COMPILE * len(programs)
+        operations = sum(work.products + work.others for work in (*whole, *self._adapting))
+        what = "Training and adapting take" if self._adapting else "Training takes"
+        return (
+            f"{text.table(rows)}\n\n{what} {operations / 1e15:.3g} PFLOP of operations in all. The "
+            f"estimated time for what is left is {_duration(seconds)} on this machine, apart from "
+            "scoring."
         )
-    if not rows:
-        return "There is nothing to train."
-    adapting = list(_adapting(experiments, store))
-    seconds = seconds_for([*left, *adapting]) + SECONDS_TO_COMPILE * len(programs)
-    operations = sum(work.products + work.others for work in (*whole, *adapting))
-    return (
-        f"{text.table(rows)}\n\n"
-        f"Training{' and adapting take' if adapting else ' takes'} {operations / 1e15:.3g} PFLOP "
-        f"of operations in all. The estimated time for what is left is {_duration(seconds)} on "
-        "this machine, apart from scoring."
-    )

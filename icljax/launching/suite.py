@@ -1,7 +1,6 @@
 """Every experiment, and one page with every claim."""
 
 import logging
-from collections import Counter
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Literal
@@ -14,6 +13,7 @@ from icljax.launching.config_file import read_config, shipped_configs, shipped_s
 from icljax.launching.ledger import ledger
 from icljax.launching.sweeps import build_experiment
 from icljax.reporting import Findings, Table
+from icljax.reporting.verdicts import VERDICTS
 
 SOURCES = shipped_sources()
 
@@ -71,37 +71,27 @@ class Suite(Collection):
         return self.replace(experiments=tuple(experiments))
 
     def combine(self, outcomes: Mapping[str, Outcome]) -> Findings:
+        found = {name: outcome.findings for name, outcome in outcomes.items()}
         claims = [
             claim._replace(id=f"{name}/{claim.id}", statement=f"[{name}] {claim.statement}")
-            for name, outcome in outcomes.items()
-            for claim in outcome.findings.claims
+            for name in found
+            for claim in found[name].claims
         ]
+        records = {name: [claim.record() for claim in found[name].claims] for name in found}
         summary = []
         for name in dict.fromkeys(self.configs):
-            outcome = outcomes.get(name)
-            counts = (
-                Counter(claim.verdict for claim in outcome.findings.claims) if outcome else None
-            )
-            verdicts = ("supported", "contradicted", "inconclusive")
-            summary.append(
-                {"config": name, "source": SOURCES[name]}
-                | {verdict: counts and counts[verdict] or 0 for verdict in verdicts}  # type: ignore[index]
-                | {"report": outcome.link if outcome else "not run: it needs --config.data"}
-            )
-        results = [
-            ({"config": n}, outcome.findings.tables["results"]) for n, outcome in outcomes.items()
-        ]
-        records = {
-            n: [c.record() for c in outcome.findings.claims] for n, outcome in outcomes.items()
-        }
+            verdicts = [record["verdict"] for record in records.get(name, ())]
+            counts = {verdict: verdicts.count(verdict) for verdict in VERDICTS}
+            link = outcomes[name].link if name in outcomes else "not run: it needs --config.data"
+            summary.append({"config": name, "source": SOURCES[name], **counts, "report": link})
+        parts = [({"config": name}, found[name]) for name in found]
         tables = {
             "ledger": ledger(records),
-            "results": stacked(results),
+            "results": Table(stacked("results", parts).rows),
             "summary": Table(summary, "Verdicts by experiment. Each report has its figures."),
         }
-        found = {name: outcome.findings.tables.get("models") for name, outcome in outcomes.items()}
-        if models := [({"config": name}, table) for name, table in found.items() if table]:
-            tables["models"] = stacked(models, models[0][1].caption)
+        if (models := stacked("models", parts)).rows:
+            tables["models"] = models
         scale = {
             "smoke": "only shows that the code runs, so its verdicts mean nothing",
             "small": "is far below the papers' scale, so it does not settle their claims there",

@@ -1,6 +1,7 @@
 """One experiment at every combination of some fields' values."""
 
 import copy
+import functools
 import itertools
 import math
 from collections import defaultdict
@@ -15,8 +16,8 @@ from icljax.evaluation import Judged, judge
 from icljax.evaluation.claims import AnyClaim
 from icljax.experiments.experiment import Experiment
 from icljax.launching.collection import Collection, Outcome, stacked
-from icljax.launching.differences import differences, is_number
-from icljax.launching.flags import idle_flags, idle_sweeps, refuse_idle, with_flags
+from icljax.launching.contrasts import differences, is_number, scaling
+from icljax.launching.flags import follow, idle_flags, idle_sweeps, refuse_idle, with_flags
 from icljax.launching.overrides import (
     SWEEP,
     as_text,
@@ -24,10 +25,10 @@ from icljax.launching.overrides import (
     editable_copy,
     explicit_flags,
     set_fields,
+    steps_of,
     swept_fields,
     values_before_flags,
 )
-from icljax.launching.scaling import scaling
 from icljax.reporting import Findings, Line, Plot, Table
 from icljax.reporting.findings import interval_columns
 from icljax.reporting.names import readable
@@ -98,17 +99,17 @@ def build_experiment(config: ConfigDict) -> Experiment:
         try:
             skipped.append(set_fields(changed, again | chosen, optional=again.__contains__))
             experiment = with_flags(changed, flags | chosen)
-            idle = idle_flags(
-                changed, experiment, flags | chosen, {p: before[p] for p in idle & {*before}}
-            )
+            earlier = {path: before[path] for path in idle & {*before}}
+            idle = idle_flags(changed, experiment, flags | chosen, earlier)
         except FieldError as error:
             raise FieldError(f"sweep, at {_label(chosen)}", str(error)) from None
         settings.append(Setting(values=values, experiment=experiment))
     for path in again:
         if all(path in errors for errors in skipped):
             raise skipped[0][path]
-    refuse_idle(idle | idle_sweeps(list(fields), {s.values: s.experiment for s in settings}))
-    return Sweep(fields=tuple(fields), settings=tuple(settings))
+    swept = Sweep(fields=tuple(fields), settings=tuple(settings))
+    refuse_idle(idle | idle_sweeps(swept.chosen, [each.experiment for each in settings]))
+    return swept
 
 
 def _label(chosen: Mapping[str, str]) -> str:
@@ -117,13 +118,7 @@ def _label(chosen: Mapping[str, str]) -> str:
 
 def _cell(experiment: Experiment, path: str, text: str) -> Any:
     """A swept value for a table: a number if its field is one, and otherwise the text as typed."""
-    value: Any = experiment
-    for name in path.split("."):
-        value = (
-            value[int(name)]
-            if isinstance(value, tuple) and name.isdecimal()
-            else getattr(value, name, None)
-        )
+    value = functools.reduce(follow, steps_of(path), experiment)
     return value if isinstance(value, int | float) else text
 
 
@@ -151,12 +146,13 @@ class Sweep(Collection):
     settings: tuple[Setting, ...]
 
     @property
-    def _chosen(self) -> list[dict[str, str]]:
+    def chosen(self) -> list[dict[str, str]]:
+        """Each setting's values, by field."""
         return [dict(zip(self.fields, each.values, strict=True)) for each in self.settings]
 
     @property
     def parts(self) -> dict[str, Experiment]:
-        pairs = zip(self._chosen, self.settings, strict=True)
+        pairs = zip(self.chosen, self.settings, strict=True)
         return {_label(chosen): setting.experiment for chosen, setting in pairs}
 
     def prepared(self, workdir: Path, dry_run: bool) -> "Sweep":
@@ -168,14 +164,14 @@ class Sweep(Collection):
     def _place(self, chosen: Mapping[str, str], panel: str) -> Row:
         """Where a setting is drawn: the first field is the axis, and others split the panels."""
         first = self.fields[0]
-        ticks, tick = list(dict.fromkeys(each[first] for each in self._chosen)), chosen[first]
+        ticks, tick = list(dict.fromkeys(each[first] for each in self.chosen)), chosen[first]
         rest = _label({path: value for path, value in chosen.items() if path != first})
         value = tick if all(map(is_number, ticks)) else ticks.index(tick)
         return {"condition": "\n".join(filter(None, [panel, rest])), "value": value, "tick": tick}
 
     def _effects(self, claims: list[Judged]) -> Iterator[Row]:
         """The effect of each setting's main claims, beside the values that they must pass."""
-        settings = {_label(chosen): chosen for chosen in self._chosen}
+        settings = {_label(chosen): chosen for chosen in self.chosen}
         for claim in claims:
             name, _, label = claim.id.partition(AT)
             if label in settings and claim.main and math.isfinite(claim.effect.low):
@@ -186,7 +182,7 @@ class Sweep(Collection):
 
     def _comparison(self, found: list[Findings], curves: Plot) -> Iterator[Row]:
         """The end of each curve."""
-        for chosen, findings in zip(self._chosen, found, strict=True):
+        for chosen, findings in zip(self.chosen, found, strict=True):
             ends: dict[tuple[str, str], Row] = defaultdict(dict)
             for row in findings.tables[curves.table].rows:
                 if all(str(row[column]) == text for column, text in (curves.where or {}).items()):
@@ -197,10 +193,8 @@ class Sweep(Collection):
                 yield {"learner": learner} | place | interval
 
     def combine(self, outcomes: Mapping[str, Outcome]) -> Findings:
-        found, experiments = (
-            [outcome.findings for outcome in outcomes.values()],
-            list(self.parts.values()),
-        )
+        found = [outcome.findings for outcome in outcomes.values()]
+        experiments = list(self.parts.values())
         shown: list[AnyClaim] = [
             claim._replace(id=f"{claim.id}{AT}{label}", statement=f"{label}: {claim.statement}")
             for (label, part), each in zip(self.parts.items(), found, strict=True)
@@ -214,18 +208,12 @@ class Sweep(Collection):
 
         cells = [
             {path: _cell(part, path, text) for path, text in chosen.items()}
-            for chosen, part in zip(self._chosen, experiments, strict=True)
+            for chosen, part in zip(self.chosen, experiments, strict=True)
         ]
-
-        def table(name: str) -> Table:
-            pairs = zip(cells, found, strict=True)
-            parts = [(chosen, each.tables[name]) for chosen, each in pairs if name in each.tables]
-            return stacked(parts, parts[0][1].caption if parts else "")
-
         links = [{"setting": label, "report": outcome.link} for label, outcome in outcomes.items()]
         tables = {"verdicts": _verdicts(claims)}
-        tables |= {name: table(name) for name in _STACKED}
-        tables["differences"] = differences(self._chosen, found)
+        tables |= {name: stacked(name, zip(cells, found, strict=True)) for name in _STACKED}
+        tables["differences"] = differences(self.chosen, found)
         tables["settings"] = Table(links, "Each setting's own report.")
         plots = []
         firsts = [next((p for p in each.plots if isinstance(p, Plot)), None) for each in found]
@@ -243,7 +231,7 @@ class Sweep(Collection):
             drawn = [Line("effect", "Effect", 0), *(Line(b, b, style="--") for b in _BORDERS)]
             axes = ("effects", "value", self.fields[0], False)
             plots.append(Plot("effects", caption, drawn, "Effect", *axes))
-        fits, figures = scaling(self._chosen, experiments, found)
+        fits, figures = scaling(self.chosen, experiments, found)
         tables, plots = tables | fits, plots + figures
         title = f"{found[0].title}, by {' and '.join(self.fields)}"
         method = [text for text in found[0].method if all(text in each.method for each in found)]

@@ -43,58 +43,47 @@ class Tuner:
             return Searched(experiment, [], {})
         return search.result(self.store, any(map(self.wanted, experiment.models().values())))
 
-    def choices(self, experiment: Experiment, prefix: str = "") -> dict[str, Choice | None]:
-        """By label. A model that is still to be tuned has None."""
+    def choices(self, experiment: Experiment, prefix: str = "") -> dict[str, Choice]:
+        """By label. A model that is still to be tuned is left out."""
         if not (searched := self.searched(experiment)):
-            return dict.fromkeys(experiment.models())
+            return {}
         specs = searched.experiment.models()
         if not (search := searched.experiment.rate_search):
             return {label: Choice(spec, {}) for label, spec in specs.items()}
         return {
-            label: self._choice(search, spec, prefix + label, self.wanted(spec))
+            label: choice
             for label, spec in specs.items()
+            if (choice := self._choice(search, spec, prefix + label, self.wanted(spec)))
         }
 
     def trained(self, experiment: Experiment, prefix: str = "") -> tuple[dict[str, Choice], Models]:
         """Every seed of every model. If one diverges at a tuned rate, all take the next best."""
         specs, seeds, search = experiment.models(), experiment.seed_numbers, experiment.rate_search
         while True:
-            choices = {k: found for k, found in self.choices(experiment, prefix).items() if found}
+            choices, watches = self.choices(experiment, prefix), experiment.watches
             jobs = {
-                label: [
-                    Job(
-                        f"{prefix}{label}, seed {seed}",
-                        choice.spec,
-                        seed,
-                        experiment.watches(label),
-                    )
-                    for seed in seeds
-                ]
-                for label, choice in choices.items()
+                (label, seed): Job(f"{prefix}{label}, seed {seed}", spec, seed, watches(label))
+                for label, (spec, _) in choices.items()
+                for seed in seeds
             }
-            every = [job for by_seed in jobs.values() for job in by_seed]
-            outcomes = dict(zip(every, self.store.try_all(every), strict=True))
-            failed = [
-                label
-                for label in jobs
-                if any(isinstance(outcomes[job], DivergenceError) for job in jobs[label])
-            ]
+            ends = dict(zip(jobs, self.store.try_all([*jobs.values()]), strict=True))
+            failed = [label for (label, _), end in ends.items() if isinstance(end, DivergenceError)]
             if failed and search:
                 choice = choices[failed[0]]
                 untuned = specs[failed[0]].replace(start=choice.spec.start)
                 if search.reject(self.store, untuned, choice, failed[0]):
                     continue
-            finished = iter(require_finished(list(outcomes.values())))
-            return choices, {label: [next(finished) for _ in seeds] for label in jobs}
+            finished = iter(require_finished([*ends.values()]))
+            return choices, {label: [next(finished) for _ in seeds] for label in choices}
 
-    def jobs(self, experiments: Mapping[str, Experiment]) -> Iterator[Job | None]:
-        """`collection.jobs` at the chosen rates, in the same order."""
-        for prefix, experiment in experiments.items():
-            for label, choice in self.choices(experiment, prefix).items():
-                for seed in experiment.seed_numbers:
-                    yield choice and Job(
-                        prefix + label, choice.spec, seed, experiment.watches(label)
-                    )
+    def tuned(self, experiments: Mapping[str, Experiment], some: list[Job]) -> list[Job | None]:
+        """Some of their jobs, each at its chosen learning rate or None if that is not known yet."""
+        specs = {
+            prefix + label: choice.spec
+            for prefix, experiment in experiments.items()
+            for label, choice in self.choices(experiment, prefix).items()
+        }
+        return [job._replace(spec=specs[job.label]) if job.label in specs else None for job in some]
 
 
 def trial_jobs(experiments: Mapping[str, Experiment]) -> Iterator[Job]:
@@ -121,26 +110,21 @@ def record_rates(
     scores: Scores, search: RateSearch, choices: Mapping[str, Choice], models: Models, store: Store
 ) -> None:
     """Adds the rates that were tried and chosen to the tables and the notes."""
-
-    def fall(label: str) -> dict[str, float]:
-        if search.share == 1:
-            return {}
-        best = choices[label].spec
-        trial = store.folder(search.trials(best, [0])[best.train.learning_rate], TRIAL_SEED)
-        final = statistics.fmean(_final_loss(model.folder) for model in models[label])
-        return {"fall_in_loss": 1 - final / _final_loss(trial)}
-
-    chosen = [
-        {
+    chosen = []
+    for label, choice in choices.items():
+        rate = choice.spec.train.learning_rate
+        row = {
             "model": label,
-            "learning_rate": choice.spec.train.learning_rate,
+            "learning_rate": rate,
             "lowest_tried": min(choice.losses),
             "highest_tried": max(choice.losses),
             "at_edge_of_grid": "yes" if choice.at_edge else "no",
         }
-        | fall(label)
-        for label, choice in choices.items()
-    ]
+        if search.share < 1:
+            trial = store.folder(search.trials(choice.spec, [0])[rate], TRIAL_SEED)
+            final = statistics.fmean(_final_loss(model.folder) for model in models[label])
+            row["fall_in_loss"] = 1 - final / _final_loss(trial)
+        chosen.append(row)
     tried = [
         {"model": label, "learning_rate": rate, "validation_loss": loss}
         for label, choice in choices.items()

@@ -9,9 +9,9 @@ from icljax import InputError, node
 from icljax.evaluation import Claim
 from icljax.experiments import Comparison, NoWorse, Training
 from icljax.launching import Suite, config_file, read_config
-from icljax.launching.differences import differences
+from icljax.launching.contrasts import differences
 from icljax.launching.overrides import apply_overrides
-from icljax.launching.sweeps import build_experiment
+from icljax.launching.sweeps import _cell, build_experiment
 from icljax.reporting import Findings
 from icljax.tasks import Linear, Prototype, ScaleFunction
 
@@ -90,6 +90,13 @@ def test_a_sweep_compares_its_settings_on_the_same_prompts(tmp_path):
     pair = ((found.scores[name] / zero).mean(axis=(1, 2)) for name in "ab")
     wanted = scipy.stats.ttest_rel(*pair).confidence_interval()
     assert (row.low, row.high) == pytest.approx(wanted, rel=1e-4)
+
+
+def test_a_swept_number_stays_a_number_in_an_item_of_a_tuple():
+    entries = [{"name": "a", "model": "icl", "steps": 5}]
+    study = Comparison(task=TASK, entries=entries)
+    assert _cell(study, "entries[0].steps", "5") == _cell(study, "entries.0.steps", "5") == 5
+    assert _cell(study, "entries[0].model.kind", "icl") == "icl"
 
 
 def test_a_users_claims_are_main_unless_the_config_names_others():

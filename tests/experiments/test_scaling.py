@@ -11,7 +11,7 @@ from icljax.evaluation import Scores
 from icljax.evaluation.errors import exponent
 from icljax.evaluation.intervals import interval_of
 from icljax.launching import read_config
-from icljax.launching.scaling import scaling
+from icljax.launching.contrasts import scaling
 from icljax.launching.sweeps import build_experiment
 from icljax.reporting import Findings, Table
 from icljax.training.costs import training_operations

@@ -1,21 +1,72 @@
-"""Power laws over a sweep: how each model's error falls with its weights and its training."""
+"""The settings of a sweep, compared with each other: by paired differences, and by power laws."""
 
-from collections.abc import Mapping, Sequence
+import itertools
+import math
+from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 
 from icljax.evaluation.errors import exponent
-from icljax.evaluation.intervals import interval_of
+from icljax.evaluation.intervals import estimate, interval_of
 from icljax.experiments import Experiment, Study
-from icljax.launching.differences import is_number, series_of_settings
 from icljax.reporting import Findings, Line, Plot, Table, mean_row
-from icljax.reporting.findings import interval_columns
+from icljax.reporting.findings import Row, interval_columns
 from icljax.reporting.models import COSTS
 from icljax.reporting.names import readable
-from icljax.reporting.tables import Row
 
+Chosen = Sequence[Mapping[str, str]]  # Each setting's values, by field.
+
+_MAX_VALUES_FOR_ALL_PAIRS = 6
 _LEAST_SPAN = 2  # A cost that varies by less than this factor is not fitted.
 _FIT = ", fitted"
+
+
+def differences(chosen: Chosen, found: Sequence[Findings]) -> Table:
+    """Paired differences of the headline scores, between settings that differ in one field."""
+    caption = (
+        "The score at one value less that at another, paired by seed and by test unit, with its "
+        f"95% interval. A field with over {_MAX_VALUES_FOR_ALL_PAIRS} values compares only "
+        "neighbours. The intervals are not corrected for their number."
+    )
+    rows: list[Row] = []
+    for field, rest, first, second in _pairs(chosen):
+        labels = {"field": field, "value": chosen[second][field], "against": chosen[first][field]}
+        labels |= {"at": rest} if rest else {}
+        before, after = found[first].headline or {}, found[second].headline or {}
+        for (learner, condition), scores in after.items():
+            # Other numbers of seeds or of test prompts leave nothing to pair.
+            if (learner, condition) in before and before[learner, condition].shape == scores.shape:
+                gap = estimate(scores - before[learner, condition], found[second].unit)
+                side = "higher" if gap.low > 0 else "lower" if gap.high < 0 else "unclear"
+                side = "the same" if gap.low == gap.high == 0 else side
+                result = {"learner": learner, "condition": condition, "comes_out": side}
+                rows.append(labels | result | interval_columns(gap))
+    return Table(rows, caption)
+
+
+def is_number(text: str) -> bool:
+    """Whether a swept value has a place on an axis."""
+    try:
+        return math.isfinite(float(text))
+    except ValueError:
+        return False
+
+
+def series_of_settings(chosen: Chosen) -> Iterator[tuple[str, str, list[int]]]:
+    """Each field, the values of the others, and the settings that differ in that field alone."""
+    for field in chosen[0]:
+        alike: dict[str, list[int]] = {}
+        for i, values in enumerate(chosen):
+            rest = ", ".join(f"{path} = {v}" for path, v in values.items() if path != field)
+            alike.setdefault(rest, []).append(i)
+        yield from ((field, rest, group) for rest, group in alike.items())
+
+
+def _pairs(chosen: Chosen) -> Iterator[tuple[str, str, int, int]]:
+    for field, rest, group in series_of_settings(chosen):
+        few = len(group) <= _MAX_VALUES_FOR_ALL_PAIRS
+        pairs = itertools.combinations(group, 2) if few else itertools.pairwise(group)
+        yield from ((field, rest, *pair) for pair in pairs)
 
 
 def _fit(
@@ -28,15 +79,13 @@ def _fit(
     line = labels | {"learner": labels["learner"] + _FIT}
     points: list[Row] = []
     for cost, error, value in zip(costs.tolist(), errors, fitted.tolist(), strict=True):
-        points += (
-            mean_row(error, unit, **labels, cost=cost),
-            line | {"cost": cost, "mean": value},
-        )
+        points.append(mean_row(error, unit, **labels, cost=cost))
+        points.append(line | {"cost": cost, "mean": value})
     return labels | interval_columns(power), points
 
 
 def scaling(
-    chosen: Sequence[Mapping[str, str]], studies: Sequence[Experiment], found: Sequence[Findings]
+    chosen: Chosen, studies: Sequence[Experiment], found: Sequence[Findings]
 ) -> tuple[dict[str, Table], list[Plot]]:
     """Fits error = a × cost ^ exponent, along each number that changes a cost and no task."""
     measured = [
@@ -80,6 +129,4 @@ def scaling(
         for name, label in COSTS.items()
         if any(row["against"] == name for row in exponents)
     ]
-    blank = dict.fromkeys(points[0] if points else ())
-    tables = {"exponents": Table(exponents, caption), "scaling": Table([blank | p for p in points])}
-    return tables, plots
+    return {"exponents": Table(exponents, caption), "scaling": Table(points)}, plots
