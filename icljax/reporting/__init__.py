@@ -1,12 +1,12 @@
 """Tables, figures and the report page."""
 
 from icljax.reporting.findings import Boundaries, Findings, Line, Matrix, Plot, Table
-from icljax.reporting.history import plot_history
 from icljax.reporting.models import Models
 from icljax.reporting.page import render
 from icljax.reporting.plots import (
     plot_agreement,
     plot_attention,
+    plot_history,
     plot_implied_weights,
     plot_probes,
     plot_regions,

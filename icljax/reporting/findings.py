@@ -1,20 +1,18 @@
 """What an experiment found, and its files."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
-from jaxtyping import Float
 
-from icljax.evaluation import Estimate, estimate
+from icljax.evaluation import Estimate
 from icljax.evaluation.claims import AnyClaim
 from icljax.evaluation.intervals import Statistic
 from icljax.evaluation.scores import Scores, Table
 from icljax.reporting import verdicts
-from icljax.reporting.damage import reading
 from icljax.reporting.names import line_labels
-from icljax.reporting.tables import Row, write_table
+from icljax.reporting.tables import Row, reading, write_table
 from icljax.runs.files import read_json, write_json
 from icljax.runs.provenance import environment
 from icljax.runs.spec import FORMAT_VERSION
@@ -132,28 +130,6 @@ def interval_columns(value: Estimate, statistic: Statistic = "mean") -> Row:
     """The columns that every table of estimates ends with. The first is named for the statistic."""
     centre, low, high, over, count = value
     return {statistic: centre, "low": low, "high": high, "interval_over": over, "count": count}
-
-
-def curve_rows(
-    learner: str,
-    condition: str,
-    metric: str,
-    scores: Float[np.ndarray, "seeds units N"],
-    unit: str,
-    *,
-    sizes: Sequence[int] | None = None,
-    statistic: Statistic = "mean",
-    **options: Any,
-) -> Iterator[Row]:
-    """The rows of `results.csv` for one curve.
-
-    `sizes` is the context length of each column, by default 0 to N − 1. `statistic` and `options`
-    go to `estimate`.
-    """
-    for column, n in enumerate(range(scores.shape[-1]) if sizes is None else sizes):
-        labels = {"learner": learner, "condition": condition, "n": int(n), "metric": metric}
-        value = estimate(scores[..., column], unit, statistic=statistic, **options)
-        yield labels | interval_columns(value, statistic)
 
 
 def save(findings: Findings, folder: Path) -> None:

@@ -7,10 +7,10 @@ import numpy as np
 
 from icljax.core import kind_of
 from icljax.evaluation import Scores
-from icljax.evaluation.scores import Table
 from icljax.learners import InContext
+from icljax.reporting.findings import Findings, Line, Plot, Row, Table
+from icljax.reporting.names import is_error
 from icljax.reporting.rows import mean_row
-from icljax.reporting.tables import Row
 from icljax.runs import ModelSpec, Trained
 from icljax.runs.scalars import read_scalars
 from icljax.training.forecast import step_work
@@ -29,9 +29,8 @@ def _each(models: Models, seeds: Sequence[int]) -> Iterator[tuple[Row, Trained]]
 def _operations(spec: ModelSpec, steps: int) -> float:
     """All the arithmetic behind a model, with that of any model that it started from."""
     products, others, _ = step_work(spec.learner, spec.objective, spec.train).times(steps)
-    return (
-        products + others + (_operations(spec.start, spec.start.train.steps) if spec.start else 0)
-    )
+    earlier = _operations(spec.start, spec.start.train.steps) if spec.start else 0
+    return products + others + earlier
 
 
 def models_table(models: Models, seeds: Sequence[int]) -> Table:
@@ -108,3 +107,33 @@ def inequalities(scores: Scores, rivals: Mapping[str, str]) -> Iterator[str]:
                 f"The rivals are not equal: {most} has {sizes[most]:,} {what}, and {least} "
                 f"has {sizes[least]:,}."
             )
+
+
+def history_rows(watched: Table) -> list[Row]:
+    """A row for each watch, metric and step, with an interval over the seeds that reached it."""
+    by_seed = defaultdict(list)
+    for row in watched.rows:
+        by_seed[row["watch"], row["model"], int(row["step"]), row["metric"]].append(row["score"])
+    return [
+        mean_row(np.array(scores), learner=watch, condition=model, step=step, metric=metric)
+        for (watch, model, step, metric), scores in by_seed.items()
+    ]
+
+
+def history_plot(rows: Sequence[Row], metric: str, name: str = "history") -> Plot:
+    """The figure of one metric, with a line for each watch."""
+    watches = dict.fromkeys(row["learner"] for row in rows if row["metric"] == metric)
+    lines = [Line(watch, watch, i) for i, watch in enumerate(watches)]
+    caption = "Scores during training, on fixed prompts. Bands are 95% t intervals over the seeds."
+    axes = (metric, "history", "step", "Step", is_error(metric))
+    return Plot(name, caption, lines, *axes, where={"metric": metric})
+
+
+def with_history(findings: Findings, drawn: bool) -> Findings:
+    """The findings with the table "history", and if `drawn` a figure for each watched metric."""
+    if not (rows := history_rows(findings.tables.get("watched", Table([])))):
+        return findings
+    metrics = dict.fromkeys(row["metric"] for row in rows if drawn)
+    plots = [history_plot(rows, metric, f"history{i}") for i, metric in enumerate(metrics)]
+    tables = findings.tables | {"history": Table(rows)}
+    return findings._replace(tables=tables, plots=[*findings.plots, *plots])

@@ -94,23 +94,18 @@ def labelled(
     rows: Sequence[Mapping[str, Any]], learners: Mapping[str, str]
 ) -> list[dict[str, Any]]:
     """A table's rows with the names that figures show. `learners` holds their legends' labels."""
-    labels = {}
+    named = [dict(row) for row in rows]
     for column in rows[0] if rows else ():
         if column in _NAME_COLUMNS or "." in column:  # A sweep's column is a dotted field.
-            names = dict.fromkeys(row[column] for row in rows if isinstance(row.get(column), str))
-            labels[column] = distinct_labels(names) | dict(learners if column == "learner" else {})
+            texts = [row for row in named if isinstance(row.get(column), str)]
+            labels = distinct_labels(dict.fromkeys(row[column] for row in texts))
+            labels |= learners if column == "learner" else {}
+            for row in texts:
+                row[column] = labels[row[column]]
     # Some tables have a column for each learner.
     headings = {name: label for name, label in learners.items() if rows and label not in rows[0]}
     headings.pop("mean", None)
-    return [
-        {
-            headings.get(column, column): labels.get(column, {}).get(value, value)
-            if isinstance(value, str)
-            else value
-            for column, value in row.items()
-        }
-        for row in rows
-    ]
+    return [{headings.get(column, column): v for column, v in row.items()} for row in named]
 
 
 def heading(column: str) -> str:

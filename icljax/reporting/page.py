@@ -1,4 +1,4 @@
-"""The self-contained `report.html`, made from an experiment's saved files only."""
+"""The self-contained `report.html`, made from saved files only, and the terminal's summary."""
 
 from __future__ import annotations
 
@@ -9,13 +9,12 @@ import os
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from icljax.reporting import effects, latex, text, verdicts
-from icljax.reporting.damage import reading
-from icljax.reporting.figures import axis_notes, draw_saved
-from icljax.reporting.findings import learner_labels, read_claims, read_layout
+from icljax.reporting import latex, text, verdicts
+from icljax.reporting.figures import axis_notes, draw_effects, draw_saved, effects_caption
+from icljax.reporting.findings import Findings, learner_labels, read_claims, read_layout
 from icljax.reporting.names import heading, labelled
 from icljax.reporting.style import STYLE
-from icljax.reporting.tables import read_rows
+from icljax.reporting.tables import read_rows, reading
 from icljax.runs.files import read_json, write_atomically
 
 if TYPE_CHECKING:
@@ -49,8 +48,8 @@ def render(folder: str | os.PathLike[str]) -> Path:
             for plot in layout.plots
         ]
         with reading(folder / "claims.json"):
-            strips = main and effects.draw_effects(main)
-        main_figure = strips and _write_figure(folder, "main_claims", strips, effects.caption(main))
+            strips = main and draw_effects(main)
+        main_figure = strips and _write_figure(folder, "main_claims", strips, effects_caption(main))
     for name, caption, rows in tables:
         write_atomically(folder / f"{name}.tex", latex.table(rows, caption, labels))
     templates = jinja2.Environment(
@@ -74,3 +73,16 @@ def render(folder: str | os.PathLike[str]) -> Path:
     )
     write_atomically(folder / "report.html", page)
     return folder / "report.html"
+
+
+def closing_screen(findings: Findings, folder: Path) -> str:
+    """What the terminal shows when a run ends: a table, the main verdicts and the page's path."""
+    tables, labels = findings.tables, learner_labels(findings.plots)
+    shown = [tables.get("overview") or tables["summary"], tables.get("differences")]
+    parts = [
+        f"{verdicts.wrapped(table.caption)}\n{text.table(labelled(table.rows, labels))}".strip()
+        for table in shown
+        if table
+    ]
+    parts.append(verdicts.for_terminal([claim.record() for claim in findings.claims]))
+    return "\n" + "\n\n".join([*filter(None, parts), f"Report: {folder / 'report.html'}"])

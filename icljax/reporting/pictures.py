@@ -23,7 +23,8 @@ _MAX_TICKS = 18
 _PROMPT_PARTS = ("examples", "labels", "extent")
 
 
-def _by_condition(rows: Sequence[Row]) -> dict[str, list[Row]]:
+def by_condition(rows: Sequence[Row]) -> dict[str, list[Row]]:
+    """The rows of each panel."""
     panels: dict[str, list[Row]] = {}
     for row in rows:
         panels.setdefault(row["condition"], []).append(row)
@@ -70,7 +71,7 @@ def draw_matrix(
 
 def draw_matrices(plot: Matrix, rows: Sequence[Row]) -> Figure:
     """One heat map for each condition, all on one scale of colours."""
-    panels, tall = _by_condition(rows), len({row["row"] for row in rows})
+    panels, tall = by_condition(rows), len({row["row"] for row in rows})
     figure = panel_grid(list(map(readable, panels)), across=3 if plot.shares else None)
     width, height = (3.5, 0.3 * tall + 1.2) if plot.shares else (2.6, 0.15 * tall + 1.3)
     height = min(height, 2.7) if plot.value_label else height  # These thin out their ticks.
@@ -135,7 +136,7 @@ def _read_regions(rows: Sequence[Row]) -> Regions:
 
 def draw_boundaries(plot: Boundaries, rows: Sequence[Row]) -> Figure:
     """A row of panels for each prompt, with one for each learner."""
-    prompts = {name: _read_regions(cells) for name, cells in _by_condition(rows).items()}
+    prompts = {name: _read_regions(cells) for name, cells in by_condition(rows).items()}
     across = max(len(regions.classes) for regions in prompts.values())
     figure = panel_grid([""] * (len(prompts) * across), across)
     figure.set_size_inches(0.3 + 1.4 * across, 1.55 * len(prompts))

@@ -17,10 +17,12 @@ from icljax.evaluation.agreements import SAME_CLASS, TRUTH
 from icljax.reporting.curves import Curves
 from icljax.reporting.figures import add_legend
 from icljax.reporting.findings import Line, Matrix, Plot, interval_columns
+from icljax.reporting.models import history_plot, history_rows, watched_table
 from icljax.reporting.names import readable
 from icljax.reporting.pictures import draw_matrix, draw_regions
 from icljax.reporting.scales import set_y_scale
 from icljax.reporting.style import MARKERS, PALETTE, as_typed
+from icljax.runs import Trained
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -153,3 +155,16 @@ def plot_probes(probes: Probes, ax: Axes | None = None) -> Axes:
     ]
     lines = [Line("model", "Model", 0), Line("control", "Control", 1, "--")]
     return plot_rows(rows, Plot("", "", lines, "Held-out R²", "", "layer", "Layer", False), ax)
+
+
+def plot_history(
+    models: Trained | Sequence[Trained], metric: str | None = None, ax: Axes | None = None
+) -> Axes:
+    """The scores of a model's watches by step, or their means over a list of seeds."""
+    seeds = [models] if isinstance(models, Trained) else models
+    rows = history_rows(watched_table({"": seeds}, range(len(seeds))))
+    if not (metrics := [row["metric"] for row in rows]):
+        raise InputError("the model was not watched. Pass watch=task to icljax.train.")
+    if (metric := metric or metrics[0]) not in metrics:
+        raise InputError(unknown("metric", metric, set(metrics)))
+    return plot_rows([r for r in rows if r["metric"] == metric], history_plot(rows, metric), ax)

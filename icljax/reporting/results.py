@@ -20,20 +20,15 @@ from icljax.core.errors import unknown
 from icljax.evaluation import Estimate, Scores, estimate
 from icljax.evaluation.evaluator import Kept
 from icljax.reporting import latex, text, verdicts
-from icljax.reporting.damage import reading
-from icljax.reporting.figures import axis_notes, drawing, figure_rows
-from icljax.reporting.findings import (
-    Plot,
-    learner_labels,
-    read_claims,
-    read_layout,
-)
+from icljax.reporting.figures import axis_notes, figure_rows
+from icljax.reporting.findings import Plot, learner_labels, read_claims, read_layout
 from icljax.reporting.names import distinct_labels, is_error, readable
+from icljax.reporting.pictures import by_condition
 from icljax.reporting.plots import FIGURE_SIZE, plot_rows
 from icljax.reporting.rows import lines, result_rows
 from icljax.reporting.seed_files import PATTERN, joined, read_seed
 from icljax.reporting.style import as_typed
-from icljax.reporting.tables import Row, read_rows, to_frame
+from icljax.reporting.tables import Row, read_rows, reading, to_frame
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -69,16 +64,14 @@ class Transcript(NamedTuple):
         if kept.questions.by_row:
             queries = np.take_along_axis(prompts.x, sizes.swapaxes(-1, -2), -2)[..., None, :]
             truth = np.where(sizes[..., None] >= 0, truth, np.nan).swapaxes(-2, -3)
+        x, y = (scaling.original for scaling in task.scalings)
         predictions = {}
         for name, answers in kept.answers.items():
             plain = np.asarray(task.target.decode(answers[seeds].reshape(-1, task.target.outputs)))  # type: ignore[arg-type]
-            predictions[name] = plain.reshape(*truth.shape[:-2], *plain.shape[1:])
+            predictions[name] = y(plain.reshape(*truth.shape[:-2], *plain.shape[1:]))
         asked = prompts.x if queries is None else queries[..., 0, :]
-        x, y = (scaling.original for scaling in task.scalings)
         prompts = prompts._replace(x=x(prompts.x), y=y(prompts.y))
-        return cls(
-            prompts, x(asked), y(truth[..., 0, :]), {k: y(v) for k, v in predictions.items()}
-        )
+        return cls(prompts, x(asked), y(truth[..., 0, :]), predictions)
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
@@ -179,17 +172,12 @@ class Results:
 
     def _estimates(self, n: Sequence[int] | None, **options: Any) -> dict[str, dict[int, Estimate]]:
         """Each learner's score at these context lengths; by default the first, middle and last."""
-        sizes = self.sizes
+        sizes, unit = self.sizes, self.measured.unit
         usual = [sizes[0], sizes[(len(sizes) - 1) // 2], sizes[-1]]
-        columns = {
-            size: self._column(size) for size in (usual if n is None else np.ravel(n).tolist())
-        }
+        columns = {k: self._column(k) for k in (usual if n is None else np.ravel(n).tolist())}
         return {
-            name: {
-                size: estimate(self.measured.of(name)[..., column], self.measured.unit, **options)
-                for size, column in columns.items()
-            }
-            for name in self.scores
+            name: {k: estimate(values[..., i], unit, **options) for k, i in columns.items()}
+            for name, values in self.measured.by_predictor().items()
         }
 
     def to_latex(self, n: Sequence[int] | None = None, *, caption: str = "", **options: Any) -> str:
@@ -223,16 +211,12 @@ class Results:
         figure, image = Figure(figsize=FIGURE_SIZE, layout="constrained"), io.BytesIO()
         self.plot(figure.subplots())
         figure.savefig(image, format="png", dpi=200)
-        rows = self._summary()
-        grid = [("th", rows[0]), *(("td", row.values()) for row in rows)]
-        cells = ["".join(f"<{tag}>{html.escape(c)}</{tag}>" for c in row) for tag, row in grid]
         data = base64.b64encode(image.getvalue()).decode()
+        classes = "tex2jax_ignore mathjax_ignore"  # Or a name with dollar signs would be typeset.
         return (
-            # These classes stop a notebook from typesetting a name that has dollar signs.
-            '<table class="tex2jax_ignore mathjax_ignore">'
-            f"<tr>{'</tr><tr>'.join(cells)}</tr></table>"
-            f'<img width="640" alt="Score by context length" src="data:image/png;base64,{data}">'
-            f"<p><small>{axis_notes(figure)}</small></p>"
+            to_frame(self._summary()).to_html(index=False, border=0, classes=classes)
+            + f'<img width="640" alt="Score by context length" src="data:image/png;base64,{data}">'
+            + f"<p><small>{axis_notes(figure)}</small></p>"
         )
 
 
@@ -288,10 +272,8 @@ class Report:
         """One panel of a figure of curves; by default, the first of the first."""
         plots = {plot.name: plot for plot in self._layout.plots if isinstance(plot, Plot)}
         plot = _choose("figure", name or next(iter(plots), ""), plots)
-        panels: dict[str, list[dict[str, str]]] = {}
-        with drawing(self.folder, plot):
-            for row in figure_rows(self.folder, plot):
-                panels.setdefault(row["condition"], []).append(row)
+        with figure_rows(self.folder, plot) as rows:
+            panels = by_condition(rows)
             condition = next(iter(panels)) if condition is None else condition
             ax = plot_rows(_choose("condition", condition, panels), plot, ax)
         ax.set_title(readable(condition), **as_typed(condition))
@@ -307,7 +289,5 @@ class Report:
             page = path.read_text(encoding="utf-8")
             if not page.rstrip().endswith("</html>"):
                 raise ValueError("it is cut short")
-        page = html.escape(page)
-        return (
-            f'<iframe sandbox srcdoc="{page}" width="100%" height="720" style="border:0"></iframe>'
-        )
+        size = 'width="100%" height="720" style="border:0"'
+        return f'<iframe sandbox srcdoc="{html.escape(page)}" {size}></iframe>'

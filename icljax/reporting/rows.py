@@ -4,9 +4,9 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from icljax.evaluation import ByUnit, Scores
-from icljax.evaluation.intervals import SHARED_UNITS, interval_of
+from icljax.evaluation.intervals import SHARED_UNITS, estimate, interval_of
 from icljax.reporting.figures import REFERENCE_STYLES
-from icljax.reporting.findings import Line, curve_rows, interval_columns
+from icljax.reporting.findings import Line, interval_columns
 from icljax.reporting.tables import Row
 
 
@@ -22,11 +22,13 @@ def result_rows(
 
     `options` go to `estimate`, and `labels` add columns or overwrite them.
     """
-    return [
-        row | labels
-        for names, (values, sizes, unit) in scores.series.items()
-        for row in curve_rows(*names, values, unit, sizes=sizes, **(options or {}))  # type: ignore[arg-type]
-    ]
+    rows, options = [], options or {}
+    for (learner, condition, metric), (values, sizes, unit) in scores.series.items():
+        for column, n in enumerate(sizes):
+            row = {"learner": learner, "condition": condition, "n": int(n), "metric": metric}
+            value = estimate(values[..., column], unit, **options)
+            rows.append(row | interval_columns(value, options.get("statistic", "mean")) | labels)
+    return rows
 
 
 def interval_note(scores: Scores, count: int = 0) -> str:

@@ -16,7 +16,7 @@ from icljax.core import InputError
 from icljax.core.version import __version__
 from icljax.evaluation import Scores, Series
 from icljax.evaluation.scores import Table
-from icljax.reporting.damage import reading
+from icljax.reporting.tables import reading
 from icljax.runs.files import write_atomically
 
 PATTERN = "seed*.npz"

@@ -30,10 +30,8 @@ def _font_with(character: str) -> str | None:
     """The family of an installed font that has this character, with matplotlib's own first."""
     from matplotlib import font_manager
 
-    fonts = sorted(
-        font_manager.fontManager.ttflist, key=lambda f: (f.name != "DejaVu Sans", f.name)
-    )
-    for font in fonts:
+    installed = font_manager.fontManager.ttflist
+    for font in sorted(installed, key=lambda font: (font.name != "DejaVu Sans", font.name)):
         usable = font.style == "normal" and not font.name.startswith("Last Resort")
         if usable and font_manager.get_font(font.fname).get_char_index(ord(character)):
             return font.name

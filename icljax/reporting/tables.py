@@ -3,16 +3,21 @@
 A CSV file cannot say whether `007` is a name or a number, or whether the file is whole. So
 `write_table` also gives a schema, which `report.json` keeps: the number of rows, and each column's
 type and checksum. A column's type is "text" if it holds no number at all.
+
+`reading` gives the one-line error for any file of a report that is missing or damaged.
 """
 
+import contextlib
 import csv
 import itertools
 import re
-from collections.abc import Iterable, Sequence
+import zipfile
+import zlib
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from icljax.reporting.damage import reading
+from icljax.core import InputError
 from icljax.runs.files import digest, read_json, write_atomically
 
 Row = dict[str, Any]
@@ -23,6 +28,19 @@ _NUMBER = re.compile(r"(?ai)(-?\d+)|-?(?:\d+\.?\d*(?:e[-+]?\d+)?|inf|nan)")
 # The columns of text in a table that was stored without a schema.
 _USUALLY_TEXT = ("learner", "model", "condition", "metric", "row", "column", "tick")
 _FIX = "If a spreadsheet saved it, restore the original. Otherwise run the experiment again."
+_UNREADABLE = (OSError, EOFError, zipfile.BadZipFile, zlib.error)
+
+
+@contextlib.contextmanager
+def reading(path: Path | str, fix: str = "Run the experiment again.") -> Iterator[None]:
+    """Names `path` if the block cannot open it, or finds that its content has the wrong form."""
+    try:
+        yield
+    except InputError:
+        raise
+    except (*_UNREADABLE, ValueError, LookupError, TypeError, AttributeError) as error:
+        problem = f"it lacks {error}" if isinstance(error, KeyError) else str(error)
+        raise InputError(f"cannot read {path} ({' '.join(problem.split())}). {fix}") from error
 
 
 def _number(cell: str) -> bool | int | float | None:

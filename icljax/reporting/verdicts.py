@@ -35,20 +35,19 @@ def scope(claim: Record) -> str:
     return claim.get("scope", "method" if seeds >= SEEDS_FOR_A_METHOD else "these models")
 
 
-def _bound(claim: Record) -> str:
-    """What the effect is compared with, unless that is zero."""
+def _against(claim: Record) -> str:
+    """A clause on what the effect is compared with, unless that is zero."""
     if "margin" in claim:
-        return f"a margin of ±{claim['margin']:g}"
-    return f"a threshold of {claim['threshold']:g}" if claim.get("threshold") else ""
+        return f", against a margin of ±{claim['margin']:g}"
+    return f", against a threshold of {claim['threshold']:g}" if claim.get("threshold") else ""
 
 
 def effect(claim: Record) -> str:
     """The effect, its interval and its corrected p-value, for a table."""
     mean, low, high = map(cell, (claim["effect"], *claim["interval"]))
-    parts = [f"{mean} [{low}, {high}] over {claim['count']:,} {claim['interval_over']}"]
-    parts += [f"against {_bound(claim)}"] if _bound(claim) else []
-    parts += [f"corrected p = {claim['corrected_p']:.2g}"] if "corrected_p" in claim else []
-    return ", ".join(parts)
+    over = f"{claim['count']:,} {claim['interval_over']}"
+    p_value = f", corrected p = {claim['corrected_p']:.2g}" if "corrected_p" in claim else ""
+    return f"{mean} [{low}, {high}] over {over}{_against(claim)}{p_value}"
 
 
 def sentence(claim: Record) -> str:
@@ -57,11 +56,10 @@ def sentence(claim: Record) -> str:
     if None in claim["interval"]:
         return opening
     mean, low, high = map(cell, (claim["effect"], *claim["interval"]))
-    against = f", against {_bound(claim)}" if _bound(claim) else ""
     seeds = claim["verdict"] == "inconclusive" and claim.get("seeds_needed")
     return (
-        f"{opening} The effect is {mean}{against}, with a 95% interval of {low} to {high} over "
-        f"{claim['count']:,} {claim['interval_over']}."
+        f"{opening} The effect is {mean}{_against(claim)}, with a 95% interval of {low} to {high} "
+        f"over {claim['count']:,} {claim['interval_over']}."
     ) + (f" An effect of that size needs about {seeds:,} seeds." if seeds else "")
 
 

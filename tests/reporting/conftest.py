@@ -1,9 +1,9 @@
 import numpy as np
 import pytest
 
-from icljax.evaluation import Claim, estimate
-from icljax.reporting import Findings, Line, Plot, Table
-from icljax.reporting.findings import curve_rows, save
+from icljax.evaluation import Claim, Scores, Series, estimate
+from icljax.reporting import Findings, Line, Plot, Table, result_rows
+from icljax.reporting.findings import save
 
 
 @pytest.fixture
@@ -17,7 +17,7 @@ def names():
 def folder(tmp_path, names):
     """A saved report, not yet rendered, in which each name is a learner."""
     scores = np.random.default_rng(0).uniform(1, 2, (1, 8, 3))
-    rows = [row for name in names for row in curve_rows(name, "007", "a_b", scores, "prompts")]
+    rows = result_rows(Scores({(name, "007", "a_b"): Series(scores, range(3)) for name in names}))
     summary = [{"learner": name, "a_b": 1234 + i, "mean": 0.12345} for i, name in enumerate(names)]
     tables = {"results": Table(rows), "summary": Table(summary, "50% of a_b")}
     plot = Plot("curves", "", [Line(name, name, i) for i, name in enumerate(names)], r"$\frac$")

@@ -6,12 +6,12 @@ import numpy as np
 import pytest
 
 from icljax import InputError
-from icljax.evaluation import Claim, estimate, judge, no_worse
-from icljax.reporting import Findings, Line, Plot, Report, Table, render
-from icljax.reporting.effects import draw_effects
-from icljax.reporting.findings import curve_rows, save
+from icljax.evaluation import Claim, Scores, Series, estimate, judge, no_worse
+from icljax.reporting import Findings, Line, Plot, Report, Table, render, result_rows
+from icljax.reporting.figures import draw_effects
+from icljax.reporting.findings import save
+from icljax.reporting.page import closing_screen
 from icljax.reporting.tables import read_table
-from icljax.reporting.terminal import closing_screen
 
 NAME = "<script>$\\bad{$é"
 
@@ -20,7 +20,7 @@ NAME = "<script>$\\bad{$é"
 def test_a_page_is_self_contained_and_keeps_text_as_text(tmp_path, value):
     scores = value * np.random.default_rng(0).uniform(size=(1, 4, 3))
     tables = {
-        "results": Table(list(curve_rows(NAME, NAME, "error", scores, "prompts"))),
+        "results": Table(result_rows(Scores({(NAME, NAME, "error"): Series(scores, range(3))}))),
         "summary": Table([{"learner": "=1+1", "mean": -0.5}], NAME),
     }
     claim = Claim("id", NAME, estimate(scores[..., 0], "prompts"))
@@ -68,8 +68,8 @@ def test_a_report_opens_with_its_main_verdicts_and_names_learners_as_its_figure_
             no_worse("keeps_up", "C keeps up with B.", lead(-3), 0.5),
         ]
     )
-    scores = np.ones((1, 2, 3))
-    rows = [r for name in ("bayes", "gpt2") for r in curve_rows(name, "", "error", scores, "units")]
+    series = Series(np.ones((1, 2, 3)), range(3), "units")
+    rows = result_rows(Scores({(name, "", "error"): series for name in ("bayes", "gpt2")}))
     summary = [{"learner": name, "metric": "relative_error"} for name in ("bayes", "gpt2")]
     tables = {"results": Table(rows), "summary": Table(summary, "Errors.")}
     plot = Plot("curves", "", [Line("bayes", "Bayes, told all"), Line("gpt2", "gpt2", 0)], "error")
