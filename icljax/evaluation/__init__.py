@@ -16,10 +16,9 @@ from icljax.evaluation.claims import (
 from icljax.evaluation.conditions import Domains, Prompts
 from icljax.evaluation.decisions import Regions, regions
 from icljax.evaluation.evaluator import compare, curves, score, seed_keys
-from icljax.evaluation.fine_tuning import Adaptation, FineTuned, Recipe
+from icljax.evaluation.fine_tuning import Adaptation, FineTuned, GivenTasks, Recipe
 from icljax.evaluation.intervals import Estimate, estimate
 from icljax.evaluation.metrics import Measure
-from icljax.evaluation.pooled import GivenTasks
 from icljax.evaluation.scores import ByUnit, Scores, Series
 from icljax.evaluation.task_audit import Audit, audit
 from icljax.evaluation.thresholds import Thresholds

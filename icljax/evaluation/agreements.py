@@ -47,10 +47,6 @@ class Agreement(NamedTuple):
         values = self.between(first, second)
         return values[..., -1] if self.measure == "residual_cosine" else values.mean(axis=-1)
 
-    def accuracy(self, name: str) -> Float[np.ndarray, "prompts sizes"]:
-        """Agreement with the truth."""
-        return self.between(name, TRUTH)
-
 
 def same_class_as(names: Iterable[str]) -> dict[str, Measure]:
     """The metrics by which `score` compares classifiers with the truth, and with each of these."""

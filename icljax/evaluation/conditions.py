@@ -20,8 +20,6 @@ from icljax.runtime.programs import Program
 from icljax.tasks import Episodes
 from icljax.tasks.wrappers import require_plain_truth, resized
 
-Count = Annotated[int, Range(1, 2**31 - 1)]
-
 _ROWS_AT_ONCE = 1024
 _ANSWERS_AT_ONCE = 2**22  # Counts logits, so a large vocabulary means fewer prompts at once.
 _PROMPTS_AT_ONCE = 8  # Where each prompt has many queries.
@@ -77,12 +75,6 @@ class Batch(NamedTuple):
     wanted: int
 
 
-def context_sizes(task: Task) -> tuple[int, ...]:
-    """The numbers of examples that are scored. A task with a mask has one score, at the longest."""
-    every = tuple(range(task.points))
-    return every if task.most_scored is None else every[-1:]
-
-
 def _ask_the_rest(
     task: Task, key: Key, domain: Domain, sizes: tuple[int, ...], limit: int | None = None
 ) -> Questions:
@@ -103,7 +95,7 @@ class Condition(Node, abc.ABC):
     unit: ClassVar[str] = "prompts"
 
     task: Task
-    count: Count
+    count: Annotated[int, Range(1, 2**31 - 1)]
 
     def check(self) -> None:
         object.__setattr__(self, "task", self.task.data_part())
@@ -128,8 +120,9 @@ class Condition(Node, abc.ABC):
 
     @property
     def context_sizes(self) -> tuple[int, ...]:
-        """The numbers of examples that are scored."""
-        return context_sizes(self.task)
+        """The numbers of examples that are scored. With a mask, only the longest is."""
+        every = tuple(range(self.task.points))
+        return every if self.task.most_scored is None else every[-1:]
 
     @property
     def prompts_per_unit(self) -> int:
@@ -213,11 +206,9 @@ class Prompts(Condition):
 
     @functools.cached_property
     def _source(self) -> Task:
-        return (
-            resized(self.task, points=max(*self.sizes, 1) + self.queries)
-            if self.sizes
-            else self.task
-        )
+        if not self.sizes:
+            return self.task
+        return resized(self.task, points=max(*self.sizes, 1) + self.queries)
 
     @property
     def prompts_per_unit(self) -> int:

@@ -113,11 +113,10 @@ def score(
             measures = _measures(condition.task, metrics)
             needed = bytes_to_keep(condition, len(by_seed) * len(measures), len(by_seed) * keep)
             require_memory(len(keys) * needed, "keeping the scores", "prompts", on_host=True)
-            seeds = [{name: each[i] for name, each in by_seed.items()} for i in range(len(keys))]
-            runs = [
-                _score_seed(*run, condition, measures, keep)
-                for run in zip(seeds, keys, strict=True)
-            ]
+            runs = []
+            for i, key in enumerate(keys):
+                of_seed = {name: each[i] for name, each in by_seed.items()}
+                runs.append(_score_seed(of_seed, key, condition, measures, keep))
             marks, questions, answers = (_stacked(parts) for parts in zip(*runs, strict=True))
             for (name, metric), values in marks.items():
                 series = Series(values, condition.context_sizes, condition.units[0])
@@ -186,11 +185,10 @@ def _score_seed(
                 marked = _marker(metric, bool(counted))(answer, labels, *counted)
                 marks[name, label].append(_wanted(marked, batch.wanted, -3))
         if keep:
-            asked.append(
-                jax.tree.map(functools.partial(_wanted, count=batch.wanted), batch.questions)
-            )
+            unpadded = functools.partial(_wanted, count=batch.wanted)
+            asked.append(jax.tree.map(unpadded, batch.questions))
             for name, answer in answers.items():
-                given[name].append(_wanted(answer, batch.wanted, -5))
+                given[name].append(unpadded(answer, axis=-5))
 
     def by_unit(name: Any, label: Any) -> np.ndarray:
         rows = np.concatenate(marks[name, label], axis=-2)

@@ -1,4 +1,4 @@
-"""A predictor that first adapts to a few tasks of each unseen domain."""
+"""Predictors that first see a few tasks of each unseen domain, and adapt to them or pool them."""
 
 import dataclasses
 import functools
@@ -18,6 +18,7 @@ from icljax.core.limits import NonNegative, Positive, Size
 from icljax.core.shapes import Index, Params
 from icljax.evaluation.conditions import Batch, Questions, UnseenDomain, in_turns
 from icljax.evaluation.predictors import BatchAnswers, Model, Predictor, answer
+from icljax.learners.classical.pooling import Pooling
 from icljax.learners.sizing import skips_optimisation
 from icljax.runtime.devices import mesh_for
 from icljax.runtime.programs import map_over_devices
@@ -66,7 +67,6 @@ class Adaptation(Node):
             values = getattr(self, name)
             if list(values) != sorted(set(values)):
                 raise FieldError(name, f"must increase, as in {tuple(sorted(set(values)))}.")
-
         for name in ("optimizers", "schedules"):
             if len(set(getattr(self, name))) < len(getattr(self, name)):
                 raise FieldError(name, "names one twice. List each once.")
@@ -140,52 +140,45 @@ class FineTuned(Predictor):
         settings, runs = self.adaptation, []
         each = settings.steps[-1] * settings.batch_size + condition.prompts_per_unit
         brief = skips_optimisation(self.learner, condition.count * len(settings.grid) * each)
-        program = _program(self.learner, condition.task, settings, condition.at_once, brief)
+        program = _fine_tuner(self.learner, condition.task, settings, condition.at_once, brief)
         for run in _runs(self.recipes):
             # One length for every run, so that all share a program.
             stops = np.full(max(len(settings.steps) + 1, len(run)), -1, np.int32)
             stops[: len(run)] = [recipe.steps for recipe in run]
-            answers = program(
-                (questions, domains), self.params, self.tasks, _traced(run[-1]), stops
-            )
+            rule = _as_numbers(run[-1])
+            answers = program((questions, domains), self.params, self.tasks, rule, stops)
             runs.append(answers.swapaxes(0, 1)[: len(run)])
         return np.concatenate(runs)
 
 
-class _TracedRecipe(NamedTuple):
-    """A recipe as numbers, so that one compiled program serves every recipe."""
-
-    uses_adam: bool
-    rate: float
-    decay_steps: float
-
-    def optimizer(self) -> optax.GradientTransformation:
-        """Gradient descent or Adam, at a rate that reaches zero after `decay_steps`."""
-
-        def rate(step: Index) -> Array:
-            return self.rate * ((1 + jnp.cos(jnp.pi * step / self.decay_steps)) / 2)
-
-        adam = optax.conditionally_transform(optax.scale_by_adam(), lambda _: self.uses_adam)
-        return optax.chain(adam, optax.scale_by_learning_rate(rate))
-
-
-def _traced(recipe: Recipe) -> _TracedRecipe:
+def _as_numbers(recipe: Recipe) -> tuple[bool, float, float]:
+    """The arguments of `_optimizer`. They are traced, so that one program serves every recipe."""
     optimizer, rate, steps, schedule = recipe
     if optimizer not in ("sgd", "adam") or schedule not in ("constant", "cosine"):
         raise InputError(f"{recipe!r} needs 'sgd' or 'adam', and 'constant' or 'cosine'.")
     decay_steps = max(steps, 1) if schedule == "cosine" else math.inf
-    return _TracedRecipe(optimizer == "adam", float(rate), float(decay_steps))
+    return optimizer == "adam", float(rate), float(decay_steps)
+
+
+def _optimizer(uses_adam: bool, rate: float, decay_steps: float) -> optax.GradientTransformation:
+    """Gradient descent or Adam, at a rate that reaches zero after `decay_steps`."""
+
+    def schedule(step: Index) -> Array:
+        return rate * ((1 + jnp.cos(jnp.pi * step / decay_steps)) / 2)
+
+    adam = optax.conditionally_transform(optax.scale_by_adam(), lambda _: uses_adam)
+    return optax.chain(adam, optax.scale_by_learning_rate(schedule))
 
 
 @functools.lru_cache(maxsize=16)
-def _program(
+def _fine_tuner(
     learner: Learner, task: Task, settings: Adaptation, at_once: int, brief: bool
 ) -> Callable[..., np.ndarray]:
     def one_domain(
         asked: tuple[Questions, UnseenDomain],
         params: Params,
         tasks: Index,
-        rule: _TracedRecipe,
+        rule: tuple[bool, float, float],
         stops: Int[Array, "stops"],
     ) -> Array:
         """The answers after each number of steps in `stops`; negative ones are padding."""
@@ -193,7 +186,7 @@ def _program(
         keys = numbered(support_key, settings.tasks[-1])
         support = jax.vmap(task.sample, (0, None))(keys, seen).prompt
         size = min(settings.batch_size, settings.tasks[-1])
-        optimizer = clipped(rule.optimizer(), settings.clip)
+        optimizer = clipped(_optimizer(*rule), settings.clip)
 
         def batch(step: Index) -> Prompt:
             rows = (step * size + jnp.arange(size)) % tasks
@@ -210,5 +203,36 @@ def _program(
 
         start = Adapted(params, optimizer.init(learner.partition(params)[0]), jnp.int32(0))
         return jax.lax.scan(lambda a, s: jax.lax.cond(s < 0, skip, reach, a, s), start, stops)[1]
+
+    return map_over_devices(one_domain, mesh_for(learner), (learner, task), brief)
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class GivenTasks(Predictor):
+    """A pooling learner that first sees the very `tasks` tasks that a `FineTuned` one adapts to."""
+
+    learner: Pooling
+    params: Params
+    tasks: int
+
+    def answer(self, batch: Batch) -> BatchAnswers:
+        condition, questions, domains, _ = batch
+        if domains is None:
+            raise InputError("a pooling predictor needs a domain's tasks. Use `Domains`.")
+        prompts = condition.count * (self.tasks + condition.prompts_per_unit)
+        brief = skips_optimisation(self.learner, prompts)
+        program = _pooler(self.learner, condition.task, self.tasks, condition.at_once, brief)
+        return program((questions, domains), self.params)
+
+
+@functools.lru_cache(maxsize=16)
+def _pooler(
+    learner: Pooling, task: Task, tasks: int, at_once: int, brief: bool
+) -> Callable[..., np.ndarray]:
+    def one_domain(asked: tuple[Questions, UnseenDomain], params: Params) -> Array:
+        questions, (seen, _, support_key, _) = asked
+        support = jax.vmap(task.sample, (0, None))(numbered(support_key, tasks), seen).prompt
+        ask = functools.partial(answer, learner, learner.pool(params, support))
+        return in_turns(ask, questions, at_once)
 
     return map_over_devices(one_domain, mesh_for(learner), (learner, task), brief)

@@ -30,12 +30,8 @@ def require_causal(
     groups, count, rows, _ = prompts.x.shape
     each = np.reshape(sizes, (groups * count, -1))
     # A step that has no factor in common with most lengths spreads a few prompts over all of them.
-    cuts = np.array(
-        [
-            row[row >= 0][7 * i % (row >= 0).sum()] if row.max() >= 0 else 0
-            for i, row in enumerate(each)
-        ]
-    )
+    scored = [row[row >= 0] for row in each]
+    cuts = np.array([row[7 * i % len(row)] if len(row) else 0 for i, row in enumerate(scored)])
     after = np.arange(rows)[:, None] - cuts.reshape(groups, count, 1, 1)
 
     def spliced(array: Any, first: int) -> np.ndarray:

@@ -78,13 +78,6 @@ def _checked(target: Target, predicted: Any, queries: int) -> Float[np.ndarray, 
     raise InputError(f"a predictor returned {predicted!r:.60}. It must return {wanted}.")
 
 
-def _unfitted(estimator: Any) -> Any:
-    """A copy. One that follows scikit-learn's conventions loses any earlier fit."""
-    if not hasattr(estimator, "get_params"):
-        return copy.deepcopy(estimator)
-    return optional("sklearn.base", "tables").clone(estimator)
-
-
 class ScikitLearn(Function):
     """An object with `fit(x, y)` and `predict(x_query)`. A fresh copy is fitted to each context.
 
@@ -116,7 +109,10 @@ class ScikitLearn(Function):
         return np.tile(mean, (len(x_query), 1))
 
     def _fit_and_predict(self, x: np.ndarray, y: np.ndarray, query: np.ndarray, to: Target) -> Any:
-        estimator = _unfitted(self.estimator)
+        if hasattr(self.estimator, "get_params"):  # Its clone loses any earlier fit.
+            estimator = optional("sklearn.base", "tables").clone(self.estimator)
+        else:
+            estimator = copy.deepcopy(self.estimator)
         estimator.fit(x, y)
         if not (to.categorical and hasattr(estimator, "predict_proba")):
             return estimator.predict(query)

@@ -45,26 +45,24 @@ class Watch(Node):
         kind = kind_of(type(self.task or learner.task))
         return self.name or (self.shift.label if self.shift else kind)
 
-    def _condition(self, learner: Learner) -> Prompts:
+    def _test(self, learner: Learner) -> tuple[Prompts, dict[str, Measure]]:
+        """The prompts, and by name what they are scored by."""
         task = (self.task or learner.task).data_part("validation")
-        return Prompts(task=self.shift.apply(task) if self.shift else task, count=self.prompts)
-
-    def _measures(self, task: Task) -> dict[str, Measure]:
+        condition = Prompts(task=self.shift.apply(task) if self.shift else task, count=self.prompts)
         measures: dict[str, Measure] = {}
-        for metric in self.metrics or [default_metric(task)]:
+        for metric in self.metrics or [default_metric(condition.task)]:
             if callable(metric):
                 name = getattr(metric, "__name__", "metric")
                 name = f"{name} {len(measures) + 1}" if name in measures else name
                 measures[name] = Measure(metric)
             else:
-                measures[metric] = measure_named(task, metric)
-        return measures
+                measures[metric] = measure_named(condition.task, metric)
+        return condition, measures
 
     def steps(self, learner: Learner, last: int) -> tuple[int, ...]:
         """When a run of `last` steps is scored. Raises `FieldError` if it cannot be."""
         try:
-            condition = self._condition(learner)
-            self._measures(condition.task)
+            condition, _ = self._test(learner)
             require_suited("the model", learner, condition.task)
             if self.n not in (None, -1, *condition.context_sizes):
                 raise FieldError("n", f"must be -1, or at most {condition.context_sizes[-1]}.")
@@ -74,14 +72,12 @@ class Watch(Node):
 
     def identity(self, learner: Learner) -> str:
         """A hash of the user's code that `scores` runs, if there is any."""
-        condition = self._condition(learner)
-        metrics = tuple(measure.metric for measure in self._measures(condition.task).values())
-        return scoring_identity(learner, condition, metrics)
+        condition, measures = self._test(learner)
+        return scoring_identity(learner, condition, tuple(m.metric for m in measures.values()))
 
     def scores(self, learner: Learner, params: Params, seed: int) -> dict[str, float]:
         """The mean of each metric."""
-        condition = self._condition(learner)
-        measures = self._measures(condition.task)
+        condition, measures = self._test(learner)
         result = score({"": (learner, params)}, condition, [stream(seed, "watch")], measures)
         sizes = condition.context_sizes
         columns = slice(None) if self.n is None else sizes.index(self.n) if self.n >= 0 else -1

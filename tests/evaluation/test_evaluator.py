@@ -116,7 +116,7 @@ def test_agreement_counts_equal_choices():
     rules = {"a": always(0), "b": always(0), "c": always(1), "d": always(2)}
     found = agreement(rules, CLASSES, jax.random.key(0), 5, [0, 2], queries=4)
     assert (found.between("a", "b") == 1).all() and not found.between("a", "c").any()
-    assert (sum(found.accuracy(name) for name in "acd") == 1).all()
+    assert (sum(found.between(name, "truth") for name in "acd") == 1).all()
     assert all(
         (found.between(a, b) == found.between(b, a)).all() for a in "ac" for b in found.names
     )
