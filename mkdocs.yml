@@ -24,6 +24,7 @@ theme:
   name: material
   font: false
   features: [navigation.sections, navigation.footer, content.code.copy]
+extra_css: [docs/site.css]
 markdown_extensions:
   - pymdownx.superfences
   - toc:

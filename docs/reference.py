@@ -11,6 +11,7 @@ import functools
 import inspect
 import pkgutil
 import re
+import textwrap
 import types
 import typing
 from collections.abc import Iterator
@@ -130,7 +131,8 @@ def _function(path: str, function: Any, owner: str = "") -> Iterator[str]:
     parameters = [p for p in inspect.signature(function).parameters.values() if p.name != "self"]
     plain = [p.replace(annotation=p.empty, default=_Shown.of(p.default)) for p in parameters]
     yield f"{'####' if owner else '###'} {path}"
-    yield f"```text\n{path}{inspect.Signature(plain)}\n```"
+    call = textwrap.fill(f"{path}{inspect.Signature(plain)}", 88, subsequent_indent="    ")
+    yield f"```text\n{call}\n```"
     yield prose
     yield _table("Argument Meaning", [[f"`{name}`", text] for name, text in meanings.items()])
     yield f"```pycon\n{example}\n```" if example else _used(path.rpartition(".")[2], owner)
@@ -214,7 +216,7 @@ def _pages() -> dict[type[Node], str]:
             pages[cls] = page
             for field in _own_fields(cls):
                 for inner in _nodes_in(field_types(cls)[field.name]):
-                    for each in (inner, *(_kinds(inner) if inner.family not in roots else ())):
+                    for each in () if inner.family in roots else (inner, *_kinds(inner)):
                         add(each, page)
 
     for page, (_, families) in FIELDS.items():
@@ -240,7 +242,8 @@ def _type(hint: Any) -> str:
     origin, arguments = typing.get_origin(hint), typing.get_args(hint)
     if origin is typing.Annotated:
         bounds = [each for each in arguments if isinstance(each, Range)]
-        return ", ".join([_type(arguments[0]), *map(str, bounds)])
+        words = ", ".join([_type(arguments[0]), *map(str, bounds)])
+        return re.sub(r"at least (\S+) and at most", r"\1 to", words)
     if origin is typing.Literal:
         return ", ".join(f"`{each}`" for each in arguments)
     if origin in (typing.Union, types.UnionType):

@@ -15,7 +15,7 @@ from icljax.core import InputError, Sample, Task, stream
 from icljax.core.errors import unknown
 from icljax.core.limits import checked_count
 from icljax.core.shapes import Params
-from icljax.core.task import DomainList
+from icljax.core.task import DomainList, Part
 from icljax.evaluation import Estimate, estimate
 from icljax.learners import InContext
 from icljax.learners.neural.inspection import Inspectable, sequence_model
@@ -161,7 +161,7 @@ def probe(
 
     for subject in (model, control):
         if listed:  # It must not be scored where it was fitted.
-            fitted = "train" if task == task.data_part("validation") else "validation"
+            fitted: Part = "train" if task == task.data_part("validation") else "validation"
             parts = (read(subject, task.data_part(p), prompts) for p in (fitted, None))
             layers, y = jax.tree.map(lambda *halves: np.concatenate(halves), *parts)
         else:

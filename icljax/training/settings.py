@@ -34,12 +34,13 @@ class Train(Node):
       optimizer: "muon", "adam", "adamw", "sgd", or the name of any other in optax, such as "lion".
         It may also be an optax optimizer with its own rate or schedule, or a function that makes
         one from the schedule, as `lambda rate: optax.lion(rate, b1=0.95)` does.
+      weight_decay: Of the matrices under "adamw", and of the hidden ones under "muon".
       warmup: The share of the steps over which "cosine" rises to the learning rate.
       clip: The largest gradient norm; 0 for no limit.
       patience: Stops after this many validations with no new best, and returns the best weights.
         0 never stops early. Validations during a curriculum do not count.
       monitor: Logs the validation loss even with no patience, and changes nothing else.
-      validation_size: Draws in the fixed validation set.
+      validation_size: Draws in the fixed validation set, scored each `validate_every` steps.
       precision: Of float32 matrix products in training. "default" is JAX's: TF32 on a GPU and
         bfloat16 on a TPU. "high" is TF32 on a GPU and three bfloat16 passes on a TPU. "highest" is
         float32, which a CPU always uses. Prompts are drawn, and models scored, at "highest".

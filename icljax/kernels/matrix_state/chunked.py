@@ -130,7 +130,7 @@ def chunked(
     kept = None if so_far is None else so_far[..., -1, :, None]
     empty = jnp.zeros((batch, heads, k.shape[-1], v.shape[-1]), v.dtype)
     if chunks == 1:
-        earlier, values = 0, written if solve is None else solve @ written
+        earlier, values = jnp.zeros_like(written), written if solve is None else solve @ written
     else:
         by_chunk = reads, _times(k, to_end), written, solve, kept
         earlier, values = jax.lax.scan(advance, empty, by_chunk)[1]

@@ -35,6 +35,8 @@ class InContext(Learner):
     """g(x_query, context) is a sequence model's output: Wu et al. 2025, equation 2.
 
     Attributes:
+      heads: With attention, they must divide the `width`.
+      learned_positions: Adds a learned vector for each position. Only attention needs them.
       mixers: Cycled over the layers.
       loops: Runs the `layers` this many times over, with the same weights. Each pass has its own
         names among the activations, so `block3` is the second pass of the first of three layers.
