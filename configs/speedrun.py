@@ -20,19 +20,22 @@ def get_config(preset: str = "small") -> ConfigDict:
         smoke=({"width": 16, "layers": 1}, {"steps": 40, "batch_size": 8}, 1),
         small=(
             {"width": 32, "layers": 24},
-            {"steps": 16_000, "batch_size": 32, "microbatch": 8, "learning_rate": 0.01},
-            100,
+            {"steps": 30_000, "batch_size": 16, "microbatch": 8},
+            150,
         ),
         paper=(
             {"width": 64, "layers": 48},
-            {"steps": 42_000, "batch_size": 128, "learning_rate": 0.005},
+            {"steps": 42_000, "batch_size": 128},
             200,
         ),
     )
     curriculum = node(Curriculum, stage_steps=stage_steps, buckets=1 if preset == "smoke" else 2)
     mixer = node(Attention, normaliser="linear", mlp=False, taps=2)
+    # Without decay the weights grow under Muon, until the loss jumps.
+    train |= {"learning_rate": 0.005, "weight_decay": 0.05}
     return node(
         Training,
+        first_seed=100,
         seeds=3 if preset == "medium" else 1,
         task=node(Linear, dim=20, points=41),
         model=node(InContext, mixers=(mixer,), heads=1, **model),
