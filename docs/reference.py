@@ -207,7 +207,9 @@ def _bases(cls: type[Node]) -> list[type[Node]]:
 def _pages() -> dict[type[Node], str]:
     """Every node that a config can hold, in the order in which they are shown, with its page."""
     pages: dict[type[Node], str] = {}
-    roots = {root.family: page for page, (_, roots) in FIELDS.items() for root in roots}
+    roots = {
+        root.family: page for page, (_, roots) in FIELDS.items() for root in roots if root.family
+    }
 
     def add(cls: type[Node], page: str) -> None:
         if cls not in pages and (not cls.family or roots.get(cls.family, page) == page):
