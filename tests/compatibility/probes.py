@@ -50,6 +50,13 @@ def preset_models(preset, workdir):
         data |= {"pretrain": {"steps": 1500, "learning_rate": 0.01, "checkpoint_every": 1000}}
         data |= {"train.steps": 500, "train.learning_rate": 0.01, "maml.inner_rate": 0.1}
         data |= {"maml.support_tasks": 32, "maml.query_tasks": 32}
+    if preset.startswith("speedrun:"):  # It has since gained weight decay, and a smaller batch.
+        data = {"train.weight_decay": 0.0}
+        if preset != "speedrun:paper":
+            data["train.learning_rate"] = 0.01 if preset.endswith("small") else 0.003
+        if preset == "speedrun:small":
+            data |= {"train.steps": 16_000, "train.batch_size": 32}
+            data["objective.curriculum.stage_steps"] = 100
     swept, models = dict(read_config(preset).get("sweep", ())), {}
     for values in itertools.product(*swept.values()):
         config = read_config(preset, data | dict(zip(swept, values, strict=True))).to_dict()

@@ -85,7 +85,7 @@ def test_agreement_against_the_mean_rules_closed_form():
     found = agreement(learners, task, KEY, 300, (0, 3))
     # x − μ and x − mean agree in sign with probability 1 − arctan(σ) / π, where σ² = Var(μ − mean).
     want = 1 - np.arctan([1, 3**-0.5]) / np.pi
-    np.testing.assert_allclose(found.accuracy("mean_rule").mean(axis=0), want, atol=0.025)
+    np.testing.assert_allclose(found.between("mean_rule", "truth").mean(axis=0), want, atol=0.025)
     np.testing.assert_allclose(found.between("zero", "mean_rule"), 0.5)
     np.testing.assert_allclose(found.between("mean_rule", "mean_rule"), 1)
 
