@@ -97,18 +97,18 @@ def _table(headings: str, rows: list[list[str]]) -> str:
 
 
 @functools.cache
-def _statements() -> list[tuple[Path, ast.AST, str]]:
-    """Each simple statement in the manual's code, with its page and its text."""
+def _statements() -> list[tuple[Path, str]]:
+    """Each simple statement and decorator in the manual's code, with its page."""
     found = []
     for page in [DOCS / "tutorial.md", *sorted(DOCS.glob("*/*.md"))]:
         text = page.read_text("utf-8")
         for code in re.findall(r"```py(?:thon)?\n(.*?)```", text * (NOTE not in text), re.DOTALL):
             for node in ast.walk(ast.parse(code)):
                 if isinstance(node, ast.stmt) and not hasattr(node, "body"):
-                    found.append((page, node, ast.unparse(node)))
-                found += [
-                    (page, d, f"@{ast.unparse(d)}") for d in getattr(node, "decorator_list", ())
-                ]
+                    source = ast.get_source_segment(code, node, padded=True) or ""
+                    found.append((page, textwrap.dedent(source)))
+                for decorator in getattr(node, "decorator_list", ()):
+                    found.append((page, f"@{ast.get_source_segment(code, decorator)}"))
     return found
 
 
@@ -118,7 +118,7 @@ def _used(name: str, owner: str) -> str:
     if owner:
         receiver = rf"{'(?:model|lorenz)' if owner == 'Trained' else owner.lower()}\."
     pattern = re.compile(rf"(?<![\w.]){receiver}{name}\(")
-    uses = [(len(text), text, page) for page, _, text in _statements() if pattern.search(text)]
+    uses = [(len(text), text, page) for page, text in _statements() if pattern.search(text)]
     if not uses:
         raise SystemExit(f"{owner} {name} has no example. Add one to its docstring or the manual.")
     _, text, page = min(uses)

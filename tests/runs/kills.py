@@ -94,7 +94,7 @@ class Run:
 
     def main(self):
         self.mark(store, "train_to_the_end", "training", None)
-        self.mark(Checkpoints, "write", "saving", "training")
+        self.mark(Checkpoints, "_commit", "saving", "training")
         self.mark(Training, "findings", "scoring", "reporting")
         with self.log.open("w") as log:
             os.dup2(log.fileno(), 1)
