@@ -2,6 +2,7 @@
 
 import doctest
 import importlib
+import json
 import re
 import runpy
 from pathlib import Path
@@ -101,9 +102,14 @@ def test_the_committed_scores_give_the_committed_verdicts(folder, tmp_path, monk
 
 
 @pytest.mark.slow
-def test_the_reference_is_that_of_the_docstrings():
-    for path, text in runpy.run_path(str(ROOT / "docs" / "reference.py"))["pages"]().items():
-        assert PAGES[path] == text, "run python docs/reference.py"
+def test_the_reference_is_that_of_the_docstrings(command):
+    """A new process has only the classes that icljax itself registers."""
+    pages = f"runpy.run_path({str(ROOT / 'docs' / 'reference.py')!r})['pages']()"
+    code = f"import json, runpy; print(json.dumps({{str(k): v for k, v in {pages}.items()}}))"
+    made = json.loads(command(python=("-c", code)).finish()[0])
+    assert len(made) == 5
+    for path, text in made.items():
+        assert PAGES[Path(path)] == text, "run python docs/reference.py"
 
 
 def test_the_published_tables_are_those_of_the_committed_reports():
