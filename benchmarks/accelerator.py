@@ -19,7 +19,7 @@ HERE = Path(__file__).resolve().parent
 MIXERS = ("gpt2_small", "gpt2_paper", "mamba", "hyena", "deltanet", "gla", "mamba2", "maml")
 SECONDS = 530
 # Time that a stage leaves goes to the later ones.
-SHARES = {"check": 130, "main": 100, "stacking": 50, "training": 160, "kernels": 90}
+SHARES = {"check": 190, "main": 100, "stacking": 40, "training": 140, "kernels": 60}
 
 
 def command(stage: str, out: Path, workdir: str, small: bool) -> list[str]:
@@ -31,7 +31,7 @@ def command(stage: str, out: Path, workdir: str, small: bool) -> list[str]:
         "main": [*main, f"--config=configs/m2icl.py:{preset}", f"--workdir={workdir}"],
         "stacking": [f"{HERE}/stacking.py", "2" if small else "64"],
         "training": [f"{HERE}/training.py", figures, "--turns=3", "--cases", *cases],
-        "kernels": [f"{HERE}/kernels.py", figures, f"--seconds={5 if small else 80}"],
+        "kernels": [f"{HERE}/kernels.py", figures, f"--seconds={5 if small else 45}"],
     }[stage]
 
 

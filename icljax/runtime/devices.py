@@ -64,10 +64,11 @@ def largest_divisor(number: int, at_most: int) -> int:
 def primitives(learner: Learner) -> set[Any]:
     """The kinds of operation in the learner's loss and its task's sampler."""
 
-    def work(key: jax.Array) -> jax.Array:
+    def work() -> jax.Array:
+        key = jax.random.key(0)
         return learner.loss(learner.init(key), learner.task.sample(key).prompt, key)
 
-    return {eqn.primitive for eqn in equations(work, jax.random.key(0))}
+    return {eqn.primitive for eqn in equations(work)}
 
 
 def devices_for(learner: Learner) -> list[jax.Device]:

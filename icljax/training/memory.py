@@ -26,12 +26,12 @@ def _activation_bytes(learner: Learner) -> int:
     """
 
     def kept(prompts: int) -> int:
-        def backward(params: Any, key: jax.Array) -> Any:
-            keys = numbered(key, prompts)
+        def backward(params: Any) -> Any:
+            keys = numbered(jax.random.key(0), prompts)
             batch = jax.vmap(learner.task.sample)(keys).prompt
             return jax.vjp(lambda p: mean_loss(learner, p, batch, keys), params)[1]
 
-        return bytes_of(jax.eval_shape(backward, weight_shapes(learner), jax.random.key(0)))
+        return bytes_of(jax.eval_shape(backward, weight_shapes(learner)))
 
     return max(0, kept(3) - kept(2))
 
