@@ -95,4 +95,4 @@ def local_loss(objective: Objective, learner: Learner, mesh: Mesh) -> Callable[.
 
 def _allows_forward_mode(learner: Learner) -> bool:
     """The fused kernels have only a reverse mode, and so might a user's code."""
-    return not user_classes(learner) and "pallas_call" not in map(str, primitives(learner))
+    return not user_classes(learner) and "custom_vjp_call" not in map(str, primitives(learner))
