@@ -5,6 +5,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from jax.test_util import check_grads
 
 from icljax import InputError
 from icljax.core.tracing import equations
@@ -32,6 +33,15 @@ def test_values_and_two_derivatives_match_float64(oracles, time, channels, state
 @pytest.mark.parametrize("time", [22, pytest.param(301, marks=pytest.mark.slow)])
 def test_xla_matches_float64(oracles, time):
     oracles.compare([xla], oracles.scan, oracles.sequence(2, time, 6, 3))
+
+
+@pytest.mark.parametrize(
+    ("time", "states"), [(1, 2), (9, 40), pytest.param(301, 3, marks=pytest.mark.slow)]
+)
+def test_xla_has_a_forward_mode_that_matches_finite_differences(oracles, time, states):
+    with jax.enable_x64(True):
+        inputs = [np.asarray(x, float) for x in oracles.sequence(2, time, 3, states)]
+        check_grads(jax.jit(xla), inputs, order=1, modes=("fwd", "rev"), eps=1e-6)
 
 
 @pytest.mark.long
