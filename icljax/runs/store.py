@@ -18,9 +18,10 @@ from icljax.runs.checkpoints import Checkpoint, Checkpoints
 from icljax.runs.files import digest, local_folder, writing
 from icljax.runs.history import History
 from icljax.runs.memory import check_memory, models_that_fit
+from icljax.runs.replay import replay
 from icljax.runs.scalars import read_scalars
 from icljax.runs.spec import ModelSpec, layout, read_record, read_spec, write_spec
-from icljax.runs.stored_training import Claimed, Job, replay, train_to_the_end
+from icljax.runs.stored_training import Claimed, Job, train_to_the_end
 from icljax.runs.trained import Trained, from_checkpoint
 from icljax.runs.user_code import CodeRecord
 from icljax.runtime.edits import cached_until_edited, current_code, user_classes

@@ -2,16 +2,14 @@
 
 import contextlib
 import functools
-import itertools
 import logging
-import math
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 import jax
 
-from icljax.core import InputError, stream
+from icljax.core import stream
 from icljax.core.conformance import validate_prompts
 from icljax.core.shapes import Params
 from icljax.evaluation import Prompts, Watch
@@ -21,7 +19,7 @@ from icljax.runs.checkpoints import Checkpoint, Checkpoints
 from icljax.runs.history import History
 from icljax.runs.provenance import record_start
 from icljax.runs.saving import Saver
-from icljax.runs.scalars import Log, read_scalars
+from icljax.runs.scalars import Log
 from icljax.runs.signals import Interrupted, deferred_signals
 from icljax.runs.spec import ModelSpec, write_spec
 from icljax.runtime.edits import user_classes
@@ -71,7 +69,8 @@ class Claimed(NamedTuple):
         return self.history.missing(self.last.progress.step) if self.last else []
 
 
-def _run(trainer: Trainer, model: Claimed) -> Run:
+def start_run(trainer: Trainer, model: Claimed) -> Run:
+    """A model at its last checkpoint, or else at its first weights."""
     (_, spec, seed, _), folder, last, history, inherited = model
     if last:
         snapshot = last.snapshot(jax.eval_shape(trainer.init, weight_shapes(spec.learner)))
@@ -97,7 +96,7 @@ def _record(run: Run, history: History) -> None:
             run.failure = error
 
 
-def _training(
+def training_stage(
     trainer: Trainer, label: str, total: int, initial: int = 0
 ) -> contextlib.AbstractContextManager[Report]:
     """A stage of `total` steps."""
@@ -109,55 +108,17 @@ def _training(
     return stage(label, seconds, total=total, initial=initial, unit="step")
 
 
-def _mean_losses(model: Claimed) -> dict[tuple[float, float], float]:
-    """Those in a model's log, by the steps between which each was taken."""
-    pairs = itertools.pairwise([{"step": 0.0}, *read_scalars(model.folder)])
-    return {(before["step"], record["step"]): record["loss"] for before, record in pairs}
-
-
-def _require_same_course(model: Claimed, stored: dict, since: float, record: dict) -> None:
-    """Rounding differs between devices, and between runs on an accelerator, and it can grow."""
-    logged = stored.get((since, record["step"]), record["loss"])
-    if not math.isclose(record["loss"], logged, rel_tol=0.01):
-        raise InputError(
-            f"training {model.folder} again gave a loss of {record['loss']:.3g} at step "
-            f"{record['step']:,}, where it had {logged:.3g}, so its earlier weights cannot be "
-            "recovered. Train it in a new workdir, with keep and watch set from the start."
-        )
-
-
-def replay(trainer: Trainer, models: Sequence[Claimed]) -> None:
-    """Trains models again from the start, just to record the steps that they `skipped`."""
-    runs = {_run(trainer, model._replace(last=None)): model for model in models}
-    for run, model in runs.items():
-        run.until = model.skipped[-1]
-        run.progress.finished = run.until == 0
-        _record(run, model.history)
-    total, since = sum(run.until or 0 for run in runs), dict.fromkeys(runs, 0.0)
-    stored = {run: from_leader(functools.partial(_mean_losses, m)) for run, m in runs.items()}
-    with _training(trainer, f"{models[0].job.label}, again for earlier steps", total) as report:
-        for records in advance(trainer, list(runs)):
-            for run, record in records.items():
-                if record:
-                    _require_same_course(runs[run], stored[run], since[run], record)
-                    since[run] = record["step"]
-                _record(run, runs[run].history)
-            report(sum(run.progress.step for run in runs))
-    if failed := next((run for run in runs if run.failure), None):
-        raise DivergenceError(f"{runs[failed].job.label}, trained again: {failed.failure}.")
-
-
 def train_to_the_end(trainer: Trainer, models: Sequence[Claimed]) -> dict[Path, DivergenceError]:
     """Trains and saves some models. Gives the errors of those that diverged, by folder.
 
     A signal saves every model, and then raises `Interrupted`.
     """
-    runs = {_run(trainer, model): model for model in models}
+    runs = {start_run(trainer, model): model for model in models}
     saved = {run: run.progress.step for run in runs}
     label = models[0].job.label + (f" and {len(models) - 1} more" if len(models) > 1 else "")
     logs = {run: Log.of_training(model.folder) for run, model in runs.items() if is_leader()}
     total, initial, note = sum(run.train.steps for run in runs), sum(saved.values()), ""
-    progress = _training(trainer, label, total, initial)
+    progress = training_stage(trainer, label, total, initial)
     with deferred_signals() as signals, progress as report, Saver() as saver:
         for run, ((_, spec, seed, _), folder, _, history, _) in runs.items():
             # Every process meets here, so none starts before all can catch a signal.

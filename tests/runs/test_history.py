@@ -72,13 +72,15 @@ def test_other_values_are_refused(keep):
         Train(steps=10**6, keep=keep)
 
 
-def test_training_again_must_follow_the_stored_losses(spec, clean, tmp_path):
+@pytest.mark.parametrize(("log_every", "keep"), [(4, 7), (25, 7), (4, 2)])
+def test_training_again_must_follow_the_stored_losses(spec, clean, tmp_path, log_every, keep):
+    spec = spec.replace(train=spec.train.replace(log_every=log_every))
     folder = Store(tmp_path).folder(spec, 0)
     shutil.copytree(clean.folder, folder)
     log = Log.of_training(folder)
     log.rewrite([record | {"loss": 1.02 * record["loss"]} for record in log.read()])
     with pytest.raises(InputError, match="again gave a loss of .* at step 4,"):
-        Store(tmp_path).get(keeping(spec, [7]))
+        Store(tmp_path).get(keeping(spec, [keep]))
     assert not (folder / "kept").exists()
 
 
