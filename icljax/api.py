@@ -1,6 +1,7 @@
 """Training, scoring and experiments in a line each, with no config file."""
 
 import contextlib
+import itertools
 import os
 from collections.abc import Mapping, Sequence
 from typing import Any, overload
@@ -21,7 +22,7 @@ from icljax.core import (
 )
 from icljax.core.keys import checked_seed
 from icljax.core.limits import checked_count
-from icljax.core.nodes import field_types
+from icljax.core.nodes import contents, field_types
 from icljax.core.targets import Metric
 from icljax.evaluation import Audit, Prompts, Watch, score
 from icljax.evaluation.evaluator import as_predictor
@@ -86,6 +87,7 @@ def train(
     model: Learner | Plainly | None = None,
     *,
     start: Trained | None = None,
+    unseen: bool = False,
     objective: Objective | Plainly = Plain(),  # noqa: B008
     adapter: Adapter | Plainly | None = None,
     seed: int = 0,
@@ -107,6 +109,8 @@ def train(
       model: A learner, its kind, or its fields. The default kind is the transformer.
       start: Goes on from the weights that this model holds, with a new optimizer and fresh
         prompts. `model` and `adapter` then default to its own.
+      unseen: Vouches that `start` never trained on the task's held-out recorded datasets. Without
+        it, `start` is refused if it did, or if its own datasets are not at hand to compare.
       objective: The plain loss, or meta-level MAML.
       adapter: Which weights adaptation may change.
       seed: Of the weights and the prompts.
@@ -128,6 +132,10 @@ def train(
     if isinstance(objective, Mapping):
         objective = {"kind": "plain"} | dict(objective)
     parts: dict[str, Any] = _parts(task, model, adapter, start) | {"objective": objective}
+    if start and not unseen:
+        new, old = ([p for p in contents(t) if isinstance(p, Recorded)] for t in (task, start.spec))
+        for recorded, earlier in itertools.product(new, dict.fromkeys(old)):
+            recorded.require_unseen_by(earlier)
     spec, store = ModelSpec(task=task, train=build(Train, settings), **parts), Store(workdir)
     for name in ("learning_rate", "schedule", "warmup") if spec.train.has_own_rate else ():
         if name in settings:
@@ -161,8 +169,6 @@ def _parts(task: Task, model: Any, adapter: Any, start: Trained | None) -> dict[
         return {"model": model, "adapter": adapter or Full()}
     same = start.is_pretrained and to_plain(model).get("weights") == start.checksum
     initial = "" if same else Dataset.of(start.learner.for_task(task, start.params)[1])
-    if isinstance(task, Recorded) and isinstance(start.spec.task, Recorded):
-        task.require_unseen_by(start.spec.task)
     return {"model": model, "adapter": adapter or start.spec.adapter, "initial": initial}
 
 

@@ -168,7 +168,14 @@ def test_a_model_predicts_in_the_users_units_also_without_its_data(tmp_path):
     y = 3 * (x[..., 0] - 1e9) + 500
     with pytest.raises(InputError, match="has trained on .* held-out datasets"):
         icljax.train(from_arrays(x, y, seed=1), start=model, workdir=tmp_path)
-    from_arrays(x[:, ::-1], y[:, ::-1] + 1, seed=1).require_unseen_by(task)
+    with pytest.raises(InputError, match="has trained on"):
+        from_arrays(x[:, ::-1], y[:, ::-1], seed=1).require_unseen_by(task)
+    from_arrays(x, y + 1, seed=1).require_unseen_by(task)
+    other = from_arrays(x, y + 1)
+    with pytest.raises(InputError, match="pass unseen=True"):
+        icljax.train(other, start=loaded, workdir=tmp_path)
+    settings = {"steps": 1, "optimizer": "sgd", "workdir": tmp_path}
+    assert icljax.train(other, start=loaded, unseen=True, **settings).step == 1
 
 
 @pytest.mark.slow

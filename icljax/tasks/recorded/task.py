@@ -1,7 +1,6 @@
 """Prompts from recorded datasets, such as those of patients or sensors, and from one real table."""
 
 import functools
-import logging
 from typing import NamedTuple
 
 import jax
@@ -78,9 +77,11 @@ class Recorded(TableTask):
         if earlier.data == self.data or earlier.dim != self.dim:
             return
         if not isinstance(data := reattached(earlier.data), Dataset):
-            log = logging.getLogger("icljax")
-            log.warning("start's own data is not at hand. It must not hold this task's test part.")
-            return
+            raise InputError(
+                "start trained on other recorded data, or another split, and may have seen this "
+                "task's held-out datasets. Make its task first, so that they can be compared. If "
+                "you know that it has not, pass unseen=True."
+            )
         held_out = self._summaries(self.data, self)[self.data.on_host["part"] > 0]
         trained_on = earlier._summaries(data, self)[data.on_host["part"] == 0]
         if shared := int((KDTree(trained_on).query(held_out)[0] < 1e-5).sum()):
@@ -89,12 +90,13 @@ class Recorded(TableTask):
                 "split, or leave those out."
             )
 
-    def _summaries(self, data: Dataset, units: "Recorded") -> Float[np.ndarray, "datasets sums"]:
-        """A few numbers that tell each dataset from the others, in the standard units of a task."""
+    def _summaries(self, data: Dataset, units: "Recorded") -> Float[np.ndarray, "datasets 9"]:
+        """A few numbers that tell each dataset from the others, in any order of its rows."""
         rows = np.c_[data.on_host["x"], data.on_host["y"]] * np.array(self.deviations) + self.means
-        rows = (rows - units.means) / units.deviations
+        directions = np.random.default_rng(0).normal(size=(rows.shape[1], 8))
+        waves = np.sin((rows - units.means) / units.deviations @ directions + 1)
         spans = zip(data.on_host["start"], data.on_host["length"], strict=True)
-        return np.array([[n, *np.cos(np.arange(n)) @ rows[i : i + n] / n] for i, n in spans])
+        return np.array([[n, *waves[i : i + n].mean(axis=0)] for i, n in spans])
 
     @functools.cached_property
     def _members(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
