@@ -8,6 +8,8 @@ import numpy as np
 import pytest
 
 import icljax
+from icljax.images import domains
+from icljax.images.resnet import FEATURES
 from icljax.launching import read_config
 from icljax.launching.collection import leaves
 from icljax.launching.sweeps import build_experiment
@@ -56,11 +58,17 @@ def test_a_step_takes_the_largest_microbatch_that_fits(memory):
 
 @pytest.mark.long
 @pytest.mark.parametrize("path", sorted(CONFIGS.glob("[!_]*.py")), ids=lambda path: path.stem)
-def test_a_paper_preset_plans_within_16_gb(memory, path):
-    if path.stem in ("all", "cross_domain"):
-        pytest.skip("its models depend on the user's images")
+def test_a_paper_preset_plans_within_16_gb(memory, path, monkeypatch, tmp_path):
+    if path.stem == "all":
+        pytest.skip("it has no models of its own")
     memory(T4)
     parts = leaves(build_experiment(read_config(f"{path}:paper", {}))).values()
+    if path.stem == "cross_domain":  # On features as wide as those of real images.
+        narrow = domains.made_up(0)
+        wide = narrow._replace(features=np.tile(narrow.features, FEATURES // 16))
+        monkeypatch.setattr(domains, "made_up", lambda _: wide)
+        parts = [part.replace(made_up=True).prepared(tmp_path, True) for part in parts]
+        assert parts[0].task.dim == FEATURES
     for spec in {spec for part in parts for spec in part.models().values()}:
         check_memory(spec)
 
