@@ -80,8 +80,8 @@ def operations(jaxpr: Any) -> tuple[int, int]:
     products = others = 0
     for eqn in jaxpr.eqns:
         name = eqn.primitive.name
-        if name in ("dot_general", "rows_times"):
-            summed = eqn.params["dimension_numbers"][0][0] if name == "dot_general" else (1,)
+        if name in ("dot_general", "rows_times", "small_products"):
+            summed = eqn.params["dimension_numbers"][0][0] if name == "dot_general" else (-1,)
             terms = math.prod(eqn.invars[0].aval.shape[axis] for axis in summed)
             products += 2 * terms * eqn.outvars[0].aval.size
         elif name in _ARITHMETIC.split():

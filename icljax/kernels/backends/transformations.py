@@ -88,7 +88,7 @@ def per_shard(function: Callable[..., jax.Array], layout: str, *arrays: Any) -> 
     shardings = [jax.typeof(array).sharding for array in arrays]
     meshes = [sharding.mesh for sharding in shardings if sharding.mesh.explicit_axes]
     if not meshes:
-        return function(*_varying_alike(arrays))
+        return function(*varying_alike(arrays))
     words = layout.split()
     split = dict(zip(words[0], shardings[0].spec, strict=False))
     specs = tuple(PartitionSpec(*(split.get(c) if c.isupper() else None for c in w)) for w in words)
@@ -100,7 +100,7 @@ def per_shard(function: Callable[..., jax.Array], layout: str, *arrays: Any) -> 
     )(*placed)
 
 
-def _varying_alike(arrays: tuple[Any, ...]) -> list[Any]:
+def varying_alike(arrays: tuple[Any, ...]) -> list[Any]:
     """Inside a `shard_map`, marks every array as varying over the axes that any of them does."""
     axes = [jax.typeof(array).manual_axis_type.varying for array in arrays]
     missing = [tuple(frozenset().union(*axes) - varying) for varying in axes]

@@ -13,6 +13,7 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from icljax.kernels.arrays import blocks_in
+from icljax.kernels.products import products
 
 _CPU_CHUNK, _ACCELERATOR_CHUNK = 16, 64
 
@@ -58,16 +59,23 @@ class _Decays(NamedTuple):
     def overlaps(self, a: Array, k: Array) -> Float[Array, "... C C"]:
         """⟨aᵢ, kⱼ⟩ after the decay from j to i, for j ≤ i."""
         if self.to_middle is None:
-            return jnp.tril(_times(a @ k.mT, self.between))
+            return jnp.tril(_times(products(a, k.mT), self.between))
         levels, (i, j) = self.to_middle.shape[-3], np.ogrid[: a.shape[-2], : a.shape[-2]]
         split_at = ((i ^ j) >> np.arange(levels)[:, None, None] == 1) & (j < i)
-        products = (a[..., None, :, :] * self.to_middle) @ (k[..., None, :, :] * self.to_middle).mT
+        rows, columns = (x[..., None, :, :] * self.to_middle for x in (a, k))
         diagonal = jnp.where(i == j, (a * k).sum(axis=-1, keepdims=True), 0)
-        return diagonal + jnp.where(split_at, products, 0).sum(axis=-3)
+        return diagonal + jnp.where(split_at, products(rows, columns.mT), 0).sum(axis=-3)
 
 
 def _times(x: Array, factor: Array | None) -> Array:
     return x if factor is None else x * factor
+
+
+def _scaled(x: Float[Array, "... size"], factor: Float[Array, "..."]) -> Array:
+    """The factor is spread by a product, whose gradient a CPU takes faster than a short sum."""
+    return x * jnp.einsum(
+        "...,k->...k", factor, jnp.ones(x.shape[-1], x.dtype), precision="highest"
+    )
 
 
 @jax.custom_jvp
@@ -92,7 +100,7 @@ def _inverse(lower: Float[Array, "... C C"]) -> Float[Array, "... C C"]:
 @_inverse.defjvp
 def _inverse_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
     inverse = _inverse(*primals)
-    return inverse, -inverse @ tangents[0] @ inverse
+    return inverse, -products(products(inverse, tangents[0]), inverse)
 
 
 def chunked(
@@ -113,26 +121,30 @@ def chunked(
         a = jnp.pad(a, ((0, 0), (0, chunks * size - time), (0, 0), (0, 0)))
         return a.reshape(batch, chunks, size, heads, -1).transpose(1, 0, 3, 2, 4)
 
-    q, k, written = split(q), split(k), split(v)
+    erasing = None if beta is None else split(_scaled(k, beta))
+    q, k, written = split(q), split(k), split(v if beta is None else _scaled(v, beta))
     decays = _Decays() if log_decay is None else _Decays.of(split(log_decay))
     so_far, to_end = decays[:2]
     reads, solve = _times(q, so_far), None
-    if beta is not None:  # Small products are slow, so one of them gives both Sᵀq and Sᵀk.
-        beta, reads = split(beta), jnp.concatenate([reads, _times(k, so_far)], axis=-2)
-        solve = _inverse(jnp.tril(beta * decays.overlaps(k, k), -1)) * beta.mT
+    if erasing is not None:  # Small products are slow, so one of them gives both Sᵀq and β Sᵀk.
+        reads = jnp.concatenate([reads, _times(erasing, so_far)], axis=-2)
+        solve = _inverse(jnp.tril(decays.overlaps(erasing, k), -1))
 
     def advance(state: Array, chunk: Any) -> tuple[Array, tuple[Array, Array]]:
         reads, keys, values, solve, kept = chunk
-        found, recalled = jnp.split(reads @ state, [size], axis=-2)
-        values = values if solve is None else solve @ (values - recalled)
-        return _times(state, kept) + keys.mT @ values, (found, values)
+        found, recalled = jnp.split(products(reads, state), [size], axis=-2)
+        values = values if solve is None else products(solve, values - recalled)
+        return _times(state, kept) + products(keys.mT, values), (found, values)
 
     kept = None if so_far is None else so_far[..., -1, :, None]
     empty = jnp.zeros((batch, heads, k.shape[-1], v.shape[-1]), v.dtype)
     if chunks == 1:
-        earlier, values = jnp.zeros_like(written), written if solve is None else solve @ written
+        earlier, values = (
+            jnp.zeros_like(written),
+            written if solve is None else products(solve, written),
+        )
     else:
         by_chunk = reads, _times(k, to_end), written, solve, kept
         earlier, values = jax.lax.scan(advance, empty, by_chunk)[1]
-    out = earlier + decays.overlaps(q, k) @ values
+    out = earlier + products(decays.overlaps(q, k), values)
     return out.transpose(1, 0, 3, 2, 4).reshape(batch, -1, heads, v.shape[-1])[:, :time]

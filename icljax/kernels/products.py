@@ -1,0 +1,51 @@
+"""Many small matrix products at once, such as those of attention's heads.
+
+On a CPU, XLA takes four times as long over these if an operand is stored transposed, as one is in
+each product of a gradient. So this product lays out both operands by rows first, and its
+derivatives are products of the same kind.
+"""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax.extend.core import Primitive
+from jax.interpreters import ad, batching, mlir
+from jaxtyping import Array, Float
+
+from icljax.kernels.backends.transformations import varying_alike
+
+_product = Primitive("small_products")
+
+
+def products(a: Float[Array, "... i k"], b: Float[Array, "... k j"]) -> Float[Array, "... i j"]:
+    """a b, for operands of one dtype and with the same leading axes."""
+    if jax.default_backend() != "cpu":
+        return a @ b
+    return _product.bind(*varying_alike((a, b)))
+
+
+def _by_rows(a: Array, b: Array) -> Array:
+    return jnp.matmul(*jax.lax.optimization_barrier((a, b)))
+
+
+def _mapped(axis: Any, operands: Any, axes: Any) -> tuple[Array, int | None]:
+    if axes[0] is None and axes[1] is None:
+        return _product.bind(*operands), None
+    pairs = zip(operands, axes, strict=True)
+    return _product.bind(*(batching.bdim_at_front(x, i, axis.size) for x, i in pairs)), 0
+
+
+def _transposed(cotangent: Array, a: Any, b: Any) -> tuple[Array | None, Array | None]:
+    cotangent = ad.instantiate_zeros(cotangent)
+    if ad.is_undefined_primal(a):
+        return products(cotangent, b.mT), None
+    return None, products(a.mT, cotangent)
+
+
+_product.def_impl(jnp.matmul)
+_product.def_abstract_eval(lambda a, b: jax.make_jaxpr(jnp.matmul)(a, b).out_avals[0])
+batching.fancy_primitive_batchers[_product] = _mapped
+ad.defjvp(_product, lambda da, a, b: products(da, b), lambda db, a, b: products(a, db))
+ad.primitive_transposes[_product] = _transposed
+mlir.register_lowering(_product, mlir.lower_fun(_by_rows, multiple_results=False))
