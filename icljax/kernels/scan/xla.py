@@ -69,14 +69,14 @@ def _backward(
 ) -> tuple[State, State, Steps]:
     """The cotangents of the arguments of `_walk`, from those of its results."""
 
-    def decay(dh: State, d_rates: State, h: State, delta: Array) -> tuple[State, State, Array]:
+    def decay(carry: tuple[State, State], h: State, delta: Array) -> tuple[State, State, Array]:
         """Back through `exp(delta * rates) * h`."""
-        dh = jnp.exp(delta * rates) * dh
+        dh, d_rates = jnp.exp(delta * rates) * carry[0], carry[1]
         return dh, d_rates + dh * h * delta, _sum_rows(dh * h * rates)
 
     def step(carry: tuple[State, State], now: Steps) -> tuple[tuple[State, State], Steps]:
         h, next_delta, drive, b, c, dy = now
-        dh, d_rates, d_next_delta = decay(*carry, h, next_delta)
+        dh, d_rates, d_next_delta = decay(carry, h, next_delta)
         dh += c[:, None] * dy
         return (dh, d_rates), (
             _sum_rows(dh * b[:, None]),
@@ -90,7 +90,7 @@ def _backward(
     carry, (d_drive, d_later, db, dc) = jax.lax.scan(
         jax.checkpoint(step, prevent_cse=False), (d_end, jnp.zeros_like(start)), rows, reverse=True
     )
-    d_start, d_rates, d_first = decay(*carry, start, delta[0])
+    d_start, d_rates, d_first = decay(carry, start, delta[0])
     return d_rates, d_start, (d_drive, jnp.vstack([d_first, d_later[:-1]]), db, dc)
 
 
@@ -103,6 +103,7 @@ def _walk(rates: State, start: State, steps: Steps) -> tuple[State, Float[Array,
 @_walk.defjvp
 def _walk_jvp(inputs: tuple, tangents: tuple) -> tuple[tuple[State, Array], tuple]:
     """The transpose of `_backward`. So forward mode works, and reverse mode transposes it back."""
-    outputs, states = _forward(*inputs)
-    backward = functools.partial(_backward, *inputs, states)
+    rates, start, steps = inputs
+    outputs, states = _forward(rates, start, steps)
+    backward = functools.partial(_backward, rates, start, steps, states)
     return outputs, jax.vjp(backward, *map(jnp.zeros_like, outputs))[1](tuple(tangents))
