@@ -1,7 +1,6 @@
 """Training, scoring and experiments in a line each, with no config file."""
 
 import contextlib
-import itertools
 import os
 from collections.abc import Mapping, Sequence
 from typing import Any, overload
@@ -22,12 +21,12 @@ from icljax.core import (
 )
 from icljax.core.keys import checked_seed
 from icljax.core.limits import checked_count
-from icljax.core.nodes import contents, field_types
+from icljax.core.nodes import field_types
 from icljax.core.targets import Metric
 from icljax.evaluation import Audit, Prompts, Watch, score
 from icljax.evaluation.evaluator import as_predictor
 from icljax.evaluation.metrics import default_metric
-from icljax.evaluation.predictors import Model, require_suited
+from icljax.evaluation.predictors import Model, require_own_data, require_suited
 from icljax.experiments import Experiment
 from icljax.language import files
 from icljax.language.model import open_model
@@ -45,7 +44,8 @@ from icljax.runs.stored_training import Job
 from icljax.runtime import use_cpu_cores
 from icljax.runtime.edits import current_code
 from icljax.runtime.limits import explaining_memory
-from icljax.tasks import Recorded, Shift
+from icljax.tasks import Shift
+from icljax.tasks.recorded.exposure import recorded_in, require_same_columns, require_unseen
 from icljax.training import Objective, Plain, Train
 
 Plainly = Mapping[str, Any] | str  # A node's kind, or its fields.
@@ -132,10 +132,8 @@ def train(
     if isinstance(objective, Mapping):
         objective = {"kind": "plain"} | dict(objective)
     parts: dict[str, Any] = _parts(task, model, adapter, start) | {"objective": objective}
-    if start and not unseen:
-        new, old = ([p for p in contents(t) if isinstance(p, Recorded)] for t in (task, start.spec))
-        for recorded, earlier in itertools.product(new, dict.fromkeys(old)):
-            recorded.require_unseen_by(earlier)
+    if start:
+        _require_follows(start, task, unseen)
     spec, store = ModelSpec(task=task, train=build(Train, settings), **parts), Store(workdir)
     for name in ("learning_rate", "schedule", "warmup") if spec.train.has_own_rate else ():
         if name in settings:
@@ -169,7 +167,19 @@ def _parts(task: Task, model: Any, adapter: Any, start: Trained | None) -> dict[
         return {"model": model, "adapter": adapter or Full()}
     same = start.is_pretrained and to_plain(model).get("weights") == start.checksum
     initial = "" if same else Dataset.of(start.learner.for_task(task, start.params)[1])
-    return {"model": model, "adapter": adapter or start.spec.adapter, "initial": initial}
+    history = {"initial": initial, "earlier": recorded_in(start.spec) or None}
+    return {"model": model, "adapter": adapter or start.spec.adapter, **history}
+
+
+def _require_follows(start: Trained, task: Task, unseen: bool) -> None:
+    """Raises `InputError` if `start` reads other columns, or may have seen held-out datasets."""
+    last = recorded_in(start.spec.task)
+    for recorded in recorded_in(task):
+        for previous in last:
+            require_same_columns(recorded, previous)
+        checked = unseen or any(previous.data == recorded.data for previous in last)
+        for earlier in () if checked else recorded_in(start.spec):
+            require_unseen(recorded, earlier)
 
 
 def _train_tuned(search: RateSearch, store: Store, jobs: list[Job]) -> list[Trained]:
@@ -259,6 +269,10 @@ def evaluate(
         raise InputError(f"icljax lacks the task that {first.folder} was trained on. Pass a task.")
     task = _task(next(iter(learners))[1].task if task is None else task)
     condition = Prompts(task=task, count=prompts, n=n)  # type: ignore[arg-type]
+    for name, entry in named.items():
+        for model in entry if isinstance(entry, list) else [entry]:
+            if isinstance(model, Trained):
+                require_own_data(name, model.spec, task)
     for name, learner in learners:
         require_suited(name, learner, task)
         require_scoring(learner, prompts, task)

@@ -10,15 +10,14 @@ import jax
 import numpy as np
 from jaxtyping import Array, Float
 
-from icljax.core import InputError, Learner, Task, stream
-from icljax.core.nodes import contents
+from icljax.core import InputError, Learner, Node, Task, stream
 from icljax.core.shapes import Domain, Index, Params, Queries
 from icljax.evaluation.conditions import Batch, Questions, UnseenDomain, in_turns
 from icljax.evaluation.leaks import require_causal
 from icljax.runtime.devices import mesh_for
 from icljax.runtime.edits import user_classes
 from icljax.runtime.programs import Program, map_over_devices
-from icljax.tasks import Recorded
+from icljax.tasks.recorded.exposure import recorded_in
 
 Fitted = tuple[Learner, Params]
 BatchAnswers: TypeAlias = Float[np.ndarray, "*variants groups prompts S Q E"]
@@ -73,17 +72,23 @@ def untrained(learner: Learner, seed: int = 0) -> Fitted:
     return learner, Program(learner.init, learner)(key) if jax.tree.leaves(shapes) else shapes
 
 
+def require_own_data(name: object, trained_on: Node, task: Task) -> None:
+    """Raises `InputError` if a model knows recorded data, and the task has any that it does not."""
+    known, new = ({recorded.data for recorded in recorded_in(t)} for t in (trained_on, task))
+    if known and new - known:
+        raise InputError(
+            f"{name} was trained on other recorded data, or on another split, so it may have seen "
+            "these. Pass its own task. If all of these are new, score model.predict instead."
+        )
+
+
 def require_suited(name: object, learner: Learner, task: Task) -> None:
     """Raises `InputError` if a learner cannot read the task's prompts."""
     if learner.reads_text and task.target.vocabulary != learner.task.target.vocabulary:
         return
     built_for, limit = learner.task, learner.max_context
-    data = [{p.data for p in contents(t) if isinstance(p, Recorded)} for t in (built_for, task)]
-    if data[0] and data[1] - data[0] and learner.trainable:
-        raise InputError(
-            f"{name} was trained on other recorded data, or on another split, so it may have seen "
-            "these. Pass its own task. If all of these are new, score model.predict instead."
-        )
+    if learner.trainable:
+        require_own_data(name, built_for, task)
     expected, given = built_for.target, task.target
     if bool(expected.vocabulary) != bool(given.vocabulary):
         raise InputError(

@@ -38,6 +38,7 @@ class ModelSpec(Node):
     Attributes:
       start: A model whose trained weights, for the same seed, this one starts from.
       initial: A `Dataset` of the very weights that it starts from, in place of `start`.
+      earlier: The recorded tasks that those weights were trained on.
       tag: Any text. It keeps this model apart from one that would otherwise be shared with it,
         for a study of something incidental, such as a kernel's rounding.
     """
@@ -49,6 +50,7 @@ class ModelSpec(Node):
     train: Train = Train()
     start: "ModelSpec | None" = None
     initial: str = ""
+    earlier: tuple[Task, ...] | None = None
     tag: str = ""
 
     def check(self) -> None:

@@ -40,7 +40,7 @@ def _trainer(spec: ModelSpec, models: int) -> Trainer:
     check_memory(spec)
     trainer = trainer_for(spec.learner, spec.objective, spec.train, models, models_that_fit(spec))
     # A trainer that takes its `Rates` as arguments also serves models that differ only in those.
-    shared = spec.replace(train=trainer.train, start=None, initial="")
+    shared = spec.replace(train=trainer.train, start=None, initial="", earlier=None)
     return trainer if shared == spec else _trainer(shared, models)
 
 

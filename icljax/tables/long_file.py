@@ -24,7 +24,9 @@ def _as_numbers(column: Any) -> Any:
             f"column {column.name!r} has {levels:,} different words, and the limit is "
             f"{_MAX_LEVELS}. Merge some, or set inputs to the other columns."
         )
-    return column if column.dtype.kind == "f" else pandas.get_dummies(column, dtype=float)
+    if column.dtype.kind == "f":
+        return column
+    return pandas.get_dummies(column, column.name, " = ", dtype=float)
 
 
 @register("csv")
@@ -60,7 +62,7 @@ class CsvFile(Recorded):
                 task = self._task(table, labels)
             except InputError as error:
                 raise InputError(f"{self.file}: {error}") from None
-            read = ("data", "means", "deviations", "dim", "points", "classes", "grouped")
+            read = ("data", "means", "deviations", "columns", "dim", "points", "classes", "grouped")
             vars(self).update(
                 {name: getattr(task, name) for name in read}, file="", read_with=choices
             )
@@ -84,7 +86,8 @@ class CsvFile(Recorded):
         for column in (table.iloc[:, i] for i in keys):
             if column.isna().any():
                 raise InputError(f"column {column.name!r} has empty cells. Fill every row.")
-        x = pandas.concat([_as_numbers(table.iloc[:, i]) for i in inputs], axis=1).to_numpy(float)
+        x = pandas.concat([_as_numbers(table.iloc[:, i]) for i in inputs], axis=1)
+        x, columns = x.to_numpy(float), tuple(map(str, x.columns))
         y, classes = labels.to_numpy(), self.classes
         if labels.dtype.kind != "f" or classes:
             y, levels = pandas.factorize(y, sort=True)
@@ -99,4 +102,4 @@ class CsvFile(Recorded):
             [found[0] for found in groups.values()] if group else None,
             classes=classes,
             **{name: getattr(self, name) for name in ("points", "validation", "test", "seed")},
-        )
+        ).replace(columns=columns)

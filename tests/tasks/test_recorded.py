@@ -17,6 +17,7 @@ from icljax.evaluation import Domains, references, score
 from icljax.learners import EmpiricalBayes
 from icljax.tables import CsvFile
 from icljax.tasks import Linear, Mixture, from_arrays
+from icljax.tasks.recorded.exposure import require_same_columns, require_unseen
 from icljax.training import MetaMAML, Plain, Train
 from icljax.training.trainer import Trainer
 
@@ -168,14 +169,33 @@ def test_a_model_predicts_in_the_users_units_also_without_its_data(tmp_path):
     y = 3 * (x[..., 0] - 1e9) + 500
     with pytest.raises(InputError, match="has trained on .* held-out datasets"):
         icljax.train(from_arrays(x, y, seed=1), start=model, workdir=tmp_path)
-    with pytest.raises(InputError, match="has trained on"):
-        from_arrays(x[:, ::-1], y[:, ::-1], seed=1).require_unseen_by(task)
-    from_arrays(x, y + 1, seed=1).require_unseen_by(task)
     other = from_arrays(x, y + 1)
     with pytest.raises(InputError, match="pass unseen=True"):
         icljax.train(other, start=loaded, workdir=tmp_path)
     settings = {"steps": 1, "optimizer": "sgd", "workdir": tmp_path}
     assert icljax.train(other, start=loaded, unseen=True, **settings).step == 1
+    between = icljax.train(icljax.tasks.Linear(dim=1, points=4), start=model, **settings)
+    between, resplit = icljax.load(between.folder), from_arrays(x, y, seed=1)
+    with pytest.raises(InputError, match="has trained on .* held-out datasets"):
+        icljax.train(resplit, start=between, **settings)
+    with pytest.raises(InputError, match="or on another split"):
+        icljax.evaluate(between, resplit)
+
+
+@pytest.mark.parametrize("rows", [slice(None), slice(None, None, -1), slice(1, None)])
+def test_a_dataset_is_known_in_another_order_or_with_a_row_less(rows):
+    x, y = np.split(np.random.default_rng(0).normal(size=(50, 5, 3)), [2], axis=2)
+    task = from_arrays(x, y[..., 0])
+    with pytest.raises(InputError, match="has trained on"):
+        require_unseen(from_arrays(x[:, rows], y[:, rows, 0], seed=1), task)
+    require_unseen(from_arrays(x[:, rows], y[:, rows, 0] + 1, seed=1), task)
+
+
+def test_named_columns_must_keep_their_places():
+    task = from_arrays(np.ones((9, 3, 2)), np.ones((9, 3))).replace(columns=("dose", "age"))
+    require_same_columns(task.replace(columns=("rain", "wind")), task)
+    with pytest.raises(InputError, match="reads 'dose' where this task has 'age'"):
+        require_same_columns(task.replace(columns=("age", "dose")), task)
 
 
 @pytest.mark.slow
@@ -235,7 +255,7 @@ def test_a_long_file_gives_the_task_of_its_arrays(table, tmp_path):
     expected = from_arrays(x, table.Target.to_numpy().reshape(4, 20).T, np.arange(20) % 10)
     task = CsvFile(file=str(path))
     assert (task.data, task.means, task.grouped) == (expected.data, expected.means, True)
-    assert str(tmp_path) not in repr(task)
+    assert str(tmp_path) not in repr(task) and task.columns == ("dose", "sex = f", "sex = m")
     with pytest.raises(InputError, match="must be read again"):
         task.replace(seed=1)
     classes = CsvFile(file=str(path), label="SEX", inputs=("dose",))

@@ -9,7 +9,6 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from icljax.core import Dataset, FieldError, InputError, Sample, TableTask, register
-from icljax.core.datasets import reattached
 from icljax.core.scaling import Scaling
 from icljax.core.shapes import Domain, Index, Inputs, Key, Vector
 from icljax.core.task import PARTS, DomainList, Part
@@ -33,12 +32,14 @@ class Recorded(TableTask):
       data: The standardised rows "x" and "y", and each dataset's "start", "length", "group" and
         "part". A stored model has only their hash.
       means: Of each input and then of the label, in the user's units. So are the `deviations`.
+      columns: The names of the inputs, if they came from a file.
       part: None draws for training. A named part draws only datasets of `points` rows or more.
     """
 
     data: Dataset = ""  # type: ignore[assignment]
     means: tuple[float, ...] | None = None
     deviations: tuple[float, ...] | None = None
+    columns: tuple[str, ...] | None = None
     grouped: bool = False
     shuffle: bool = False
     part: Part | None = None
@@ -69,34 +70,6 @@ class Recorded(TableTask):
     def data_part(self, part: Part | None = None) -> "Recorded":
         part = part or self.part or "test"
         return self if part == self.part else self.replace(part=part)
-
-    def require_unseen_by(self, earlier: "Recorded") -> None:
-        """Raises `InputError` if a model of `earlier` has trained on a held-out dataset of this."""
-        from scipy.spatial import KDTree
-
-        if earlier.data == self.data or earlier.dim != self.dim:
-            return
-        if not isinstance(data := reattached(earlier.data), Dataset):
-            raise InputError(
-                "start trained on other recorded data, or another split, and may have seen this "
-                "task's held-out datasets. Make its task first, so that they can be compared. If "
-                "you know that it has not, pass unseen=True."
-            )
-        held_out = self._summaries(self.data, self)[self.data.on_host["part"] > 0]
-        trained_on = earlier._summaries(data, self)[data.on_host["part"] == 0]
-        if shared := int((KDTree(trained_on).query(held_out)[0] < 1e-5).sum()):
-            raise InputError(
-                f"start has trained on {shared} of this task's held-out datasets. Use its own "
-                "split, or leave those out."
-            )
-
-    def _summaries(self, data: Dataset, units: "Recorded") -> Float[np.ndarray, "datasets 9"]:
-        """A few numbers that tell each dataset from the others, in any order of its rows."""
-        rows = np.c_[data.on_host["x"], data.on_host["y"]] * np.array(self.deviations) + self.means
-        directions = np.random.default_rng(0).normal(size=(rows.shape[1], 8))
-        waves = np.sin((rows - units.means) / units.deviations @ directions + 1)
-        spans = zip(data.on_host["start"], data.on_host["length"], strict=True)
-        return np.array([[n, *waves[i : i + n].mean(axis=0)] for i, n in spans])
 
     @functools.cached_property
     def _members(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
