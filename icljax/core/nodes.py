@@ -55,6 +55,11 @@ class Node:
     _revision: ClassVar[int] = 0
 
     def __init_subclass__(cls) -> None:
+        # A dataclass would ignore a new default for an inherited field, if it had no annotation.
+        for base in filter(dataclasses.is_dataclass, cls.__bases__):
+            for name in (field.name for field in dataclasses.fields(base) if field.init):
+                if name in vars(cls) and not isinstance(vars(cls)[name], property):
+                    cls.__annotations__.setdefault(name, field_types(base)[name])
         dataclasses.dataclass(frozen=True, kw_only=True)(cls)
         # Node keeps instances frozen, so a second, explicit @dataclass does no harm.
         del cls.__setattr__, cls.__delattr__

@@ -117,7 +117,8 @@ class Target(abc.ABC):
         """For `icljax.check`: whether a batch of samples keeps each rule, and the rule in words."""
         for shape in (truth.shape[1:], prompts.y.shape[1:]):
             wanted = prompts.x.shape[1], self.outputs
-            yield shape == wanted, f"targets are [points, outputs], not {shape}"
+            rule = f"targets are [points, outputs], here {wanted}, not {shape}"
+            yield shape == wanted, f"{rule}. The task's `target` sets the outputs"
 
     def audit(self, prompts: Prompt, truth: Labels) -> Iterator[Check]:
         """For `icljax.audit`: measurements of a batch of samples, which flag unusable labels."""

@@ -15,6 +15,7 @@ from icljax.core import InputError, Learner, Task, stream
 from icljax.core.shapes import Key, Params
 from icljax.core.targets import Metric
 from icljax.evaluation.conditions import Condition, Prompts, Questions
+from icljax.evaluation.identity import require_pure
 from icljax.evaluation.metrics import Measure, default_metric, measure_named, relative_to
 from icljax.evaluation.predictors import Fitted, Model, Predictor, untrained
 from icljax.evaluation.python_predictors import Function, ScikitLearn
@@ -24,7 +25,7 @@ from icljax.runtime.limits import require_memory
 from icljax.runtime.programs import Program
 
 Name = TypeVar("Name", bound=Hashable)
-Metrics: TypeAlias = Sequence[str] | Mapping[Any, Metric | Measure]
+Metrics: TypeAlias = Sequence[str] | Mapping[Any, str | Metric | Measure]
 
 _SHARES = "The share of answers that were {}. Each is scored as its context's mean label."
 _ZERO = object()  # Stands for the predictor that relative scores are divided by.
@@ -100,16 +101,21 @@ def score(
         one for each seed.
       conditions: One, or several by name.
       keys: One for each seed. It decides that seed's questions, in every condition.
-      metrics: Names of the task's metrics, or by name functions of `(answers, labels)` and
-        `Measure`s. The default is the task's first.
+      metrics: Names of the task's metrics, or by name any of those, functions of
+        `(answers, labels)` and `Measure`s. The default is the task's first.
       keep: Whether to keep the questions and the answers.
     """
     conditions = conditions if isinstance(conditions, Mapping) else {"": conditions}
+    if not all(isinstance(condition, Condition) for condition in conditions.values()):
+        raise InputError("conditions must say what to ask, as Prompts(task=task, count=64) does.")
+    if isinstance(keys, int):
+        raise InputError(f"keys must be a key for each seed. Pass seed_keys({keys}).")
     by_seed = {name: _for_each_seed(name, entry, len(keys)) for name, entry in predictors.items()}
     traced = [predictor.traced_parts for seeds in by_seed.values() for predictor in seeds]
     scores = Scores()
     with current_code(traced, conditions, metrics):
         for label, condition in conditions.items():
+            require_pure(condition.task)
             measures = _measures(condition.task, metrics)
             needed = bytes_to_keep(condition, len(by_seed) * len(measures), len(by_seed) * keep)
             require_memory(len(keys) * needed, "keeping the scores", "prompts", on_host=True)
@@ -158,10 +164,11 @@ def _for_each_seed(name: Any, entry: Any, seeds: int) -> list[Predictor]:
 
 
 def _measures(task: Task, metrics: Metrics | None) -> dict[Any, Measure]:
-    if isinstance(metrics, Mapping):
-        return {name: m if isinstance(m, Measure) else Measure(m) for name, m in metrics.items()}
-    names = [metrics] if isinstance(metrics, str) else metrics or [default_metric(task)]
-    return {name: measure_named(task, name) for name in names}
+    if not isinstance(metrics, Mapping):
+        names = [metrics] if isinstance(metrics, str) else metrics or [default_metric(task)]
+        metrics = {name: name for name in names}
+    found = {k: measure_named(task, m) if isinstance(m, str) else m for k, m in metrics.items()}
+    return {name: m if isinstance(m, Measure) else Measure(m) for name, m in found.items()}
 
 
 def _score_seed(

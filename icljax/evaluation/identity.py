@@ -6,15 +6,28 @@ from typing import Any
 
 import jax
 
-from icljax.core import Learner
+from icljax.core import InputError, Learner, Task
 from icljax.core.shapes import Key, Params
 from icljax.core.targets import Metric
 from icljax.evaluation.conditions import Condition
 from icljax.evaluation.predictors import answer
 from icljax.learners.sizing import weight_shapes
-from icljax.runtime.edits import cached_until_edited, is_editable, source_hash
+from icljax.runtime.edits import cached_until_edited, is_editable, source_hash, user_classes
 from icljax.runtime.identity import identify
 from icljax.runtime.programs import Program
+
+
+@cached_until_edited
+def require_pure(task: Task) -> None:
+    """Raises `InputError` if a user's sampler is another program each time that it is traced."""
+    if not user_classes(task):
+        return
+    first, second = (identify(Program(task.sample, task).trace(jax.random.key(0))) for _ in "12")
+    if first != second and not first.calls_back:
+        raise InputError(
+            f"{user_classes(task)[0].__name__} draws random numbers without its key, as np.random "
+            "does, so all prompts would share them. Draw them with jax.random, from the key."
+        )
 
 
 @cached_until_edited

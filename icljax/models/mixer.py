@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array
 
-from icljax.core import FieldError, Node, Range
+from icljax.core import FieldError, InputError, Node, Range
 from icljax.core.shapes import Hidden, Index
 from icljax.kernels.convolution import short_convolution
 from icljax.kernels.rows import rows_times
@@ -158,7 +158,11 @@ class MixerLayer(Tapped):
             self.put_variable("state", "mixer", (state,))
             return y
         prefix = self.get_variable("prefix", "tokens", x[:0])
-        return self.mixer(self, jnp.concatenate([prefix, x]))[len(prefix) :]
+        y = self.mixer(self, tokens := jnp.concatenate([prefix, x]))
+        if jnp.shape(y) != tokens.shape:
+            shapes = f"{list(tokens.shape)}, not {list(jnp.shape(y))}"
+            raise InputError(f"{type(self.mixer).__name__} must return [tokens, width]: {shapes}.")
+        return y[len(prefix) :]
 
 
 class ShortConvolution(nn.Module):

@@ -13,6 +13,7 @@ from icljax.core import stream
 from icljax.core.conformance import validate_prompts
 from icljax.core.shapes import Params
 from icljax.evaluation import Prompts, Watch
+from icljax.evaluation.identity import require_pure
 from icljax.evaluation.predictors import Model
 from icljax.learners.sizing import weight_shapes
 from icljax.runs.checkpoints import Checkpoint, Checkpoints
@@ -77,6 +78,7 @@ def start_run(trainer: Trainer, model: Claimed) -> Run:
         _log.info("Resuming %s from step %d", folder, last.progress.step)
     else:
         if user_classes(spec.task):
+            require_pure(spec.task)
             validate_prompts(spec.task)
         if spec.task.most_scored and (curriculum := getattr(spec.objective, "curriculum", None)):
             curriculum.require_scored_rows(spec.task)
