@@ -1,8 +1,8 @@
-"""Many small matrix products at once, such as those of attention's heads.
+"""Many small matrix products and sums at once, in the forms that XLA takes fastest on a CPU.
 
-On a CPU, XLA takes four times as long over these if an operand is stored transposed, as one is in
-each product of a gradient. So this product lays out both operands by rows first, and its
-derivatives are products of the same kind.
+There a small product takes four times as long if an operand is stored transposed, as one is in each
+product of a gradient. So `products` lays out both operands by rows, and so do its derivatives.
+Short rows are summed faster by a product with ones than by a reduction.
 """
 
 from typing import Any
@@ -23,6 +23,18 @@ def products(a: Float[Array, "... i k"], b: Float[Array, "... k j"]) -> Float[Ar
     if jax.default_backend() != "cpu":
         return a @ b
     return _product.bind(*varying_alike((a, b)))
+
+
+def row_sums(x: Float[Array, "... size"]) -> Float[Array, "..."]:
+    """The sum over the last axis."""
+    return x @ jnp.ones(x.shape[-1], x.dtype) if jax.default_backend() == "cpu" else x.sum(axis=-1)
+
+
+def spread(x: Float[Array, "..."], size: int) -> Float[Array, "... size"]:
+    """Copies of `x` along a new last axis, whose gradient is a `row_sums`."""
+    if jax.default_backend() != "cpu":
+        return jnp.broadcast_to(x[..., None], (*x.shape, size))
+    return jnp.einsum("...,k->...k", x, jnp.ones(size, x.dtype))
 
 
 def _by_rows(a: Array, b: Array) -> Array:

@@ -3,6 +3,7 @@
 import re
 
 import chex
+import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -10,7 +11,8 @@ import pytest
 from jax.sharding import Mesh, PartitionSpec
 from jax.test_util import check_grads
 
-from icljax.kernels.products import products
+from icljax.kernels.products import products, row_sums, spread
+from icljax.models.backbone import _LayerNorm
 from icljax.training.costs import operations
 
 A, B = (np.random.default_rng(0).normal(size=shape) for shape in ((2, 2, 3, 4), (2, 2, 4, 5)))
@@ -32,6 +34,18 @@ def test_a_gradient_counts_three_products_and_has_no_transposed_operand():
     assert operations(jax.make_jaxpr(gradient)(A, B).jaxpr)[0] == 3 * 2 * A.size * 5
     text = gradient.lower(A, B).as_text()
     assert re.findall(r"contracting_dims = (\[\d\] x \[\d\])", text) == ["[3] x [2]"] * 3
+
+
+@pytest.mark.parametrize("backend", ["cpu", "gpu"])
+def test_sums_and_the_norm_are_the_usual_ones_on_any_device(backend, monkeypatch):
+    monkeypatch.setattr(jax, "default_backend", lambda: backend)
+    chex.assert_trees_all_close(spread(row_sums(A), 2), np.stack([A.sum(-1)] * 2, -1), atol=1e-5)
+    ours, flax, x = _LayerNorm(1e-5), nn.LayerNorm(1e-5), jnp.asarray(A[0, 0] + 2)
+    weights = flax.init(jax.random.key(0), x)
+    chex.assert_trees_all_equal(ours.init(jax.random.key(0), x), weights)
+    weights = jax.tree.map(lambda w: w + A[1, 1, 0], weights)
+    got, want = (jax.jit(jax.jacrev(f.apply, (0, 1)))(weights, x) for f in (ours, flax))
+    chex.assert_trees_all_close(got, want, atol=1e-4)
 
 
 def test_a_shared_operand_gets_the_gradient_of_every_shard():

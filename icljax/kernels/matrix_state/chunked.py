@@ -13,7 +13,7 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from icljax.kernels.arrays import blocks_in
-from icljax.kernels.products import products
+from icljax.kernels.products import products, spread
 
 _CPU_CHUNK, _ACCELERATOR_CHUNK = 16, 64
 
@@ -71,13 +71,6 @@ def _times(x: Array, factor: Array | None) -> Array:
     return x if factor is None else x * factor
 
 
-def _scaled(x: Float[Array, "... size"], factor: Float[Array, "..."]) -> Array:
-    """The factor is spread by a product, whose gradient a CPU takes faster than a short sum."""
-    return x * jnp.einsum(
-        "...,k->...k", factor, jnp.ones(x.shape[-1], x.dtype), precision="highest"
-    )
-
-
 @jax.custom_jvp
 def _inverse(lower: Float[Array, "... C C"]) -> Float[Array, "... C C"]:
     """(I + L)⁻¹ for a strictly lower L, by joining pairs of ever larger diagonal blocks.
@@ -121,8 +114,9 @@ def chunked(
         a = jnp.pad(a, ((0, 0), (0, chunks * size - time), (0, 0), (0, 0)))
         return a.reshape(batch, chunks, size, heads, -1).transpose(1, 0, 3, 2, 4)
 
-    erasing = None if beta is None else split(_scaled(k, beta))
-    q, k, written = split(q), split(k), split(v if beta is None else _scaled(v, beta))
+    erasing = None if beta is None else split(k * spread(beta, k.shape[-1]))
+    v = v if beta is None else v * spread(beta, v.shape[-1])
+    q, k, written = split(q), split(k), split(v)
     decays = _Decays() if log_decay is None else _Decays.of(split(log_decay))
     so_far, to_end = decays[:2]
     reads, solve = _times(q, so_far), None
