@@ -1,8 +1,7 @@
-"""Many small matrix products and sums at once, in the forms that XLA takes fastest on a CPU.
+"""Many small matrix products at once, in the form that XLA takes fastest on a CPU.
 
 There a small product takes four times as long if an operand is stored transposed, as one is in each
 product of a gradient. So `products` lays out both operands by rows, and so do its derivatives.
-Short rows are summed faster by a product with ones than by a reduction.
 """
 
 from typing import Any
@@ -25,13 +24,8 @@ def products(a: Float[Array, "... i k"], b: Float[Array, "... k j"]) -> Float[Ar
     return _product.bind(*varying_alike((a, b)))
 
 
-def row_sums(x: Float[Array, "... size"]) -> Float[Array, "..."]:
-    """The sum over the last axis."""
-    return x @ jnp.ones(x.shape[-1], x.dtype) if jax.default_backend() == "cpu" else x.sum(axis=-1)
-
-
 def spread(x: Float[Array, "..."], size: int) -> Float[Array, "... size"]:
-    """Copies of `x` along a new last axis, whose gradient is a `row_sums`."""
+    """Copies of `x` along a new last axis, as a product, since a CPU is slow to sum short rows."""
     if jax.default_backend() != "cpu":
         return jnp.broadcast_to(x[..., None], (*x.shape, size))
     return jnp.einsum("...,k->...k", x, jnp.ones(size, x.dtype))

@@ -9,7 +9,6 @@ from jaxtyping import Array, Float, Int
 
 from icljax.core.fingerprints import is_built_in
 from icljax.core.shapes import Hidden, Index, Params
-from icljax.kernels.products import row_sums, spread
 from icljax.models.mixer import TORCH_INIT, Architecture, Mixer, MixerLayer
 from icljax.models.stacking import STACKED, Stacking
 from icljax.models.taps import Tapped
@@ -17,23 +16,8 @@ from icljax.models.taps import Tapped
 _MAX_UNROLLED_LAYERS = 12  # A loop over layers compiles sooner, and copies more at each step.
 
 
-class _LayerNorm(nn.Module):
-    """`nn.LayerNorm` with the sums that a CPU takes fastest."""
-
-    epsilon: float
-
-    @nn.compact
-    def __call__(self, x: Hidden) -> Hidden:
-        width = x.shape[-1]
-        mean, square = row_sums(x) / width, row_sums(x * x) / width
-        factor = jax.lax.rsqrt(jnp.maximum(square - mean**2, 0) + self.epsilon)
-        scale = self.param("scale", nn.initializers.ones, (width,), jnp.float32)
-        bias = self.param("bias", nn.initializers.zeros, (width,), jnp.float32)
-        return (x - spread(mean, width)) * spread(factor, width) * scale + bias
-
-
 def _norm(architecture: Architecture, name: str, x: Hidden) -> Hidden:
-    norm = nn.RMSNorm if architecture.norm == "rms" else _LayerNorm
+    norm = nn.RMSNorm if architecture.norm == "rms" else nn.LayerNorm
     return norm(epsilon=architecture.norm_epsilon, name=name)(x) if architecture.layer_norm else x
 
 

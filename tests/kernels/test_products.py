@@ -3,7 +3,6 @@
 import re
 
 import chex
-import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -11,8 +10,7 @@ import pytest
 from jax.sharding import Mesh, PartitionSpec
 from jax.test_util import check_grads
 
-from icljax.kernels.products import products, row_sums, spread
-from icljax.models.backbone import _LayerNorm
+from icljax.kernels.products import products, spread
 from icljax.training.costs import operations
 
 A, B = (np.random.default_rng(0).normal(size=shape) for shape in ((2, 2, 3, 4), (2, 2, 4, 5)))
@@ -37,15 +35,11 @@ def test_a_gradient_counts_three_products_and_has_no_transposed_operand():
 
 
 @pytest.mark.parametrize("backend", ["cpu", "gpu"])
-def test_sums_and_the_norm_are_the_usual_ones_on_any_device(backend, monkeypatch):
+def test_every_device_gives_the_same_values(backend, monkeypatch):
     monkeypatch.setattr(jax, "default_backend", lambda: backend)
-    chex.assert_trees_all_close(spread(row_sums(A), 2), np.stack([A.sum(-1)] * 2, -1), atol=1e-5)
-    ours, flax, x = _LayerNorm(1e-5), nn.LayerNorm(1e-5), jnp.asarray(A[0, 0] + 2)
-    weights = flax.init(jax.random.key(0), x)
-    chex.assert_trees_all_equal(ours.init(jax.random.key(0), x), weights)
-    weights = jax.tree.map(lambda w: w + A[1, 1, 0], weights)
-    got, want = (jax.jit(jax.jacrev(f.apply, (0, 1)))(weights, x) for f in (ours, flax))
-    chex.assert_trees_all_close(got, want, atol=1e-4)
+    a, b = jnp.asarray(A), jnp.asarray(B)
+    chex.assert_trees_all_close(spread(a, 2), np.stack([A, A], axis=-1), atol=1e-6)
+    chex.assert_trees_all_close(products(a, b), A @ B, atol=1e-5)
 
 
 def test_a_shared_operand_gets_the_gradient_of_every_shard():

@@ -5,7 +5,6 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
 from icljax.kernels.arrays import accumulator, round_up
-from icljax.kernels.products import row_sums, spread
 from icljax.kernels.softmax_attention.masks import Context, Heads, visible
 
 # Longer sequences go through in groups of queries, so that memory is linear in length.
@@ -22,7 +21,7 @@ def _softmax(scores: Float[Array, "... keys"]) -> Float[Array, "... keys"]:
 @_softmax.defjvp
 def _softmax_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
     weights, (change,) = _softmax(*primals), tangents
-    return weights, weights * (change - spread(row_sums(weights * change), change.shape[-1]))
+    return weights, weights * (change - (weights * change).sum(axis=-1, keepdims=True))
 
 
 def attention(q: Heads, k: Heads, v: Heads, causal: bool, context: Context) -> Heads:
