@@ -10,7 +10,7 @@ _PLAIN_WORDS = """
     nearest_neighbours nearest_prototype network polynomial_ridge ridge selector sign_tree
     specialist standardised truth zero gradient_descent online_gradient_descent newton
     uniform unigram bigram trigram solver elimination version_space random_forest
-    gradient_boosting trained_selector warm_start
+    gradient_boosting trained_selector warm_start no_curriculum dimension dimension_and_length
 
     attention hybrid hyena mamba sliding_window
 

@@ -16,7 +16,9 @@ def cell(value: Any) -> str:
     text = "n/a" if value is None else str(value)
     if not is_number(value) or text in ("True", "False"):
         return text
-    return f"{int(value):,}" if text.lstrip("-").isdigit() else f"{float(value):.3g}"
+    if text.lstrip("-").isdigit():
+        return f"{int(value):,}"
+    return f"{float(f'{float(value):.3g}'):,g}"
 
 
 def _width(text: str) -> int:
