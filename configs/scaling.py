@@ -16,7 +16,7 @@ def get_config(preset: str = "small") -> ConfigDict:
         preset,
         smoke=(3500, 8000),
         small=(20_000, 58_000),
-        medium=(14_000, 42_000, 117_000),  # At these, every architecture can have three layers.
+        medium=(14_120, 42_000, 117_000),  # At these, every architecture has three layers.
         paper=(1_200_000, 3_400_000, 9_500_000),
     )
     fields = main_study(preset) | {"main_claims": ("larger_is_better",)}

@@ -74,3 +74,8 @@ def test_a_sweeps_report_has_the_operations_the_fit_and_the_effects(tmp_path):
     effects = report.to_frame("effects").query("learner == 'effect'")["mean"]
     assert list(effects) == pytest.approx([claim["effect"] for claim in report.claims], rel=1e-4)
     assert {"scaling_operations", "effects"} < {p.stem for p in report.folder.glob("figures/*.png")}
+
+
+def test_the_study_of_size_changes_width_alone():
+    studies = build_experiment(read_config("scaling:medium")).parts.values()
+    assert {spec.learner.layers for study in studies for spec in study.models().values()} == {3}
