@@ -199,8 +199,8 @@ def _without_seen_images(
             if domain.groups is not None:
                 sizes = np.bincount(domain.groups)
                 notes.append(
-                    f"In {name}, {sizes[sizes > 1].sum():,} images are near-duplicates, in "
-                    f"{(sizes > 1).sum():,} groups. No group is both shown and scored."
+                    f"In {name}, {sizes[sizes > 1].sum():,} images are near-duplicates. Their "
+                    f"groups number {(sizes > 1).sum():,}, and none is both shown and scored."
                 )
             kept[role][name] = domain
     for note in notes:

@@ -72,6 +72,7 @@ def launch(
         todo = given.remaining(leaves(experiment))
         share = _share(todo, *shard or (0, 1))
         _preflight(todo, store, share)
+        given.adopt_rates(store)
         folder = from_leader(lambda: _folder(experiment, store))
         if dry_run:
             listed = Plan(todo, store, share).describe()
@@ -79,7 +80,6 @@ def launch(
             return folder
 
         from_leader(store.require_writable)
-        given.adopt_rates(store)
         reports = len(todo) + (len(todo) != 1)  # A collection has one more.
         # The forecast leaves out compiling, which the bar's own pace then covers.
         with whole_run(Plan(todo, store, share).seconds() + SECONDS_TO_REPORT * reports):

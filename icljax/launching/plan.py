@@ -44,7 +44,8 @@ class Plan:
     def __init__(self, todo: Mapping[str, Experiment], store: Store, share: list[Job]) -> None:
         tuned = Tuner(store, lambda _: False).tuned(todo, share)
         waiting = [job for job, ready in zip(share, tuned, strict=True) if not ready]
-        known = [*distinct(trial_jobs(todo) if waiting else ()), *filter(None, tuned)]
+        trials = trial_jobs(todo, {job.spec for job in waiting}.__contains__)
+        known = [*distinct(trials), *filter(None, tuned)]
         self._jobs = [(job, *_status(store, job)) for job in known]
         self._jobs += [(job, "to tune", job.spec.train.steps, "") for job in waiting]
         self._adapting: list[Work] = []

@@ -86,13 +86,16 @@ class Tuner:
         return [job._replace(spec=specs[job.label]) if job.label in specs else None for job in some]
 
 
-def trial_jobs(experiments: Mapping[str, Experiment]) -> Iterator[Job]:
-    """The trials that every search starts with. A grid that grows needs more."""
+def trial_jobs(
+    experiments: Mapping[str, Experiment], wanted: Callable[[ModelSpec], bool] = lambda _: True
+) -> Iterator[Job]:
+    """The trials that the `wanted` models' searches start with. A grid that grows needs more."""
     for prefix, experiment in experiments.items():
-        if search := experiment.search():
+        specs = {label: spec for label, spec in experiment.models().items() if wanted(spec)}
+        if specs and (search := experiment.search()):
             yield from (job._replace(label=prefix + job.label) for job in search.first_trials())
         elif grid := experiment.rate_search:
-            for label, spec in experiment.models().items():
+            for label, spec in specs.items():
                 if spec.start:
                     yield Job(f"{prefix}the start of {label}", spec.start, TRIAL_SEED)
                 for rate, trial in grid.trials(spec).items():

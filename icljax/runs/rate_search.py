@@ -96,16 +96,15 @@ class RateSearch(Node):
             with contextlib.suppress(OSError, ValueError, TypeError, AttributeError):
                 saved = json.loads(self._file(store, spec).read_bytes()).items()
                 return {float(r): math.inf if loss is None else float(loss) for r, loss in saved}
-            return {}
+            return store.given_rates.get(self._file(store, spec), {})
 
         return _best(spec, losses) if (losses := from_leader(read)) else None
 
     def adopt(self, store: Store, spec: ModelSpec, losses: dict[float, float]) -> Choice:
         """Takes the losses of trials that ran elsewhere. The store's own must agree with them."""
+        store.given_rates.setdefault(self._file(store, spec), losses)
         choice, found = _best(spec, losses), self.stored(store, spec)
-        if not found:
-            self._save(store, spec, losses)
-        elif found.spec != choice.spec:
+        if found and found.spec != choice.spec:
             raise InputError(
                 f"scores: their search chose another learning rate than {self._file(store, spec)} "
                 "has. Use another workdir, or delete that file."

@@ -98,6 +98,8 @@ class Store:
 
     def __init__(self, workdir: str | os.PathLike[str]) -> None:
         self.workdir = local_folder(workdir, "the workdir")
+        # The losses of searches that ran elsewhere, by the file that would hold one run here.
+        self.given_rates: dict[Path, dict[float, float]] = {}
 
     def folder(self, spec: ModelSpec, seed: int) -> Path:
         """Where a model is, under its name or an older one, or else where it will be."""

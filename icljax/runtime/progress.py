@@ -38,7 +38,7 @@ class _WholeRun:
         elapsed, trust = monotonic() - self.began, _SECONDS_TO_TRUST_THE_PACE
         left = (self.total - self.done) * (elapsed + trust) / (self.done + trust)
         self.bar.set_description_str(f"{tqdm.format_interval(left)} left, {stage}", refresh=False)
-        self.bar.update(seconds)
+        self.bar.update(self.done - self.bar.n)
 
     def finish(self) -> None:
         """Fills the bar."""
@@ -98,7 +98,7 @@ def stage(
     move_run(initial)
     run.bar.refresh()
     yield move_run
-    move_run(total)
+    run.done += each * (total - counted)  # A stage may end early. The next one moves the bar.
 
 
 def tracked(label: str, unit: str, items: Collection[Item]) -> Iterator[Item]:

@@ -79,9 +79,12 @@ def test_seeds_from_two_workdirs_give_the_report_of_one(whole, tmp_path):
     np.testing.assert_allclose(report.scores.of("=1 é"), whole.scores.of("=1 é"), 1e-3, 1e-5)
 
 
-def test_further_seeds_take_the_stored_rates_and_run_no_trials(tmp_path):
+def test_further_seeds_take_the_stored_rates_and_run_no_trials(tmp_path, capsys):
     tuned = {"rate_search": {"rates": 2, "most_rates": 2, "share": 0.5}}
     first = icljax.run(config(seeds=1, **tuned), workdir=tmp_path / "a")
+    launch(config(seeds=2, **tuned), tmp_path / "b", dry_run=True, scores=[first.folder])
+    plan = capsys.readouterr().out
+    assert "to train" in plan and "trying" not in plan and not (tmp_path / "b").exists()
     both = icljax.run(config(seeds=2, **tuned), workdir=tmp_path / "b", scores=first.folder)
     assert [path.name for path in tmp_path.glob("b/models/*/seed*")] == ["seed1"]
     assert both.to_frame("models")["learning_rate"].nunique() == 1

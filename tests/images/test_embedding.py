@@ -230,7 +230,7 @@ def test_episodes_tell_classes_of_one_name_apart(tmp_path, caplog):
     labels = np.repeat([0, 1, 2], [4, 5, 1])
     np.savez(tmp_path / "a.npz", features=np.eye(10), labels=labels, class_names=["crane"] * 3)
     assert PAIRS.over({"a": embed(tmp_path / "a.npz")}).pool.counts.tolist() in ([[4, 5]], [[5, 4]])
-    assert caplog.messages == ["a: leaving out class 'crane', which has only 1 distinct images"]
+    assert caplog.messages == ["a: leaving out class 'crane' for too few distinct images (1)"]
     with pytest.raises(InputError, match="has 2 classes .*'crane' has 4, 'crane' has 5"):
         PAIRS.replace(classes=3).over({"a": embed(tmp_path / "a.npz")})
 

@@ -5,7 +5,7 @@ import pytest
 
 import icljax
 from icljax.experiments import Training
-from icljax.launching import launch
+from icljax.launching import launch, read_config
 from icljax.launching.tuning import Tuner
 from icljax.reporting import Report
 from icljax.runs import RateSearch, Store, Trained
@@ -100,6 +100,16 @@ def test_a_damaged_record_is_made_again(bowl, spec, damage):
     next(bowl.workdir.glob("rates/*.json")).write_text(damage)
     assert RateSearch().stored(bowl, spec) is None
     assert RateSearch().choose(bowl, spec) == choice
+
+
+def test_the_plan_of_a_shard_lists_only_its_own_trials(tmp_path, capsys):
+    config = read_config("comparison:smoke")
+    config.rate_search = icljax.node(RateSearch)
+    trials = []
+    for shard in (None, (0, 2), (1, 2)):
+        launch(config, tmp_path, dry_run=True, shard=shard)
+        trials.append(capsys.readouterr().out.count("trying"))
+    assert trials[0] == trials[1] + trials[2] and min(trials) >= 3
 
 
 def test_a_short_trial_still_finishes_its_curriculum(spec):

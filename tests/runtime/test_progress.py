@@ -1,5 +1,7 @@
 import re
 
+import pytest
+
 from icljax.runtime import progress
 from icljax.runtime.progress import advance_run, stage, tracked, whole_run
 
@@ -12,7 +14,7 @@ with whole_run(1):
 
 
 def test_all_stages_move_one_bar_whose_time_left_follows_the_pace(capsys, monkeypatch):
-    clock = iter([0] + [0] * 3 + [60] * 99)
+    clock = iter([0] * 3 + [60] * 99)
     monkeypatch.setattr(progress, "monotonic", lambda: next(clock))
     with whole_run(80):
         with stage("training", lambda: 40, total=100, initial=50, unit="step") as report:
@@ -31,3 +33,11 @@ def test_all_stages_move_one_bar_whose_time_left_follows_the_pace(capsys, monkey
 
 def test_bars_obey_tqdm_disable(command):
     assert not command(python=("-c", SHOW), TQDM_DISABLE="1").finish()[1]
+
+
+def test_a_stage_that_ends_early_does_not_claim_its_last_step(capsys):
+    with pytest.raises(KeyboardInterrupt), whole_run(10):
+        with stage("training", lambda: 10, total=100, unit="step") as report:
+            report(30)
+        raise KeyboardInterrupt
+    assert re.search(r"30%.*training \(step 30 of 100\)", capsys.readouterr().err.split("\r")[-1])

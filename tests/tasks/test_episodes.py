@@ -63,7 +63,7 @@ def test_names_order_and_copies_do_not_change_the_task(caplog):
         == TASK.over({"b": other})
         == TASK.over({"c": domain(0, [6, 7, 8, 5])})
     )
-    assert caplog.messages == ["c: leaving out class 'class 3', which has only 5 distinct images"]
+    assert caplog.messages == ["c: leaving out class 'class 3' for too few distinct images (5)"]
     assert TASK.over({"a": domain(0, [6, 7, 9])}) != TASK.over({"a": plain})
 
 
@@ -82,7 +82,7 @@ def in_threes(sizes):
 
 def test_a_group_of_near_duplicates_stays_on_one_side(caplog):
     task = TASK.over({"a": in_threes([12, 14, 21, 15, 9]), "b": domain(1, [8, 8, 8])})
-    assert "a: leaving out 1 classes" in caplog.text
+    assert "a: leaving out 1 of its classes" in caplog.text
     keys = jax.random.split(jax.random.key(0), 300)
     draw = jax.jit(jax.vmap(lambda key, part: task.sample(key, part).prompt.x, (0, None)))
     whole, seen = task.sample_domain(keys[0])._replace(domain=0), []
@@ -97,5 +97,5 @@ def test_a_group_of_near_duplicates_stays_on_one_side(caplog):
 
 
 def test_too_few_groups_are_refused():
-    with pytest.raises(InputError, match="a has 0 classes with enough groups"):
+    with pytest.raises(InputError, match="a has enough groups in 0 of its classes"):
         TASK.over({"a": in_threes([9, 9, 9])})

@@ -173,7 +173,7 @@ class Episodes(Classification):
         for number, (label, size) in enumerate(zip(domain.class_names, sizes, strict=True)):
             if number not in kept:
                 _log.warning(
-                    "%s: leaving out class %r, which has only %d distinct images", name, label, size
+                    "%s: leaving out class %r for too few distinct images (%d)", name, label, size
                 )
         given = getattr(domain, "groups", None)
         groups = first if given is None else np.asarray(given)[first]
@@ -192,11 +192,11 @@ class Episodes(Classification):
         rule = f"the smallest quarter of a class's groups must hold {least} images"
         if len(kept) < self.classes:
             raise InputError(
-                f"{name} has {len(kept)} classes with enough groups, and an episode needs "
+                f"{name} has enough groups in {len(kept)} of its classes, and an episode needs "
                 f"{self.classes}: {rule}. Add images, or lower task.shots and task.queries."
             )
         if left_out := len(groups) - len(kept):
-            _log.warning("%s: leaving out %d classes, since %s", name, left_out, rule)
+            _log.warning("%s: leaving out %d of its classes, since %s", name, left_out, rule)
         return kept
 
     @property
