@@ -85,7 +85,7 @@ class Curves:
 
     def draw(self, axes: Axes, condition: str | None = None) -> list[Line2D]:
         """Draws the rows of one condition, or all rows, and gives the lines for a legend."""
-        from matplotlib.ticker import MaxNLocator, NullFormatter
+        from matplotlib.ticker import MaxNLocator
 
         panel = self.points[(self.points.condition == condition) | (condition is None)]
         handles = []
@@ -102,9 +102,7 @@ class Curves:
         elif self.has_ticks:
             _tick_values(axes, dict(zip(self.points.x, self.points.tick, strict=True)))
         elif self.plot.log_x:
-            axes.set_xscale("log")
-            if self.points.x.max() > 10 * self.points.x.min():  # Else no power of ten may show.
-                axes.xaxis.set_minor_formatter(NullFormatter())
+            _tick_powers(axes, self.points.x.max() / self.points.x.min())
         else:
             whole = all(panel.x % 1 == 0)
             axes.xaxis.set_major_locator(MaxNLocator(6, integer=whole, steps=[1, 2, 5, 10]))
@@ -154,6 +152,17 @@ def _tick_categories(axes: Axes, names: Sequence[str]) -> None:
     axes.set_xticks(range(len(labels)), labels, **as_typed(*labels), **slant if is_crowded else {})
     axes.set_xlim(-0.5, len(labels) - 0.5)
     axes.grid(False, axis="x")
+
+
+def _tick_powers(axes: Axes, span: float) -> None:
+    """A log axis with room for its labels, even if it spans no power of ten."""
+    from matplotlib import ticker
+
+    axes.set_xscale("log")
+    axes.xaxis.set_minor_formatter(ticker.NullFormatter())
+    if span < 15:
+        few = ticker.MaxNLocator(3) if span < 5 else ticker.LogLocator(subs=(1, 2, 5))
+        axes.xaxis.set(major_locator=few, major_formatter=ticker.EngFormatter(sep=""))
 
 
 def _tick_values(axes: Axes, ticks: Mapping[float, str]) -> None:

@@ -123,6 +123,25 @@ def test_only_numbers_are_joined_by_a_line(ticks, places, joined):
     assert texts(figure.axes[0].get_xticklabels()) == ticks
 
 
+@pytest.mark.parametrize(
+    ("least", "span"), [(14_000, 1.6), (3500, 2.3), (1e12, 4.5), (13_000, 9), (1.1e12, 14), (2, 16)]
+)
+def test_a_short_log_axis_has_labels_that_do_not_overlap(least, span):
+    rows = [
+        row | {"condition": condition, "n": least * span ** row["n"]}
+        for condition in "abcd"
+        for row in rows_of("icl", [2, 1])
+    ]
+    figure = draw(PLOT._replace(log_x=True), rows)
+    figure.draw_without_rendering()
+    axes = figure.axes[0]
+    low, high = axes.get_xlim()
+    labels = [t for t in axes.get_xticklabels(which="both") if low <= t.get_position()[0] <= high]
+    boxes = [label.get_window_extent() for label in labels if label.get_text()]
+    assert len(boxes) >= 2 - (span > 15)
+    assert all(box.count_overlaps(boxes) == 1 for box in boxes)
+
+
 def test_points_differ_where_only_dashes_would_tell_their_lines_apart():
     styles = ["-", "--", ":", "-.", "long dashes"]
     lines = [Line(f"learner {i}", f"learner {i}", 0, style) for i, style in enumerate(styles)]
