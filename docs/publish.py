@@ -66,7 +66,7 @@ def copy(name: str, folder: Path) -> None:
 
 def _markdown(rows: Sequence[Row]) -> str:
     columns = list(dict.fromkeys(column for row in rows for column in row))
-    fields = (re.sub(r"^(task|model)\.|\.kind\b", "", column) for column in columns)
+    fields = (re.sub(r"^(task|model|train)\.|\.kind\b", "", column) for column in columns)
     headings = (
         re.sub(r"(?<== )\w+$", lambda value: readable(value[0]), _DATA_SETS.get(field, field))
         for field in fields
