@@ -93,10 +93,11 @@ class RateSearch(Node):
         """What `choose` found, if it has finished and its record is whole. Writes nothing."""
 
         def read() -> dict[float, float]:
+            file = self._file(store, spec)
             with contextlib.suppress(OSError, ValueError, TypeError, AttributeError):
-                saved = json.loads(self._file(store, spec).read_bytes()).items()
+                saved = json.loads(file.read_bytes()).items()
                 return {float(r): math.inf if loss is None else float(loss) for r, loss in saved}
-            return store.given_rates.get(self._file(store, spec), {})
+            return store.given_rates.get(file, {})
 
         return _best(spec, losses) if (losses := from_leader(read)) else None
 
